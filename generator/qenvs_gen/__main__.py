@@ -1,0 +1,3 @@
+from qenvs_gen.cli import main
+
+main(prog_name="qenvs-gen")

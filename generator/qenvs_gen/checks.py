@@ -1,0 +1,121 @@
+"""The faults of a resolved spec's physics, its pulses, its noise and its `checks`."""
+
+import math
+from functools import partial
+
+from qenvs._suggest import suggestion
+from qenvs.definition import rules
+from qenvs.definition.parameters import positive_count, positive_number, real_number
+from qenvs.definition.rules import Place
+from qenvs.definition.task import Task
+from qenvs_gen import ir
+from qenvs_gen.diagnostics import Diagnostic
+from qenvs_gen.load import Node
+from qenvs_gen.physics import Interpreter
+
+_OF_THE_MODEL = {"hamiltonian", "dissipators", "correlations"}
+# Rules about names, which cannot be judged while a list of them is incomplete.
+_NAMING = {("reward",), ("quantities",), ("stop_when",), ("metric",)}
+
+
+def model_faults(spec: ir.Model) -> list[Diagnostic]:
+    interpreter = Interpreter()
+    if physics := interpreter.model(spec):
+        interpreter.report(rules.physics_faults(physics), spec.source.find)
+    return interpreter.faults
+
+
+def task_faults(spec: ir.Task) -> list[Diagnostic]:
+    interpreter = Interpreter()
+    task = _checked(interpreter, spec)
+    if task is None or interpreter.failed or interpreter.faults:
+        return interpreter.faults
+    _pulse(interpreter, task, spec.reference_pulse, spec.source.find(["reference_pulse"]))
+    _noise(interpreter, task, spec)
+    _observation(interpreter, task, spec.source.find(["observation"]))
+    for check, source in zip(spec.checks, spec.source.entries("checks"), strict=True):
+        _check(interpreter, task, spec, check, source)
+    return interpreter.faults
+
+
+def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
+    task = interpreter.task(spec)
+    if ("observables",) in interpreter.failed or {("target",), ("quantities",)} & spec.damaged:
+        interpreter.failed |= _NAMING
+    if task is not None:
+        interpreter.report(rules.task_faults(task), partial(_locate, spec))
+    return task
+
+
+def _locate(spec: ir.Task, place: Place) -> Node:
+    if place[0] == "actions" and spec.source.find(place[:1]).get(str(place[1])) is None:
+        if spec.model.name:
+            return spec.source.find(["model"])
+        return spec.model.source.find(["controls", spec.model.controls.index(str(place[1]))])
+    if place[0] in _OF_THE_MODEL or (place[0] == "initial_state" and spec.initial_state is None):
+        return spec.model.source.find(place)
+    if place[0] == "observables" and spec.selected and place[1] in spec.selected:
+        return spec.source.find(["observables", spec.selected.index(str(place[1]))])
+    return spec.source.find(place)
+
+
+def _pulse(interpreter: Interpreter, task: Task, pulse: ir.Pulse | None, source: Node) -> None:
+    shape = interpreter.pulse(pulse)
+    if pulse and shape:
+        with interpreter.at(source):
+            task.sample(shape)
+            if pulse.dt is not None and not math.isclose(pulse.dt, task.dt, rel_tol=1e-6):
+                raise ValueError(f"The pulse has steps of {pulse.dt:g}, but dt is {task.dt:g}.")
+
+
+def _noise(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
+    specs, source = interpreter.given.specs, spec.source.find(["noise"])
+    with interpreter.at(source):
+        for name, distribution in task.noise().parameters.items():
+            with interpreter.at(source.find(["parameters", name])):
+                if name not in specs:
+                    hint = suggestion(name, specs, "Those with one")
+                    raise ValueError(f"`{name}` is not a parameter with a `spread`. {hint}")
+                distribution.check_support(
+                    name, real_number(interpreter.given[name], name), specs[name]
+                )
+
+
+def _observation(interpreter: Interpreter, task: Task, source: Node) -> None:
+    mode, shots = task.observation.get("mode"), task.observation.get("shots")
+    with interpreter.at(source):
+        if shots is not None:
+            positive_count(shots, "shots")
+            if mode not in ("expectations", "correlations"):
+                raise ValueError("`shots` needs the mode expectations or correlations.")
+        if mode == "expectations" and not task.default_observables:
+            raise ValueError("There is nothing to measure. Add `observables`.")
+
+
+def _check(defaults: Interpreter, task: Task, spec: ir.Task, check: ir.Check, source: Node) -> None:
+    with defaults.at(source.find(["with"])):
+        interpreter, changed = defaults, task
+        if check.arguments:
+            interpreter = Interpreter(defaults.values(check.arguments))
+            interpreter.evaluator = defaults.evaluator  # one budget for the whole file
+            made = _checked(interpreter, spec)
+            if made is None or interpreter.faults or interpreter.failed:
+                reasons = " ".join(dict.fromkeys(fault.message for fault in interpreter.faults))
+                raise ValueError(f"With these values the task is not valid. {reasons}")
+            interpreter.given.refuse_unknown(spec.id)
+            interpreter.faults, changed = defaults.faults, made
+        with interpreter.at(source):
+            if not (check.pulse or spec.reference_pulse):
+                raise ValueError(
+                    "This check has no `pulse`, and the task no reference pulse. Add one."
+                )
+            if check.tolerance:
+                positive_number(interpreter.value(check.tolerance), "tolerance")
+        _pulse(interpreter, changed, check.pulse or spec.reference_pulse, source.find(["pulse"]))
+        for name, expr in check.expect:
+            with interpreter.at(source.find(["expect", name])):
+                if name not in changed.info_names:
+                    raise ValueError(
+                        f"`info` has no `{name}`. {suggestion(name, changed.info_names)}"
+                    )
+                real_number(interpreter.value(expr), f"The expected {name}")

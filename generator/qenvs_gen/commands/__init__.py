@@ -1,0 +1,1 @@
+"""The subcommands. Each imports what is slow only when it runs, so `--help` answers at once."""

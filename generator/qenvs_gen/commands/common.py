@@ -1,0 +1,144 @@
+"""Options and output that the commands share."""
+
+import ast
+import functools
+import json
+import math
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import qenvs
+from qenvs.registration import UnknownTask
+from qenvs_gen.diagnostics import Diagnostic, ProjectError, SpecError
+from qenvs_gen.project import Project, find_project, registered_by
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def project_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds --specs, --out and --json, and passes on `project` and `as_json`."""
+
+    @click.option("--specs", type=_FOLDER, help="The specs folder. Default: from pyproject.toml.")
+    @click.option(
+        "--out", type=_FOLDER, help="The generated package. Default: from pyproject.toml."
+    )
+    @click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+    @functools.wraps(command)
+    def with_project(specs: Path | None, out: Path | None, as_json: bool, **rest: Any) -> None:
+        click.get_current_context().meta["json"] = as_json
+        if specs and not specs.is_dir():
+            raise click.BadParameter(f"{specs} does not exist.", param_hint="--specs")
+        command(project=find_project(specs, out), as_json=as_json, **rest)
+
+    return with_project
+
+
+def _settings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    words = {"true": True, "false": False, "null": None}
+    settings = {}
+    for entry in given:
+        name, equals, text = entry.replace("−", "-").partition("=")
+        if not equals:
+            raise click.BadParameter(f"{entry!r} is not NAME=VALUE.")
+        try:
+            settings[name] = (
+                words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+            )
+        except (ValueError, SyntaxError):
+            settings[name] = text
+    return settings
+
+
+set_option = click.option(
+    "--set", "settings", multiple=True, callback=_settings, metavar="NAME=VALUE",
+    help="An argument of make, such as n_cells=4. May be repeated.",
+)  # fmt: skip
+
+
+def required(project: Project | None) -> Project:
+    if project is None:
+        raise click.UsageError(
+            "No pyproject.toml with a [tool.qenvs-gen] table was found. Give --specs DIR and "
+            "--out DIR, or start a project with `qenvs-gen init`."
+        )
+    return project
+
+
+def chosen_tasks(project: Project | None, ids: Sequence[str]) -> list[str]:
+    """`ids`, or all the project's, registered from a fresh build and with float64 switched on."""
+    import jax
+
+    from qenvs_gen.build import plan_build
+
+    jax.config.update("jax_enable_x64", True)
+    if project and plan_build(project, code_only=True)[1]:
+        raise ProjectError("The generated package is out of date. Run `qenvs-gen build`.")
+    own = project.register() if project else registered_by("qenvs.tasks")
+    try:
+        return [qenvs.registry[task_id].id for task_id in ids] or own
+    except UnknownTask as error:
+        raise click.UsageError(str(error)) from None
+
+
+def make(task_id: str, settings: dict[str, Any]) -> Any:
+    try:
+        return qenvs.make(task_id, **settings)
+    except (TypeError, ValueError) as error:
+        raise (click.UsageError if settings else ProjectError)(str(error)) from None
+
+
+def print_json(data: Any) -> None:
+    click.echo(json.dumps(_finite(data), indent=2, ensure_ascii=False))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+
+    table = Table(box=None, pad_edge=False, show_header=any(headings))
+    for place, heading in enumerate(headings):
+        table.add_column(heading, no_wrap=place == 0, overflow="fold")
+    for row in rows:
+        table.add_row(*(f"{cell:.6f}" if isinstance(cell, float) else str(cell) for cell in row))
+    console = Console(markup=False, emoji=False, highlight=False)
+    console.width = console.width if console.is_terminal else 120
+    console.print(table)
+
+
+def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        label = f"{diagnostic.severity}:"
+        colour = "red" if diagnostic.severity == "error" else "yellow"
+        click.echo(
+            str(diagnostic).replace(label, click.style(label, colour, bold=True), 1), err=True
+        )
+
+
+def report_failure(error: Exception, as_json: bool) -> None:
+    if isinstance(error, SpecError) and as_json:
+        print_json({"ok": False, "diagnostics": [d.as_json() for d in error.diagnostics]})
+    elif isinstance(error, SpecError):
+        print_diagnostics(error.diagnostics)
+        click.echo(
+            f"{count(sum(d.severity == 'error' for d in error.diagnostics), 'error')}.", err=True
+        )
+    elif as_json:
+        print_json({"ok": False, "error": str(error)})
+    else:
+        click.echo(f"{click.style('error:', 'red', bold=True)} {error}", err=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
+
+
+def _finite(data: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(data, dict):
+        return {key: _finite(value) for key, value in data.items()}
+    if isinstance(data, list | tuple):
+        return [_finite(value) for value in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data

@@ -1,0 +1,1 @@
+"""The expression language: parsing, checking names and types, evaluating, and printing."""

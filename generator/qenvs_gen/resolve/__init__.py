@@ -1,0 +1,1 @@
+"""From a validated YAML tree to the intermediate form."""

@@ -1,0 +1,44 @@
+"""Resolving a pulse: expressions in `t`, or a Pulse file beside the spec."""
+
+from pathlib import Path
+
+from qenvs._suggest import suggestion
+from qenvs.pulses import Pulse
+from qenvs_gen import ir, limits
+from qenvs_gen.expressions.scope import Scope
+from qenvs_gen.expressions.tree import BROKEN
+from qenvs_gen.load import Node
+from qenvs_gen.resolve.common import Resolver, normalised
+
+
+def resolve_pulse(
+    source: Node, controls: tuple[str, ...], resolver: Resolver, scope: Scope, root: Path
+) -> ir.Pulse:
+    file = source.get("file")
+    if file and "file" not in controls and len(source.value) == 1:
+        try:
+            return _from_file(source.at.path.parent / file.text, controls, root)
+        except (OSError, ValueError) as error:
+            reason = error.strerror if isinstance(error, OSError) else error
+            resolver.refuse(file.at, f"The pulse file {file.text} cannot be used: {reason}")
+            return ir.Pulse((("file", BROKEN),))
+    for text, node in source.value.items():
+        if normalised(text) not in controls:
+            hint = suggestion(text, controls, "The controls are")
+            resolver.refuse(node.key_at, f"There is no control `{text}`. {hint}")
+            return ir.Pulse(((text, BROKEN),))
+    return ir.Pulse(resolver.named(source.value.items(), scope))
+
+
+def _from_file(path: Path, controls: tuple[str, ...], root: Path) -> ir.Pulse:
+    if not path.resolve().is_relative_to(root.resolve()):
+        raise ValueError("it lies outside the specs folder. Put it beside the spec.")
+    if path.stat().st_size > limits.PULSE_BYTES or not path.is_file():
+        raise ValueError(f"it is not a file within the limit of {limits.PULSE_BYTES:,} bytes.")
+    pulse = Pulse.from_json(path)
+    samples = pulse.to_actions()
+    if sorted(pulse.channels) == sorted(controls):
+        samples = samples[:, [pulse.channels.index(name) for name in controls]]
+    return ir.Pulse(
+        samples=tuple(map(tuple, samples.tolist())), dt=pulse.dt_ns, file=path.resolve()
+    )

@@ -1,0 +1,27 @@
+"""Quantum-control environments in JAX.
+
+>>> import qenvs
+>>> qenvs.make("battery/Dicke-v0", n_cells=4).action_dim
+1
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from qenvs.registration import TaskSpec, make, register, registry
+
+if TYPE_CHECKING:
+    from qenvs.envs import Environment, EnvState, TimeStep
+
+__version__ = "0.1.0"
+__all__ = ["EnvState", "Environment", "TaskSpec", "TimeStep", "make", "register", "registry"]
+_SUBMODULES = "distributions envs keys models observables pulses robust tasks trajectories wrappers"
+
+
+def __getattr__(name: str) -> Any:
+    # JAX takes a second to import, and listing or checking tasks doesn't need it.
+    if name in _SUBMODULES.split():
+        return importlib.import_module(f"qenvs.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module("qenvs.envs"), name)
+    raise AttributeError(f"module 'qenvs' has no attribute {name!r}")

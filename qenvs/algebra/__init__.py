@@ -1,0 +1,4 @@
+"""Sparse operators and states whose coefficients may wait for a control, the time or a draw.
+
+Nothing here imports JAX, so that specs are checked quickly.
+"""

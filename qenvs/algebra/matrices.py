@@ -1,0 +1,158 @@
+"""The language's functions of operators, and its plain matrices."""
+
+import functools
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from qenvs.algebra import scalars
+from qenvs.algebra.deferred import is_scalar
+from qenvs.algebra.sites import Sites, dimension, reindex, without
+from qenvs.algebra.tensor import Sparse, Tensor, describe, refuse_entries
+
+
+def dag(value: Any) -> Any:
+    """The adjoint of an operator or ket, or the conjugate of a number."""
+    if is_scalar(value):
+        return value.conjugate()
+    if not isinstance(value, Tensor):
+        raise TypeError(f"dag takes an operator, a ket or a number, not {describe(value)}.")
+    return value.dag()
+
+
+def plus_hc(value: Any) -> Any:
+    """A + A†."""
+    return value + dag(value)
+
+
+def expm(value: Any) -> Any:
+    """The matrix exponential."""
+    if is_scalar(value):
+        return scalars.exp(value)
+    exponent = require_operator(value, "expm")
+    if exponent.opaque is None and all(map(is_diagonal, exponent.terms.values())):
+        # Frame rotations stay sparse, with one coefficient for each distinct diagonal entry.
+        weighted = exponent.weighted()
+        diagonals = np.array([m.diagonal() for _, m in weighted]).reshape(-1, exponent.size)
+        distinct, labels = np.unique(diagonals.T, axis=0, return_inverse=True)
+        if exponent.is_constant:
+            return exponent.with_terms([(1, _diagonal(np.exp(diagonals.sum(axis=0))))])
+        return exponent.with_terms(
+            (
+                scalars.exp(sum(c * complex(e) for (c, _), e in zip(weighted, row, strict=True))),
+                _diagonal(labels.ravel() == label),
+            )
+            for label, row in enumerate(distinct)
+        )
+    return exponent.through(lambda backend, dense: backend.expm(dense))
+
+
+def matrix(rows: Any) -> Any:
+    """A plain square matrix from a list of rows."""
+    square = isinstance(rows, list) and rows and all(isinstance(row, list) for row in rows)
+    if not square or any(len(row) != len(rows) for row in rows):
+        raise ValueError("matrix takes n rows of n numbers, as in matrix([[0, 1], [1, 0]]).")
+    entries = {(i, j): entry for i, row in enumerate(rows) for j, entry in enumerate(row)}
+    return from_entries(entries, Tensor("operator", len(rows)))
+
+
+def diag(entries: Any) -> Any:
+    """A plain diagonal matrix."""
+    if not isinstance(entries, list | range) or not entries:
+        raise TypeError("diag takes a list of numbers, as in diag([1, -1]).")
+    placed = {(i, i): entry for i, entry in enumerate(entries)}
+    return from_entries(placed, Tensor("operator", len(entries)))
+
+
+def kron(first: Any, *others: Any) -> Any:
+    """The Kronecker product, as a plain matrix."""
+    factors = [plain(require_operator(factor, "kron")) for factor in (first, *others)]
+    return functools.reduce(outer, factors)
+
+
+def from_entries(entries: dict[tuple[int, int], Any], like: Tensor) -> Tensor:
+    """A tensor placed as `like`, from plain or deferred entries by row and column."""
+    for entry in entries.values():
+        if not is_scalar(entry):
+            raise TypeError(f"The entries of a matrix are numbers, not {describe(entry)}.")
+
+    def placed(values: dict[tuple[int, int], Any]) -> Sparse:
+        rows, columns = np.array(list(values), dtype=int).reshape(-1, 2).T
+        return Sparse((np.array(list(values.values()), complex), (rows, columns)), like.shape)
+
+    known = {at: entry for at, entry in entries.items() if not hasattr(entry, "symbols")}
+    waiting = [(entry, placed({at: 1})) for at, entry in entries.items() if at not in known]
+    return like.with_terms([(1, placed({at: v for at, v in known.items() if v != 0})), *waiting])
+
+
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """The tensor product of two tensors of one kind."""
+    sites = left.sites + right.sites
+    placed = {"size": left.size * right.size, "sites": sites, "space": sites}
+    refuse_entries(left.size * right.size)
+    if left.opaque is not None or right.opaque is not None:
+        return left.through(lambda backend, a, b: backend.xp.kron(a, b), right, **placed)
+    pairs = [(c * d, a, b) for c, a in left.weighted() for d, b in right.weighted()]
+    refuse_entries(sum(a.nnz * b.nnz for _, a, b in pairs))
+    return left.with_terms(((c, sparse.kron(a, b, format="csr")) for c, a, b in pairs), **placed)
+
+
+def plain(value: Tensor) -> Tensor:
+    """`value` on its whole space, forgetting the systems."""
+    return replace(value.on(value.space), sites=(), space=())
+
+
+def trimmed(value: Tensor) -> Tensor:
+    """An operator stored only on the sites where it differs from the identity."""
+    if value.opaque is not None:
+        return value
+    for site in value.sites:
+        kept = without(value.sites, (site,))
+        if kept:
+            smaller = _first_block(value, kept)
+            scale = max((abs(m).max() for m in value.terms.values()), default=0.0)
+            errors = (smaller.on(value.sites) - value).terms.values()
+            if all(abs(error).max() <= 64 * value.rounding * scale for error in errors):
+                value = smaller
+    return value
+
+
+def is_diagonal(values: Sparse) -> bool:
+    entries = values.tocoo()
+    return not entries.data[entries.row != entries.col].any()
+
+
+def require_operator(value: Any, function: str) -> Tensor:
+    if not isinstance(value, Tensor) or value.kind != "operator":
+        raise TypeError(f"{function} takes an operator, not {describe(value)}.")
+    return value
+
+
+def _first_block(value: Tensor, kept: Sites) -> Tensor:
+    dropped = reindex(np.arange(value.size), value.sites, without(value.sites, kept))
+    block = np.flatnonzero(dropped == 0)
+    blocks = ((c, m[block][:, block]) for c, m in value.weighted())
+    return value.with_terms(blocks, size=dimension(kept), sites=kept)
+
+
+def _diagonal(entries: np.ndarray) -> Sparse:
+    return sparse.diags_array(entries.astype(complex), format="csr")
+
+
+gates = SimpleNamespace(
+    I=diag([1, 1]),
+    X=matrix([[0, 1], [1, 0]]),
+    Y=matrix([[0, -1j], [1j, 0]]),
+    Z=diag([1, -1]),
+    H=matrix([[1, 1], [1, -1]]) / 2**0.5,
+    S=diag([1, 1j]),
+    T=diag([1, (1 + 1j) / 2**0.5]),
+    SX=matrix([[1 + 1j, 1 - 1j], [1 - 1j, 1 + 1j]]) / 2,
+    CZ=diag([1, 1, 1, -1]),
+    CNOT=matrix([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]),
+    SWAP=matrix([[1, 0, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1]]),
+    ISWAP=matrix([[1, 0, 0, 0], [0, 0, 1j, 0], [0, 1j, 0, 0], [0, 0, 0, 1]]),
+)

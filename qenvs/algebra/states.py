@@ -1,0 +1,163 @@
+"""The language's functions that make states."""
+
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qenvs.algebra import scalars
+from qenvs.algebra.deferred import Deferred, apply, is_scalar
+from qenvs.algebra.evaluation import NUMPY, Backend
+from qenvs.algebra.matrices import outer, require_operator
+from qenvs.algebra.sites import dimension, names, without
+from qenvs.algebra.tensor import Sparse, Tensor, describe
+
+_LANCZOS_ABOVE = 1_500  # states; below, a full diagonalisation takes about a second at most
+_DEGENERATE = 1e-10  # gap relative to the largest eigenvalue
+
+
+def dm(ket: Any) -> Any:
+    """|ψ⟩⟨ψ|; a density matrix stays as it is."""
+    if not isinstance(ket, Tensor) or ket.kind == "bra":
+        raise TypeError(f"dm takes a ket, not {describe(ket)}.")
+    return ket * ket.dag() if ket.kind == "ket" else ket
+
+
+def unit(state: Any) -> Any:
+    """A ket divided by its norm, or a density matrix by its trace."""
+    if not isinstance(state, Tensor) or state.kind == "bra":
+        raise TypeError(f"unit takes a ket or a density matrix, not {describe(state)}.")
+    if state.kind == "ket":
+        size = scalars.sqrt(real_part(state.dag() * state))
+    else:
+        size = real_part(state.trace()) * _copies(state)
+    if not isinstance(size, Deferred) and size == 0:
+        raise ValueError("This state is zero, so it cannot be normalised.")
+    return state / size
+
+
+def tensor(first: Any, *others: Any) -> Any:
+    """The joint state of different systems; a density matrix if any of them is one."""
+    factors = [first, *others]
+    for factor in factors:
+        if not isinstance(factor, Tensor) or not factor.sites or factor.kind == "bra":
+            raise TypeError(f"tensor joins states such as q.ket(0), not {describe(factor)}.")
+    sites = [site for factor in factors for site in factor.sites]
+    if twice := {site for site in sites if sites.count(site) > 1}:
+        raise ValueError(f"tensor is given more than one state of {names(sorted(twice))}.")
+    if any(factor.kind == "operator" for factor in factors):
+        factors = [local_state(dm(factor)) for factor in factors]
+    return functools.reduce(outer, factors)
+
+
+def local_state(state: Tensor) -> Tensor:
+    """A density matrix on its own sites: one normalised over its whole space is traced down."""
+    if state.kind == "operator" and state.is_constant:
+        copies = _copies(state)
+        if abs(state.trace() * copies - 1) < 1e-6:
+            return replace(state * copies, space=state.sites)
+    return state
+
+
+def gibbs(hamiltonian: Any, beta: Any) -> Any:
+    """exp(−βH) / Z."""
+    energy = _hermitian(hamiltonian, "gibbs")
+    if not is_scalar(beta) or isinstance(beta, complex):
+        raise TypeError(f"The inverse temperature must be a real number, not {describe(beta)}.")
+
+    def weights(backend: Backend, dense: Any, beta: Any) -> Any:
+        levels, vectors = backend.xp.linalg.eigh(dense)
+        exponents = -beta * levels
+        populations = backend.xp.exp(exponents - exponents.max())
+        return (vectors * (populations / populations.sum())[None, :]) @ vectors.conj().T
+
+    return _without_residue(energy.through(weights, beta)) / _copies(energy)
+
+
+def eigenstate(hamiltonian: Any, index: Any) -> Any:
+    """The `index`-th lowest eigenstate; the first of its largest components is positive."""
+    energy = _hermitian(hamiltonian, "eigenstate")
+    level = scalars.whole(index, "The level of eigenstate")
+    if not 0 <= level < energy.size:
+        raise ValueError(f"Level {level} is out of range: use 0 to {energy.size - 1}.")
+
+    def select(backend: Backend, levels: Any, vectors: Any, scale: Any) -> Any:
+        if backend is NUMPY and np.sum(abs(levels - levels[level]) <= _DEGENERATE * scale) > 1:
+            raise ValueError(
+                f"Level {level} is degenerate, so its eigenstate is not unique. "
+                "Add a small term that splits it, or write the state out."
+            )
+        vector = vectors[:, level : level + 1]
+        sizes = abs(vector[:, 0])
+        leading = vector[backend.xp.argmax(sizes >= (1 - 1e-6) * sizes.max()), 0]
+        return vector * (abs(leading) / leading)
+
+    def from_dense(backend: Backend, dense: Any) -> Any:
+        levels, vectors = backend.xp.linalg.eigh(dense)
+        return select(backend, levels, vectors, abs(levels).max())
+
+    if energy.is_constant and energy.size > _LANCZOS_ABOVE and level < 32:
+        scale = abs(energy.matrix).sum(axis=1).max()
+        vector = select(NUMPY, *_lowest(energy.matrix, level + 2, scale), scale)
+        return Tensor.of(vector, "ket", energy.sites)
+    return _without_residue(energy.through(from_dense, kind="ket", space=energy.sites))
+
+
+def coherent_amplitudes(alpha: Any, size: int) -> list[Any]:
+    """Amplitudes of a coherent state on the first `size` levels, up to a positive factor."""
+    if isinstance(alpha, Deferred):
+        return [alpha**k * math.exp(-math.lgamma(k + 1) / 2) for k in range(size)]
+    if alpha == 0:
+        return [1] + [0] * (size - 1)
+    logs = np.array([k * math.log(abs(alpha)) - math.lgamma(k + 1) / 2 for k in range(size)])
+    return (np.exp(logs - logs.max()) * (alpha / abs(alpha)) ** np.arange(size)).tolist()
+
+
+def real_part(value: Any) -> Any:
+    if isinstance(value, Deferred):
+        return apply("real", value) if value.is_complex else value
+    return value.real
+
+
+def is_hermitian(values: Sparse, rounding: float) -> bool:
+    return abs(values - values.conj().T).max() <= max(1e-11, 16 * rounding) * abs(values).max()
+
+
+def _lowest(values: Sparse, count: int, scale: float) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest eigenpairs, one at a time: Lanczos alone can miss a repeated eigenvalue."""
+    from scipy.sparse.linalg import LinearOperator, eigsh
+
+    values = values if values.imag.count_nonzero() else values.real
+    found = np.zeros((values.shape[0], 0), values.dtype)
+    starts = np.random.default_rng(0).normal(size=(count, values.shape[0]))
+
+    def deflated(x: np.ndarray) -> np.ndarray:
+        return values @ x - 2 * scale * (x - found @ (found.conj().T @ x))
+
+    shifted = LinearOperator(values.shape, deflated, dtype=values.dtype)
+    for start in starts:
+        found = np.hstack([found, eigsh(shifted, k=1, which="SA", v0=start)[1]])
+    return np.einsum("ik,ik->k", found.conj(), values @ found).real, found
+
+
+def _hermitian(value: Any, function: str) -> Tensor:
+    energy = require_operator(value, function)
+    if energy.is_constant and not is_hermitian(energy.matrix, energy.rounding):
+        raise ValueError(f"{function} needs a Hermitian operator; this one is not Hermitian.")
+    return energy
+
+
+def _without_residue(state: Tensor) -> Tensor:
+    """Drop what diagonalising left in place of zeros, which would make every entry reachable."""
+    if not state.is_constant:
+        return state
+    values = state.matrix.copy()
+    values.data[abs(values.data) < 1e-15 * abs(values).max()] = 0
+    values.eliminate_zeros()
+    return replace(state, terms={None: values})
+
+
+def _copies(value: Tensor) -> int:
+    return dimension(without(value.space, value.sites))

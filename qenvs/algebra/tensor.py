@@ -1,0 +1,289 @@
+"""Operators and kets: sums of sparse matrices with deferred coefficients."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+from scipy import sparse
+
+from qenvs import limits
+from qenvs.algebra import deferred
+from qenvs.algebra.deferred import Deferred, Symbol, is_scalar
+from qenvs.algebra.evaluation import NUMPY, Backend, Bindings, evaluate
+from qenvs.algebra.sites import Sites, dimension, joined, names, reindex, without
+
+Kind = Literal["operator", "ket", "bra"]
+Sparse = sparse.csr_array
+_ADJOINT: dict[Kind, Kind] = {"operator": "operator", "ket": "bra", "bra": "ket"}
+_PRODUCT: dict[tuple[Kind, Kind], Kind] = {
+    ("operator", "operator"): "operator",
+    ("operator", "ket"): "ket",
+    ("bra", "operator"): "bra",
+    ("ket", "bra"): "operator",
+    ("bra", "ket"): "operator",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """An operator, ket or bra.
+
+    It is stored on the `sites` it touches, and an operator is the identity on the rest of `space`;
+    a plain matrix has no sites. Its value is the sum of coefficient × matrix over `terms` (the
+    key None stands for 1), or else `opaque`: a dense array whose structure is unknown ahead.
+    """
+
+    kind: Kind
+    size: int
+    terms: Mapping[Deferred | None, Sparse] = field(default_factory=dict)
+    sites: Sites = ()
+    space: Sites = ()
+    opaque: Deferred | None = None
+    rounding: float = float(np.finfo(float).eps)  # of the numbers that it was made from
+
+    __array_ufunc__ = None
+
+    @staticmethod
+    def of(matrix: Any, kind: Kind = "operator", sites: Sites = (), space: Sites = ()) -> Tensor:
+        stored = Sparse(matrix, dtype=complex)
+        stored.eliminate_zeros()
+        return Tensor(kind, max(stored.shape), {None: stored}, sites, space or sites)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (1 if self.kind == "bra" else self.size, 1 if self.kind == "ket" else self.size)
+
+    @property
+    def symbols(self) -> frozenset[Symbol]:
+        return deferred.symbols_of(self.opaque, *self.terms)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.opaque is None and all(atom is None for atom in self.terms)
+
+    @property
+    def matrix(self) -> Sparse:
+        """The value of a constant tensor, on its own sites."""
+        if not self.is_constant:
+            raise TypeError(f"This must be constant, but it holds {self.as_node()!r}.")
+        return self.at({})
+
+    def at(self, bindings: Bindings) -> Sparse:
+        """The value for the given symbols."""
+        if self.opaque is not None:
+            return Sparse(evaluate([self.opaque], bindings)[0])
+        weights = evaluate([1 if atom is None else atom for atom in self.terms], bindings)
+        scaled = [complex(w) * m for w, m in zip(weights, self.terms.values(), strict=True)]
+        return functools.reduce(operator.add, scaled) if scaled else self._zero()
+
+    def _zero(self) -> Sparse:
+        return Sparse(self.shape, dtype=complex)
+
+    def as_node(self) -> Deferred:
+        """The dense value, as one deferred array."""
+        if self.opaque is not None:
+            return self.opaque
+        atoms = tuple(atom for atom in self.terms if atom is not None)
+
+        def dense(backend: Backend, *weights: Any) -> Any:
+            limits.refuse_above(self.size, limits.DENSE_DIMENSION, "This needs {} dense rows")
+            total = backend.xp.asarray(self.terms.get(None, self._zero()).toarray())
+            for atom, weight in zip(atoms, weights, strict=True):
+                total = total + weight * backend.xp.asarray(self.terms[atom].toarray())
+            return total
+
+        return deferred.node("array", atoms, dense)
+
+    def through(self, function: Callable[..., Any], *others: Any, **changes: Any) -> Tensor:
+        """`function(backend, own dense value, *others)`: now if all are constant, else later."""
+        args = [
+            value.as_node() if isinstance(value, Tensor) else value for value in (self, *others)
+        ]
+        if self.is_constant and all(map(_is_constant, others)):
+            value = Sparse(function(NUMPY, *evaluate(args, {})), dtype=complex)
+            return replace(self, terms={None: value}, **changes)
+        result = deferred.node("array", deferred.apply("arguments", *args).args, function)
+        return replace(self, terms={}, opaque=result, **changes)
+
+    def with_terms(self, weighted: Iterable[tuple[Any, Sparse]], **changes: Any) -> Tensor:
+        """The sum of coefficient × matrix over `weighted`, placed like this tensor."""
+        terms: dict[Deferred | None, Sparse] = {}
+        for coefficient, matrix in weighted:
+            for atom, weight in deferred.parts(coefficient).items():
+                if weight != 0:
+                    scaled = matrix if weight == 1 else matrix * complex(weight)
+                    terms[atom] = terms[atom] + scaled if atom in terms else scaled
+        limits.refuse_above(len(terms), limits.OPERATOR_TERMS, "This operator has {} terms")
+        return replace(self, terms={a: m for a, m in terms.items() if m.nnz}, **changes)
+
+    def weighted(self) -> list[tuple[Any, Sparse]]:
+        return [(1 if atom is None else atom, matrix) for atom, matrix in self.terms.items()]
+
+    def on(self, sites: Sites) -> Tensor:
+        """The same value, stored on `sites` in their order."""
+        if sites == self.sites:
+            return self
+        size = dimension(sites)
+        if not self.sites:
+            if self.size != size:
+                raise ValueError(
+                    f"A {self.shape[0]} × {self.shape[1]} matrix does not fit {names(sites)}, "
+                    f"with {size} states."
+                )
+            return replace(self, sites=sites, space=sites)
+        if extra := without(self.sites, sites):
+            raise ValueError(
+                f"This involves {names(extra)}, but must live on {names(sites)} alone."
+            )
+        rest = without(sites, self.sites)
+        if rest and self.kind != "operator":
+            raise ValueError(
+                f"This state leaves {names(rest)} undetermined (as a degenerate eigenstate would). "
+                "Join one state per system with tensor(...)."
+            )
+        order = reindex(np.arange(size), sites, self.sites + rest)
+        rows, columns = ([0] if side == 1 else order for side in replace(self, size=size).shape)
+        copies = dimension(rest)
+        placed = {"size": size, "sites": sites, "space": joined(sites, self.space)}
+        if self.opaque is not None:
+            return self.through(
+                lambda b, m: b.xp.kron(m, b.xp.eye(copies, dtype=m.dtype))[np.ix_(rows, columns)],
+                **placed,
+            )
+        refuse_entries(copies * sum(matrix.nnz for matrix in self.terms.values()))
+        identity = sparse.eye_array(copies)
+        spread = [(c, sparse.kron(m, identity, format="csr")) for c, m in self.weighted()]
+        return self.with_terms(((c, m[rows][:, columns]) for c, m in spread), **placed)
+
+    def identity(self) -> Tensor:
+        unit = sparse.eye_array(self.size, dtype=complex, format="csr")
+        return replace(self, terms={None: unit}, opaque=None)
+
+    def dag(self) -> Tensor:
+        kind = _ADJOINT[self.kind]
+        if self.opaque is not None:
+            return self.through(lambda _, m: m.conj().T, kind=kind)
+        flipped = ((deferred.conjugate(a), m.conj().T.tocsr()) for a, m in self.terms.items())
+        return self.with_terms(flipped, kind=kind)
+
+    def trace(self) -> Any:
+        """The trace over its own sites."""
+        if self.opaque is not None:
+            return deferred.node("array", (self.opaque,), lambda b, m: b.xp.trace(m))
+        return deferred.combination((complex(m.trace()), c) for c, m in self.weighted())
+
+    def __add__(self, other: Any) -> Any:
+        if is_scalar(other) and self.kind == "operator":
+            other = self.identity() * other
+        elif isinstance(other, int | float) and other == 0:
+            return self
+        if not isinstance(other, Tensor) or other.kind != self.kind:
+            hint = " dm(ket) makes an operator of a ket." if isinstance(other, Tensor) else ""
+            raise TypeError(f"Cannot add {describe(self)} and {describe(other)}.{hint}")
+        left, right = _aligned(self, other)
+        if left.opaque is not None or right.opaque is not None:
+            return left.through(lambda _, a, b: a + b, right)
+        return left.with_terms(left.weighted() + right.weighted())
+
+    def __mul__(self, other: Any) -> Any:
+        if is_scalar(other):
+            if self.opaque is not None:
+                return self.through(lambda _, m, factor: m * factor, other)
+            return self.with_terms((c * other, m) for c, m in self.weighted())
+        if not isinstance(other, Tensor) or (self.kind, other.kind) not in _PRODUCT:
+            hint = " Join states with tensor(a, b)." if self.kind == "ket" else ""
+            raise TypeError(f"Cannot multiply {describe(self)} by {describe(other)}.{hint}")
+        left, right = _aligned(self, other)
+        is_number = (left.kind, right.kind) == ("bra", "ket")
+        result = {"kind": _PRODUCT[left.kind, right.kind], "size": 1 if is_number else left.size}
+        if left.opaque is not None or right.opaque is not None:
+            product = left.through(lambda _, a, b: a @ b, right, **result)
+        else:
+            pairs = len(left.terms) * len(right.terms)
+            limits.refuse_above(pairs, 10 * limits.OPERATOR_TERMS, "This product has {} terms")
+            product = left.with_terms(
+                ((c * d, _product(a, b)) for c, a in left.weighted() for d, b in right.weighted()),
+                **result,
+            )
+        return product.trace() if is_number else product
+
+    def __pow__(self, exponent: Any) -> Any:
+        is_whole = isinstance(exponent, int | float) and exponent >= 0 and exponent % 1 == 0
+        if self.kind != "operator" or not is_whole:
+            raise TypeError(
+                f"Cannot raise {describe(self)} to {describe(exponent)}: "
+                "an operator takes whole powers from 0."
+            )
+        limits.refuse_above(exponent, limits.POWER, "An operator is raised to the power {}")
+        return functools.reduce(operator.mul, [self] * int(exponent), self.identity())
+
+    def __truediv__(self, other: Any) -> Any:
+        if not is_scalar(other):
+            raise TypeError(f"Cannot divide by {describe(other)}; only by a number.")
+        return self * (1 / other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        raise TypeError(f"Cannot divide by {describe(self)}; only by a number.")
+
+    def __sub__(self, other: Any) -> Any:
+        return self + -other
+
+    def __rsub__(self, other: Any) -> Any:
+        return -self + other
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"A condition cannot be {describe(self)}.")
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+
+def describe(value: Any) -> str:
+    """`value` in a few words, for a message."""
+    if isinstance(value, Tensor):
+        return "an operator" if value.kind == "operator" else f"a {value.kind}"
+    if isinstance(value, list | tuple | range):
+        return "a list"
+    return repr(value)[:80]
+
+
+def refuse_entries(count: float) -> None:
+    limits.refuse_above(count, limits.OPERATOR_ENTRIES, "This operator would have {} entries")
+
+
+def _is_constant(value: Any) -> bool:
+    return value.is_constant if isinstance(value, Tensor) else not isinstance(value, Deferred)
+
+
+def _product(left: Sparse, right: Sparse) -> Sparse:
+    work = int(np.diff(right.indptr)[left.indices].sum(dtype=np.int64))
+    refuse_entries(min(work, left.shape[0] * right.shape[1]))
+    if work > limits.OPERATOR_ENTRIES and left.shape[1] <= limits.DENSE_DIMENSION:
+        return Sparse(left.toarray() @ right.toarray())
+    return left @ right
+
+
+def _aligned(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
+    """Both on the same sites; the left one also carries what the result inherits."""
+    states = [value for value in (left, right) if value.kind != "operator" and value.sites]
+    if states:
+        sites = space = functools.reduce(joined, (state.sites for state in states))
+    elif left.sites and right.sites:
+        sites, space = joined(left.sites, right.sites), joined(left.space, right.space)
+    else:
+        sites = space = left.space or right.space
+        if not sites and left.size != right.size:
+            raise ValueError(f"The sizes {left.size} and {right.size} of these matrices differ.")
+    rounding = max(left.rounding, right.rounding)
+    return replace(left.on(sites), space=space, rounding=rounding), right.on(sites)

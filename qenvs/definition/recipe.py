@@ -1,0 +1,42 @@
+"""A definition together with its arguments, which can be built again at other values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Generic, TypeVar
+
+from qenvs.definition.parameters import Parameters
+
+Built = TypeVar("Built")
+
+
+class Recipe(Generic[Built]):
+    """`built` is `define` at `arguments`. Recipes compare by identity, and pickle unbuilt."""
+
+    def __init__(
+        self,
+        owner: str,
+        define: Callable[[Parameters], Built],
+        arguments: Mapping[str, Any],
+        also_known: Sequence[str] = (),
+    ) -> None:
+        self.owner, self.define, self.arguments = owner, define, dict(arguments)
+        self.parameters = Parameters(arguments)
+        self.built = self._build(self.parameters)
+        self.parameters.refuse_unknown(owner, also_known)
+
+    def at(self, /, **changes: Any) -> Built:
+        """Built with `changes`; every other parameter, and the timing, keeps its value."""
+        return self._build(Parameters(self.parameters.values | changes))
+
+    def _build(self, parameters: Parameters) -> Built:
+        try:
+            return self.define(parameters)
+        except (ArithmeticError, AttributeError, IndexError) as error:
+            given = ", ".join(f"{name}={value!r}" for name, value in parameters.arguments.items())
+            raise ValueError(f"{self.owner} is not defined for {given}: {error}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recipe, (self.owner, self.define, self.arguments)
+
+    def __repr__(self) -> str:
+        values = ", ".join(f"{name}={value!r}" for name, value in self.parameters.values.items())
+        return f"{self.owner}({values})"

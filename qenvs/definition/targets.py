@@ -1,0 +1,79 @@
+"""What a task asks for: a state, a gate or a charged battery."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from qenvs.algebra import matrices
+from qenvs.algebra.sites import Sites
+from qenvs.algebra.systems import Space
+from qenvs.algebra.tensor import Tensor, describe
+
+
+@dataclass(frozen=True, eq=False)
+class StateTarget:
+    """A ket or density matrix, on the systems `of` if the rest is traced out."""
+
+    state: Any
+    of: Space | None = None
+    quantities: ClassVar[tuple[str, ...]] = ("fidelity",)
+
+    def placed(self, space: Space) -> Tensor:
+        return (self.of or space).state(self.state)
+
+
+@dataclass(frozen=True, eq=False)
+class GateTarget:
+    """A k × k unitary on k orthonormal kets."""
+
+    gate: Any
+    subspace: Sequence[Any] | None = None
+    up_to: str | None = None
+    quantities: ClassVar[tuple[str, ...]] = ("fidelity", "leakage")
+
+    def unitary(self) -> Tensor:
+        if not isinstance(self.gate, Tensor) or self.gate.kind != "operator":
+            raise TypeError(f"A gate is a matrix such as gates.X, not {describe(self.gate)}.")
+        return matrices.plain(self.gate)
+
+    def basis(self, space: Space) -> np.ndarray:
+        """The subspace's kets, as columns."""
+        size = self.unitary().size
+        if self.subspace is None:
+            if size > space.size:
+                raise ValueError(
+                    f"The gate is {size} × {size}, but the space has {space.size} states."
+                )
+            return np.eye(space.size, size, dtype=complex)
+        if not isinstance(self.subspace, list | tuple):
+            raise TypeError(f"A subspace is a list of kets, not {describe(self.subspace)}.")
+        kets = [space.state(ket) for ket in self.subspace]
+        if any(ket.kind != "ket" for ket in kets):
+            raise TypeError("A subspace is a list of kets, but this one holds an operator.")
+        if len(kets) != size:
+            raise ValueError(
+                f"The gate is {size} × {size}, so it needs {size} kets, not {len(kets)}."
+            )
+        return sparse.hstack([ket.matrix for ket in kets]).toarray()
+
+
+@dataclass(frozen=True, eq=False)
+class BatteryTarget:
+    """The stored-energy operator, and the systems that make up the battery."""
+
+    operator: Any
+    of: Space | None = None
+    reduce: Callable[..., tuple[Any, Any]] | None = None  # a hand-written `battery_reduced`
+    quantities: ClassVar[tuple[str, ...]] = ("energy", "ergotropy", "power", "purity")
+
+    def placed(self, space: Space) -> Tensor:
+        """The operator on the battery's systems alone."""
+        own = matrices.trimmed(space.local_operator(self.operator))
+        sites: Sites = self.of.sites if self.of else own.sites
+        return own.on(sites)
+
+
+Target = StateTarget | GateTarget | BatteryTarget

@@ -1,0 +1,201 @@
+"""A task at given parameter values."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from qenvs._suggest import suggestion
+from qenvs.algebra.deferred import TIME, Symbol, symbol
+from qenvs.algebra.evaluation import evaluate
+from qenvs.algebra.intervals import Interval
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.parameters import positive_number, real_number
+from qenvs.definition.physics import Physics
+from qenvs.definition.targets import GateTarget, Target
+from qenvs.distributions import Distribution
+
+# By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
+PulseShape = Callable[[], Mapping[str, Any] | Sequence[Sequence[float]]]
+
+
+def measured(name: str) -> Any:
+    """The value of an observable or a quantity in the current state."""
+    return symbol(Symbol("measured", name))
+
+
+def previous(name: str) -> Any:
+    """The amplitude that was applied to a control one step earlier."""
+    return symbol(Symbol("previous", name))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    """How one entry of the action becomes a control's amplitude."""
+
+    min: Any = None
+    max: Any = None
+    values: Sequence[Any] | None = None
+    lowpass: Any = None
+
+
+@dataclass(frozen=True)
+class Channel:
+    """An `Action` with its limits worked out."""
+
+    name: str
+    low: float
+    high: float
+    values: tuple[float, ...] | None
+    lowpass: float | None
+
+    @property
+    def applied_range(self) -> Interval:
+        # A filter starts from 0, which the limits need not hold.
+        return (min(self.low, 0), max(self.high, 0)) if self.lowpass else (self.low, self.high)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reward:
+    """The gain of `gain` over a step, plus `step`, plus `final` on the last step."""
+
+    gain: Any = 0
+    step: Any = 0
+    final: Any = 0
+    name: str | None = None
+
+    @staticmethod
+    def gain_of(name: str) -> "Reward":
+        return Reward(gain=measured(name), name=name)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Noise:
+    parameters: Mapping[str, Distribution] = field(default_factory=dict)
+    controls: Mapping[str, Distribution] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check:
+    """Known values of the final `info`, for the task made with `arguments`."""
+
+    name: str
+    arguments: Callable[[], Mapping[str, Any]] = dict
+    pulse: PulseShape | None = None
+    expect: Callable[[], Mapping[str, Any]]
+    tolerance: float = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Task:
+    model: Physics
+    initial_state: Any = None
+    target: Target
+    horizon: int
+    dt: float
+    action_bound: float | None = None
+    actions: Mapping[str, Action] = field(default_factory=dict)
+    observables: Sequence[str] | Mapping[str, Any] | None = None
+    quantities: Mapping[str, Any] = field(default_factory=dict)
+    reward: Reward
+    stop_when: Any = False
+    metric: str | None = None
+    noise: Callable[[], Noise] = Noise
+    observation: Mapping[str, Any] = field(default_factory=dict)
+    reference_pulse: PulseShape | None = None
+    checks: Sequence[Check] = ()
+
+    @cached_property
+    def physics(self) -> Physics:
+        """The model, starting from this task's initial state."""
+        start = self.model.initial_state if self.initial_state is None else self.initial_state
+        if start is None and isinstance(self.target, GateTarget):
+            first = self.target.basis(self.model.space)[:, :1]
+            start = Tensor.of(first, "ket", self.model.space.sites)
+        return replace(self.model, initial_state=start)
+
+    @cached_property
+    def channels(self) -> tuple[Channel, ...]:
+        return tuple(self.channel(name) for name in self.model.controls)
+
+    def channel(self, name: str) -> Channel:
+        return channel(name, self.actions.get(name, Action()), self.action_bound)
+
+    @property
+    def ranges(self) -> dict[Symbol, Interval]:
+        """Where the controls and the time stay during an episode."""
+        applied = {Symbol("control", c.name): c.applied_range for c in self.channels}
+        return applied | {TIME: (0.0, self.horizon * self.dt)}
+
+    @property
+    def all_observables(self) -> dict[str, Any]:
+        """The model's, then the task's own."""
+        own = self.observables if isinstance(self.observables, Mapping) else {}
+        return {**self.model.observables, **own}
+
+    @property
+    def default_observables(self) -> tuple[str, ...]:
+        return tuple(self.model.observables if self.observables is None else self.observables)
+
+    @property
+    def reported_observables(self) -> dict[str, Any]:
+        """The observables in `info`, under the names that they have there."""
+        taken, reported = self.target.quantities, {}
+        for name, operator in self.all_observables.items():
+            if name not in taken:
+                reported[name] = operator
+            elif isinstance(self.target, GateTarget):
+                reported[f"state_{name}"] = operator
+        return reported
+
+    @property
+    def info_names(self) -> list[str]:
+        return [*self.reported_observables, *self.target.quantities, *self.quantities]
+
+    @property
+    def performance_metric(self) -> str:
+        return self.metric or self.reward.name or self.target.quantities[0]
+
+    def sample(self, pulse: PulseShape) -> np.ndarray:
+        """The actions of `pulse`: its values at the midpoints of the steps, clipped."""
+        shape, controls = pulse(), self.model.controls
+        if isinstance(shape, Mapping):
+            if unknown := [name for name in shape if name not in controls]:
+                hint = suggestion(unknown[0], controls, "The controls are")
+                raise ValueError(f"There is no control {unknown[0]!r}. {hint}")
+            midpoints = (np.arange(self.horizon) + 0.5) * self.dt
+            columns = evaluate([shape.get(name, 0.0) for name in controls], {TIME: midpoints})
+            samples = np.stack(np.broadcast_arrays(midpoints, *columns)[1:], axis=1)
+        else:
+            samples = np.array(shape)
+        if samples.shape != (self.horizon, len(controls)):
+            raise ValueError(
+                f"The pulse has {samples.shape[0]} rows of {samples.shape[-1]}, but the task takes "
+                f"{self.horizon} steps of {len(controls)} controls."
+            )
+        is_real = samples.dtype.kind in "ifc" and np.isfinite(samples).all()
+        if not is_real or abs(samples.imag).max() > 1e-12 * abs(samples).max():
+            raise ValueError("A pulse must be a real, finite number at every step.")
+        low, high = np.array([(c.low, c.high) for c in self.channels]).T
+        return np.clip(samples.real, low, high)
+
+
+def channel(name: str, action: Action, bound: float | None) -> Channel:
+    lowpass = None if action.lowpass is None else positive_number(action.lowpass, "lowpass")
+    if action.values is not None:
+        values = [real_number(value, f"A value of {name}") for value in action.values]
+        if not values or len(set(values)) < len(values):
+            raise ValueError(f"The values of {name} must be distinct, and at least one: {values}.")
+        return Channel(name, min(values), max(values), tuple(values), lowpass)
+    if bound is None and (action.min is None or action.max is None):
+        raise ValueError(
+            f"The control {name} has no limits. Set action_bound, or give it min and max under "
+            "actions."
+        )
+    low = real_number(-(bound or 0) if action.min is None else action.min, f"The min of {name}")
+    high = real_number(bound if action.max is None else action.max, f"The max of {name}")
+    if low > high:
+        raise ValueError(f"The min of {name}, {low:g}, is above its max, {high:g}.")
+    return Channel(name, low, high, None, lowpass)

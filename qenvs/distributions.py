@@ -1,0 +1,135 @@
+"""Distributions of the offset from a nominal value."""
+
+import abc
+import math
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self
+
+from qenvs.definition.parameters import ParameterSpec, real_number
+
+if TYPE_CHECKING:
+    from jax import Array
+
+# jax.random.normal inverts a 52-bit uniform number, so no draw passes 8.3 standard deviations.
+_NORMAL_REACH = 8.5
+
+
+class Distribution(abc.ABC):
+    unit: str
+
+    @property
+    @abc.abstractmethod
+    def offset_range(self) -> tuple[float, float]:
+        """The support of the offset."""
+
+    @abc.abstractmethod
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array": ...
+
+    @abc.abstractmethod
+    def scaled(self, strength: float) -> Self:
+        """The same distribution, with its width multiplied by `strength`."""
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """Bounds on every draw in floating point."""
+        return self.offset_range
+
+    def check_support(self, name: str, nominal: float, spec: ParameterSpec) -> None:
+        """Refuse to draw the parameter `name` if a draw could be invalid."""
+        if self.unit and spec.unit and self.unit != spec.unit:
+            raise ValueError(f"{name} is in {spec.unit!r}, but {self} is in {self.unit!r}.")
+        low, high = (nominal + offset for offset in self.offset_range)
+        if low < spec.support[0] or high > spec.support[1]:
+            raise ValueError(
+                f"{self} could take {name} anywhere in [{low:g}, {high:g}], outside its limits "
+                f"[{spec.support[0]:g}, {spec.support[1]:g}]. Draws are never clipped: use a "
+                "Uniform or TruncatedNormal distribution that stays inside."
+            )
+
+    def _store(self, field: str, *, at_least_zero: bool) -> None:
+        value = real_number(getattr(self, field), field)
+        if at_least_zero and value < 0:
+            raise ValueError(f"{field} must be at least 0, not {value!r}.")
+        object.__setattr__(self, field, value)
+
+
+@dataclass(frozen=True)
+class Normal(Distribution):
+    """`std` × a standard normal draw."""
+
+    std: float
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        self._store("std", at_least_zero=True)
+
+    @property
+    def offset_range(self) -> tuple[float, float]:
+        return (-math.inf, math.inf) if self.std else (0.0, 0.0)
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return -_NORMAL_REACH * self.std, _NORMAL_REACH * self.std
+
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        from jax import random
+
+        return self.std * random.normal(key, shape)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, std=self.std * strength)
+
+
+@dataclass(frozen=True)
+class Uniform(Distribution):
+    """Uniform on ± `half_width`."""
+
+    half_width: float
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        self._store("half_width", at_least_zero=True)
+
+    @property
+    def offset_range(self) -> tuple[float, float]:
+        return -self.half_width, self.half_width
+
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        from jax import random
+
+        return self.half_width * random.uniform(key, shape, minval=-1.0, maxval=1.0)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, half_width=self.half_width * strength)
+
+
+@dataclass(frozen=True)
+class TruncatedNormal(Distribution):
+    """A normal offset, given that it lies in [`low`, `high`]. A strength scales `std` alone."""
+
+    std: float
+    low: float
+    high: float
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        for field in ("std", "low", "high"):
+            self._store(field, at_least_zero=field == "std")
+        if not self.low <= 0 <= self.high or self.low == self.high:
+            raise ValueError(
+                "low and high are offsets from the nominal value, so low <= 0 <= high and "
+                f"low < high; got low={self.low!r}, high={self.high!r}."
+            )
+
+    @property
+    def offset_range(self) -> tuple[float, float]:
+        return (self.low, self.high) if self.std else (0.0, 0.0)
+
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        from jax import random
+
+        width = self.std or 1.0
+        return self.std * random.truncated_normal(key, self.low / width, self.high / width, shape)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, std=self.std * strength)

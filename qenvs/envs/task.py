@@ -1,0 +1,129 @@
+"""The environment of a planned task."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs.definition.task import Task
+from qenvs.distributions import Distribution
+from qenvs.envs.base import Environment, TimeStep, real_array
+from qenvs.envs.episode import Episode, EpisodeState
+from qenvs.models.base import Model
+
+
+class TaskEnvironment(Environment):
+    """Piecewise-constant control of a model towards a target.
+
+    The observation is the real parts of the state or map, its imaginary parts, t / T, and the
+    amplitude of each filtered control. After `done`, `step` changes nothing and pays 0.
+    """
+
+    episode: Episode = eqx.field(static=True)
+
+    @classmethod
+    def from_episode(cls, episode: Episode) -> Self:
+        env = object.__new__(cls)
+        object.__setattr__(env, "episode", episode)
+        return env
+
+    def reset(self, key: Array) -> tuple[EpisodeState, TimeStep]:
+        return self.episode.reset(key)
+
+    def step(self, state: Any, action: ArrayLike) -> tuple[EpisodeState, TimeStep]:
+        amplitudes = real_array(action, (self.action_dim,), "The action")
+        return self.episode.step(self._own(state), amplitudes)
+
+    def info(self, state: Any) -> dict[str, Array]:
+        return self.episode.info(self._own(state))
+
+    def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
+        old = self.episode
+        if twice := sorted(old.draws.keys() & distributions.keys()):
+            raise ValueError(
+                f"{twice[0]} is already randomised, and would get the same draw twice. "
+                "make(..., noise=False) leaves out a task's own noise."
+            )
+        draws = {**old.draws, **distributions}
+        return self.from_episode(Episode(old.recipe, old.model, old.reward, old.method, draws))
+
+    @property
+    def task(self) -> Task:
+        return self.episode.task
+
+    @property
+    def model(self) -> Model:
+        return self.episode.model
+
+    @property
+    def method(self) -> Any:
+        """The dynamiqs method, or None for the built-in propagator."""
+        return self.episode.method
+
+    @property
+    def reward(self) -> str | None:
+        """The quantity whose gain is the reward; None for a reward expression."""
+        return self.task.reward.name
+
+    @property
+    def horizon(self) -> int:
+        return self.task.horizon
+
+    @property
+    def dt(self) -> float:
+        return self.task.dt
+
+    @property
+    def duration(self) -> float:
+        return self.horizon * self.dt
+
+    @property
+    def action_dim(self) -> int:
+        return len(self.task.channels)
+
+    @property
+    def action_low(self) -> np.ndarray:
+        return np.array([channel.low for channel in self.task.channels])
+
+    @property
+    def action_high(self) -> np.ndarray:
+        return np.array([channel.high for channel in self.task.channels])
+
+    @property
+    def action_bound(self) -> float:
+        return float(np.abs([self.action_low, self.action_high]).max())
+
+    @property
+    def action_values(self) -> tuple[tuple[float, ...] | None, ...]:
+        return tuple(channel.values for channel in self.task.channels)
+
+    @property
+    def observation_dim(self) -> int:
+        return 2 * math.prod(self.episode.layout.shape) + 1 + self.appended_dim
+
+    @property
+    def observation_kind(self) -> str:
+        return self.episode.layout.form if self.episode.plan.is_map else "state"
+
+    @property
+    def appended_dim(self) -> int:
+        return len(self.episode.filtered)
+
+    @property
+    def performance_metric(self) -> str:
+        return self.task.performance_metric
+
+    def _own(self, state: Any) -> EpisodeState:
+        own = getattr(state, "unwrapped", state)
+        if not isinstance(own, EpisodeState) or own.stored.layout != self.episode.layout:
+            raise ValueError(
+                "This state does not come from this environment's reset or step. To start from "
+                "another quantum state, make it the model's initial state."
+            )
+        if own.stored.values.ndim != 2:
+            raise ValueError("This is a batch of states; map over it with jax.vmap.")
+        return own

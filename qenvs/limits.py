@@ -1,0 +1,20 @@
+"""Sizes past which a task is refused, so that a slip ends in a message and not in a hang."""
+
+LOOP = 100_000  # entries of one range or list
+POWER = 1_000  # whole power of an operator
+SYSTEMS = 64
+DIMENSION = 2**18  # states of the whole space
+DENSE_DIMENSION = 4_096  # side of a matrix that is exponentiated or diagonalised in full
+OPERATOR_ENTRIES = 20_000_000  # stored entries of one operator
+OPERATOR_TERMS = 1_000  # differently controlled terms of one operator
+STATE_ENTRIES = 4_000_000  # real numbers that one episode propagates
+OBSERVATION_ENTRIES = 50_000_000
+HORIZON = 10_000_000
+STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
+
+
+def refuse_above(size: float, limit: int, what: str, remedy: str = "") -> None:
+    """Raise if `size` passes `limit`; `what` holds `{}` where the size goes."""
+    if size > limit:
+        shown = f"{size:,.0f}" if size < 10**15 else "more than 10^15"
+        raise ValueError(f"{what.format(shown)}; the limit is {limit:,}. {remedy}".strip())

@@ -1,0 +1,76 @@
+"""Figures of merit of a ket or a density matrix. Each works under `jit`, `vmap` and `grad`."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs._arrays import to_array
+from qenvs.solver.kernels import constant, dot
+
+
+def energy(state: Any, hamiltonian: Any) -> Array:
+    """Tr[H ρ]."""
+    density, operator = _same_size(_density(state), _matrix(hamiltonian))
+    return (operator.T * density).sum().real
+
+
+def ergotropy(state: Any, hamiltonian: Any) -> Array:
+    """The most energy that a unitary can take out: Tr[H ρ] − Σ r_k e_k.
+
+    The populations r_k of ρ fall as the levels e_k of H rise.
+    """
+    density, operator = _same_size(_density(state), _matrix(hamiltonian))
+    passive = passive_energy(jnp.linalg.eigvalsh(density), jnp.linalg.eigvalsh(operator))
+    return energy(density, operator) - passive
+
+
+def fidelity(state: Any, target: Any) -> Array:
+    """(Tr √(√σ ρ √σ))², which is |⟨φ|ψ⟩|² for two kets."""
+    state, target = _same_size(_matrix(state), _matrix(target))
+    if target.shape[1] == 1:
+        return energy(state, _density(target))
+    if state.shape[1] == 1:
+        return energy(state, target)
+    root = square_root_factor(target)
+    return root_trace(dot(root.conj().T, dot(state, root))) ** 2
+
+
+def passive_energy(populations: Array, levels: Array) -> Array:
+    """`levels` are in rising order; `populations` in any, with zeros left out or not."""
+    return dot(jnp.sort(populations)[::-1], levels[: len(populations)])
+
+
+def square_root_factor(density: Array) -> Array:
+    """W with W W† = `density`."""
+    weights, vectors = jnp.linalg.eigh(density)
+    return vectors * _roots(weights).astype(vectors.dtype)[None, :]
+
+
+def root_trace(positive: Array) -> Array:
+    """Tr √A."""
+    return _roots(jnp.linalg.eigvalsh(positive)).sum()
+
+
+def _roots(eigenvalues: Array) -> Array:
+    # The root of rounding residue would cost half the digits, and its slope is infinite.
+    residue = eigenvalues <= 4 * jnp.finfo(eigenvalues.dtype).eps * eigenvalues.max()
+    return jnp.where(residue, 0, jnp.sqrt(jnp.where(residue, 1, eigenvalues)))
+
+
+def _matrix(value: Any) -> Array:
+    matrix = constant(to_array(value)).astype(jnp.result_type(complex))
+    if matrix.ndim != 2 or matrix.shape[1] not in (1, len(matrix)):
+        raise ValueError(f"Expected a ket or a square matrix, not shape {matrix.shape}; use vmap.")
+    return matrix
+
+
+def _density(state: Any) -> Array:
+    matrix = _matrix(state)
+    return dot(matrix, matrix.conj().T) if matrix.shape[1] == 1 else matrix
+
+
+def _same_size(first: Array, second: Array) -> tuple[Array, Array]:
+    if len(first) != len(second):
+        raise ValueError(f"The sizes differ: {len(first)} states against {len(second)}.")
+    return first, second

@@ -1,0 +1,42 @@
+"""Evaluating deferred values with JAX."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs.algebra.evaluation import Backend, Bindings, evaluate
+from qenvs.algebra.tensor import Tensor
+from qenvs.solver.exponential import expm
+
+
+def _guarded(
+    function: Callable[[Array], Array], is_smooth: Callable[[Array], Array]
+) -> Callable[[Array], Array]:
+    """`function` with gradient 0 where it has none, so an unused branch cannot give NaN."""
+
+    def guarded(x: Array) -> Array:
+        smooth = x != 0 if jnp.iscomplexobj(x) else is_smooth(x)
+        inside = function(jnp.where(smooth, x, 0.5))
+        return jnp.where(smooth, inside, function(jax.lax.stop_gradient(x)))
+
+    return guarded
+
+
+JAX = Backend(
+    jnp,
+    expm,
+    {
+        "sqrt": _guarded(jnp.sqrt, lambda x: x > 0),
+        "log": _guarded(jnp.log, lambda x: x > 0),
+        "reciprocal": _guarded(jnp.reciprocal, lambda x: x != 0),
+        "arcsin": _guarded(jnp.arcsin, lambda x: abs(x) < 1),
+        "arccos": _guarded(jnp.arccos, lambda x: abs(x) < 1),
+    },
+)
+
+
+def dense(value: Tensor, bindings: Bindings) -> Array:
+    """The value of an operator or ket, on its own sites."""
+    return jnp.asarray(evaluate([value.as_node()], bindings, JAX)[0], jnp.result_type(complex))

@@ -1,0 +1,134 @@
+"""The one place that chooses how a model is stored and stepped."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs import limits
+from qenvs.algebra.evaluation import Bindings
+from qenvs.algebra.intervals import Ranges
+from qenvs.algebra.spectra import factor
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.physics import Physics
+from qenvs.solver import reach
+from qenvs.solver.backend import dense
+from qenvs.solver.densities import Densities
+from qenvs.solver.generator import Generator
+from qenvs.solver.kernels import constant, dot, real_dtype
+from qenvs.solver.kets import Kets
+from qenvs.solver.layout import Layout
+from qenvs.solver.method import Method
+from qenvs.solver.series import Series
+from qenvs.solver.squaring import Squaring
+from qenvs.solver.table import Table
+from qenvs.solver.timed import NotSmooth, TimedSeries
+from qenvs.solver.unplanned import DenseExponential, Dynamiqs, depends_on_time
+
+TOLERANCE = {8: 2e-14, 4: 3e-8}  # truncation error of one step, by the bytes in a float
+_DENSE_EXPONENTIAL_UP_TO = 700  # coordinates
+
+
+class Plan:
+    """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`."""
+
+    def __init__(
+        self,
+        physics: Physics,
+        *,
+        dt: float,
+        horizon: int,
+        ranges: Ranges,
+        is_map: bool = False,
+        solver: Any = None,
+    ) -> None:
+        self.physics, self.dt, self.horizon, self.ranges = physics, dt, horizon, ranges
+        self.is_map, self.solver = is_map, solver
+        self.layout = self._layout()
+        self._methods: dict[np.dtype, Method] = {}
+        self.method()
+
+    def method(self) -> Method:
+        """The method for the precision that JAX is set to now."""
+        dtype = real_dtype()
+        if dtype not in self._methods:
+            self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
+        return self._methods[dtype]
+
+    def describe(self) -> str:
+        stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
+        return f"{stored} real numbers for the {self.layout.form}'s {whole}; {self.method().describe()}"
+
+    def initial(self, bindings: Bindings) -> Array:
+        if not self.is_map:
+            return self.stored(self.physics.start, bindings)
+        return jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype())
+
+    def stored(self, state: Tensor, bindings: Bindings) -> Array:
+        """A ket or density matrix in this plan's coordinates."""
+        layout = self.layout
+        if not state.is_constant:
+            value = dense(state, bindings)
+            if isinstance(layout, Densities) and state.kind == "ket":
+                value = dot(value, value.conj().T)
+            return layout.pack(value[None])
+        if isinstance(layout, Kets):
+            columns = _columns(state)[layout.states].toarray()
+            return constant(np.vstack([columns.real, columns.imag]))
+        assert isinstance(layout, Densities)
+        density = state * state.dag() if state.kind == "ket" else state
+        return constant(layout.coordinates(density.matrix).real[:, None])
+
+    def _layout(self) -> Layout:
+        physics, sites, size = self.physics, self.physics.space.sites, self.physics.space.size
+        # dynamiqs checks the pruning as well, so it is given the whole space.
+        whole = self.is_map or self.solver is not None or not reach.is_structured(physics)
+        if whole:
+            limits.refuse_above(size, limits.DENSE_DIMENSION, "This needs all {} states, dense")
+        can_be_kets = not physics.jumps and not whole and physics.start.is_constant
+        if physics.is_open and not can_be_kets:
+            if whole:
+                reach.refuse_state(size**4 if self.is_map else size**2)
+            rows, cols = (
+                np.divmod(np.arange(size**2), size) if whole else reach.reachable_entries(physics)
+            )
+            return Densities(sites, rows, cols, "superoperator" if self.is_map else "density")
+        states = np.arange(size) if whole else reach.reachable_states(physics)
+        if self.is_map:
+            return Kets(sites, states, size, "propagator")
+        if physics.is_open:
+            return Kets(sites, states, _columns(physics.start).shape[1], "density")
+        return Kets(sites, states, 1, "ket")
+
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self.physics, self.layout, self.dt, self.ranges)
+
+    def _choose(self, tolerance: float) -> Method:
+        problem = (self.physics, self.layout, self.dt)
+        if self.solver is not None:
+            return Dynamiqs(*problem, self.solver)
+        if not reach.is_structured(self.physics) or not self._generator.is_bounded:
+            if depends_on_time(self.physics) or self.layout.size > _DENSE_EXPONENTIAL_UP_TO:
+                return Dynamiqs(*problem, None)
+            return DenseExponential(*problem)
+        if self._generator.depends_on_time:
+            try:
+                return TimedSeries(self._generator, tolerance, self.dt, self.horizon, self.ranges)
+            except NotSmooth:
+                return Dynamiqs(*problem, None)
+        methods = [kind(self._generator, tolerance) for kind in (Table, Squaring, Series)]
+        best = min(methods, key=lambda method: method.cost)
+        if math.isinf(best.cost):
+            raise ValueError(
+                f"One step turns or decays by {self._generator.norm:.3g}, which takes more than "
+                f"{limits.STEP_PRODUCTS:,} products in a space this large. Shorten dt."
+            )
+        return best
+
+
+def _columns(state: Tensor) -> Any:
+    return state.matrix if state.kind == "ket" else factor(state.matrix, state.rounding)

@@ -1,0 +1,50 @@
+"""A step's propagator by scaling and squaring: for small systems, however stiff."""
+
+import math
+
+import jax
+import numpy as np
+from jax import Array
+
+from qenvs.algebra.evaluation import Bindings
+from qenvs.solver.exponential import doubled, expm1_taylor, taylor_order, taylor_products
+from qenvs.solver.generator import Generator
+from qenvs.solver.kernels import constant, dot
+from qenvs.solver.method import Method
+
+_LARGEST_SIZE = 2_500
+
+
+class Squaring(Method):
+    def __init__(self, generator: Generator, tolerance: float) -> None:
+        self.generator = generator
+        fewest = max(0, math.ceil(math.log2(max(generator.norm, 1e-30) / 2)))
+        plans = [
+            (s, taylor_order(generator.norm / 2**s, tolerance / 2**s))
+            for s in range(fewest, fewest + 6)
+        ]
+        self.squarings, self.order = min(plans, key=lambda p: p[0] + taylor_products(p[1]))
+        size, columns = generator.layout.size, generator.layout.columns
+        width = generator.stored(np.empty(size)).size
+        products = self.squarings + taylor_products(self.order)
+        self.cost = size**2 * (products * width + columns) if size <= _LARGEST_SIZE else math.inf
+
+    def describe(self) -> str:
+        return f"Taylor polynomial of degree {self.order} with {self.squarings} squarings"
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        generator, compose = self.generator, self.generator.layout.compose
+        stack = generator.stored(
+            np.stack([m.toarray() for m in (generator.constant, *generator.terms)])
+        )
+        scaled = constant(stack.reshape(len(stack), -1) / 2.0**self.squarings)
+
+        @jax.checkpoint
+        def take(x: Array, weights: Array) -> Array:
+            change = expm1_taylor(
+                dot(weights, scaled).reshape(stack.shape[1:]), self.order, compose
+            )
+            change = jax.lax.fori_loop(0, self.squarings, lambda _, c: doubled(c, compose), change)
+            return generator.rotate(x + compose(change, x))
+
+        return take(x, generator.weights(bindings))

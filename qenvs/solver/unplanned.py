@@ -1,0 +1,104 @@
+"""Steps that need no bound ahead: a dense exponential, and dynamiqs' solvers."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs.algebra.deferred import TIME, symbols_of
+from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.definition.physics import Physics
+from qenvs.solver.backend import JAX, dense
+from qenvs.solver.exponential import expm
+from qenvs.solver.kernels import dot, real_dtype
+from qenvs.solver.kets import Kets
+from qenvs.solver.layout import Layout
+from qenvs.solver.method import Method
+
+
+def depends_on_time(physics: Physics) -> bool:
+    return TIME in symbols_of(physics.whole_hamiltonian, *(x for j in physics.jumps for x in j))
+
+
+class DenseExponential(Method):
+    """Builds the generator from dense operators, and squares as often as its norm demands."""
+
+    def __init__(self, physics: Physics, layout: Layout, dt: float) -> None:
+        self.physics, self.layout, self.dt = physics, layout, dt
+
+    def describe(self) -> str:
+        return "dense exponential, with squarings chosen as it runs"
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        def take(x: Array) -> Array:
+            states = self.layout.unpack(jnp.eye(self.layout.size, dtype=x.dtype))
+            generator = self.layout.pack(jax.vmap(lambda s: self._slope(s, bindings))(states))
+            return dot(expm(self.dt * generator), x)
+
+        return jax.checkpoint(take)(x)
+
+    def _slope(self, state: Array, bindings: Bindings) -> Array:
+        half = -1j * dot(dense(self.physics.whole_hamiltonian, bindings), state)
+        if isinstance(self.layout, Kets):
+            return half
+        for operator, rate in self.physics.jumps:
+            jump = dense(operator, bindings)
+            moved, adjoint = dot(jump, state), jump.conj().T
+            weight = jnp.asarray(evaluate([rate], bindings, JAX)[0] / 2, half.dtype)
+            half += weight * (dot(moved, adjoint) - dot(adjoint, moved))
+        return half + half.conj().T
+
+
+class Dynamiqs(Method):
+    """`dynamiqs.sesolve` or `mesolve` on the whole space; `method` None is a tight Dopri8."""
+
+    def __init__(self, physics: Physics, layout: Layout, dt: float, method: Any) -> None:
+        import dynamiqs as dq
+
+        if method is None:
+            tolerance = 1e-13 if real_dtype().itemsize == 8 else 1e-7
+            method = dq.method.Dopri8(rtol=tolerance, atol=tolerance, max_steps=1_000_000)
+        if not isinstance(method, dq.method.Method):
+            raise TypeError(
+                f"method must be None or a dynamiqs method such as dq.method.Tsit5(), not {method!r}."
+            )
+        if isinstance(method, dq.method.Expm) and depends_on_time(physics):
+            raise ValueError(
+                "Expm cannot follow t inside a step. Use method=None or an ODE method."
+            )
+        if layout.form == "superoperator" and type(method).__name__.startswith("Rouchon"):
+            raise ValueError("Rouchon's methods are not linear, so they cannot propagate a gate.")
+        self.physics, self.layout, self.dt, self.method = physics, layout, dt, method
+
+    def describe(self) -> str:
+        return f"dynamiqs {type(self.method).__name__}"
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        import dynamiqs as dq
+
+        # An adaptive solver would end the whole batch at one NaN, so it is put back afterwards.
+        valid = jnp.isfinite(jnp.stack([x.sum(), *bindings.values()])).all()
+        finite = {key: jnp.where(valid, value, 0.0) for key, value in bindings.items()}
+        start = step.astype(x.dtype) * self.dt
+
+        def operator(value: Any, rate: Any = 1.0) -> Any:
+            def at(t: Any) -> Any:
+                now = {**finite, TIME: start + jnp.asarray(t, x.dtype)}
+                root = JAX.replacements["sqrt"](evaluate([rate], now, JAX)[0])
+                matrix = dense(value, now)
+                return dq.asqarray(matrix * jnp.asarray(root, matrix.dtype))
+
+            return dq.timecallable(at) if TIME in symbols_of(value, rate) else at(0.0)
+
+        hamiltonian = operator(self.physics.whole_hamiltonian)
+        states = self.layout.unpack(jnp.where(valid, x, 1.0))
+        times = jnp.array([0.0, self.dt], x.dtype)
+        options: Any = {"method": self.method, "progress_meter": False, "save_states": False}
+        if isinstance(self.layout, Kets):
+            result = dq.sesolve(hamiltonian, states, times, **options)
+        else:
+            jumps = [operator(value, rate) for value, rate in self.physics.jumps]
+            jumps = jumps or [dq.zeros(self.layout.dimension)]
+            result = dq.mesolve(hamiltonian, jumps, states, times, **options)
+        return jnp.where(valid, self.layout.pack(result.final_state.to_jax()), jnp.nan)
