@@ -1,0 +1,53 @@
+"""The samples in the README and the docs work as printed."""
+
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support import cli, write_spec
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    """Each fenced block of `language`, with the number of lines above it."""
+    text = page.read_text("utf-8")
+    found = re.finditer(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
+    return [(text.count("\n", 0, match.start(1)), match[1]) for match in found]
+
+
+SPECS = [
+    pytest.param(text, id=f"{page.name}:{above}")
+    for page in PAGES
+    for above, text in blocks(page, "yaml")
+    if text.startswith("spec: 1")
+]
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_samples_run(page, tmp_path, monkeypatch, float32):
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for above, code in blocks(page, "python"):
+        exec(compile("\n" * above + code, str(page), "exec"), namespace)
+
+
+@pytest.mark.parametrize("text", SPECS)
+def test_spec_samples_build(text, tmp_path):
+    spec = yaml.safe_load(text)
+    path = f"tasks/{spec['id']}" if "id" in spec else f"models/{spec['name']}"
+    write_spec(tmp_path, f"{path}.yaml", text)
+    result = cli("build", "--specs", tmp_path / "specs", "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        text = (page.parent / file if file else page).read_text("utf-8")
+        headings = re.findall(r"^#+ (.*)$", text, re.MULTILINE)
+        anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert not anchor or anchor in anchors, f"{file}#{anchor}"
