@@ -3,6 +3,8 @@
 import math
 from functools import partial
 
+import numpy as np
+
 from qenvs._suggest import suggestion
 from qenvs.definition import rules
 from qenvs.definition.parameters import positive_count, positive_number, real_number
@@ -18,6 +20,8 @@ _OF_THE_MODEL = {"hamiltonian", "dissipators", "correlations"}
 _NAMING = {("reward",), ("quantities",), ("stop_when",), ("metric",)}
 
 
+# The rules report what is not finite, so NumPy need not warn of it too.
+@np.errstate(all="ignore")
 def model_faults(spec: ir.Model) -> list[Diagnostic]:
     interpreter = Interpreter()
     if physics := interpreter.model(spec):
@@ -25,16 +29,26 @@ def model_faults(spec: ir.Model) -> list[Diagnostic]:
     return interpreter.faults
 
 
+@np.errstate(all="ignore")
 def task_faults(spec: ir.Task) -> list[Diagnostic]:
     interpreter = Interpreter()
     task = _checked(interpreter, spec)
-    if task is None or interpreter.failed or interpreter.faults:
+    if task is None:
         return interpreter.faults
-    _pulse(interpreter, task, spec.reference_pulse, spec.source.find(["reference_pulse"]))
-    _noise(interpreter, task, spec)
-    _observation(interpreter, task, spec.source.find(["observation"]))
-    for check, source in zip(spec.checks, spec.source.entries("checks"), strict=True):
-        _check(interpreter, task, spec, check, source)
+    # Each part is judged unless it rests on something that has already failed.
+    is_playable = None not in (task.horizon, task.dt) and interpreter.is_sound("actions")
+    if is_playable:
+        _pulse(interpreter, task, spec.reference_pulse, spec.source.find(["reference_pulse"]))
+    if all(parameter.variable in interpreter.variables for parameter in spec.all_parameters):
+        _noise(interpreter, task, spec)
+    if interpreter.is_sound("observation"):
+        _observation(interpreter, task, spec.source.find(["observation"]))
+    is_flawless = not interpreter.failed
+    knows_info = not _NAMING.issubset(interpreter.failed)
+    if is_playable and knows_info and interpreter.is_sound("reference_pulse"):
+        for check, source in zip(spec.checks, spec.source.entries("checks"), strict=True):
+            if is_flawless or not check.arguments:
+                _check(interpreter, task, spec, check, source)
     return interpreter.faults
 
 
@@ -88,7 +102,8 @@ def _observation(interpreter: Interpreter, task: Task, source: Node) -> None:
             positive_count(shots, "shots")
             if mode not in ("expectations", "correlations"):
                 raise ValueError("`shots` needs the mode expectations or correlations.")
-        if mode == "expectations" and not task.default_observables:
+        is_known = interpreter.is_sound("observables")
+        if mode == "expectations" and is_known and not task.default_observables:
             raise ValueError("There is nothing to measure. Add `observables`.")
 
 
@@ -111,7 +126,9 @@ def _check(defaults: Interpreter, task: Task, spec: ir.Task, check: ir.Check, so
                 )
             if check.tolerance:
                 positive_number(interpreter.value(check.tolerance), "tolerance")
-        _pulse(interpreter, changed, check.pulse or spec.reference_pulse, source.find(["pulse"]))
+        if check.pulse or check.arguments:
+            pulse = check.pulse or spec.reference_pulse
+            _pulse(interpreter, changed, pulse, source.find(["pulse"]))
         for name, expr in check.expect:
             with interpreter.at(source.find(["expect", name])):
                 if name not in changed.info_names:

@@ -18,7 +18,7 @@ from qenvs_schema import Kind
 
 _SUFFIXES = (".yaml", ".yml")
 # Sections that declare names. Without one of them every later message would be noise.
-_DECLARING = {"model", "parameters", "systems", "controls", "let", "spec", "name", "id"}
+_DECLARING = {"model", "parameters", "systems", "controls", "let", "spec"}
 
 
 def builtin_models() -> Path:
@@ -128,9 +128,9 @@ class Compiler:
 
     def _validated(self, document: Node, kind: Kind) -> tuple[Node, frozenset[Place]] | None:
         """The document less its invalid sections, and which those are; None if it is of no use."""
-        violations = validate(document, kind)
-        self._faults += [violation.diagnostic for violation in violations]
-        damaged = frozenset(v.place[: 2 if v.place[:1] == ("model",) else 1] for v in violations)
+        document, faults, invalid = validate(document, kind)
+        self._faults += faults
+        damaged = frozenset(place[: 2 if place[:1] == ("model",) else 1] for place in invalid)
         if any(not place or place[-1] in _DECLARING for place in damaged):
             return None
         return _without(document, damaged), damaged
@@ -148,7 +148,7 @@ class Compiler:
                 resolved = resolve_model(valid[0], Resolver(self._faults), valid[1])
                 self._shared[path.resolve()] = resolved
                 if is_own:
-                    self._identify(valid[0].value["name"], "models")
+                    self._identify(valid[0].get("name"), "models")
                     self.result.models[str(resolved.model.name)] = resolved.model
                     self._faults += (
                         checks.model_faults(resolved.model) if self.check_physics else []
@@ -160,7 +160,7 @@ class Compiler:
         if valid is None:
             return
         source, damaged = valid
-        self._identify(source.value["id"], "tasks")
+        self._identify(source.get("id"), "tasks")
         named, shared = source.value["model"], None
         if isinstance(named.value, str):
             if named.text not in self._model_files:
@@ -176,8 +176,10 @@ class Compiler:
         self.result.tasks[task.id] = task
         self._faults += checks.task_faults(task) if self.check_physics else []
 
-    def _identify(self, node: Node, folder: str) -> None:
+    def _identify(self, node: Node | None, folder: str) -> None:
         """An id must match its path, and stand once, also as a module's name."""
+        if node is None:
+            return
         path, module = node.at.path, f"{folder}.{module_name(node.text)}"
         expected = self.specs / folder / f"{node.text}{path.suffix}"
         if module in self._ids:

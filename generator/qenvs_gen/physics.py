@@ -78,7 +78,7 @@ class Interpreter:
         return {name: self.value(expr) for name, expr in named}
 
     def pulse(self, spec: ir.Pulse | None) -> Callable[[], Any] | None:
-        return spec and (lambda: spec.samples or self.values(spec.shapes))
+        return (lambda: spec.samples or self.values(spec.shapes)) if spec else None
 
     @contextmanager
     def at(self, where: Expr | Node, *place: str | int) -> Iterator[None]:
@@ -100,6 +100,10 @@ class Interpreter:
                 self.faults.append(
                     Diagnostic(self.positions.get(place) or _start(locate(place)), message)
                 )
+        self.failed |= {place for place, _ in faults}
+
+    def is_sound(self, *sections: str) -> bool:
+        return not any(place[0] in sections for place in self.failed)
 
     def _entry(
         self, expr: Expr | None, *place: str | int, variables: Variables | None = None

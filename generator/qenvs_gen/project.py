@@ -6,6 +6,8 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
+from click import UsageError
+
 import qenvs
 from qenvs._suggest import suggestion
 from qenvs_gen.diagnostics import ProjectError, shown_path
@@ -22,7 +24,7 @@ class Project:
     @property
     def package(self) -> Path:
         if self.out is None:
-            raise ProjectError(
+            raise UsageError(
                 "There is no output folder. Give --out DIR, or set `out` in pyproject.toml."
             )
         return self.out
@@ -75,15 +77,17 @@ def _configuration() -> dict[str, Path]:
         file = folder / "pyproject.toml"
         try:
             text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
-            table = tomllib.loads(text).get("tool", {}).get("qenvs-gen")
+            tools = tomllib.loads(text).get("tool", {})
         except ValueError as error:
             raise ProjectError(f"{shown_path(file)} is not valid UTF-8 TOML: {error}.") from None
+        table = tools.get("qenvs-gen") if isinstance(tools, dict) else tools
         if table is not None:
+            heading = f"{shown_path(file)}: [tool.qenvs-gen]"
+            if not isinstance(table, dict):
+                raise ProjectError(f"{heading} must be a table with `specs` and `out`.")
             for key, value in table.items():
                 if key not in _KEYS or not isinstance(value, str):
                     hint = suggestion(key, _KEYS) if key not in _KEYS else "Give a folder's path."
-                    raise ProjectError(
-                        f"{shown_path(file)}: [tool.qenvs-gen] cannot take {key} = {value!r}. {hint}"
-                    )
+                    raise ProjectError(f"{heading} cannot take {key} = {value!r}. {hint}")
             return {key: folder / value for key, value in ({"specs": "specs"} | table).items()}
     return {}

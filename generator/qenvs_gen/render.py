@@ -3,6 +3,7 @@
 import ast
 import functools
 import keyword
+import re
 import textwrap
 from dataclasses import replace
 from typing import Any
@@ -134,13 +135,14 @@ def _observable_name(observable: ir.Observable) -> str:
         return printer.literal(observable.name[0])
     holes = [printer.python(part) for part in observable.name if not isinstance(part, str)]
     pattern = "".join(part if isinstance(part, str) else "{}" for part in observable.name)
-    if all(hole.isidentifier() for hole in holes):
+    if all(re.fullmatch(r"[\w +*/%()\[\],.-]+", hole) for hole in holes):
         return "f" + printer.literal(pattern.format(*(f"{{{hole}}}" for hole in holes)))
     return f"{printer.literal(pattern)}.format({', '.join(holes)})"
 
 
 def _with_imports(code: str) -> str:
-    used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
+    nodes = ast.walk(ast.parse(code))
+    used = {n.id for n in nodes if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Load)}
     names = sorted(used & set(language.__all__), key=lambda name: (name.islower(), name.lower()))
     listed = "".join(f"    {name},\n" for name in names)
     before, _, after = code.rpartition("\n" + _IMPORTS)

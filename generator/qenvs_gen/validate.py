@@ -3,7 +3,7 @@
 import difflib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from jsonschema import Draft202012Validator, ValidationError
@@ -17,6 +17,7 @@ from qenvs_gen.load import Node
 
 _WORDS = {"object": "a mapping", "array": "a list", "string": "text", "number": "a number"}
 _WORDS |= {"boolean": "true or false", "null": "null"}
+_SURELY_MEANT = 0.75  # similarity from which a key is read as the one it resembles
 _schema = functools.cache(qenvs_schema.load)
 
 
@@ -24,9 +25,40 @@ _schema = functools.cache(qenvs_schema.load)
 class Violation:
     place: Place  # the entry that cannot be trusted
     diagnostic: Diagnostic
+    misspelt: str | None = None  # the key as written, if it is surely the last of `place`
 
 
-def validate(document: Node, kind: qenvs_schema.Kind) -> list[Violation]:
+def validate(document: Node, kind: qenvs_schema.Kind) -> tuple[Node, list[Diagnostic], set[Place]]:
+    """The document with misspelt keys put right, its faults, and the entries still invalid.
+
+    Reading on past a typo finds the faults that it would otherwise hide.
+    """
+    faults: list[Diagnostic] = []
+    guessed: set[Place] = set()
+    while True:
+        violations = _violations(document, kind)
+        typos = [violation for violation in violations if violation.misspelt]
+        if not typos:
+            break
+        # Inner keys first, while the way to them is still spelt as it was.
+        for typo in sorted(typos, key=lambda violation: -len(violation.place)):
+            document = _renamed(document, typo.place, str(typo.misspelt))
+            faults.append(typo.diagnostic)
+            guessed.add(typo.place)
+    faults += [v.diagnostic for v in violations if v.place not in guessed]
+    return document, faults, {violation.place for violation in violations}
+
+
+def _renamed(node: Node, place: Place, written: str) -> Node:
+    if len(place) == 1:
+        entries = node.value.items()
+        return replace(node, value={place[0] if k == written else k: v for k, v in entries})
+    children = node.value.copy()
+    children[place[0]] = _renamed(children[place[0]], place[1:], written)
+    return replace(node, value=children)
+
+
+def _violations(document: Node, kind: qenvs_schema.Kind) -> list[Violation]:
     errors = _validator(kind).iter_errors(document.to_json())
     return [violation for error in errors for violation in _explained(error, document)]
 
@@ -48,9 +80,13 @@ def _explained(error: ValidationError, document: Node) -> Iterator[Violation]:
     known = _enclosing(error, "properties") or {}
     if error.validator == "additionalProperties":
         for key in (key for key in node.value if key not in known):
-            meant = _meant(key, [name for name in known if name not in node.value])
+            absent = [name for name in known if name not in node.value]
+            meant, is_sure = _meant(key, absent), _meant(key, absent, _SURELY_MEANT)
             message = f"Unknown key `{key}`. {suggestion(key, known, 'The keys here are')}"
-            yield Violation((*place, meant or key), Diagnostic(node.value[key].key_at, message))
+            found = Diagnostic(node.value[key].key_at, message)
+            yield Violation((*place, meant or key), found, key if is_sure else None)
+            if meant and not is_sure:
+                yield Violation((*place, key), found)
     elif error.validator == "required":
         misspelt = {_meant(key, expected) for key in node.value if key not in known}
         for key in (key for key in expected if key not in node.value and key not in misspelt):
@@ -72,6 +108,8 @@ def _cause(error: ValidationError, node: Node, expected: Any) -> str:
     match error.validator:
         case "type":
             kinds = [expected] if isinstance(expected, str) else expected
+            if set(kinds) == {"string", "number"}:
+                return f"must be a number or an expression, not {found}"
             return f"must be {' or '.join(_WORDS[kind] for kind in kinds)}, not {found}"
         case "enum":
             return f"must be one of {', '.join(expected)}, not {found}"
@@ -107,5 +145,5 @@ def _holders(schema: Any, inner: Any) -> list[dict[str, Any]]:
     return []
 
 
-def _meant(key: str, candidates: list[str]) -> str | None:
-    return next(iter(difflib.get_close_matches(key.lower(), candidates, n=1)), None)
+def _meant(key: str, candidates: list[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(key.lower(), candidates, 1, cutoff)), None)

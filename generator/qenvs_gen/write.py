@@ -33,9 +33,10 @@ def changes(files: Mapping[Path, str], folders: list[Path]) -> Changes:
         # Git may have checked the files out with other line ends.
         if not path.exists() or path.read_text(encoding="utf-8", errors="replace") != text:
             written[path] = text.encode()
-    present = (
-        p for folder in folders for pattern in ("*", "*/*") for p in sorted(folder.glob(pattern))
-    )
+    # A backup, or another project's package in a subfolder, has the header too.
+    owned = {*folders, *(f / "models" for f in folders), *(path.parent for path in files)}
+    suffixes = {path.suffix for path in files}
+    present = sorted(p for folder in owned for p in folder.glob("*") if p.suffix in suffixes)
     return Changes(written, [p for p in present if p not in files and _is_generated(p)])
 
 

@@ -23,7 +23,7 @@ def check(files: tuple[Path, ...], project: Project | None, as_json: bool) -> No
     from qenvs_gen.compile import compile_files, compile_project
 
     if files:
-        compiled = compile_files(files, project and project.specs).or_raise()
+        compiled = compile_files(files, project.specs if project else None).or_raise()
     else:
         compiled = compile_project(required(project).specs).or_raise()
     if as_json:
@@ -33,9 +33,8 @@ def check(files: tuple[Path, ...], project: Project | None, as_json: bool) -> No
         )
     else:
         print_diagnostics(compiled.diagnostics)
-        click.echo(
-            f"No faults in {count(len(compiled.tasks), 'task')} and {count(len(compiled.models), 'model')}."
-        )
+        tasks, models = count(len(compiled.tasks), "task"), count(len(compiled.models), "model")
+        click.echo(f"No faults in {tasks} and {models}.")
 
 
 @click.command()

@@ -47,7 +47,7 @@ def _settings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> di
             settings[name] = (
                 words[text.lower()] if text.lower() in words else ast.literal_eval(text)
             )
-        except (ValueError, SyntaxError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             settings[name] = text
     return settings
 
@@ -67,16 +67,23 @@ def required(project: Project | None) -> Project:
     return project
 
 
+def registered_tasks(project: Project | None) -> list[str]:
+    """The project's tasks, from a build that must be fresh; without one, the built-in tasks."""
+    if project is None:
+        return registered_by("qenvs.tasks")
+    from qenvs_gen.build import plan_build
+
+    if plan_build(project, code_only=True)[1]:
+        raise ProjectError("The generated package is out of date. Run `qenvs-gen build`.")
+    return project.register()
+
+
 def chosen_tasks(project: Project | None, ids: Sequence[str]) -> list[str]:
     """`ids`, or all the project's, registered from a fresh build and with float64 switched on."""
     import jax
 
-    from qenvs_gen.build import plan_build
-
     jax.config.update("jax_enable_x64", True)
-    if project and plan_build(project, code_only=True)[1]:
-        raise ProjectError("The generated package is out of date. Run `qenvs-gen build`.")
-    own = project.register() if project else registered_by("qenvs.tasks")
+    own = registered_tasks(project)
     try:
         return [qenvs.registry[task_id].id for task_id in ids] or own
     except UnknownTask as error:

@@ -12,18 +12,17 @@ from qenvs_gen.commands.common import (
     print_json,
     print_table,
     project_options,
+    registered_tasks,
     set_option,
 )
-from qenvs_gen.project import Project, registered_by
+from qenvs_gen.project import Project
 
 
 @click.command("list")
 @project_options
 def list_tasks(project: Project | None, as_json: bool) -> None:
     """List the project's tasks; outside a project, the built-in ones."""
-    specs = [
-        qenvs.registry[i] for i in (project.register() if project else registered_by("qenvs.tasks"))
-    ]
+    specs = [qenvs.registry[i] for i in registered_tasks(project)]
     if as_json:
         print_json(
             [

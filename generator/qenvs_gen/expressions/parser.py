@@ -38,7 +38,8 @@ _HINTS = [
     (r"\d:\d", "A colon has no meaning in a number."),
     (r"(?<![\w.])[\d.]+i\b", "Write an imaginary number with j, as in 1j."),
     (r"\d[ '\u00a0\u202f]\d{3}\b", "Write a number without separators, as in 1000."),
-    (rf"(?<![\w.])[\d.]+(?![eE][-+]?\d|j\b)\s*{_WORDS}[^\W\d]|\)\s*{_WORDS}\w|\b{_WORDS}\w+ +{_WORDS}\w",
+    (rf"(?<![\w.])[\d.]+(?![eE][-+]?\d|j\b)\s*{_WORDS}[^\W\d]"
+     rf"|\)\s*{_WORDS}\w|\b{_WORDS}\w+ +{_WORDS}\w",
      "Write a product with *, as in 2*pi; a unit goes in `unit:`."),
     (r"(?<![=!<>])=(?!=)", "Compare with ==, and name a value under `let`."),
 ]  # fmt: skip
@@ -195,7 +196,8 @@ class _Parser:
         return fault(
             self.source.at,
             f"The expression passes the limit of {limits.NESTING} levels of nesting or "
-            f"{limits.CHAIN:,} terms in a row. Name its parts under `let`, or use sum(... for ...).",
+            f"{limits.CHAIN:,} terms in a row. Name its parts under `let`, "
+            "or use sum(... for ...).",
         )
 
 

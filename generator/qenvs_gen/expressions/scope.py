@@ -5,6 +5,7 @@ from __future__ import annotations
 import keyword
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -73,8 +74,8 @@ class Scope:
     def adding(self, names: dict[str, Meaning]) -> Scope:
         return replace(self, names=self.names | names)
 
-    def explaining(self, names: object, reason: str) -> Scope:
-        return replace(self, elsewhere=self.elsewhere | dict.fromkeys(names, reason))  # type: ignore[call-overload]
+    def explaining(self, names: Iterable[str], reason: str) -> Scope:
+        return replace(self, elsewhere=self.elsewhere | dict.fromkeys(names, reason))
 
     def new_variable(self, name: str) -> str:
         """A variable that nothing else in the module has, as near to `name` as can be."""

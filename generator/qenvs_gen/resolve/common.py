@@ -116,7 +116,7 @@ class Resolver:
         self, owner: Node, scope: Scope
     ) -> list[tuple[str, Meaning, list[str] | None, Node]]:
         """Declared ahead of their values, so that sizes and timing can refer to them."""
-        heads = []
+        heads: list[tuple[str, Meaning, list[str] | None, Node]] = []
         for key, node in owner.items("let"):
             function = re.fullmatch(r"\s*([^()]*?)\s*\(([^()]*)\)\s*", key)
             if function is None:
@@ -129,8 +129,8 @@ class Resolver:
             details = {"kind": "function", "arity": (len(arguments),) * 2, "varies": True}
             heads.append(
                 (*self.declare(function[1], node.key_at, scope, **details), arguments, node)
-            )  # type: ignore[arg-type]
-        return heads  # type: ignore[return-value]
+            )
+        return heads
 
     def lets(self, heads: list[Any], scope: Scope) -> tuple[list[ir.Let], Scope]:
         made, later = [], [name for name, *_ in heads]
@@ -210,7 +210,7 @@ class Resolver:
         default = node.get("default") or node
         choices = tuple(choice.text for choice in node.entries("choices"))
         implied = "bool" if isinstance(default.to_json(), bool) else "float"
-        kind = "choice" if choices else _TYPES[node.text_of("type") or implied]
+        kind: Any = "choice" if choices else _TYPES[node.text_of("type") or implied]
         allowed = {"real": ("min", "max", "above", "spread"), "integer": ("min", "max", "above")}
         bounds = []
         for key in ("min", "max", "above", "spread", *(["type"] if choices else [])):

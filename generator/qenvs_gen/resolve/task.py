@@ -61,7 +61,7 @@ def resolve_task(
     in_time = scope.adding({"t": resolved.running["t"]})
 
     def pulse(node: Node | None) -> ir.Pulse | None:
-        return node and resolve_pulse(node, model.controls, resolver, in_time, root)
+        return resolve_pulse(node, model.controls, resolver, in_time, root) if node else None
 
     deprecated = source.get("deprecated")
     return ir.Task(
@@ -173,7 +173,7 @@ class _Outcomes:
         )
 
     def stop_when(self, source: Node | None) -> Expr | None:
-        return source and self._expression(source, self.scope.adding(self.with_controls))
+        return self._expression(source, self.scope.adding(self.with_controls)) if source else None
 
     def placeholders(self) -> tuple[ir.Placeholder, ...]:
         measured = (ir.Placeholder(m.variable, "measured", name) for name, m in self.used.items())
