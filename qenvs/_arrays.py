@@ -1,8 +1,10 @@
 """Reading the operators and states that users hand in: NumPy, JAX, dynamiqs or QuTiP."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
+import jax
 import numpy as np
 
 from qenvs.algebra.deferred import traced
@@ -10,10 +12,18 @@ from qenvs.algebra.tensor import Kind, Tensor
 from qenvs.definition.parameters import is_traced
 
 
+def eagerly(*inputs: Any) -> AbstractContextManager:
+    """`jit` traces even constants; this keeps them numbers, unless an input is traced."""
+    return (
+        nullcontext() if any(map(is_traced, jax.tree.leaves(inputs))) else jax.core.eval_context()
+    )
+
+
 def to_array(value: Any) -> Any:
     """A NumPy array, or a tracer. A vector becomes a column."""
     if hasattr(value, "to_jax"):
-        value = value.to_jax()
+        with eagerly(value):
+            value = value.to_jax()
     elif hasattr(value, "full"):
         value = value.full()
     elif hasattr(value, "toarray"):

@@ -96,7 +96,8 @@ class Pulse:
         for key, kind in kinds.items():
             if not isinstance(record.get(key), kind):  # type: ignore[arg-type]
                 raise ValueError(f'The pulse\'s "{key}" is missing, or of the wrong type.')
-        return cls(*(record[key] for key in kinds))
+        entries: list[Any] = [record[key] for key in kinds]
+        return cls(*entries)
 
 
 def _listed(value: Any) -> Any:

@@ -19,15 +19,15 @@ def block_eigh(matrix: Sparse) -> tuple[np.ndarray, Sparse]:
     sizes = np.bincount(labels)
     limits.refuse_above(sizes.max(), limits.DENSE_DIMENSION, "A block of {} states is diagonalised")
     by_block, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
-    values, rows, columns, entries = np.empty(len(labels)), [], [], []
+    values, parts = np.empty(len(labels)), []
     for size in np.unique(sizes):
         members = by_block[starts[sizes == size][:, None] + np.arange(size)]
         row, column = (a.ravel() for a in np.broadcast_arrays(members[..., None], members[:, None]))
         blocks = np.asarray(matrix[row, column]).reshape(-1, size, size)
         values[members], vectors = np.linalg.eigh(blocks)
-        rows, columns, entries = [*rows, row], [*columns, column], [*entries, vectors.ravel()]
-    at = np.concatenate(rows), np.concatenate(columns)
-    return values, Sparse((np.concatenate(entries), at), shape=matrix.shape)
+        parts.append((vectors.ravel(), row, column))
+    entries, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return values, Sparse((entries, (rows, columns)), shape=matrix.shape)
 
 
 def factor(density: Sparse, rounding: float) -> Sparse:

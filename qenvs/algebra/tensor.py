@@ -6,7 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -18,7 +18,7 @@ from qenvs.algebra.evaluation import NUMPY, Backend, Bindings, evaluate
 from qenvs.algebra.sites import Sites, dimension, joined, names, reindex, without
 
 Kind = Literal["operator", "ket", "bra"]
-Sparse = sparse.csr_array
+Sparse: TypeAlias = sparse.csr_array
 _ADJOINT: dict[Kind, Kind] = {"operator": "operator", "ket": "bra", "bra": "ket"}
 _PRODUCT: dict[tuple[Kind, Kind], Kind] = {
     ("operator", "operator"): "operator",
@@ -147,7 +147,9 @@ class Tensor:
                 "Join one state per system with tensor(...)."
             )
         order = reindex(np.arange(size), sites, self.sites + rest)
-        rows, columns = ([0] if side == 1 else order for side in replace(self, size=size).shape)
+        rows, columns = (
+            order[:1] if side == 1 else order for side in replace(self, size=size).shape
+        )
         copies = dimension(rest)
         placed = {"size": size, "sites": sites, "space": joined(sites, self.space)}
         if self.opaque is not None:

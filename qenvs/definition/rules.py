@@ -169,7 +169,8 @@ def _values(value: Tensor, points: list[Bindings], must_be_finite: bool) -> Iter
     if _is_traced(value):
         return
     for point in points if value.symbols else [{}]:
-        matrix = value.at(point)
+        with np.errstate(all="ignore"):
+            matrix = value.at(point)
         if np.isfinite(matrix.data).all():
             yield matrix
         elif must_be_finite or not value.symbols:
@@ -198,7 +199,9 @@ def _rate(rate: Any, points: list[Bindings]) -> None:
     values = [evaluate([rate], p)[0] for p in points] if isinstance(rate, Deferred) else [rate]
     for value in values:
         if real_number(value, "A rate") < 0:
-            raise ValueError(f"A rate cannot be negative, and this one is {value:g}.")
+            raise ValueError(
+                f"A rate cannot be negative, and this one is {value:g}. Check its sign."
+            )
 
 
 def _state(state: Tensor) -> None:
@@ -211,7 +214,8 @@ def _state(state: Tensor) -> None:
             size, measure = float(matrix.trace().real), "trace"
         if abs(size - 1) > tolerance:
             raise ValueError(
-                f"The state is not normalised: its {measure} is {size:.10g}. unit(...) normalises it."
+                f"The state is not normalised: its {measure} is {size:.10g}. "
+                "unit(...) normalises it."
             )
         if state.kind == "operator" and (lowest := block_eigh(matrix)[0].min()) < -tolerance:
             raise ValueError(

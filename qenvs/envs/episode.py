@@ -79,7 +79,8 @@ class Episode:
         }
         self.objective = self._objective()
         self.filtered = np.flatnonzero([c.lowpass is not None for c in self.task.channels])
-        self.reset, self.step, self.info = map(jax.jit, (self._reset, self._step, self._info))
+        self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
+        self.info = jax.jit(self._info)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Episode, (self.recipe, self.model, self.reward, self.method, self.draws)
@@ -137,7 +138,9 @@ class Episode:
     def _info(self, state: EpisodeState) -> dict[str, Array]:
         return self._read(state.stored.values, self.bindings(state))[0]
 
-    def _read(self, x: Array, bindings: dict[Symbol, Array]) -> tuple[dict[str, Array], Bindings]:
+    def _read(
+        self, x: Array, bindings: dict[Symbol, Array]
+    ) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """`info`, and `bindings` with its entries added."""
         evolved = self.evolved(x, bindings)
         info = {name: read(evolved, bindings) for name, read in self._observables.items()}

@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -42,7 +41,7 @@ class StateTransfer(TaskEnvironment):
         action_bound: float = 2.0,
         method: Any = None,
     ) -> None:
-        aim = functools.partial(_state_target, _constant(target, "The target"))
+        aim = functools.partial(_state_target, to_tensor(target, "The target"))
         self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
 
     @property
@@ -88,7 +87,7 @@ class GateControl(TaskEnvironment):
         method: Any = None,
         subspace: Sequence[int] | None = None,
     ) -> None:
-        aim = functools.partial(_gate_target, _constant(target, "The target"), subspace)
+        aim = functools.partial(_gate_target, to_tensor(target, "The target"), subspace)
         self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
 
     @property
@@ -106,7 +105,7 @@ class GateControl(TaskEnvironment):
 
     @property
     def subspace(self) -> tuple[int, ...] | None:
-        """The subspace's basis indices; None for the first k, or for kets that are not basis states."""
+        """The subspace's basis indices; None for the first k, or for other kets."""
         indices = np.nonzero(self.gate.basis(self.task.model.space).T)[1]
         listed = self.gate.subspace is not None and len(indices) == self.n_comp
         return tuple(indices.tolist()) if listed else None
@@ -183,11 +182,6 @@ def _define(model: Model, aim: Callable[..., Target], reward: str, given: Parame
         action_bound=given.action_bound(None),
         reward=Reward.gain_of(reward),
     )
-
-
-def _constant(value: Any, what: str) -> Tensor:
-    with jax.ensure_compile_time_eval():
-        return to_tensor(value, what)
 
 
 def _state_target(state: Tensor, *_: Any) -> Target:

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
-import jax
 
-from qenvs._arrays import to_array, to_tensor
+from qenvs._arrays import eagerly, to_array, to_tensor
 from qenvs._suggest import suggestion
 from qenvs.algebra import deferred
 from qenvs.algebra.systems import Levels, Space
@@ -88,7 +87,7 @@ class Model(eqx.Module):
 
     def physics(self, /, **values: Any) -> Physics:
         """What the solver reads. `values` replaces parameters, with numbers or deferred ones."""
-        with jax.ensure_compile_time_eval():
+        with eagerly(self):
             start, drives = self.initial_state(), range(self.n_controls)
             jumps = range(len(self.jump_ops()))
             observables, correlations = self.observables(), self.correlation_observables()
@@ -126,7 +125,7 @@ class Model(eqx.Module):
         """`pick(model)` at `values`. Python code hides how it depends on a deferred one."""
         waiting = {k: v for k, v in values.items() if isinstance(v, deferred.Deferred)}
         known = {k: v for k, v in values.items() if k not in waiting}
-        with jax.ensure_compile_time_eval():
+        with eagerly(self, known):
             model = self.with_parameters(**known) if known else self
             nominal = to_tensor(pick(model), what)
         if not waiting:

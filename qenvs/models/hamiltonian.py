@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import jax
-
 from qenvs._arrays import to_tensor
 from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Tensor
@@ -43,25 +41,21 @@ class HamiltonianModel(DefinedModel):
         battery_subsystems: Sequence[int] | None = None,
         subsystem_hamiltonian: Any = None,
     ) -> None:
-        with jax.ensure_compile_time_eval():
-            dims = _dims(drift, dims)
-            space = plain_space(dims)
-            read = functools.partial(_placed, space)
-            parts = _Parts(
-                dims,
-                read(drift, "drift"),
-                [read(value, f"controls[{k}]") for k, value in enumerate(controls)],
-                [read(value, f"jump_ops[{k}]") for k, value in enumerate(jump_ops)],
-                space.ket(*[0] * len(dims))
-                if initial_state is None
-                else read(initial_state, "initial_state"),
-                {name: read(value, name) for name, value in (observables or {}).items()},
-                {
-                    name: _parameter(space, name, entry)
-                    for name, entry in (parameters or {}).items()
-                },
-                _battery(space, battery_hamiltonian, battery_subsystems, subsystem_hamiltonian),
-            )
+        dims = _dims(drift, dims)
+        space = plain_space(dims)
+        read = functools.partial(_placed, space)
+        parts = _Parts(
+            dims,
+            read(drift, "drift"),
+            [read(value, f"controls[{k}]") for k, value in enumerate(controls)],
+            [read(value, f"jump_ops[{k}]") for k, value in enumerate(jump_ops)],
+            space.ket(*[0] * len(dims))
+            if initial_state is None
+            else read(initial_state, "initial_state"),
+            {name: read(value, name) for name, value in (observables or {}).items()},
+            {name: _parameter(space, name, entry) for name, entry in (parameters or {}).items()},
+            _battery(space, battery_hamiltonian, battery_subsystems, subsystem_hamiltonian),
+        )
         if not parts.controls:
             raise ValueError("controls is empty; a model needs at least one control operator.")
         self.recipe = Recipe("HamiltonianModel", parts, {})

@@ -100,7 +100,7 @@ def norm_bound(matrices: list[Sparse]) -> float:
         raise ValueError("The Hamiltonian or a rate, times dt, is too large to be represented.")
     if sizes.shape[0] <= _EXACT_NORM_UP_TO:
         separately = sum(np.linalg.norm(matrix.toarray(), 2) for matrix in matrices)
-        bound = min(separately, np.linalg.norm(sizes.toarray(), 2))
+        bound = float(min(separately, np.linalg.norm(sizes.toarray(), 2)))
     return float(bound)
 
 

@@ -60,7 +60,8 @@ class Plan:
 
     def describe(self) -> str:
         stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
-        return f"{stored} real numbers for the {self.layout.form}'s {whole}; {self.method().describe()}"
+        kept = f"{stored} real numbers for the {self.layout.form}'s {whole}"
+        return f"{kept}; {self.method().describe()}"
 
     def initial(self, bindings: Bindings) -> Array:
         if not self.is_map:

@@ -60,7 +60,7 @@ class Series(Method):
                 return (current, following, total + c * following), None
 
             moved = apply(x)
-            start = (x, moved, first * x + second * moved)
+            start: tuple[Array, ...] = (x, moved, first * x + second * moved)
             return jax.lax.scan(add_term, start, constant(self.coefficients[2:]))[0][2]
 
         weights = self.generator.weights(bindings) / self.radius

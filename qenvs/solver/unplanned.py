@@ -61,7 +61,7 @@ class Dynamiqs(Method):
             method = dq.method.Dopri8(rtol=tolerance, atol=tolerance, max_steps=1_000_000)
         if not isinstance(method, dq.method.Method):
             raise TypeError(
-                f"method must be None or a dynamiqs method such as dq.method.Tsit5(), not {method!r}."
+                f"method must be None or a dynamiqs method such as Tsit5(), not {method!r}."
             )
         if isinstance(method, dq.method.Expm) and depends_on_time(physics):
             raise ValueError(
@@ -94,11 +94,11 @@ class Dynamiqs(Method):
         hamiltonian = operator(self.physics.whole_hamiltonian)
         states = self.layout.unpack(jnp.where(valid, x, 1.0))
         times = jnp.array([0.0, self.dt], x.dtype)
-        options: Any = {"method": self.method, "progress_meter": False, "save_states": False}
+        options: Any = {"method": self.method, "progress_meter": False}
         if isinstance(self.layout, Kets):
             result = dq.sesolve(hamiltonian, states, times, **options)
         else:
             jumps = [operator(value, rate) for value, rate in self.physics.jumps]
             jumps = jumps or [dq.zeros(self.layout.dimension)]
             result = dq.mesolve(hamiltonian, jumps, states, times, **options)
-        return jnp.where(valid, self.layout.pack(result.final_state.to_jax()), jnp.nan)
+        return jnp.where(valid, self.layout.pack(result.states.to_jax()[:, -1]), jnp.nan)

@@ -1,0 +1,123 @@
+import dynamiqs as dq
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import qenvs
+from qenvs.envs import StateTransfer
+from qenvs.models import HamiltonianModel
+from qenvs.solver import plan
+from qenvs.solver.exponential import expm
+from tests import oracle
+from tests.oracle import X, random_pulse
+
+HARD_SETTINGS = [
+    ("qubit/StateTransfer-v0", {"dt": 300.0, "detuning": 0.7}),
+    ("qubit/StateTransfer-v0", {"action_bound": 5e3}),
+    ("qubit/StateTransfer-v0", {"gamma1": 1e6, "n_th": 0.4, "gamma_phi": 30.0}),
+    ("qubit/StateTransfer-v0", {"dt": 1e-9}),
+    ("transfer/LambdaSTIRAP-v0", {"gamma": 2e4, "action_bound": 100.0, "delta_one_photon": 50.0}),
+    ("transmon/XGate-v0", {"levels": 12, "max_rabi_ghz": 0.5}),
+    ("transmon/XGate-v0", {"levels": 5, "t1_us": 1e-5, "dt": 20.0}),
+    ("transmon/CRGate-v0", {"levels": 4, "dt": 50.0}),
+    ("transmon/CRGate-v0", {"t1_c_us": 0.1, "t2_t_us": 0.3}),
+    ("battery/Dicke-v0", {"n_cells": 12, "rwa": False, "dt": 3.0, "action_bound": 2.0}),
+    ("battery/Dicke-v0", {"n_cells": 2, "rwa": False, "kappa": 300.0, "gamma": 0.2}),
+    ("battery/DickeLocal-v1", {"n_cells": 2, "pumping_local": 40.0, "dt": 2.0}),
+]
+
+
+def final(env, actions):
+    return np.asarray(env.rollout(actions)[0].qstate)
+
+
+@pytest.mark.parametrize(("task", "kwargs"), HARD_SETTINGS, ids=str)
+def test_accuracy_holds_far_from_the_defaults(task, kwargs):
+    env = qenvs.make(task, horizon=3, **kwargs)
+    actions = random_pulse(env, beyond=1.3)
+    np.testing.assert_allclose(final(env, actions), oracle.final_value(env, actions), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", ["Table", "Squaring", "Series"])
+@pytest.mark.parametrize(
+    ("task", "kwargs"),
+    [
+        ("battery/Dicke-v0", {"n_cells": 3, "rwa": False}),
+        ("battery/Dicke-v0", {"n_cells": 2, "kappa": 20.0, "gamma_phi": 0.1}),
+        ("transmon/XGate-v0", {"t1_us": 0.01}),
+        ("transmon/XGate-v0", {}),
+    ],
+    ids=str,
+)
+def test_every_planned_method_matches_scipy(monkeypatch, method, task, kwargs):
+    for name in ("Table", "Squaring", "Series"):
+        monkeypatch.setattr(plan, name, getattr(plan, method))
+    env = qenvs.make(task, horizon=4, **kwargs)
+    actions = random_pulse(env, beyond=1.3)
+    assert type(env.episode.plan.method()).__name__ == method
+    np.testing.assert_allclose(final(env, actions), oracle.final_value(env, actions), atol=1e-11)
+
+
+@pytest.mark.parametrize(("x64", "per_radian"), [(True, 1e-13), (False, 2e-6)])
+@pytest.mark.parametrize("angle", [1e-3, 0.3, 7.8, 10.7, 1e3])
+def test_rotation_is_cosine_and_sine(angle, x64, per_radian):
+    expected = np.cos(angle) * np.eye(2) - 1j * np.sin(angle) * X
+    with jax.enable_x64(x64):
+        env = StateTransfer(HamiltonianModel(0 * X, [X]), [0, 1], 1, 1.0, angle)
+        ket, matrix = final(env, [[angle]]), expm(jnp.asarray(-1j * angle * X))
+    np.testing.assert_allclose(ket[:, 0], expected[:, 0], atol=per_radian * max(angle, 1))
+    np.testing.assert_allclose(matrix, expected, atol=per_radian * max(angle, 1))
+
+
+def test_only_reachable_entries_are_stored():
+    assert qenvs.make("battery/Dicke-v0", n_cells=16).episode.layout.size == 2 * 17
+    assert qenvs.make("battery/Dicke-v0", n_cells=4, kappa=0.1).episode.layout.size == 55
+
+
+@pytest.mark.parametrize("task", sorted(qenvs.registry))
+def test_default_path_agrees_with_dynamiqs(task):
+    method = dq.method.Dopri8(rtol=1e-12, atol=1e-12)
+    ours, theirs = (qenvs.make(task, horizon=3, method=m) for m in (None, method))
+    actions = random_pulse(ours)
+    (state, rewards), (other, expected) = ours.rollout(actions), theirs.rollout(actions)
+    assert state.qstate.dims == other.qstate.dims
+    np.testing.assert_allclose(state.qstate, other.qstate, atol=1e-9)
+    np.testing.assert_allclose(rewards, expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("task", sorted(qenvs.registry))
+def test_gradient_matches_finite_differences(task):
+    env = qenvs.make(task, horizon=4)
+    actions, direction = 0.9 * random_pulse(env, 1), 1e-6 * random_pulse(env, 2)
+
+    def total(pulse):
+        return env.rollout(pulse)[1].sum()
+
+    expected = (total(actions + direction) - total(actions - direction)) / 2
+    slope = (jax.grad(total)(actions) * direction).sum()
+    np.testing.assert_allclose(slope, expected, rtol=1e-5, atol=1e-14)
+
+
+def test_dynamiqs_expm_keeps_the_dimensions_of_an_open_state():
+    env = qenvs.make("battery/Dicke-v0", n_cells=1, kappa=0.3, horizon=2, method=dq.method.Expm())
+    state = env.rollout(random_pulse(env))[0].qstate
+    assert state.dims == (2, 2)
+    np.testing.assert_allclose(state, oracle.final_value(env, random_pulse(env)), atol=1e-9)
+
+
+@pytest.mark.parametrize("method", [None, dq.method.Tsit5()], ids=["default", "adaptive"])
+def test_nan_stays_in_its_episode(method):
+    env = qenvs.make("qubit/StateTransfer-v0", horizon=2, method=method)
+    pulses = np.ones((2, 2, 1))
+    pulses[0, 0] = np.nan
+    totals = jax.vmap(lambda pulse: env.rollout(pulse)[1].sum())(pulses)
+    np.testing.assert_allclose(totals, [np.nan, np.sin(0.1) ** 2], atol=1e-6)
+
+
+def test_gradient_in_a_rate_is_finite_at_zero():
+    def excited(rate):
+        env = qenvs.make("qubit/StateTransfer-v0", gamma1=rate, initial="excited", horizon=5)
+        return env.info(env.rollout(np.zeros((5, 1)))[0])["p1"]
+
+    np.testing.assert_allclose(jax.grad(excited)(0.0), -0.5, atol=1e-12)
