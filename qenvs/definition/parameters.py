@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import operator
 import sys
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
@@ -49,7 +48,8 @@ def real_number(value: Any, name: str) -> float:
         value = value.real
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise ValueError(f"{name} must be a real number, not {describe(value)}.")
-    if not operator.le(abs(value), sys.float_info.max):
+    size: Any = abs(value)
+    if not size <= sys.float_info.max:
         raise ValueError(f"{name} must be a finite number, not {describe(value)}.")
     return float(value)
 
