@@ -6,6 +6,7 @@
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
 from qenvs.registration import TaskSpec, make, register, registry
@@ -25,3 +26,7 @@ def __getattr__(name: str) -> Any:
     if name in __all__:
         return getattr(importlib.import_module("qenvs.envs"), name)
     raise AttributeError(f"module 'qenvs' has no attribute {name!r}")
+
+
+if sys.modules.get("gymnasium"):  # as in gymnasium.make("qenvs:qubit/StateTransfer-v0")
+    importlib.import_module("qenvs.gym")

@@ -36,6 +36,7 @@ class Registry(Mapping[str, TaskSpec]):
 
     def __init__(self) -> None:
         self.entries: dict[str, TaskSpec] = {}
+        self.watchers: list[Callable[[TaskSpec], None]] = []
 
     def __getitem__(self, task_id: str) -> TaskSpec:
         if task_id in self._loaded():
@@ -59,6 +60,12 @@ class Registry(Mapping[str, TaskSpec]):
 
     def pop(self, task_id: str, *default: Any) -> Any:
         return self._loaded().pop(task_id, *default)
+
+    def watch(self, watcher: Callable[[TaskSpec], None]) -> None:
+        """Call `watcher` with every task: those registered so far, and each later one."""
+        for task in list(self.values()):
+            watcher(task)
+        self.watchers.append(watcher)
 
     def _loaded(self) -> dict[str, TaskSpec]:
         importlib.import_module("qenvs.tasks")
@@ -89,6 +96,8 @@ def register(
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
     registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details)
+    for watcher in registry.watchers:
+        watcher(registry.entries[task_id])
 
 
 def register_generated(
