@@ -1,6 +1,6 @@
 """Turning a generated definition into an environment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from qenvs.definition.parameters import Parameters
@@ -22,6 +22,20 @@ class TaskArguments(TypedDict, total=False):
     reward: str
     method: Any
     noise: bool
+    observation: str
+    shots: int | None
+    diagnostics: bool
+    observables: Sequence[str]
+    probes: Any
+    reward_shots: int
+    readout_error: Any
+    share_shots: bool
+
+
+OBSERVING = (
+    *("observation", "shots", "diagnostics", "observables"),
+    *("probes", "reward_shots", "readout_error", "share_shots"),
+)
 
 
 def build(
@@ -37,9 +51,42 @@ def build(
 
     values = dict(arguments)
     reward, method = values.pop("reward", None), values.pop("method", None)
-    recipe = Recipe(task_id, define, values, also_known=("reward", "method", "noise"))
+    noise = values.pop("noise", True)
+    options = {name: values.pop(name) for name in OBSERVING if name in values}
+    recipe = Recipe(task_id, define, values, also_known=tuple(TaskArguments.__annotations__))
     episode = Episode(recipe, (model or DefinedModel).from_recipe(recipe), reward, method)
-    return KINDS[type(episode.task.target)].from_episode(episode)
+    env: Environment = KINDS[type(episode.task.target)].from_episode(episode)
+    return observed(_noisy(env, episode.task, noise), options, episode.task.observation)
+
+
+def observed(
+    env: "Environment", options: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> "Environment":
+    """`env` in an `ObservationModel`, if `options` or a spec's `defaults` ask for anything."""
+    given = {k: v for k, v in options.items() if v is not None and v is not False}
+    if "mode" in defaults:
+        given.setdefault("observation", defaults["mode"])
+    measures = given.get("observation") not in ("state", "time")
+    if measures and "shots" not in options and defaults.get("shots") is not None:
+        given["shots"] = defaults["shots"]
+    if not given:
+        return env
+    from qenvs.wrappers.observation import ObservationModel
+
+    return ObservationModel(env, **given)
+
+
+def _noisy(env: "Environment", task: Task, wanted: Any) -> "Environment":
+    from qenvs.wrappers import ControlErrors, ParameterRandomization
+    from qenvs.wrappers.base import flag
+
+    if not flag(wanted, "noise"):
+        return env
+    noise = task.noise()
+    if noise.parameters:
+        env = ParameterRandomization(env, noise.parameters)
+    errors: Any = noise.controls
+    return ControlErrors(env, **errors) if errors else env
 
 
 def reference_actions(define: Callable[[Parameters], Task], env: Any) -> "Array":

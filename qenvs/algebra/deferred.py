@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numbers
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 
@@ -192,3 +192,13 @@ def _power(base: Any, exponent: Any) -> Any:
     if isinstance(exponent, int | float) and float(exponent).is_integer():
         return node("whole_power", (base,), int(exponent))
     return apply("power", base, exponent)
+
+
+def degree(value: Any, symbols: Sequence[Symbol]) -> int:
+    """The degree of `value` in `symbols`, where 2 or more stands for anything but linear."""
+    if not isinstance(value, Deferred) or value.symbols.isdisjoint(symbols):
+        return 0
+    if value.op == "symbol":
+        return 1
+    degrees = [degree(argument, symbols) for argument in value.args]
+    return {"linear": max(degrees), "multiply": sum(degrees)}.get(value.op, 2)

@@ -54,7 +54,7 @@ def physics_faults(physics: Physics, ranges: Ranges | None = None) -> Faults:
             _rate(rate, points if ranges else [])
     if physics.initial_state is not None:
         with faults.at("initial_state"):
-            _state(physics.start)
+            require_state(physics.start)
     for group in ("observables", "correlations"):
         for name, operator in getattr(physics, group).items():
             with faults.at(group, name):
@@ -73,7 +73,7 @@ def task_faults(task: Task) -> Faults:
     faults += physics_faults(task.model, task.ranges if known_ranges else None)
     with faults.at("initial_state"):
         if task.initial_state is not None:
-            _state(space.state(task.initial_state))
+            require_state(space.state(task.initial_state))
         elif task.model.initial_state is None and not isinstance(task.target, GateTarget):
             raise ValueError("There is no initial_state. Give one in the model or the task.")
     _target(task, faults)
@@ -100,7 +100,7 @@ def _target(task: Task, faults: Faults) -> None:
     match task.target:
         case StateTarget() as target:
             with faults.at("target", "state"):
-                _state(target.placed(space))
+                require_state(target.placed(space))
         case BatteryTarget() as target:
             with faults.at("target", "battery"):
                 _hermitian(target.placed(space), "The battery's operator")
@@ -204,7 +204,7 @@ def _rate(rate: Any, points: list[Bindings]) -> None:
             )
 
 
-def _state(state: Tensor) -> None:
+def require_state(state: Tensor) -> None:
     tolerance = _tolerance(state.rounding)
     for matrix in _values(state, [], True):
         if state.kind == "ket":

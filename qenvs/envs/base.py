@@ -93,6 +93,11 @@ class Environment(eqx.Module):
         return {}
 
     @property
+    def unwrapped(self) -> "Environment":
+        """The environment inside all wrappers."""
+        return self
+
+    @property
     def action_low(self) -> np.ndarray:
         return -self.action_high
 

@@ -105,13 +105,25 @@ class Episode:
             return x
         return self.layout.compose(x, self.plan.stored(self.drawn.physics.start, bindings))
 
+    def score(self, state: EpisodeState, measured: dict[Symbol, Array]) -> Array:
+        """The value whose gain is rewarded, if the quantities were `measured`."""
+        return numbers([self.drawn.reward.gain], self.bindings(state) | measured)[0]
+
+    def pay(
+        self, before: EpisodeState, after: EpisodeState, score: Array, measured: dict[Symbol, Array]
+    ) -> tuple[Array, Array]:
+        """The next score and the reward of a step, if the quantities were `measured`."""
+        controls = self.controls(after.applied) | self.controls(before.applied, "previous")
+        bindings = self.bindings(after) | controls | measured
+        return self._paid(bindings, score, ~before.done, after.done)
+
     def _reset(self, key: Array) -> tuple[EpisodeState, TimeStep]:
         offsets = {name: d.sample(keys.parameter_key(key, name)) for name, d in self.draws.items()}
         zero, no = constant(0), jnp.asarray(False)
         bindings = self._parameters(offsets) | {TIME: zero}
         x = self.plan.initial(bindings)
         info, bindings = self._read(x, bindings)
-        (score,) = _numbers([self.drawn.reward.gain], bindings)
+        (score,) = numbers([self.drawn.reward.gain], bindings)
         applied = constant(np.zeros(len(self.task.channels)))
         rest = {"done": no, "score": score, "applied": applied, "offsets": offsets}
         state = EpisodeState(Packed(x, self.layout), zero, jnp.zeros((), int), key, **rest)
@@ -124,16 +136,22 @@ class Episode:
         moved = self.plan.method().advance(state.stored.values, bindings, state.step)
         x, step = jnp.where(running, moved, state.stored.values), state.step + running.astype(int)
         t = constant(step) * self.task.dt
-        info, bindings = self._read(
-            x, bindings | self.controls(state.applied, "previous") | {TIME: t}
-        )
-        parts = [task.reward.gain, task.reward.step, task.reward.final, task.stop_when]
-        score, each_step, final, stop = _numbers(parts, bindings)
+        after = self.controls(state.applied, "previous") | {TIME: t}
+        info, bindings = self._read(x, bindings | after)
+        (stop,) = numbers([task.stop_when], bindings)
         done = state.done | (step >= self.task.horizon) | (stop != 0)
-        reward = jnp.where(running, score - state.score + each_step + jnp.where(done, final, 0), 0)
+        score, reward = self._paid(bindings, state.score, running, done)
         rest = {"done": done, "score": score, "applied": applied, "offsets": state.offsets}
         state = EpisodeState(Packed(x, self.layout), t, step, state.key, **rest)
         return state, TimeStep(self._observe(state), reward, done, info)
+
+    def _paid(
+        self, bindings: Bindings, score_before: Array, running: Array, done: Array
+    ) -> tuple[Array, Array]:
+        reward = self.drawn.reward
+        score, each_step, final = numbers([reward.gain, reward.step, reward.final], bindings)
+        total = score - score_before + each_step + jnp.where(done, final, 0)
+        return score, jnp.where(running, total, 0)
 
     def _info(self, state: EpisodeState) -> dict[str, Array]:
         return self._read(state.stored.values, self.bindings(state))[0]
@@ -147,7 +165,7 @@ class Episode:
         info |= self.objective(x, bindings)
         bindings = bindings | {Symbol("measured", name): value for name, value in info.items()}
         for name, value in self.drawn.quantities.items():
-            info[name] = bindings[Symbol("measured", name)] = _numbers([value], bindings)[0]
+            info[name] = bindings[Symbol("measured", name)] = numbers([value], bindings)[0]
         return info, bindings
 
     def _observe(self, state: EpisodeState) -> Array:
@@ -211,5 +229,5 @@ def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Arr
     return memory * before + (1 - memory) * amplitude
 
 
-def _numbers(values: list[Any], bindings: Bindings) -> list[Array]:
+def numbers(values: list[Any], bindings: Bindings) -> list[Array]:
     return [constant(value.real) for value in evaluate(values, bindings, JAX)]

@@ -83,11 +83,15 @@ def battery_objective(target: BatteryTarget, space: Space, layout: Layout) -> Ob
         return {
             "energy": energy,
             "ergotropy": ergotropy,
-            "power": jnp.where(t > 0, energy / jnp.where(t > 0, t, 1), 0),
+            "power": power(energy, t),
             "purity": layout.purity(x),
         }
 
     return read
+
+
+def power(energy: Array, t: Array) -> Array:
+    return jnp.where(t > 0, energy / jnp.where(t > 0, t, 1), 0)
 
 
 def local_bras(bras: Any, like: Tensor, space: Space) -> Sparse:

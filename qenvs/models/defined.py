@@ -6,7 +6,7 @@ import equinox as eqx
 
 from qenvs._arrays import to_array
 from qenvs.algebra import scalars
-from qenvs.algebra.deferred import TIME, Deferred, Symbol
+from qenvs.algebra.deferred import TIME, Deferred, Symbol, degree
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import Parameters, ParameterSpec
@@ -130,23 +130,13 @@ class DefinedModel(Model):
         hamiltonian = physics.whole_hamiltonian
         keys = [Symbol("control", name) for name in physics.controls]
         atoms = [atom for atom in (*hamiltonian.terms, hamiltonian.opaque) if atom is not None]
-        if not all(_degree(atom, keys) <= 1 for atom in atoms):
+        if any(TIME in atom.symbols or degree(atom, keys) > 1 for atom in atoms):
             raise ValueError(
                 "This Hamiltonian depends on t, or is not linear in its controls, so it has no "
                 "drift and control operators. Use hamiltonian(controls, t)."
             )
         drift = self.hamiltonian([0.0] * len(keys))
         return [drift, *(self.hamiltonian([float(k == on) for k in keys]) - drift for on in keys)]
-
-
-def _degree(value: Deferred, controls: list[Symbol]) -> int:
-    """The degree of `value` in the controls, where 2 stands for anything but linear."""
-    if not value.symbols & {TIME, *controls}:
-        return 0
-    if value.op == "symbol":
-        return 2 if value.data == TIME else 1
-    degrees = [_degree(argument, controls) for argument in value.args]
-    return {"linear": max(degrees), "multiply": sum(degrees)}.get(value.op, 2)
 
 
 def _qarray(value: Tensor, bindings: Bindings | None = None) -> Any:

@@ -60,7 +60,7 @@ class Kets(Layout):
         collect = Sparse((np.ones(2 * len(used)), at), shape=(len(possible), 2 * len(used)))
         if reached.nnz == len(used):
             # Each bra picks one amplitude, so squaring comes first and nothing is rotated.
-            weigh = LinearMap(collect @ real_form(abs(reached).power(2)))
+            weigh = LinearMap(collect @ real_form(abs(reached[used]).power(2)))
             return possible, lambda x: weigh((x * x).sum(axis=1, keepdims=True))[:, 0]
         rotate, add = LinearMap(real_form(reached[used])), LinearMap(collect)
         return possible, lambda x: add((rotate(x) ** 2).sum(axis=1, keepdims=True))[:, 0]

@@ -76,12 +76,17 @@ class Plan:
             if isinstance(layout, Densities) and state.kind == "ket":
                 value = dot(value, value.conj().T)
             return layout.pack(value[None])
+        return constant(self.coordinates(state))
+
+    def coordinates(self, state: Tensor) -> np.ndarray:
+        """The same for a constant state."""
+        layout = self.layout
         if isinstance(layout, Kets):
             columns = _columns(state)[layout.states].toarray()
-            return constant(np.vstack([columns.real, columns.imag]))
+            return np.vstack([columns.real, columns.imag])
         assert isinstance(layout, Densities)
         density = state * state.dag() if state.kind == "ket" else state
-        return constant(layout.coordinates(density.matrix).real[:, None])
+        return layout.coordinates(density.matrix).real[:, None]
 
     def _layout(self) -> Layout:
         physics, sites, size = self.physics, self.physics.space.sites, self.physics.space.size

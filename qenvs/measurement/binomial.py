@@ -1,0 +1,96 @@
+"""Exact binomial draws, in float32 as well."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import gammaln
+
+from qenvs.definition.parameters import positive_count
+from qenvs.solver.kernels import constant, real_dtype
+
+INVERTED_UP_TO = 10**6  # shots; the search takes about 4 √(n p q) rounds
+MOST_SHOTS = 10**12
+_ROUNDS_AT_ONCE = 4
+_SMALL = np.arange(1.0, 32)
+_SMALL_ERRORS = (
+    gammaln(_SMALL + 1) - np.log(2 * np.pi * _SMALL) / 2 - _SMALL * np.log(_SMALL / np.e)
+)
+
+
+def shot_count(value: Any, name: str) -> int:
+    """`value`, if that many shots can be drawn without bias in the working precision."""
+    shots = positive_count(value, name)
+    if shots > MOST_SHOTS:
+        raise ValueError(f"{name}={shots:,} is above the limit of {MOST_SHOTS:,}.")
+    if shots > INVERTED_UP_TO and real_dtype().itemsize < 8:
+        raise ValueError(
+            f"{name}={shots:,} is above {INVERTED_UP_TO:,}, the limit in float32. "
+            'Switch on x64: jax.config.update("jax_enable_x64", True).'
+        )
+    return shots
+
+
+def binomial(keys: Array, trials: Array, hits: Array, misses: Array, most: int) -> Array:
+    """For each key, the successes in `trials` ≤ `most` at odds of `hits` to `misses`."""
+    total = hits + misses
+    # The rarer side is drawn, since 1 − p has lost the digits of a p near 1.
+    p = jnp.where(total > 0, jnp.minimum(hits, misses) / total, 0)
+    p = jnp.where(p > 0, p, 0)
+    if shot_count(most, "shots") <= INVERTED_UP_TO:
+        rare = _inverted(jax.vmap(jax.random.uniform)(keys), trials, p)
+    else:
+        # JAX's sampler never returns for some zeros.
+        possible = (p > 0) & (trials > 0)
+        safe = jnp.where(possible, trials, 1), jnp.where(possible, p, 0.5)
+        rare = jnp.where(possible, jax.vmap(jax.random.binomial)(keys, *safe), 0)
+    return jnp.where(hits <= misses, rare, trials - rare)
+
+
+def _inverted(uniform: Array, n: Array, p: Array) -> Array:
+    """Spend `uniform` on the probabilities of m, m + 1, m − 1, m + 2, ..., where m = ⌊n p⌋."""
+    eps = float(jnp.finfo(p.dtype).eps)
+    centre, odds = jnp.floor(n * p), p / (1 - p)
+    against = jnp.where(p > 0, (1 - p) / jnp.where(p > 0, p, 1), 0)
+
+    def unfinished(carry: tuple[Array, ...]) -> Array:
+        left, above, below = carry[:3]
+        return jnp.any((left >= 0) & (above + below > eps / 1024))
+
+    def widen(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        left, above, below, passed, distance = carry
+        for _ in range(_ROUNDS_AT_ONCE):
+            high, low, distance = centre + distance, centre - distance, distance + 1
+            above = above * ((n - high) * odds / (high + 1))
+            below = below * (low * against / (n - low + 1))
+            passed = passed + constant(left >= 0) + constant(left - above >= 0)
+            left = left - above - below
+        return left, above, below, passed, distance
+
+    peak = _probability(centre, n, p)
+    start: tuple[Array, ...] = (uniform + eps / 2 - peak, peak, peak, 0 * p, constant(0))
+    left, _, _, passed, _ = jax.lax.while_loop(unfinished, widen, start)
+    offset = jnp.where(passed % 2 == 1, (passed + 1) / 2, -passed / 2)
+    # Rounding can leave the probabilities a few epsilons short of 1.
+    return centre + jnp.where(left < 0, offset, 0)
+
+
+def _probability(k: Array, n: Array, p: Array) -> Array:
+    """Of k successes, for k near n p. Loader's saddle-point form has no large terms to cancel."""
+    hits, misses = jnp.maximum(k, 1), jnp.maximum(n - k, 1)
+    excess = k - n * p
+    exponent = hits * jnp.log1p(-excess / hits) + misses * jnp.log1p(excess / misses)
+    exponent += _stirling_error(hits + misses) - _stirling_error(hits) - _stirling_error(misses)
+    width = jnp.sqrt(2 * math.pi * hits * misses / (hits + misses))
+    return jnp.where(k > 0, jnp.exp(exponent) / width, jnp.exp(n * jnp.log1p(-p)))
+
+
+def _stirling_error(k: Array) -> Array:
+    """log k! less Stirling's formula."""
+    square = 1 / (k * k)
+    series = (1 / 12 - (1 / 360 - (1 / 1260 - square / 1680) * square) * square) / k
+    listed = constant(_SMALL_ERRORS).at[k.astype(int) - 1].get(mode="clip")
+    return jnp.where(k <= len(_SMALL), listed, series)

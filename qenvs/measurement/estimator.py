@@ -1,0 +1,110 @@
+"""Means of eigenvalues over a finite number of shots."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from qenvs import limits
+from qenvs.algebra.tensor import Sparse, Tensor
+from qenvs.measurement.multinomial import Multinomials
+from qenvs.measurement.outcomes import Basis, commute
+from qenvs.measurement.readout import confusion
+from qenvs.measurement.specimen import Specimen
+from qenvs.solver.kernels import LinearMap, constant
+
+
+class Estimator:
+    """Measures `operators`, one experiment for each of `groups` of their names."""
+
+    def __init__(
+        self,
+        specimen: Specimen,
+        operators: Mapping[str, Tensor],
+        groups: Sequence[Sequence[str]],
+        errors: Mapping[str, Any],
+    ) -> None:
+        self.names, self.groups = list(operators), groups
+        self._readouts = []
+        possible: list[np.ndarray] = []
+        self.eigenvalues: dict[str, np.ndarray] = {}
+        readings: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+        for group in groups:
+            basis = Basis.of(operators[group[0]])
+            for name in group[1:]:
+                basis = basis.together_with(Basis.of(operators[name]))
+            outcomes, readout = specimen.probabilities(basis)
+            places = sum(map(len, possible)) + np.arange(len(outcomes))
+            for member, name in enumerate(group):
+                self.eigenvalues[name] = basis.eigenvalues[member]
+                readings[name] = (basis.readings[outcomes, member], places)
+            self._readouts.append(readout)
+            possible.append(outcomes)
+        self._draw, total = Multinomials(possible), sum(map(len, possible))
+        self._marginals = {
+            name: LinearMap(Sparse((np.ones(len(at[0])), at), (len(self.eigenvalues[name]), total)))
+            for name, at in readings.items()
+        }
+        self._confusions = {
+            name: confusion(error, name, len(self.eigenvalues[name]))
+            for name, error in errors.items()
+        }
+
+    def means(self, x: Array) -> Array:
+        """What the estimates tend to with many shots."""
+        probabilities, means = self._probabilities(x)[:, None], []
+        for name in self.names:
+            values = self.eigenvalues[name]
+            values = self._confusions[name] @ values if name in self._confusions else values
+            means.append((constant(values) * self._marginals[name](probabilities)[:, 0]).sum())
+        return jnp.stack(means)
+
+    def counts(self, x: Array, shots: int, keys: Array, readout_keys: Any) -> dict[str, Array]:
+        """How often each eigenvalue is reported, given a key a group and a readout key a name."""
+        each = np.full(len(self.groups), float(shots))
+        joint = self._draw(keys, self._probabilities(x), each, shots)[:, None]
+        counts = {name: self._marginals[name](joint)[:, 0] for name in self.names}
+        for name, matrix in self._confusions.items():
+            key = readout_keys[self.names.index(name)]
+            counts[name] = _misread(counts[name], matrix, key, shots)
+        return counts
+
+    def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
+        counts = self.counts(x, shots, keys, readout_keys)
+        return jnp.stack(
+            [(constant(self.eigenvalues[n]) * share(counts[n], shots)).sum() for n in self.names]
+        )
+
+    def _probabilities(self, x: Array) -> Array:
+        return jnp.concatenate([readout(x) for readout in self._readouts])
+
+
+def share(counts: Array, shots: int) -> Array:
+    # XLA divides by multiplying, and 49 × (1 / 49) is not 1.
+    return jnp.where(counts == float(shots), 1, counts / float(shots))
+
+
+def commuting_groups(operators: Mapping[str, Tensor]) -> list[list[str]]:
+    """Each operator joins the first group with all of whose members it commutes."""
+    groups: list[list[str]] = []
+    for name, operator in operators.items():
+        fitting = (g for g in groups if all(commute(operator, operators[other]) for other in g))
+        if (group := next(fitting, None)) is None:
+            groups.append([name])
+        else:
+            group.append(name)
+    return groups
+
+
+def _misread(counts: Array, matrix: np.ndarray, key: Array, shots: int) -> Array:
+    """The shots of each true outcome, spread over the reported ones."""
+    limits.refuse_above(matrix.size, limits.READOUT_ENTRIES, "The confusion matrix has {} entries")
+    rows = sparse.csr_array(matrix)
+    spread = Multinomials(np.split(rows.indices, rows.indptr[1:-1]))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(len(matrix)))
+    moved = spread(keys, constant(rows.data), jnp.nan_to_num(counts), shots)
+    return (0 * counts).at[rows.indices].add(moved)

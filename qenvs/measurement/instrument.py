@@ -1,0 +1,90 @@
+"""The entries of a partial observation."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs import keys
+from qenvs.envs.episode import Episode
+from qenvs.envs.objectives import expectation
+from qenvs.measurement.estimator import Estimator, commuting_groups
+from qenvs.measurement.probes import stored_probes
+from qenvs.measurement.readout import errors_by_name
+from qenvs.measurement.specimen import Specimen
+from qenvs.models.base import Model
+from qenvs.solver.kernels import constant
+
+
+class Instrument:
+    """Measures observables on a state, or on each probe of a gate in turn."""
+
+    def __init__(
+        self,
+        source: Episode | Model,
+        observables: Sequence[str] | None,
+        correlations: bool,
+        shots: int | None,
+        probes: Any,
+        readout_error: Any,
+        share_shots: bool,
+    ) -> None:
+        self.options = (observables, correlations, shots, probes, readout_error, share_shots)
+        self.source, self.specimen, self.shots = source, Specimen(source), shots
+        operators = self.specimen.chosen(observables, correlations)
+        self.names, self.probes = tuple(operators), None
+        if isinstance(source, Episode) and source.plan.is_map:
+            self.probes = stored_probes(source, probes)
+        elif probes is not None:
+            raise ValueError("probes are input states of a gate, and this is not a gate task.")
+        self._place = {name: j for j, name in enumerate(self.specimen.declared)}
+        self.groups = [[name] for name in operators]
+        if share_shots:
+            self.groups = commuting_groups({n: operators[n] for n in self._place if n in operators})
+        errors = errors_by_name(readout_error, self.names)
+        self.estimator = None
+        if shots or errors:
+            self.estimator = Estimator(self.specimen, operators, self.groups, errors)
+        else:
+            whole = map(self.specimen.space.operator, operators.values())
+            self._exact = [expectation(operator, self.specimen.layout) for operator in whole]
+        inputs = 1 if self.probes is None else len(self.probes)
+        self.size, self.cost = inputs * len(operators), inputs * len(self.groups) * (shots or 0)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Instrument, (self.source, *self.options)
+
+    def __call__(self, state: Any) -> Array:
+        x = self.specimen.stored(state)
+        if self.probes is None:
+            return self._measure(x, state, None)
+
+        def on_probe(probe: Array, index: Array) -> Array:
+            return self._measure(self.specimen.layout.compose(x, probe), state, index)
+
+        return jax.vmap(on_probe)(constant(self.probes), jnp.arange(len(self.probes))).ravel()
+
+    def leaves(self, key: Array, t: Array, probe: Array | None) -> tuple[Array, Array]:
+        """The key of each group's experiment, and of each observable's readout."""
+        first = np.array([self._place[group[0]] for group in self.groups])
+        if probe is None:
+            own = jax.vmap(lambda j: keys.measurement_key(key, t, j))(first)
+        else:
+            own = jax.vmap(lambda j: keys.probe_key(key, t, j, probe))(first)
+        on = 0 if probe is None else probe
+        if len(shared := np.flatnonzero([len(group) > 1 for group in self.groups])):
+            own = own.at[shared].set(
+                jax.vmap(lambda j: keys.shared_key(key, t, j, on))(first[shared])
+            )
+        every = np.array([self._place[name] for name in self.names])
+        return own, jax.vmap(lambda j: keys.readout_key(key, t, j, on))(every)
+
+    def _measure(self, x: Array, state: Any, probe: Array | None) -> Array:
+        if self.estimator is None:
+            return jnp.stack([read(x, {}) for read in self._exact])
+        if self.shots is None:
+            return self.estimator.means(x)
+        return self.estimator.estimates(x, self.shots, *self.leaves(state.key, state.step, probe))

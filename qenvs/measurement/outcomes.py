@@ -1,0 +1,70 @@
+"""The distinct eigenvalues of observables, alone or measured together."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from qenvs.algebra.sites import joined
+from qenvs.algebra.spectra import block_eigh
+from qenvs.algebra.tensor import Sparse, Tensor
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A measurement that gives the value of one or several commuting observables."""
+
+    like: Tensor  # says which systems `vectors` live on
+    vectors: Sparse  # as columns
+    outcomes: np.ndarray  # of each vector
+    eigenvalues: tuple[np.ndarray, ...]  # of each observable: distinct, and rising
+    readings: np.ndarray  # [outcome, observable]: an index into its eigenvalues
+
+    @classmethod
+    def of(cls, observable: Tensor) -> Self:
+        values, vectors = block_eigh(observable.matrix)
+        rising = np.sort(values)
+        starts = np.flatnonzero(np.diff(rising, prepend=-np.inf) > resolution(observable))
+        middles = (starts + np.append(starts[1:], len(rising))) // 2
+        outcomes = np.searchsorted(rising[starts], values, side="right") - 1
+        return cls(
+            observable, vectors, outcomes, (rising[middles],), np.arange(len(starts))[:, None]
+        )
+
+    def together_with(self, other: "Basis") -> "Basis":
+        # Whole-numbered labels keep outcomes apart, however close the eigenvalues are.
+        both = self._labels() * len(other.readings) + other._labels()
+        values, vectors = block_eigh(both.matrix)
+        pairs, outcomes = np.unique(np.rint(values).astype(int), return_inverse=True)
+        own, others = np.divmod(pairs, len(other.readings))
+        readings = np.hstack([self.readings[own], other.readings[others]])
+        return Basis(both, vectors, outcomes, self.eigenvalues + other.eigenvalues, readings)
+
+    def _labels(self) -> Tensor:
+        labels = sparse.diags_array(self.outcomes.astype(float))
+        return self.like.with_terms([(1, Sparse(self.vectors @ labels @ self.vectors.conj().T))])
+
+
+def resolution(observable: Tensor) -> float:
+    """The difference below which two of its eigenvalues, or entries, are the same."""
+    return _precision(observable) * _norm(observable)
+
+
+def commute(a: Tensor, b: Tensor) -> bool:
+    if not set(a.sites) & set(b.sites):
+        return True
+    return _norm(a * b - b * a) <= max(_precision(a), _precision(b)) * _norm(a) * _norm(b)
+
+
+def are_same(a: Tensor, b: Tensor) -> bool:
+    sites = joined(a.sites, b.sites)
+    return _norm(a.on(sites) - b.on(sites)) <= max(resolution(a), resolution(b))
+
+
+def _precision(observable: Tensor) -> float:
+    return max(1e-12, 16 * observable.rounding)
+
+
+def _norm(operator: Tensor) -> float:
+    return float(abs(operator.matrix).sum(axis=1).max())

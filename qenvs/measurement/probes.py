@@ -1,0 +1,49 @@
+"""Input states on which a gate is measured."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from qenvs._arrays import to_tensor
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.rules import require_state
+from qenvs.definition.targets import GateTarget
+from qenvs.envs.episode import Episode
+
+
+def stored_probes(episode: Episode, probes: Any) -> np.ndarray:
+    """Each probe in the solver's coordinates; by default, k² that span the subspace's operators."""
+    space, target = episode.task.model.space, episode.task.target
+    assert isinstance(target, GateTarget)
+    subspace = target.basis(space)
+    is_default = probes is None or probes is True
+    is_list = isinstance(probes, list | tuple) or getattr(probes, "ndim", 0) > 1
+    if not is_default and not (is_list and len(probes)):
+        raise ValueError(f"probes must be a list of kets or density matrices, not {probes!r}.")
+    stored = []
+    for index, probe in enumerate(_spanning(subspace.shape[1]) if is_default else probes):
+        state = to_tensor(probe, f"probes[{index}]")
+        try:
+            require_state(state)
+            if is_default or state.size != space.size:
+                state = _embedded(state, subspace)
+        except ValueError as error:
+            raise ValueError(f"probes[{index}]: {error}") from None
+        stored.append(episode.plan.coordinates(space.state(state)))
+    width = max(columns.shape[1] for columns in stored)
+    return np.stack([np.pad(c, ((0, 0), (0, width - c.shape[1]))) for c in stored])
+
+
+def _spanning(k: int) -> list[np.ndarray]:
+    kets = np.eye(k, dtype=complex)
+    pairs = itertools.combinations(kets, 2)
+    return [*kets, *((a + phase * b) / np.sqrt(2) for a, b in pairs for phase in (1, 1j))]
+
+
+def _embedded(state: Tensor, subspace: np.ndarray) -> Tensor:
+    size, k = subspace.shape
+    if state.size != k:
+        raise ValueError(f"It has {state.size} states, but the subspace has {k}, of {size} in all.")
+    placed = subspace @ state.matrix.toarray()
+    return Tensor.of(placed if state.kind == "ket" else placed @ subspace.conj().T, state.kind)

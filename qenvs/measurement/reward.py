@@ -1,0 +1,126 @@
+"""A task's reward, from estimates in place of exact values."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs import keys
+from qenvs.algebra.deferred import Symbol, degree, symbols_of
+from qenvs.algebra.evaluation import evaluate
+from qenvs.algebra.spectra import factor
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
+from qenvs.envs.episode import Episode, numbers
+from qenvs.envs.objectives import power
+from qenvs.measurement.estimator import Estimator, share
+from qenvs.measurement.multinomial import Multinomials
+from qenvs.measurement.specimen import Specimen
+from qenvs.solver.backend import JAX
+from qenvs.solver.generator import hermitian_terms
+
+_NOT_LINEAR = {
+    "ergotropy": "it depends on the state's eigenvalues",
+    "purity": "it is quadratic in the state",
+}
+
+
+class RewardEstimator:
+    """Unbiased, because the reward must be linear in quantities that are linear in the state."""
+
+    def __init__(self, episode: Episode, shots: int) -> None:
+        self.episode, self.shots, task = episode, shots, episode.drawn
+        self._chances: list[str] = []  # quantities that are the probability of a yes
+        self._sums: dict[str, list[tuple[Any, int]]] = {}  # weights of measured operators
+        self._operators: dict[str, Tensor] = {}
+        self._derived: set[str] = set()
+        for part in (task.reward.gain, task.reward.step, task.reward.final):
+            self._plan(part, "the reward")
+        self._estimator = None
+        if self._operators:
+            groups = [[name] for name in self._operators]
+            self._estimator = Estimator(Specimen(episode), self._operators, groups, {})
+        self.cost = shots * (len(self._chances) + len(self._operators))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RewardEstimator, (self.episode, self.shots)
+
+    def __call__(self, state: Any) -> dict[Symbol, Array]:
+        """Estimates of what the reward reads."""
+        episode, x, bindings = self.episode, state.stored.values, self.episode.bindings(state)
+        settings = np.arange(self.cost // self.shots)
+        leaves = jax.vmap(lambda s: keys.reward_key(state.key, state.step, s))(settings)
+        found = {}
+        if count := len(self._chances):
+            exact = episode.objective(x, bindings)
+            odds = jnp.stack([p for name in self._chances for p in (1 - exact[name], exact[name])])
+            draw, each = Multinomials([np.arange(2)] * count), np.full(count, float(self.shots))
+            yeses = draw(leaves[:count], odds, each, self.shots)[1::2]
+            found = dict(zip(self._chances, share(yeses, self.shots), strict=True))
+        if self._estimator is not None:
+            means = self._estimator.estimates(
+                episode.evolved(x, bindings), self.shots, leaves[count:]
+            )
+        for name, terms in self._sums.items():
+            weights = evaluate([weight for weight, _ in terms], bindings, JAX)
+            parts = (w * means[k] for w, (_, k) in zip(weights, terms, strict=True))
+            found[name] = sum(parts, 0 * state.t)
+        if "power" in self._derived and "power" not in episode.drawn.quantities:
+            found["power"] = power(found["energy"], state.t)
+        values = {Symbol("measured", name): value for name, value in found.items()}
+        for name, value in episode.drawn.quantities.items():
+            if name in self._derived:
+                values[Symbol("measured", name)] = numbers([value], bindings | values)[0]
+        return values
+
+    def _plan(self, value: Any, what: str) -> None:
+        read = sorted(symbol for symbol in symbols_of(value) if symbol.role == "measured")
+        if degree(value, read) > 1:
+            raise _refusal(what, f"it is not linear in {', '.join(name for _, name in read)}")
+        for _, name in read:
+            if name not in (*self._chances, *self._sums, *self._derived):
+                self._plan_quantity(name)
+
+    def _plan_quantity(self, name: str) -> None:
+        task = self.episode.drawn
+        target, space = task.target, task.model.space
+        if name in task.quantities:
+            self._derived.add(name)
+            self._plan(task.quantities[name], name)
+        elif name not in target.quantities:
+            self._plan_operator(name, space.local_operator(task.reported_observables[name]))
+        elif name in _NOT_LINEAR:
+            raise _refusal(name, _NOT_LINEAR[name])
+        elif isinstance(target, BatteryTarget):
+            self._derived |= {name} & {"power"}
+            if "energy" not in self._sums:
+                self._plan_operator("energy", space.local_operator(target.operator))
+        elif isinstance(target, GateTarget) and target.up_to and name == "fidelity":
+            raise _refusal(name, "it is a maximum over Z rotations")
+        elif isinstance(target, StateTarget) and not self._is_pure():
+            raise _refusal(name, "the target is a mixed state, so it is not linear in the state")
+        else:
+            self._chances.append(name)
+
+    def _plan_operator(self, name: str, operator: Tensor) -> None:
+        if operator.opaque is not None:
+            raise _refusal(name, "its eigenbasis changes with a drawn parameter")
+        self._sums[name] = []
+        for weight, matrix in hermitian_terms(operator):
+            self._sums[name].append((weight, len(self._operators)))
+            self._operators[f"{name}[{len(self._operators)}]"] = operator.with_terms([(1, matrix)])
+
+    def _is_pure(self) -> bool:
+        task = self.episode.task
+        assert isinstance(task.target, StateTarget)
+        goal = task.target.placed(task.model.space)
+        return goal.kind == "ket" or factor(goal.matrix, goal.rounding).shape[1] == 1
+
+
+def _refusal(what: str, reason: str) -> ValueError:
+    return ValueError(
+        f"reward_shots needs an unbiased estimator, and {what} has none here: {reason}. "
+        "Reward an observable, the energy or the fidelity with a pure state or a gate."
+    )

@@ -1,0 +1,28 @@
+"""Environments that change what another one is given, or what it shows."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from qenvs.wrappers.base import Wrapper
+from qenvs.wrappers.control import ControlErrors
+from qenvs.wrappers.observation import ObservationModel
+from qenvs.wrappers.randomization import ParameterRandomization
+
+if TYPE_CHECKING:
+    from qenvs.wrappers.gymnasium import GymnasiumEnv, GymnasiumVectorEnv
+
+__all__ = [
+    "ControlErrors",
+    "GymnasiumEnv",
+    "GymnasiumVectorEnv",
+    "ObservationModel",
+    "ParameterRandomization",
+    "Wrapper",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # Gymnasium is an extra.
+    if name in __all__:
+        return getattr(importlib.import_module("qenvs.wrappers.gymnasium"), name)
+    raise AttributeError(f"module 'qenvs.wrappers' has no attribute {name!r}")

@@ -1,0 +1,137 @@
+"""What all wrappers share."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any, Self
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs.distributions import Distribution
+from qenvs.envs.base import Environment, TimeStep
+
+
+class WrapperState(eqx.Module):
+    """The state of the environment inside, whose attributes it shows, and a wrapper's `own`."""
+
+    inner: Any
+    own: dict[str, Array]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "inner" or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+
+class Wrapper(Environment):
+    """Passes everything on to `env`. A subclass overrides what it changes."""
+
+    env: Environment
+
+    def __check_init__(self) -> None:
+        required(self.env)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in type(self).__dataclass_fields__ or name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+    @property
+    def inner(self) -> Environment:
+        """The environment that is run."""
+        return self.env
+
+    @property
+    def unwrapped(self) -> Environment:
+        return self.env.unwrapped
+
+    def reset(self, key: Array) -> tuple[Any, TimeStep]:
+        return self.inner.reset(key)
+
+    def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
+        return self.inner.step(state, action)
+
+    def info(self, state: Any) -> dict[str, Any]:
+        return self.inner.info(self.inner_state(state))
+
+    def diagnostics(self, state: Any) -> dict[str, Any]:
+        """The exact values. They are for evaluation, and not for a policy."""
+        return self.info(state)
+
+    def elapsed(self, state: Any) -> Array:
+        return self.inner.elapsed(self.inner_state(state))
+
+    def inner_state(self, state: Any) -> Any:
+        """The state of `inner` that `state` holds."""
+        return state
+
+    def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
+        return self._replaced(env=self.env.with_draws(distributions))
+
+    def _replaced(self, **fields: Any) -> Self:
+        changed = copy.copy(self)
+        for name, value in fields.items():
+            object.__setattr__(changed, name, value)
+        return changed
+
+    @property
+    def action_dim(self) -> int:
+        return self.inner.action_dim
+
+    @property
+    def observation_dim(self) -> int:
+        return self.inner.observation_dim
+
+    @property
+    def action_bound(self) -> float:
+        return self.inner.action_bound
+
+    @property
+    def horizon(self) -> int:
+        return self.inner.horizon
+
+    @property
+    def action_low(self) -> np.ndarray:
+        return self.inner.action_low
+
+    @property
+    def action_high(self) -> np.ndarray:
+        return self.inner.action_high
+
+    @property
+    def action_values(self) -> tuple[tuple[float, ...] | None, ...]:
+        return self.inner.action_values
+
+    @property
+    def observation_kind(self) -> str:
+        return self.inner.observation_kind
+
+    @property
+    def appended_dim(self) -> int:
+        return self.inner.appended_dim
+
+    @property
+    def performance_metric(self) -> str | None:
+        return self.inner.performance_metric
+
+
+def required(env: Any) -> Environment:
+    if not isinstance(env, Environment):
+        raise TypeError(f"A wrapper takes an environment, as from qenvs.make, not {env!r}.")
+    return env
+
+
+def flag(value: Any, name: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def distribution(value: Any, name: str) -> Distribution:
+    if not isinstance(value, Distribution):
+        raise TypeError(
+            f"{name} needs a distribution, such as qenvs.distributions.Normal(std), not {value!r}."
+        )
+    return value

@@ -1,0 +1,84 @@
+"""Errors between the action and the amplitude that reaches the system."""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs import keys
+from qenvs.distributions import Distribution
+from qenvs.envs.base import Environment, TimeStep, real_array
+from qenvs.envs.episode import clip
+from qenvs.solver.kernels import constant
+from qenvs.wrappers.base import Wrapper, WrapperState, distribution, flag, required
+
+
+class ControlErrors(Wrapper):
+    """Applies u = clip((a (1 + gain) + offset)(1 + noise)) in place of the action a.
+
+    The gain (`amplitude_scale`) and `offset` are drawn once an episode, and `step_noise` at every
+    step: for each channel, or once for all if `correlated`. `info["clip_fraction"]` is the share
+    of the channels that were clipped.
+    """
+
+    amplitude_scale: Distribution | None = eqx.field(static=True)
+    offset: Distribution | None = eqx.field(static=True)
+    step_noise: Distribution | None = eqx.field(static=True)
+    correlated: bool = eqx.field(static=True)
+    control_errors: frozenset[str] = eqx.field(static=True, repr=False)  # here and further in
+
+    def __init__(
+        self,
+        env: Environment,
+        amplitude_scale: Distribution | None = None,
+        offset: Distribution | None = None,
+        step_noise: Distribution | None = None,
+        *,
+        correlated: bool = False,
+    ) -> None:
+        given = {"amplitude_scale": amplitude_scale, "offset": offset, "step_noise": step_noise}
+        errors = {name: distribution(d, name) for name, d in given.items() if d is not None}
+        inside: frozenset[str] = getattr(required(env), "control_errors", frozenset())
+        if twice := sorted(inside & errors.keys()):
+            raise ValueError(
+                f"This environment already has {twice[0]} errors, and would get the same draw "
+                "twice. make(..., noise=False) leaves out a task's own noise."
+            )
+        self.env, self.correlated = env, flag(correlated, "correlated")
+        self.amplitude_scale, self.offset, self.step_noise = amplitude_scale, offset, step_noise
+        self.control_errors = inside.union(errors)
+
+    @eqx.filter_jit
+    def reset(self, key: Array) -> tuple[WrapperState, TimeStep]:
+        state, outcome = self.env.reset(key)
+        calibration = {
+            "gain": self._draw(self.amplitude_scale, keys.calibration_key(key, keys.GAIN)),
+            "offset": self._draw(self.offset, keys.calibration_key(key, keys.OFFSET)),
+        }
+        info = {"clip_fraction": constant(0)} | outcome.info
+        return WrapperState(state, calibration), replace(outcome, info=info)
+
+    def step(self, state: Any, action: ArrayLike) -> tuple[WrapperState, TimeStep]:
+        return self._step(state, real_array(action, (self.action_dim,), "The action"))
+
+    def inner_state(self, state: Any) -> Any:
+        return state.inner
+
+    @eqx.filter_jit
+    def _step(self, state: WrapperState, action: Array) -> tuple[WrapperState, TimeStep]:
+        noise = self._draw(self.step_noise, keys.step_noise_key(state.key, state.step))
+        wanted = (action * (1 + state.own["gain"]) + state.own["offset"]) * (1 + noise)
+        low, high = constant(self.action_low), constant(self.action_high)
+        inner, outcome = self.env.step(state.inner, clip(wanted, low, high))
+        clipped = constant((wanted < low) | (wanted > high)).mean()
+        fraction = jnp.maximum(clipped, outcome.info.get("clip_fraction", 0))
+        info = outcome.info | {"clip_fraction": fraction}
+        return WrapperState(inner, state.own), replace(outcome, info=info)
+
+    def _draw(self, error: Distribution | None, key: Array) -> Array:
+        if error is None:
+            return constant(0)
+        return error.sample(key, () if self.correlated else (self.action_dim,))

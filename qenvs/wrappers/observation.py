@@ -1,0 +1,153 @@
+"""What an experiment would see of an environment."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs._suggest import suggestion
+from qenvs.distributions import Distribution
+from qenvs.envs.base import Environment, TimeStep, real_array
+from qenvs.measurement.binomial import shot_count
+from qenvs.measurement.instrument import Instrument
+from qenvs.measurement.reward import RewardEstimator
+from qenvs.wrappers.base import Wrapper, WrapperState, flag, required
+
+MODES = ("state", "expectations", "correlations", "time")
+MEASURING = ("expectations", "correlations")
+COSTS = ("shots_used", "clip_fraction")  # all that `info` keeps in a partial mode
+
+
+class ObservationModel(Wrapper):
+    """Shows the state, expectation values, those and correlations, or the time alone.
+
+    With `shots`, each value is the mean eigenvalue over that many measurements, which do not
+    disturb the state. Its variance is (⟨O²⟩ − ⟨O⟩²) / shots, and its gradient is 0. Outside the
+    "state" mode `info` holds costs alone, unless `diagnostics` adds the exact values.
+    """
+
+    observation: str = eqx.field(static=True)
+    shots: int | None = eqx.field(static=True)
+    with_diagnostics: bool = eqx.field(static=True)
+    instrument: Instrument | None = eqx.field(static=True, repr=False)
+    reward_estimator: RewardEstimator | None = eqx.field(static=True, repr=False)
+
+    def __init__(
+        self,
+        env: Environment,
+        observation: str = "state",
+        shots: int | None = None,
+        diagnostics: bool = False,
+        observables: Sequence[str] | None = None,
+        *,
+        probes: Any = None,
+        reward_shots: int | None = None,
+        readout_error: Any = None,
+        share_shots: bool = False,
+    ) -> None:
+        if observation not in MODES:
+            hint = suggestion(observation, MODES, "The modes are")
+            raise ValueError(f"There is no observation mode {observation!r}. {hint}")
+        self.env, self.observation = required(env), observation
+        self.with_diagnostics = flag(diagnostics, "diagnostics")
+        self.shots = None if shots is None else shot_count(shots, "shots")
+        if observables is not None:
+            observables = (observables,) if isinstance(observables, str) else tuple(observables)
+        options = {"shots": shots, "observables": observables, "probes": probes}
+        options |= {"readout_error": readout_error}
+        options |= {"share_shots": flag(share_shots, "share_shots") or None}
+        given = [name for name, value in options.items() if value is not None]
+        if given and observation not in MEASURING:
+            raise ValueError(
+                f'{given[0]} needs observation="expectations" or "correlations"; '
+                f"{observation!r} measures nothing."
+            )
+        self.instrument = self.reward_estimator = None
+        if observation in MEASURING:
+            design = (observables, observation == "correlations", self.shots, probes, readout_error)
+            self.instrument = Instrument(_source(env), *design, share_shots)
+        if reward_shots is not None:
+            if not hasattr(env, "episode"):
+                raise TypeError(f"reward_shots cannot tell what {type(env).__name__} rewards.")
+            count = shot_count(reward_shots, "reward_shots")
+            self.reward_estimator = RewardEstimator(env.episode, count)
+
+    @property
+    def observable_names(self) -> tuple[str, ...]:
+        """What is measured, in the order of the observation."""
+        return self.instrument.names if self.instrument else ()
+
+    @property
+    def shots_per_step(self) -> int:
+        """The cost of one observation; an episode of H steps has H + 1."""
+        return self._own_cost + getattr(self.env, "shots_per_step", 0)
+
+    @property
+    def observation_dim(self) -> int:
+        if self.observation == "state":
+            return self.env.observation_dim
+        return (self.instrument.size if self.instrument else 0) + 1 + self.appended_dim
+
+    @eqx.filter_jit
+    def reset(self, key: Array) -> tuple[Any, TimeStep]:
+        state, outcome = self.env.reset(key)
+        seen = self._seen(state, outcome, outcome.reward, jnp.asarray(True))
+        if self.reward_estimator is None:
+            return state, seen
+        score = self.reward_estimator.episode.score(state, self.reward_estimator(state))
+        return WrapperState(state, {"score": score}), seen
+
+    def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
+        return self._step(state, real_array(action, (self.action_dim,), "The action"))
+
+    def inner_state(self, state: Any) -> Any:
+        return state if self.reward_estimator is None else state.inner
+
+    def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
+        # Draws can reach more of the space, so the measurements are planned again.
+        env: Any = self.env.with_draws(distributions)
+        instrument, estimator = self.instrument, self.reward_estimator
+        return self._replaced(
+            env=env,
+            instrument=instrument and Instrument(env.episode, *instrument.options),
+            reward_estimator=estimator and RewardEstimator(env.episode, estimator.shots),
+        )
+
+    @eqx.filter_jit
+    def _step(self, state: Any, action: Array) -> tuple[Any, TimeStep]:
+        before = self.inner_state(state)
+        after, outcome = self.env.step(before, action)
+        moved = after.step != before.step
+        if self.reward_estimator is None:
+            return after, self._seen(after, outcome, outcome.reward, moved)
+        episode, estimates = self.reward_estimator.episode, self.reward_estimator(after)
+        score, reward = episode.pay(before, after, state.own["score"], estimates)
+        return WrapperState(after, {"score": score}), self._seen(after, outcome, reward, moved)
+
+    @property
+    def _own_cost(self) -> int:
+        return sum(part.cost for part in (self.instrument, self.reward_estimator) if part)
+
+    def _seen(self, state: Any, outcome: TimeStep, reward: Array, is_new: Array) -> TimeStep:
+        observation, info = outcome.observation, dict(outcome.info)
+        if self.observation != "state":
+            measured = [self.instrument(state)] if self.instrument else []
+            appended = [observation[-self.appended_dim :]] if self.appended_dim else []
+            observation = jnp.hstack([*measured, self.env.elapsed(state), *appended])
+            info = {name: value for name, value in info.items() if name in COSTS}
+        if self.observation != "state" or self.reward_estimator:
+            cost = jnp.asarray(self._own_cost, int)
+            info["shots_used"] = info.get("shots_used", 0) + jnp.where(is_new, cost, 0)
+        if self.with_diagnostics:
+            info["diagnostics"] = self.env.info(state)
+        return TimeStep(observation, reward, outcome.done, info)
+
+
+def _source(env: Environment) -> Any:
+    source = getattr(env, "episode", None) or getattr(env, "model", None)
+    if source is None:
+        raise TypeError(f"{type(env).__name__} has no model, so it has no observables to measure.")
+    return source
