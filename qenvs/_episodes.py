@@ -1,0 +1,110 @@
+"""Running many episodes of a policy, in batches of bounded size."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs import keys
+from qenvs._staging import Staged, largest_array, staged
+from qenvs._suggest import suggestion
+from qenvs.envs.base import Environment, real_array
+from qenvs.solver.kernels import real_dtype
+
+Policy = ArrayLike | Callable[[Array, Array], ArrayLike]
+Metric = str | Callable[[Any], ArrayLike]
+
+_BATCH_EPISODES = 1024
+_BATCH_BYTES = 2**25  # of the largest array of a batch; a step holds a few of that size
+
+
+class Player(eqx.Module):
+    """Plays the episode of a key, and gives its final metric and its return."""
+
+    env: Environment
+    policy: Array | Staged
+    metric: str | Staged
+
+    def __call__(self, key: Array) -> tuple[Array, Array]:
+        def step(before: tuple, t: Array) -> tuple[tuple, None]:
+            state, observation, done, total = before
+            if isinstance(self.policy, Staged):
+                action = self.policy(observation, keys.policy_key(key, t))
+                action = real_array(action, (self.env.action_dim,), "The policy's action")
+            else:
+                action = self.policy[t]
+            state, outcome = self.env.step(state, action)
+            after = state, self._seen(outcome.observation), outcome.done, total + outcome.reward
+            # An environment written by hand may go on moving after it has ended.
+            return jax.tree.map(lambda old, new: jnp.where(done, old, new), before, after), None
+
+        state, first = self.env.reset(key)
+        start = state, self._seen(first.observation), first.done, jnp.zeros((), real_dtype())
+        (state, _, _, total), _ = jax.lax.scan(step, start, jnp.arange(self.env.horizon))
+        return self._score(state), total
+
+    def _seen(self, observation: Array) -> Array | None:
+        """A pulse reads nothing, so its observations are never computed."""
+        return observation if isinstance(self.policy, Staged) else None
+
+    def _score(self, state: Any) -> Array:
+        if isinstance(self.metric, Staged):
+            return real_array(self.metric(state), (), "The metric")
+        info = self.env.info(state)
+        if self.metric not in info:
+            hint = suggestion(self.metric, info, "Its keys are")
+            raise ValueError(f"The metric {self.metric!r} is not in env.info(state). {hint}")
+        return real_array(info[self.metric], (), f"The metric {self.metric!r}")
+
+
+def player(env: Environment, policy: Policy, metric: Metric, key: Array) -> Player:
+    if callable(policy) or callable(metric):
+        state, first = eqx.filter_eval_shape(_reset, env, key)
+    return Player(
+        env,
+        staged(policy, first.observation, key) if callable(policy) else _pulse(env, policy),
+        staged(metric, state) if callable(metric) else metric,
+    )
+
+
+def play(
+    player: Player, run_key: Array, n: int, batch_size: int | None, advance: Callable[[int], None]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The metric and the return of episodes 0 to n − 1 of a run."""
+    size = min(n, batch_size or _default_batch_size(player, run_key))
+    values, returns = np.empty(n), np.empty(n)
+    for start in range(0, n, size):
+        # A ragged last batch repeats the last episode, so that it has the compiled shape.
+        numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
+        values[numbers], returns[numbers] = _batch(player, run_key, numbers)
+        advance(min(size, n - start))
+    return values, returns
+
+
+def _pulse(env: Environment, policy: Any) -> Array:
+    if not isinstance(policy, Array) and np.asarray(policy).dtype.kind not in "biufc":
+        raise TypeError(
+            "policy must be an array of shape (horizon, action_dim) or a function "
+            f"(observation, key) -> action, not {type(policy).__name__}."
+        )
+    return real_array(policy, (env.horizon, env.action_dim), "The pulse")
+
+
+def _reset(env: Environment, key: Array) -> Any:
+    return env.reset(key)
+
+
+@eqx.filter_jit  # for its cache: the answer is known after tracing
+def _default_batch_size(player: Player, key: Array) -> int:
+    fitting = _BATCH_BYTES // largest_array(lambda key: player(key), key)
+    return max(1, min(_BATCH_EPISODES, fitting))
+
+
+@eqx.filter_jit
+def _batch(player: Player, run_key: Array, numbers: Any) -> tuple[Array, Array]:
+    return jax.vmap(lambda i: player(keys.episode_key(run_key, i)))(numbers)

@@ -1,0 +1,70 @@
+"""A user's function as an argument of compiled code.
+
+`jit` caches a function by identity. It would compile again for each new lambda, and worse, keep
+the old weights of a function that reads them from a variable. So the function is traced afresh,
+its arrays become arguments, and compiled code is shared where the traced programs are the same.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.extend import core
+
+
+@dataclass(frozen=True)
+class _Program:
+    jaxpr: Any = field(compare=False)  # also keeps alive the objects that `signature` names by id
+    signature: tuple
+
+
+class Staged(eqx.Module):
+    """A traced function that returns one array."""
+
+    constants: list[Any]
+    weights: Any
+    program: _Program = eqx.field(static=True)
+
+    def __call__(self, *arguments: Any) -> Array:
+        run = core.jaxpr_as_fun(core.ClosedJaxpr(self.program.jaxpr, self.constants))
+        return run(*jax.tree.leaves((self.weights, arguments)))[0]
+
+
+def staged(function: Callable[..., Any], *examples: Any) -> Staged:
+    """`function`, for arguments with the shapes and types of `examples`."""
+    weights, rest = eqx.partition(function, eqx.is_array)
+
+    def call(weights: Any, *arguments: Any) -> Array:
+        return jnp.asarray(eqx.combine(weights, rest)(*arguments))
+
+    closed = jax.make_jaxpr(call)(weights, *examples)
+    program = _Program(closed.jaxpr, (str(closed.jaxpr), *_unprinted(closed.jaxpr)))
+    return Staged(list(map(jnp.asarray, closed.consts)), jax.tree.leaves(weights), program)
+
+
+def largest_array(function: Callable[..., Any], *examples: Any) -> int:
+    """The bytes of the largest array that `function` computes on its way."""
+    equations = _equations(jax.make_jaxpr(function)(*examples).jaxpr)
+    arrays = [v.aval for e in equations for v in e.outvars if hasattr(v.aval, "dtype")]
+    return max((array.size * array.dtype.itemsize for array in arrays), default=0)
+
+
+def _equations(jaxpr: Any) -> Iterator[Any]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from _equations(inner)
+
+
+def _unprinted(jaxpr: Any) -> Iterator[Any]:
+    """What the text of a program may leave out: literals, and the arrays inside an inner `jit`."""
+    for equation in _equations(jaxpr):
+        literals = (v.val for v in equation.invars if isinstance(v, core.Literal))
+        yield from (np.asarray(value).tobytes() for value in literals)
+        for parameter in jax.tree.leaves(equation.params):
+            yield from map(id, getattr(parameter, "consts", ()))

@@ -1,0 +1,78 @@
+"""Exact diagnostics of a model along a piecewise-constant pulse."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.definition.parameters import is_traced, positive_number
+from qenvs.envs.base import Packed
+from qenvs.models.base import Model
+from qenvs.solver.kernels import constant
+from qenvs.solver.plan import Plan
+
+Metric = Callable[[Model, Any], ArrayLike]
+
+
+def rollout_metrics(
+    model: Model,
+    actions: ArrayLike,
+    *,
+    dt: float,
+    metrics: Mapping[str, Metric],
+    method: Any = None,
+) -> tuple[Array, dict[str, Array]]:
+    """The times dt, 2 dt, ..., and each `metric(model, state)` at those times.
+
+    `actions` has shape (steps, n_controls) and holds physical amplitudes, which are never
+    clipped. Only `actions` may be traced. `method` is a dynamiqs method, or None for the
+    built-in propagator.
+    """
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a qenvs.models.Model, not {model!r}.")
+    if is_traced(dt):
+        raise TypeError("dt cannot be traced; capture it outside jit.")
+    dt, pulse = positive_number(dt, "dt"), _pulse(actions, model.n_controls)
+    if not isinstance(metrics, Mapping) or not all(map(callable, metrics.values())):
+        raise TypeError("metrics must map names to functions (model, state) -> real scalar.")
+    if not metrics:
+        raise ValueError("metrics is empty; name at least one function (model, state).")
+    physics, steps = model.physics(), len(pulse)
+    controls = [Symbol("control", name) for name in physics.controls]
+    ranges = dict.fromkeys(controls, (-math.inf, math.inf)) | {TIME: (0.0, steps * dt)}
+    plan = Plan(physics, dt=dt, horizon=steps, ranges=ranges, solver=method)
+
+    def step(x: Array, k: Array) -> tuple[Array, list[Array]]:
+        bindings = dict(zip(controls, pulse[k], strict=True)) | {TIME: constant(k) * dt}
+        x = plan.method().advance(x, bindings, k)
+        state = Packed(x, plan.layout).qarray()
+        return x, [_scalar(name, metric(model, state)) for name, metric in metrics.items()]
+
+    _, values = jax.lax.scan(step, plan.initial({TIME: constant(0)}), jnp.arange(steps))
+    return constant(jnp.arange(1, steps + 1)) * dt, dict(zip(metrics, values, strict=True))
+
+
+def _pulse(actions: ArrayLike, n_controls: int) -> Array:
+    pulse = jnp.asarray(actions)
+    if pulse.ndim != 2 or pulse.shape[1] != n_controls or not len(pulse):
+        raise ValueError(
+            f"actions must have shape (steps, {n_controls}) with steps >= 1, not {pulse.shape}."
+        )
+    if not jnp.issubdtype(pulse.dtype, jnp.floating):
+        raise ValueError(f"actions must be real floating-point numbers, not {pulse.dtype}.")
+    return constant(pulse)
+
+
+def _scalar(name: str, value: ArrayLike) -> Array:
+    array = jnp.asarray(value)
+    if array.shape != () or not jnp.issubdtype(array.dtype, jnp.floating):
+        raise ValueError(
+            f"The metric {name!r} must return a real floating-point scalar, not {array.dtype} "
+            f"of shape {array.shape}."
+        )
+    return array
