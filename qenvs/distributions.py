@@ -3,7 +3,7 @@
 import abc
 import math
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from qenvs.definition.parameters import ParameterSpec, real_number
 
@@ -72,9 +72,7 @@ class Normal(Distribution):
         return -_NORMAL_REACH * self.std, _NORMAL_REACH * self.std
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        from jax import random
-
-        return self.std * random.normal(key, shape)
+        return self.std * _draw("normal", key, shape)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
@@ -95,9 +93,7 @@ class Uniform(Distribution):
         return -self.half_width, self.half_width
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        from jax import random
-
-        return self.half_width * random.uniform(key, shape, minval=-1.0, maxval=1.0)
+        return self.half_width * _draw("uniform", key, shape, minval=-1.0, maxval=1.0)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, half_width=self.half_width * strength)
@@ -126,10 +122,17 @@ class TruncatedNormal(Distribution):
         return (self.low, self.high) if self.std else (0.0, 0.0)
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        from jax import random
-
         width = self.std or 1.0
-        return self.std * random.truncated_normal(key, self.low / width, self.high / width, shape)
+        return self.std * _draw("truncated_normal", key, self.low / width, self.high / width, shape)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
+
+
+def _draw(sampler: str, key: "Array", *arguments: Any, **options: Any) -> "Array":
+    # Checking a spec makes distributions, and should not wait for JAX.
+    from jax import random
+
+    from qenvs._threefry import for_drawing
+
+    return getattr(random, sampler)(for_drawing(key), *arguments, **options)

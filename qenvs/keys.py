@@ -6,9 +6,10 @@ changing one source of noise leaves the others' draws as they are.
 
 import zlib
 
-import jax
 from jax import Array
 from jax.typing import ArrayLike
+
+from qenvs._threefry import fold_in
 
 GAIN, OFFSET = 0, 1
 _PARAMETERS, _CONTROLS, _MEASUREMENT, _POLICY, _PROBES, _REWARD, _READOUT, _SHARED = range(8)
@@ -16,7 +17,7 @@ _PARAMETERS, _CONTROLS, _MEASUREMENT, _POLICY, _PROBES, _REWARD, _READOUT, _SHAR
 
 def _chain(key: Array, *path: ArrayLike) -> Array:
     for branch in path:
-        key = jax.random.fold_in(key, branch)
+        key = fold_in(key, branch)
     return key
 
 

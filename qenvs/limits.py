@@ -9,7 +9,7 @@ OPERATOR_ENTRIES = 20_000_000  # stored entries of one operator
 OPERATOR_TERMS = 1_000  # differently controlled terms of one operator
 STATE_ENTRIES = 4_000_000  # real numbers that one episode propagates
 OBSERVATION_ENTRIES = 50_000_000
-READOUT_ENTRIES = 250_000  # of one observable's confusion matrix, when shots are drawn
+READOUT_ENTRIES = 250_000  # of one observable's confusion matrix
 HORIZON = 10_000_000
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
 

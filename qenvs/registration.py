@@ -128,4 +128,10 @@ def make(task_id: str, **kwargs: Any) -> Any:
     package, _, task_id = task_id.rpartition(":")
     if package:
         importlib.import_module(package)
-    return registry[task_id].factory(**kwargs)
+    factory = registry[task_id].factory
+    if isinstance(factory, GeneratedFactory):
+        return factory(**kwargs)
+    from qenvs.factory import OBSERVING, observed
+
+    options = {name: kwargs.pop(name) for name in OBSERVING if name in kwargs}
+    return observed(factory(**kwargs), options, {})

@@ -20,7 +20,7 @@ CHECKS = [
 @pytest.mark.parametrize(("task_id", "index"), CHECKS)
 def test_check_holds(task_id, index):
     arguments = qenvs.make(task_id).task.checks[index].arguments()
-    env = qenvs.make(task_id, **arguments)
+    env = qenvs.make(task_id, noise=False, **arguments)
     check = env.task.checks[index]
     actions = env.task.sample(check.pulse or env.task.reference_pulse)
     info = env.info(env.rollout(actions)[0])

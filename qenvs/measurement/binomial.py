@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
+from qenvs._threefry import for_drawing
 from qenvs.definition.parameters import positive_count
 from qenvs.solver.kernels import constant, real_dtype
 
@@ -34,19 +35,26 @@ def shot_count(value: Any, name: str) -> int:
     return shots
 
 
-def binomial(keys: Array, trials: Array, hits: Array, misses: Array, most: int) -> Array:
-    """For each key, the successes in `trials` ≤ `most` at odds of `hits` to `misses`."""
+def randomness(keys: Array, most: int) -> Array:
+    """What `binomial` needs of each key. Hashing all keys at once keeps the compiled code small."""
+    if shot_count(most, "shots") > INVERTED_UP_TO:
+        return keys
+    return jax.vmap(lambda key: jax.random.uniform(for_drawing(key)))(keys)
+
+
+def binomial(random: Array, trials: Array, hits: Array, misses: Array, most: int) -> Array:
+    """The successes in `trials` ≤ `most`, at odds of `hits` to `misses`."""
     total = hits + misses
     # The rarer side is drawn, since 1 − p has lost the digits of a p near 1.
     p = jnp.where(total > 0, jnp.minimum(hits, misses) / total, 0)
     p = jnp.where(p > 0, p, 0)
-    if shot_count(most, "shots") <= INVERTED_UP_TO:
-        rare = _inverted(jax.vmap(jax.random.uniform)(keys), trials, p)
+    if most <= INVERTED_UP_TO:
+        rare = _inverted(random, trials, p)
     else:
         # JAX's sampler never returns for some zeros.
         possible = (p > 0) & (trials > 0)
         safe = jnp.where(possible, trials, 1), jnp.where(possible, p, 0.5)
-        rare = jnp.where(possible, jax.vmap(jax.random.binomial)(keys, *safe), 0)
+        rare = jnp.where(possible, jax.vmap(jax.random.binomial)(random, *safe), 0)
     return jnp.where(hits <= misses, rare, trials - rare)
 
 

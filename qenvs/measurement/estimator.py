@@ -3,17 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 
-from qenvs import limits
 from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
-from qenvs.measurement.readout import confusion
+from qenvs.measurement.readout import confusion, misread
 from qenvs.measurement.specimen import Specimen
 from qenvs.solver.kernels import LinearMap, constant
 
@@ -68,9 +65,9 @@ class Estimator:
         each = np.full(len(self.groups), float(shots))
         joint = self._draw(keys, self._probabilities(x), each, shots)[:, None]
         counts = {name: self._marginals[name](joint)[:, 0] for name in self.names}
-        for name, matrix in self._confusions.items():
-            key = readout_keys[self.names.index(name)]
-            counts[name] = _misread(counts[name], matrix, key, shots)
+        if self._confusions:
+            wrong = np.array([self.names.index(name) for name in self._confusions])
+            counts |= misread(counts, self._confusions, readout_keys[wrong], shots)
         return counts
 
     def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
@@ -98,13 +95,3 @@ def commuting_groups(operators: Mapping[str, Tensor]) -> list[list[str]]:
         else:
             group.append(name)
     return groups
-
-
-def _misread(counts: Array, matrix: np.ndarray, key: Array, shots: int) -> Array:
-    """The shots of each true outcome, spread over the reported ones."""
-    limits.refuse_above(matrix.size, limits.READOUT_ENTRIES, "The confusion matrix has {} entries")
-    rows = sparse.csr_array(matrix)
-    spread = Multinomials(np.split(rows.indices, rows.indptr[1:-1]))
-    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(len(matrix)))
-    moved = spread(keys, constant(rows.data), jnp.nan_to_num(counts), shots)
-    return (0 * counts).at[rows.indices].add(moved)

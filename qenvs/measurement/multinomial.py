@@ -1,7 +1,6 @@
 """Counts of outcomes, by halving each list of outcomes with one binomial draw."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,62 +8,73 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.measurement.binomial import binomial
+from qenvs._threefry import fold_in
+from qenvs.measurement.binomial import binomial, randomness
 from qenvs.solver.kernels import constant
 
 _RESIDUE = 64  # epsilons; a smaller probability is what rounding left of an eigenstate
-
-
-class _Level(NamedTuple):
-    """One round of halving. Indices refer to the parts before it, or to those after it."""
-
-    split: np.ndarray  # the parts before that are halved
-    experiments: np.ndarray  # whose they are
-    tags: np.ndarray  # which key each draw takes from its experiment's
-    first: np.ndarray  # for each part before, its first part after
-    sources: np.ndarray  # for each part after, its place in (parts before, lefts, rights)
 
 
 class Multinomials:
     """Independent experiments, drawn side by side.
 
     `possible[e]` lists, rising, the outcomes that experiment e can have. Halving follows their
-    binary digits, so leaving an impossible outcome out of the list changes no draw.
+    binary digits, so leaving an impossible outcome out of the list changes no draw. A run of
+    outcomes keeps its probability and its count at the place of its first one.
     """
 
     def __init__(self, possible: Sequence[np.ndarray]) -> None:
         self._owners = np.repeat(np.arange(len(possible)), [len(p) for p in possible])
-        outcomes = np.concatenate(possible).astype(np.int64)
-        self._levels: list[_Level] = []
+        outcomes, rounds = np.concatenate(possible).astype(np.int64), []
         starts = np.flatnonzero(np.diff(self._owners, prepend=-1))
         while len(starts) < len(outcomes):
-            ends = np.append(starts[1:], len(outcomes))
-            split = np.flatnonzero(ends - starts > 1)
-            lowest, highest = outcomes[starts[split]], outcomes[ends[split] - 1]
-            digit = np.floor(np.log2(lowest ^ highest)).astype(np.int64)
-            tags, experiments = highest >> digit << digit, self._owners[starts[split]]
-            cuts = np.searchsorted((self._owners << 32) + outcomes, (experiments << 32) + tags)
-            after = np.union1d(starts, cuts)
-            first, sources = np.searchsorted(after, starts), np.empty(len(after), int)
-            sources[first] = np.arange(len(starts))
-            sources[first[split]] = len(starts) + np.arange(len(split))
-            sources[first[split] + 1] = len(starts) + len(split) + np.arange(len(split))
-            self._levels.append(_Level(split, experiments, tags, first, sources))
-            starts = after
+            lasts = np.append(starts[1:], len(outcomes)) - 1
+            lefts, lasts = starts[lasts > starts], lasts[lasts > starts]
+            digit = np.floor(np.log2(outcomes[lefts] ^ outcomes[lasts])).astype(np.int64)
+            tags, ranks = outcomes[lasts] >> digit << digit, self._owners << 32
+            rights = np.searchsorted(ranks + outcomes, ranks[lefts] + tags)
+            rounds.append(np.stack([lefts, rights, tags]))
+            starts = np.union1d(starts, rights)
+        # Rounds are filled up with repeats to one width, so that they compile as one loop.
+        width = max((halved.shape[1] for halved in rounds), default=0)
+        padded = [np.pad(r, ((0, 0), (0, width - r.shape[1])), "edge") for r in rounds]
+        table = np.array(padded, np.int32).reshape(len(rounds), 3, width)
+        self._lefts, self._rights, self._tags = table.transpose(1, 0, 2)
 
     def __call__(self, keys: Array, probabilities: Array, shots: ArrayLike, most: int) -> Array:
         """The count of every outcome. Experiment e has `keys[e]` and `shots[e]` ≤ `most`."""
         probabilities = jax.lax.stop_gradient(probabilities)
-        residue = _RESIDUE * jnp.finfo(probabilities.dtype).eps
-        mass, halves = jnp.where(probabilities >= residue, probabilities, 0), []
-        for level in reversed(self._levels):
-            lefts, rights = mass[level.first[level.split]], mass[level.first[level.split] + 1]
-            halves.append((lefts, rights))
-            mass = mass[level.first].at[level.split].set(lefts + rights, unique_indices=True)
-        counts = constant(shots)
-        for level, (lefts, rights) in zip(self._levels, reversed(halves), strict=True):
-            leaves = jax.vmap(jax.random.fold_in)(keys[level.experiments], level.tags)
-            trials = counts[level.split]
-            left = binomial(leaves, trials, lefts, rights, most)
-            counts = jnp.concatenate([counts, left, trials - left])[level.sources]
+        counts = constant(shots)[self._owners]
+        if len(self._lefts):
+            leaves = jax.vmap(fold_in)(keys[self._owners[self._lefts.ravel()]], self._tags.ravel())
+            random = randomness(leaves, most)
+            random = random.reshape(*self._lefts.shape, *random.shape[1:])
+
+            def halve(counts: Array, step: tuple[Array, ...]) -> tuple[Array, None]:
+                lefts, sources, random, hits, misses = step
+                left = binomial(random, counts[lefts], hits, misses, most)
+                return jnp.concatenate([counts, left, counts[lefts] - left])[sources], None
+
+            sources = self._sources(self._lefts, self._rights)
+            steps = (self._lefts, sources, random, *self._odds(probabilities))
+            counts = jax.lax.scan(halve, counts, steps)[0]  # type: ignore[arg-type]
         return jnp.where(jnp.isfinite(probabilities), counts, jnp.nan)
+
+    def _odds(self, probabilities: Array) -> tuple[Array, Array]:
+        """The probabilities of the two halves of every run."""
+        residue = _RESIDUE * jnp.finfo(probabilities.dtype).eps
+        mass, hits, misses = jnp.where(probabilities >= residue, probabilities, 0), [], []
+        for lefts, rights, sources in reversed(
+            list(zip(self._lefts, self._rights, self._sources(self._lefts), strict=True))
+        ):
+            hits.append(mass[lefts])
+            misses.append(mass[rights])
+            mass = jnp.concatenate([mass, hits[-1] + misses[-1]])[sources]
+        return jnp.stack(hits[::-1]), jnp.stack(misses[::-1])
+
+    def _sources(self, *targets: np.ndarray) -> np.ndarray:
+        """For each round, where to read (old values, new ones for each of `targets`) from."""
+        size, places = len(self._owners), np.hstack(targets)
+        sources = np.tile(np.arange(size, dtype=np.int32), (len(places), 1))
+        np.put_along_axis(sources, places, size + np.arange(places.shape[1]), axis=1)
+        return sources

@@ -3,10 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from scipy import sparse
 
+from qenvs import limits
 from qenvs._suggest import suggestion
+from qenvs._threefry import fold_in
 from qenvs.definition.parameters import real_number
+from qenvs.measurement.multinomial import Multinomials
+from qenvs.solver.kernels import constant
 
 
 def errors_by_name(error: Any, names: Sequence[str]) -> dict[str, Any]:
@@ -23,6 +31,7 @@ def errors_by_name(error: Any, names: Sequence[str]) -> dict[str, Any]:
 def confusion(error: Any, name: str, outcomes: int) -> np.ndarray:
     """C[i, j]: the probability that the i-th lowest eigenvalue is reported as the j-th lowest."""
     what = f"The readout_error of {name}"
+    limits.refuse_above(outcomes**2, limits.READOUT_ENTRIES, "A confusion matrix has {} entries")
     if not isinstance(error, list | tuple) and np.ndim(error) == 0:
         wrong = real_number(error, what)
         if not 0 <= wrong <= 1:
@@ -43,3 +52,19 @@ def confusion(error: Any, name: str, outcomes: int) -> np.ndarray:
             f"outcome i and the reported one j. Its rows add up to {matrix.sum(axis=1).tolist()}."
         )
     return matrix / matrix.sum(axis=1, keepdims=True)
+
+
+def misread(
+    counts: Mapping[str, Array], confusions: Mapping[str, np.ndarray], keys: Array, shots: int
+) -> dict[str, Array]:
+    """The shots of each true outcome, spread over the reported ones. There is a key a matrix."""
+    rows = sparse.block_diag([sparse.csr_array(m) for m in confusions.values()], format="csr")
+    sizes = np.array([len(matrix) for matrix in confusions.values()])
+    owners, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes
+    reported = rows.indices - starts[owners[rows.indices]]
+    spread = Multinomials(np.split(reported, rows.indptr[1:-1]))
+    leaves = jax.vmap(fold_in)(keys[owners], np.arange(len(owners)) - starts[owners])
+    true = jnp.concatenate([counts[name] for name in confusions])
+    moved = spread(leaves, constant(rows.data), jnp.nan_to_num(true), shots)
+    totals = (0 * true).at[rows.indices].add(moved)
+    return dict(zip(confusions, jnp.split(totals, starts[1:]), strict=True))
