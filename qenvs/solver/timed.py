@@ -1,7 +1,6 @@
 """A step with explicit time: a Taylor series in t, on pieces where the coefficients are smooth."""
 
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +15,11 @@ from qenvs.algebra.intervals import Ranges
 from qenvs.solver.generator import Generator
 from qenvs.solver.kernels import constant, dot
 from qenvs.solver.method import Method
+from qenvs.solver.switches import branch, switches_in_time
 
-_SWITCHES = {"less", "less_equal", "minimum", "maximum", "abs", "floor"}
-_GRID = 64  # points per piece at which a switch is looked for, or a fit is tested
+_GRID = 64  # points per piece at which a fit is tested
+_SEARCH = 1024  # points per step at which a switch is looked for
+_CANDIDATES = 4096  # settings of the controls, from which the hardest are picked
 _MOST_REFINEMENT = 4_096  # pieces per step, before the coefficients count as not smooth
 _MOST_SAMPLES = 3_000_000
 _PIECE_NORM = 2.0
@@ -51,7 +52,8 @@ class TimedSeries(Method):
             "Shorten dt, or move to a frame without the fastest frequency.",
         )
         most = self.pieces + _MOST_REFINEMENT
-        while (sizes := self._fit(ranges, tolerance)) is None:
+        points = _extreme_points(ranges) + _hardest_points(generator.coefficients, ranges)
+        while (sizes := self._fit(points, tolerance)) is None:
             self.pieces = math.ceil(1.5 * self.pieces)
             if self.pieces > most:
                 raise NotSmooth
@@ -88,7 +90,7 @@ class TimedSeries(Method):
 
         return self.generator.rotate(jax.lax.scan(piece, x, (edges[:-1], jnp.diff(edges)))[0])
 
-    def _fit(self, ranges: Ranges, tolerance: float) -> np.ndarray | None:
+    def _fit(self, points: list[Bindings], tolerance: float) -> np.ndarray | None:
         """The largest size of each power of t in each ξ[k]; None if a polynomial misses."""
         count = min(self.horizon, max(1, _MOST_SAMPLES // (_GRID * self.pieces)))
         steps = np.linspace(0, self.horizon - 1, count).round().astype(int)
@@ -101,7 +103,7 @@ class TimedSeries(Method):
         # The rounding of t itself grows with the number of pieces before it.
         allowed = max(30 * tolerance, 2e-15 * self.horizon * self.pieces)
         sizes = np.zeros((len(self.generator.terms), self.degree + 1))
-        for point in _extreme_points(ranges):
+        for point in points:
             for k, values in enumerate(
                 evaluate(self.generator.coefficients, {**point, TIME: times})
             ):
@@ -123,6 +125,30 @@ def _extreme_points(ranges: Ranges) -> list[Bindings]:
     return [dict(zip(keys, low + f * (high - low), strict=True)) for f in fractions]
 
 
+def _hardest_points(coefficients: list[Deferred], ranges: Ranges) -> list[Bindings]:
+    """Where a function of the controls that meets t is largest or smallest.
+
+    That can be far from the limits, as for the condition in `cos(t) if 0.1 < u < 0.2 else 0`.
+    """
+    nodes = list(in_order(coefficients))
+    inputs = dict.fromkeys(a for n in nodes if TIME in n.symbols for a in n.args)
+    functions = [a for a in inputs if a.symbols and TIME not in a.symbols and a.op != "symbol"]
+    marks = np.array([n.data[0].real for n in nodes if n.op == "linear" and not n.args])
+    marks = np.concatenate([marks, np.nextafter(marks, np.inf), np.nextafter(marks, -np.inf)])
+    generator, candidates = np.random.default_rng(0), {}
+    for key, (low, high) in ranges.items():
+        # Half are at or beside a number that a control may be compared with.
+        special = generator.choice([low, high, *marks.clip(low, high)], _CANDIDATES)
+        plain = generator.uniform(low, high, _CANDIDATES)
+        candidates[key] = np.where(generator.random(_CANDIDATES) < 0.5, special, plain)
+    chosen = {
+        int(pick(np.nan_to_num(values.real)))
+        for values in evaluate(functions, candidates)
+        for pick in (np.argmin, np.argmax)
+    }
+    return [{key: values[i] for key, values in candidates.items()} for i in sorted(chosen)]
+
+
 def _order(rates: np.ndarray, tolerance: float) -> int:
     """From the majorant y' = Σ rates[i] t^i y, whose Taylor terms bound those of x."""
     terms = [1.0]
@@ -133,18 +159,17 @@ def _order(rates: np.ndarray, tolerance: float) -> int:
 
 def _breaks(coefficients: list[Deferred], dt: float, horizon: int) -> np.ndarray:
     """For each step, the fractions of it at which a coefficient jumps or bends; padded with 1."""
-    switches = [n for n in in_order(coefficients) if n.op in _SWITCHES and TIME in n.symbols]
     found = np.empty(0)
-    for switch in switches:
+    for switch in switches_in_time(coefficients):
         if switch.symbols != {TIME}:
             raise NotSmooth
-        points = min(_GRID * horizon, _MOST_SAMPLES) + 1
+        points = min(_SEARCH * horizon, _MOST_SAMPLES) + 1
         grid = np.union1d(np.linspace(0, horizon * dt, points), found)
-        changes = np.flatnonzero(np.diff(_branch(switch, grid)))
+        changes = np.flatnonzero(np.diff(branch(switch, {TIME: grid})))
         low, high = grid[changes], grid[changes + 1]
         for _ in range(60):
             middle = (low + high) / 2
-            same = _branch(switch, middle) == _branch(switch, low)
+            same = branch(switch, {TIME: middle}) == branch(switch, {TIME: low})
             low, high = np.where(same, middle, low), np.where(same, high, middle)
         found = np.union1d(found, high)
     steps, fractions = np.divmod(found / dt, 1)
@@ -154,8 +179,3 @@ def _breaks(coefficients: list[Deferred], dt: float, horizon: int) -> np.ndarray
     table = np.ones((horizon, ranks.max(initial=-1) + 1))
     table[steps, ranks] = fractions
     return table
-
-
-def _branch(switch: Deferred, times: np.ndarray) -> Any:
-    first, second = evaluate([*switch.args, 0.0][:2], {TIME: times})
-    return np.floor(first) if switch.op == "floor" else np.sign(np.real(first - second))

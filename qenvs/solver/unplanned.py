@@ -15,6 +15,7 @@ from qenvs.solver.kernels import dot, real_dtype
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
 from qenvs.solver.method import Method
+from qenvs.solver.switches import switch_times, switches_in_time
 
 
 def depends_on_time(physics: Physics) -> bool:
@@ -81,15 +82,22 @@ class Dynamiqs(Method):
         valid = jnp.isfinite(jnp.stack([x.sum(), *bindings.values()])).all()
         finite = {key: jnp.where(valid, value, 0.0) for key, value in bindings.items()}
         start = step.astype(x.dtype) * self.dt
+        margin = float(jnp.finfo(x.dtype).eps) * self.dt
 
         def operator(value: Any, rate: Any = 1.0) -> Any:
             def at(t: Any) -> Any:
-                now = {**finite, TIME: start + jnp.asarray(t, x.dtype)}
+                # Just inside the step, so that sin(t) / t has a value.
+                now = {**finite, TIME: start + jnp.maximum(jnp.asarray(t, x.dtype), margin)}
                 root = JAX.replacements["sqrt"](evaluate([rate], now, JAX)[0])
                 matrix = dense(value, now)
                 return dq.asqarray(matrix * jnp.asarray(root, matrix.dtype))
 
-            return dq.timecallable(at) if TIME in symbols_of(value, rate) else at(0.0)
+            if TIME not in symbols_of(value, rate):
+                return at(0.0)
+            # An adaptive step would stride over a short pulse without seeing it.
+            switches = switches_in_time([value.as_node(), rate])
+            stops = switch_times(switches, finite, start, self.dt) if switches else None
+            return dq.timecallable(at, discontinuity_ts=stops)
 
         hamiltonian = operator(self.physics.whole_hamiltonian)
         states = self.layout.unpack(jnp.where(valid, x, 1.0))

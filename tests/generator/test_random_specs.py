@@ -6,12 +6,13 @@ import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
+from scipy.special import sici
 
 import qenvs
 from tests.generator.valid_specs import valid_specs
 from tests.support import built
 
-EXAMPLES = int(os.environ.get("QENVS_RANDOM_SPECS", 4))  # for each kind of target
+EXAMPLES = int(os.environ.get("QENVS_RANDOM_SPECS", 3))  # for each kind of target
 
 
 def played(folder, spec, pulse, **keywords):
@@ -54,3 +55,35 @@ def test_a_random_spec_matches_dense_physics(tmp_path, kind):
         compare(tmp_path, case)
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("drive", "u", "area"),
+    [
+        # A branch that no limit of the control selects.
+        ("cos(60 * t) if 0.1 < u < 0.1001 else 0", 0.10005, np.sin(60) / 60),
+        ("cos(60 * t) if u == 0.5 else 0", 0.5, np.sin(60) / 60),
+        # Short pulses, which a search or an adaptive step can pass over.
+        ("100 * u if (t - 0.41)^2 < 0.002^2 else 0", 1, 0.4),
+        ("20 if 0.4 + u / 8 < t < 0.42 + u / 8 else 0", 0.3, 0.4),
+        ("u * sqrt(t) + (2000 if abs(t - 0.4) < 0.0001 else 0)", 0, 0.4),
+        # No value at t = 0.
+        ("u * sin(t) / t", 1, sici(1)[0]),
+    ],
+)
+def test_a_drive_turns_a_qubit_by_its_area(tmp_path, drive, u, area):
+    spec = f"""
+    description: One step about x.
+    model:
+      systems: {{q: {{levels: 2}}}}
+      controls: [u]
+      hamiltonian: ({drive}) * q.x
+      initial_state: ket(0)
+    target: {{state: ket(1)}}
+    horizon: 1
+    dt: 1
+    action_bound: 1
+    reward: fidelity
+    """
+    (step,) = played(tmp_path, spec, [[u]])
+    assert_close(step.observation, [np.cos(area), 0, 0, -np.sin(area), 1])

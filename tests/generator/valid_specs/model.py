@@ -1,7 +1,9 @@
 """A random model, and its exact evolution over a step."""
 
 import itertools
+import zlib
 
+import jax
 import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm
@@ -28,6 +30,9 @@ class Model:
         self.defaults, self.keywords = {}, {}  # for the task's `with`, and for `make`
         self.let, self.breaks = {}, []
         self.positive = [self._parameter(name) for name in rng.sample(["ω", "J", "gamma", "T"], 2)]
+        self.noise = {}
+        if rng.random() < 0.35:  # The first only: a target, which stays nominal, uses the second.
+            self.positive[0] = self._randomised(self.positive[0])
         self.constants = [*self.positive, self._switched()]
         self.constants.append(self._named("δ", real(rng, self.constants[-1], self.constants)))
         self.controls = [
@@ -54,6 +59,10 @@ class Model:
 
     def advance(self, columns, controls, begin, is_open):
         """Kets, or density matrices with their columns stacked, one step later."""
+
+        if is_open and not self.jumps:  # Integrating ρ itself would raise its rank by rounding.
+            unitary = self.advance(np.eye(self.space.size, dtype=complex), controls, begin, False)
+            return np.kron(unitary.conj(), unitary) @ columns
 
         def generator(t):
             names = {**controls, "t": t}
@@ -86,6 +95,17 @@ class Model:
         long = {"default": value, "above": 0, "spread": 0.1}
         self.parameters[name] = self.rng.choice([value, long])
         return self._overridden(name, value, lambda: literal(self.rng).value)
+
+    def _randomised(self, parameter):
+        """Its value in the episode with key 0."""
+        name, entry = parameter.text, self.parameters[parameter.text]
+        if not isinstance(entry, dict):
+            self.parameters[name] = {"default": entry, "spread": 0.1}
+        self.noise["parameters"] = {name: {"uniform": 0.15}}
+        key = jax.random.fold_in(jax.random.key(0), 0)
+        key = jax.random.fold_in(key, zlib.crc32(name.encode()) & 0x7FFFFFFF)
+        offset = 0.15 * float(jax.random.uniform(key, minval=-1, maxval=1))
+        return fixed(name, parameter.value + offset)
 
     def _switched(self):
         """A number that a bool, a choice or an optional parameter selects."""

@@ -28,6 +28,7 @@ class Case:
         self.spec["target"], self.read, names = TARGETS[kind](rng, model.space, model.positive[1])
         self._scoring(names)
         optional = {"with": model.defaults, "actions": {k: v for k, v in self.actions.items() if v}}
+        optional["noise"] = model.noise
         self.spec |= {key: value for key, value in optional.items() if value}
         self.pulse = np.array(
             [

@@ -108,6 +108,10 @@ def envelope(rng, duration, dt, control):
         (apply(f"cos({rate} * t + {{}})", lambda u, t: np.cos(rate * t + u), control, t), []),
         (apply(f"{{}} if t < {a} else -0.5", lambda x, t: x if t < a else -0.5, smooth, t), [a]),
         (apply(f"1 if {a} <= t < {b} else 0", lambda t: float(a <= t < b), t), [a, b]),
+        (
+            apply(f"9 if abs(t - {a}) < 0.004 else 0", lambda t: 9 * (abs(t - a) < 0.004), t),
+            [a - 0.004, a + 0.004],
+        ),
         (apply("1 if t >= dt else t", lambda t: 1 if t >= dt else t, t), []),
         (apply(f"abs(t - {a})", lambda t: abs(t - a), t), [a]),
         (apply(f"min(t / {a}, 1)", lambda t: min(t / a, 1), t), [a]),
