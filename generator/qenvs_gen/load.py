@@ -5,6 +5,7 @@ No YAML typing is applied here, so `no`, `010` and `1e-3` mean what their place 
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from qenvs_gen.diagnostics import Diagnostic, Position, SpecError, fault
 
 CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_LINE_BREAK = re.compile("\r\n|[\r\x85\u2028\u2029]")  # YAML's, other than \n
 _BLOCK_STYLE = "Put it in quotes, or write one key per line in place of {...} and [...]."
 _SYNTAX_HINTS = [
     (r"\t", "YAML does not allow a tab here; use spaces."),
@@ -88,7 +90,7 @@ class Node:
             if not character.isspace() and (found := self.raw.find(character, place)) >= 0:
                 place = found + 1
         before = self.raw[: max(place - 1, 0)].split("\n")
-        line = self.raw.split("\n")[len(before) - 1].rstrip("\r")
+        line = self.raw.split("\n")[len(before) - 1]
         return Position(self.at.path, self.at.line + len(before) - 1, len(before[-1]) + 1, line)
 
 
@@ -106,12 +108,14 @@ def parse(content: bytes, path: Path) -> Node:
         raise fault(
             Position(path), f"The file is larger than the limit, {limits.FILE_BYTES:,} bytes."
         )
+    encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
     try:
-        root = yaml.compose(content, _Loader)
+        text = _decoded(content, encoding)
+        root = yaml.compose(text, _Loader)
+    except UnicodeDecodeError as error:
+        raise _not_text(_decoded(content[: error.start], encoding), error.reason, path) from None
     except yaml.reader.ReaderError as error:
-        at = Position(path, content[: error.position].count(b"\n") + 1)
-        message = f"The file is not plain text ({error.reason}). Save it in the UTF-8 encoding."
-        raise fault(at, message) from None
+        raise _not_text(text[: error.position], error.reason, path) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, path) from None
     if root is None:
@@ -121,6 +125,17 @@ def parse(content: bytes, path: Path) -> Node:
     if builder.faults:
         raise SpecError(builder.faults)
     return tree
+
+
+def _decoded(content: bytes, encoding: str) -> str:
+    """With one kind of line break and no byte order mark, so that every position counts alike."""
+    return _LINE_BREAK.sub("\n", content.decode(encoding)).replace("\ufeff", "")
+
+
+def _not_text(before: str, reason: str, path: Path) -> SpecError:
+    lines = before.split("\n")
+    at = Position(path, len(lines), len(lines[-1]) + 1)
+    return fault(at, f"The file is not plain text ({reason}). Save it in the UTF-8 encoding.")
 
 
 class _Loader(yaml.SafeLoader):
@@ -135,7 +150,10 @@ class _Loader(yaml.SafeLoader):
         elif self.nodes > 3 * limits.YAML_NODES:
             problem = f"it has more entries than the limit, {limits.YAML_NODES:,}"
         else:
-            return super().fetch_more_tokens()
+            try:
+                return super().fetch_more_tokens()
+            except (ValueError, OverflowError):  # as from "\U7fffffff"
+                problem = "this code or number is out of range"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
 
 
@@ -203,7 +221,7 @@ class _Builder:
 def _lines(start: Any, end: Any) -> str:
     stop = start.buffer.find("\n", end.pointer, end.pointer + 500)
     whole = start.buffer[start.pointer - start.column : end.pointer + 500 if stop < 0 else stop]
-    return whole.rstrip("\0\r")
+    return whole.rstrip("\0")
 
 
 def _position(mark: Any, path: Path) -> Position:

@@ -12,12 +12,14 @@ from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Physics
 from qenvs.definition.rules import Place
 from qenvs.definition.task import Task
-from qenvs_gen import ir
+from qenvs_gen import ir, limits
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.expressions.evaluator import Evaluator, Unavailable, Variables
 from qenvs_gen.expressions.tree import Expr
 from qenvs_gen.load import Node
 from qenvs_gen.resolve.task import TARGETS
+
+_RULE_WORK = 50  # of holding one more observable or dissipator to the rules
 
 
 class Interpreter:
@@ -163,7 +165,9 @@ class Interpreter:
     def _place(self, placeholders: tuple[ir.Placeholder, ...]) -> None:
         for each in placeholders:
             function = getattr(language, each.function)
-            self.variables[each.variable] = function(each.name) if each.name else function()
+            self.variables[each.variable] = (
+                function() if each.function == "time" else function(each.name)
+            )
 
     def _physics(self, spec: ir.Model) -> Physics | None:
         self._place(spec.placeholders)
@@ -174,6 +178,7 @@ class Interpreter:
         for entry in spec.dissipators:
             with self.at(entry.operator):
                 for bound in self.evaluator.iterations(entry.loop, self.variables):
+                    self.evaluator.spend(_RULE_WORK)
                     parts = []
                     for key, expr in (("operator", entry.operator), ("rate", entry.rate)):
                         place = ("dissipators", len(dissipators), key)
@@ -183,7 +188,7 @@ class Interpreter:
                     dissipators.append(language.Dissipator(*parts))
                     if None in parts:
                         break
-        return Physics(
+        physics = Physics(
             space=self.variables["space"],
             controls=spec.controls,
             hamiltonian=self._entry(spec.hamiltonian, "hamiltonian"),
@@ -192,12 +197,14 @@ class Interpreter:
             observables=self._observables(spec.observables, "observables"),
             correlations=self._observables(spec.correlations, "correlations"),
         )
+        return physics if self.evaluator.work <= limits.WORK else None
 
     def _observables(self, entries: tuple[ir.Observable, ...], group: str) -> dict[str, Any]:
         made: dict[str, Any] = {}
         for entry in entries:
             with self.at(entry.source, group):
                 for bound in self.evaluator.iterations(entry.loop, self.variables):
+                    self.evaluator.spend(_RULE_WORK)
                     name = "".join(
                         p if isinstance(p, str) else f"{self.value(p, bound)}" for p in entry.name
                     )

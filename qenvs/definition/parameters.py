@@ -107,9 +107,9 @@ class Parameters:
         if spread is not None and not any(
             isinstance(x, Deferred) for x in (spread, min, max, above)
         ):
-            lowest = [-math.inf if min is None else min]
-            lowest += [] if above is None else [math.nextafter(above, math.inf)]
-            support = (float(np.max(lowest)), math.inf if max is None else float(max))
+            lowest = [-math.inf if min is None else min.real]
+            lowest += [] if above is None else [math.nextafter(above.real, math.inf)]
+            support = (float(np.max(lowest)), math.inf if max is None else float(max.real))
             width = positive_number(spread, f"The spread of {name}")
             self.specs[name] = ParameterSpec(unit, support, width)
         return self._keep(name, value)

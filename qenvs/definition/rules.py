@@ -107,6 +107,7 @@ def _target(task: Task, faults: Faults) -> None:
         case GateTarget() as target:
             with faults.at("target", "gate"):
                 gate = target.unitary()
+                target.refuse_too_large(space)
                 _orthonormal(gate.matrix.toarray(), gate.rounding, "The gate is not unitary: U†U")
                 if target.up_to and (gate.size.bit_count() != 1 or not 2 <= gate.size <= 64):
                     raise ValueError(
@@ -159,7 +160,8 @@ def _points(physics: Physics, ranges: Ranges | None) -> list[Bindings]:
     """Where to test controlled terms: random points, the limits, and zero where it is allowed."""
     keys = [TIME, *(Symbol("control", name) for name in physics.controls)]
     low, high = np.array([ranges[key] if ranges else (0.1, 0.9) for key in keys]).T
-    points = np.random.default_rng(0).uniform(low, high, (_RANDOM_POINTS + 3, len(keys)))
+    shares = np.random.default_rng(0).random((_RANDOM_POINTS + 3, len(keys)))
+    points = (1 - shares) * low + shares * high  # high - low may overflow
     points[-3:, 1:] = np.array([low, high, np.clip(0, low, high)])[:, 1:]
     return [dict(zip(keys, point, strict=True)) for point in points]
 

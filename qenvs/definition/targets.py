@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from qenvs import limits
 from qenvs.algebra import matrices
 from qenvs.algebra.sites import Sites
 from qenvs.algebra.systems import Space
@@ -37,11 +38,17 @@ class GateTarget:
     def unitary(self) -> Tensor:
         if not isinstance(self.gate, Tensor) or self.gate.kind != "operator":
             raise TypeError(f"A gate is a matrix such as gates.X, not {describe(self.gate)}.")
+        limits.refuse_above(self.gate.size, limits.DENSE_DIMENSION, "The gate acts on {} states")
         return matrices.plain(self.gate)
+
+    def refuse_too_large(self, space: Space) -> None:
+        entries = self.unitary().size * space.size
+        limits.refuse_above(entries, limits.OPERATOR_ENTRIES, "The gate's kets have {} entries")
 
     def basis(self, space: Space) -> np.ndarray:
         """The subspace's kets, as columns."""
         size = self.unitary().size
+        self.refuse_too_large(space)
         if self.subspace is None:
             if size > space.size:
                 raise ValueError(

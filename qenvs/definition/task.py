@@ -1,6 +1,6 @@
 """A task at given parameter values."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from qenvs._suggest import suggestion
-from qenvs.algebra.deferred import TIME, Symbol, symbol
+from qenvs.algebra.deferred import TIME, Symbol, is_scalar, symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.intervals import Interval
-from qenvs.algebra.tensor import Tensor
+from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import GateTarget, Target
@@ -165,6 +165,13 @@ class Task:
             if unknown := [name for name in shape if name not in controls]:
                 hint = suggestion(unknown[0], controls, "The controls are")
                 raise ValueError(f"There is no control {unknown[0]!r}. {hint}")
+            for name, value in shape.items():
+                if isinstance(value, list | range) and (
+                    len(value) != self.horizon or not all(map(is_scalar, value))
+                ):
+                    raise ValueError(
+                        f"The pulse of {name} is an expression in t, or {self.horizon} numbers."
+                    )
             midpoints = (np.arange(self.horizon) + 0.5) * self.dt
             columns = evaluate([shape.get(name, 0.0) for name in controls], {TIME: midpoints})
             samples = np.stack(np.broadcast_arrays(midpoints, *columns)[1:], axis=1)
@@ -185,6 +192,8 @@ class Task:
 def channel(name: str, action: Action, bound: float | None) -> Channel:
     lowpass = None if action.lowpass is None else positive_number(action.lowpass, "lowpass")
     if action.values is not None:
+        if isinstance(action.values, str) or not isinstance(action.values, Iterable):
+            raise TypeError(f"The values of {name} must be a list, not {describe(action.values)}.")
         values = [real_number(value, f"A value of {name}") for value in action.values]
         if not values or len(set(values)) < len(values):
             raise ValueError(f"The values of {name} must be distinct, and at least one: {values}.")

@@ -3,11 +3,12 @@
 import cmath
 import operator
 from collections import ChainMap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from qenvs import language
 from qenvs import limits as physical_limits
+from qenvs.algebra.deferred import Deferred, is_scalar
 from qenvs.algebra.tensor import Tensor, describe
 from qenvs_gen import limits
 from qenvs_gen.diagnostics import SpecError, fault
@@ -41,7 +42,10 @@ class Evaluator:
         if self.work > limits.WORK:
             raise Unavailable
         try:
-            return self._counted(self._value(expr, variables))
+            value = self._value(expr, variables)
+            if isinstance(value, list) and expr.form not in ("name", "index"):
+                self._count_inner_lists(value)
+            return self._counted(value)
         except SpecError:
             raise
         except ZeroDivisionError:
@@ -55,6 +59,13 @@ class Evaluator:
                 str(error)[:1].upper() + str(error)[1:] if type(error) is TypeError else str(error)
             )
         raise fault(expr.at, message)
+
+    def spend(self, work: int) -> None:
+        """Count work that is done outside an expression."""
+        if self.work > limits.WORK:
+            raise Unavailable
+        self.work += work
+        self._counted(None)
 
     def iterations(self, clauses: tuple[Expr, ...], variables: Variables) -> Iterator[Variables]:
         if not clauses:
@@ -96,7 +107,7 @@ class Evaluator:
                     total = self._counted(_calculate(sign, total, child(place)))
                 return total
             case "unary":
-                return _UNARY[expr.value](child(0))
+                return _UNARY[expr.value](child(0) if expr.value == "not" else _operand(child(0)))
             case "compare":
                 return self._compare(expr.value, child(0), child, 1)
             case "logic":
@@ -107,7 +118,7 @@ class Evaluator:
             case "if":
                 return language.where(child(0), lambda: child(1), lambda: child(2))
             case "call":
-                return child(0)(*map(child, range(1, count)))
+                return self._call(child(0), [child(place) for place in range(1, count)])
             case "member":
                 return _member(child(0), expr.value)
             case "index":
@@ -117,14 +128,39 @@ class Evaluator:
                 return [self.evaluate(expr.children[0], bound) for bound in rounds]
         raise Unavailable
 
+    def _call(self, function: Any, arguments: list[Any]) -> Any:
+        entries = arguments[0] if len(arguments) == 1 else arguments
+        if function in (language.min, language.max) and isinstance(entries, list):
+            _require_real(*entries)
+        if function not in (language.sum, language.prod):
+            return function(*arguments)
+        entries, *start = arguments
+        if isinstance(entries, str) or not isinstance(entries, Iterable):
+            return function(*arguments)
+        # Term by term, so that the limits hold on the way as in a written-out sum.
+        sign, total = ("*", 1) if function is language.prod else ("+", start[0] if start else 0)
+        for entry in entries:
+            total = self._counted(_calculate(sign, total, entry))
+        return total
+
     def _compare(
         self, signs: tuple[str, ...], left: Any, child: Callable[[int], Any], place: int
     ) -> Any:
         right = child(place)
+        if signs[place - 1][0] in "<>":
+            _require_real(left, right)
         holds = _BINARY[signs[place - 1]](left, right)
         if place == len(signs):
             return holds
         return language.both(holds, lambda: self._compare(signs, right, child, place + 1))
+
+    def _count_inner_lists(self, entries: list[Any]) -> None:
+        """Repeating a list of lists is cheap, but whatever reads it pays for every entry."""
+        pending = [entries]
+        while pending and self.work <= limits.WORK:
+            inner = [entry for entry in pending.pop() if isinstance(entry, list | range)]
+            self.work += sum(1 + len(entry) // 10 for entry in inner)
+            pending += [entry for entry in inner if isinstance(entry, list)]
 
     def _counted(self, value: Any) -> Any:
         self.work += 1
@@ -142,13 +178,24 @@ class Evaluator:
         return value
 
 
-def _calculate(sign: str, left: Any, right: Any) -> Any:
-    if left is None or right is None:
+def _operand(value: Any) -> Any:
+    if value is None:
         raise TypeError(
             "This calculates with None. Test an optional parameter with `is None` first."
         )
-    if isinstance(left, str) or isinstance(right, str):
-        raise TypeError("Cannot calculate with text.")
+    if not is_scalar(value) and not isinstance(value, Tensor):
+        what = "text" if isinstance(value, str) else describe(value)
+        raise TypeError(f"Cannot calculate with {what}. Use a number, an operator or a state.")
+    return value
+
+
+def _require_real(*values: Any) -> None:
+    for value in values:
+        if isinstance(_operand(value), complex | Tensor):
+            raise TypeError(f"A real number is needed here, not {describe(value)}.")
+
+
+def _calculate(sign: str, left: Any, right: Any) -> Any:
     if isinstance(left, list) or isinstance(right, list):
         entries, other = (left, right) if isinstance(left, list) else (right, left)
         if (sign, type(other)) not in (("+", list), ("*", int)):
@@ -157,13 +204,19 @@ def _calculate(sign: str, left: Any, right: Any) -> Any:
             )
         size = len(entries) * other if sign == "*" else len(entries) + len(other)
         physical_limits.refuse_above(size, physical_limits.LOOP, "This list has {} entries")
+    elif sign in ("//", "%"):
+        _require_real(left, right)
+    else:
+        left, right = _operand(left), _operand(right)
+    if sign == "^" and isinstance(right, Tensor):
+        raise TypeError(f"An exponent is a number, not {describe(right)}. Write e^A as expm(A).")
     if sign == "^" and isinstance(left, int) and isinstance(right, int):
         float(left) ** right  # overflows at once, where whole numbers would take all memory
     return _BINARY[sign](left, right)
 
 
 def _member(owner: Any, name: str) -> Any:
-    if isinstance(owner, Tensor | int | float | complex | str | list | None):
+    if isinstance(owner, Tensor | Deferred | int | float | complex | str | list | range | None):
         raise TypeError(f"There is no `.{name}` on {describe(owner)}. Only systems have members.")
     return getattr(owner, name)
 

@@ -28,6 +28,7 @@ _COMPARISONS = {
 }
 _COMPARISONS |= {ast.Is: "is", ast.IsNot: "is not"}
 _WORDS = r"(?!(if|else|for|in|and|or|not|is)\b)"
+_NOT_FINITE = "This number is not finite; give a smaller one."
 _HINTS = [
     (r"(?i)^\s*[-+]?\.(nan|inf)\s*$", "This number is not finite; give a finite one."),
     (r"\|[^|]*[>⟩]", "Write a basis state as ket(0), and |i><j| as q.op(i, j)."),
@@ -93,6 +94,8 @@ class _Parser:
         except SyntaxError as error:
             if "too many nested" in error.msg:
                 raise self._too_large() from None
+            if "digits" in error.msg and "limit" in error.msg:
+                raise fault(self.source.at, _NOT_FINITE) from None
             hints = (hint for pattern, hint in _HINTS if re.search(pattern, self.source.value))
             cause = f"This is not a valid expression ({error.msg.split('. ')[0]})."
             byte = len(self.code[: max((error.offset or 1) - 1, 0)].encode())
@@ -118,7 +121,7 @@ class _Parser:
                 return made("literal", value)
             case ast.Constant(value=int() | float() | complex() as number):
                 if abs(number) > 1.7e308 or not cmath.isfinite(number):
-                    raise self._refused(node, "This number is not finite; give a smaller one.")
+                    raise self._refused(node, _NOT_FINITE)
                 return made("literal", number)
             case ast.Name(id=name):
                 return made("name", name)

@@ -129,7 +129,7 @@ class _Outcomes:
             name: Meaning(scope.new_variable(f"previous_{name}"), "number", True)
             for name in model.model.controls
         }
-        plain = [o.name[0] for o in observables if not o.loop and isinstance(o.name[0], str)]
+        plain = [p for o in observables if not o.loop for p in o.name[:1] if isinstance(p, str)]
         self.scope = scope.explaining(
             [*self.previous, "previous"],
             "Only a reward's `step` and `final`, and `stop_when`, see the controls.",

@@ -1,0 +1,146 @@
+"""A damaged spec ends in located errors or in code that runs, never in a traceback or a hang."""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+
+from tests.generator.corrupt_specs import (
+    SEEDS,
+    SURE_KINDS,
+    Damaged,
+    all_wrong_specs,
+    damaged_specs,
+    errors_of,
+    wrong_specs,
+)
+from tests.generator.specimens import PATH, assert_says, task
+
+
+def seeded(examples):
+    return settings(
+        max_examples=examples,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=[HealthCheck.too_slow],
+    )
+
+
+def assert_reported(wrong):
+    errors = errors_of(wrong.files)
+    assert any(map(wrong.is_reported_by, errors)), (wrong, [str(error) for error in errors])
+
+
+def only_error(text):
+    (error,) = errors_of({PATH: text if isinstance(text, bytes) else text.encode()})
+    return error
+
+
+@pytest.mark.parametrize("seed", [seed for seed in SEEDS if "tasks" in seed.path], ids=repr)
+def test_the_undamaged_specs_are_valid(seed):
+    assert not errors_of(Damaged(seed, seed.text.encode()).files)
+
+
+@seeded(120)
+@given(damaged_specs())
+def test_any_damage_gives_located_errors_or_code_that_runs(damaged):
+    errors_of(damaged.files)
+
+
+@pytest.mark.slow
+@seeded(20_000)
+@given(damaged_specs())
+def test_twenty_thousand_damaged_specs(damaged):
+    errors_of(damaged.files)
+
+
+@pytest.mark.parametrize("kind", SURE_KINDS)
+def test_sure_damage_is_reported_at_its_place(kind):
+    seeded(5)(given(wrong_specs(kind))(assert_reported))()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", SURE_KINDS)
+def test_all_sure_damage_is_reported_at_its_place(kind):
+    specs = all_wrong_specs(kind)
+    assert specs
+    for wrong in specs:
+        assert_reported(wrong)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("line_break", ["\n", "\r\n", "\r"])
+def test_a_place_is_the_same_in_every_encoding(encoding, line_break):
+    text = task(hamiltonian=">\nu*q.x\n+ nope").replace("\n", line_break)
+    at = only_error(text.encode(encoding)).at
+    assert (at.line, at.column, at.text) == (9, 7, "    + nope")
+    at = only_error(text.replace("nope", "ωω\0").encode(encoding)).at
+    assert (at.line, at.column) == (9, 9)
+
+
+def test_a_broken_character_is_located():
+    error = only_error("spec: 1\nid: Ċ".encode("utf-16") + b"x")
+    assert (error.at.line, error.at.column) == (2, 6)
+    assert_says(error.message, "not plain text")
+
+
+@pytest.mark.parametrize(
+    ("key", "text", "cause"),
+    [
+        ("description", '"\\U7fffffff"', "out of range"),
+        ("description", '"\\Uffffffff"', "out of range"),
+        ("dt", "9" * 5000, "not finite"),
+        ("dt", "ket(1) % 4", "real number is needed here, not a ket"),
+        ("dt", "1 // 1j", "real number is needed here, not 1j"),
+        ("dt", "1 if w < 1j else 2", "real number is needed here, not 1j"),
+        ("dt", "min(1, 1j)", "real number is needed here, not 1j"),
+        ("dt", "1 + range(2)", "Cannot calculate with a list"),
+        ("dt", "-None", "calculates with None"),
+        ("dt", "sum([1, None])", "calculates with None"),
+        ("dt", "prod(['a', 10^12])", "Cannot calculate with text"),
+        ("dt", "prod([[0], 10^12])", "the limit is"),
+        ("dt", "prod([10^300]*100000)", "too large"),
+        ("dt", "matrix([[0]*100000]*100000)", "more than the limit"),
+        ("dt", "1 if [[[0]*1000]*1000]*1000 == [[[0]*1000]*1000]*1000 else 2", "than the limit"),
+        ("hamiltonian", "u*2^q.x", "expm(A)"),
+        ("hamiltonian", "(1 and u).x", "Only systems have members"),
+        ("observables", "{'': q.z}", "is not a name"),
+        ("actions", "{u: {values: w}}", "values of u must be a list"),
+        ("reference_pulse", "{u: range(3)}", "an expression in t, or 4 numbers"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_cause_is_told_in_the_words_of_the_language(key, text, cause):
+    error = only_error(task(**{key: text}))
+    assert error.at.text.strip().startswith(f"{key}:")
+    assert_says(error.message, cause)
+
+
+@pytest.mark.parametrize(
+    ("gate", "cause"), [("r.n", "acts on 100,000 states"), ("diag([1]*4000)", "kets have")]
+)
+def test_a_gate_too_large_to_hold_is_refused(gate, cause):
+    systems = "{q: {levels: 2}, r: {levels: 100000}}"
+    text = task(systems=systems, initial_state=None, target=f"\ngate: {gate}")
+    assert_says(only_error(text).message, cause, "the limit is")
+
+
+def test_an_endless_family_is_refused():
+    text = task(observables="\np{k}:\n  for: k in range(100000)\n  operator: 1")
+    assert_says(only_error(text).message, "more than the limit")
+
+
+def test_an_empty_control_name_is_refused():
+    errors = errors_of({PATH: task(controls="[u, '']").encode()})
+    assert_says(errors[0].message, "is not a name")
+
+
+def test_a_duration_that_overflows_is_refused():
+    assert_says(only_error(task(dt="1e308")).message, "too large")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"action_bound": "1e308"}, {"parameters": "{w: {default: 1, max: 2 + 0j, spread: 1}}"}],
+)
+def test_odd_but_valid_limits_work(changes):
+    assert not errors_of({PATH: task(**changes).encode()})
