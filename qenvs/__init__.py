@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = ["EnvState", "Environment", "TaskSpec", "TimeStep", "make", "register", "registry"]
-_SUBMODULES = "distributions envs keys models observables pulses robust tasks trajectories wrappers"
+_SUBMODULES = (
+    "cutoffs distributions envs keys models observables pulses robust tasks testing trajectories "
+    "wrappers"
+)
 
 
 def __getattr__(name: str) -> Any:

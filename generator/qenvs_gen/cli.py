@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import qenvs
-from qenvs_gen.commands import building, looking
+from qenvs_gen.commands import building, looking, testing
 from qenvs_gen.commands.common import report_failure
 from qenvs_gen.diagnostics import ProjectError, SpecError
 
@@ -30,5 +30,8 @@ def main() -> None:
     """Compile YAML quantum-control tasks into JAX environments."""
 
 
-for command in (building.check, building.build, looking.list_tasks, looking.show, looking.run):
+for command in (
+    *(building.check, building.build, testing.test_tasks),
+    *(looking.list_tasks, looking.show, looking.run),
+):
     main.add_command(command)

@@ -102,6 +102,12 @@ class System:
         made = self.__dict__[member] = self._operator(build[member]())
         return made
 
+    @property
+    def is_ladder(self) -> bool:
+        """Whether it stands for an oscillator, cut off at its size."""
+        is_climbed = "a" in vars(self) or "adag" in vars(self)
+        return is_climbed and self.shape.size > 2 and not self.shape.level_names
+
     def op(self, row: Any, column: Any) -> Any:
         """|row⟩⟨column|."""
         at = ([self._index(row)], [self._index(column)])

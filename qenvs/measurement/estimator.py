@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from qenvs.algebra.tensor import Sparse, Tensor
+from qenvs.measurement.binomial import INVERTED_UP_TO
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
@@ -60,14 +61,18 @@ class Estimator:
             means.append((constant(values) * self._marginals[name](probabilities)[:, 0]).sum())
         return jnp.stack(means)
 
-    def counts(self, x: Array, shots: int, keys: Array, readout_keys: Any) -> dict[str, Array]:
-        """How often each eigenvalue is reported, given a key a group and a readout key a name."""
-        each = np.full(len(self.groups), float(shots))
-        joint = self._draw(keys, self._probabilities(x), each, shots)[:, None]
+    def counts(self, x: Array, shots: Any, keys: Array, readout_keys: Any) -> dict[str, Array]:
+        """How often each eigenvalue is reported, given a key a group and a readout key a name.
+
+        `shots` may be traced, and is then at most 10^6.
+        """
+        most = shots if isinstance(shots, int) else INVERTED_UP_TO
+        each = jnp.full(len(self.groups), constant(shots * 1.0))
+        joint = self._draw(keys, self._probabilities(x), each, most)[:, None]
         counts = {name: self._marginals[name](joint)[:, 0] for name in self.names}
         if self._confusions:
             wrong = np.array([self.names.index(name) for name in self._confusions])
-            counts |= misread(counts, self._confusions, readout_keys[wrong], shots)
+            counts |= misread(counts, self._confusions, readout_keys[wrong], most)
         return counts
 
     def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:

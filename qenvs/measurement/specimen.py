@@ -30,7 +30,7 @@ class Specimen:
             self.default = source.task.default_observables
         else:
             physics = source.physics()
-            self.layout = _whole_layout(physics.space, physics.is_open)
+            self.layout = whole_layout(physics.space, physics.is_open)
             self.observables = dict(physics.observables)
             self.default = tuple(self.observables)
         self.space, self.correlations = physics.space, dict(physics.correlations)
@@ -82,7 +82,7 @@ class Specimen:
             seen[name] = mean
 
 
-def _whole_layout(space: Any, is_open: bool) -> Layout:
+def whole_layout(space: Any, is_open: bool) -> Layout:
     if is_open:
         return Densities(space.sites, *np.divmod(np.arange(space.size**2), space.size), "density")
     return Kets(space.sites, np.arange(space.size), 1, "ket")

@@ -22,16 +22,16 @@ def is_structured(physics: Physics) -> bool:
 def reachable_states(physics: Physics) -> np.ndarray:
     """The basis states that a model without dissipation can populate."""
     labels = _blocks(physics)
-    return np.flatnonzero(np.isin(labels, labels[_pattern(physics.start).nonzero()[0]]))
+    return np.flatnonzero(np.isin(labels, labels[pattern(physics.start).nonzero()[0]]))
 
 
 def reachable_entries(physics: Physics) -> tuple[np.ndarray, np.ndarray]:
     """Rows and columns of the entries that the density matrix can populate."""
     labels = _blocks(physics)
     members = Sparse((np.ones(len(labels)), (np.arange(len(labels)), labels)))
-    start = members.T @ _pattern(physics.start)
+    start = members.T @ pattern(physics.start)
     reached = (start @ start.T if physics.start.kind == "ket" else start @ members) > 0
-    hops = [members.T @ _pattern(operator) @ members for operator, _ in physics.jumps]
+    hops = [members.T @ pattern(operator) @ members for operator, _ in physics.jumps]
     sizes, frontier = np.bincount(labels).astype(float), reached
     while frontier.nnz:
         refuse_state(sizes @ reached @ sizes)
@@ -48,13 +48,13 @@ def refuse_state(entries: float) -> None:
 
 def _blocks(physics: Physics) -> np.ndarray:
     """Blocks of basis states that only a jump can leave."""
-    links = _pattern(physics.whole_hamiltonian)
+    links = pattern(physics.whole_hamiltonian)
     for operator, _ in physics.jumps:
-        links = links + _pattern(operator).T @ _pattern(operator)
+        links = links + pattern(operator).T @ pattern(operator)
     return block_labels(links)
 
 
-def _pattern(value: Tensor) -> Sparse:
+def pattern(value: Tensor) -> Sparse:
     if value.opaque is not None:
         return Sparse(np.ones(value.shape))
     total = sum((abs(m) for m in value.terms.values()), sparse.csr_array(value.shape))

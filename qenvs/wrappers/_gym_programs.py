@@ -34,6 +34,7 @@ class Programs:
                 f"observation_dim is {env.observation_dim}, but the observation has shape "
                 f"{first.observation.shape}."
             )
+        self._tree: Any
         leaves, self._tree = jax.tree.flatten(state)
         self._state = slots_for(leaves)
         # Both calls share one layout, so a batch can mix their rows even if their keys differ.

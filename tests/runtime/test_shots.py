@@ -8,6 +8,7 @@ from scipy import stats
 
 from qenvs.measurement.multinomial import Multinomials
 
+pytestmark = pytest.mark.usefixtures("optimised")
 DRAWS = 4_000
 ALARM = 1e-7  # for each comparison
 CHANCES = [2e-5, 1e-3, 0.3, 0.5, 0.5001, 1 - 1e-3, 1 - 2e-5]

@@ -4,6 +4,7 @@ import ast
 import functools
 import json
 import math
+import shlex
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,18 @@ def project_options(command: Callable[..., None]) -> Callable[..., None]:
     @click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
     @functools.wraps(command)
     def with_project(specs: Path | None, out: Path | None, as_json: bool, **rest: Any) -> None:
-        click.get_current_context().meta["json"] = as_json
+        click.get_current_context().meta.update(json=as_json, folders={"specs": specs, "out": out})
         if specs and not specs.is_dir():
             raise click.BadParameter(f"{specs} does not exist.", param_hint="--specs")
         command(project=find_project(specs, out), as_json=as_json, **rest)
 
     return with_project
+
+
+def replay_options() -> str:
+    """What another command needs to find the same project."""
+    folders = click.get_current_context().meta["folders"]
+    return "".join(f" --{name} {shlex.quote(str(f))}" for name, f in folders.items() if f)
 
 
 def _settings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, Any]:

@@ -1,33 +1,13 @@
-"""Every built-in task against the closed forms in its spec."""
+"""What a built-in spec must hold beyond being valid."""
 
 from pathlib import Path
 
 import pytest
 import yaml
 
-import qenvs
-
 SPECS = Path(__file__).parents[1] / "specs"
 TASKS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("tasks/*/*.yaml"))]
 MODELS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("models/*.yaml"))]
-CHECKS = [
-    pytest.param(task["id"], index, id=f"{task['id']}: {check['name']}")
-    for task in TASKS
-    for index, check in enumerate(task.get("checks", []))
-]
-
-
-@pytest.mark.parametrize(("task_id", "index"), CHECKS)
-def test_check_holds(task_id, index):
-    arguments = qenvs.make(task_id).task.checks[index].arguments()
-    env = qenvs.make(task_id, noise=False, **arguments)
-    check = env.task.checks[index]
-    actions = env.task.sample(check.pulse or env.task.reference_pulse)
-    info = env.info(env.rollout(actions)[0])
-    expected = check.expect()
-    assert expected
-    found = {name: float(info[name]) for name in expected}
-    assert found == pytest.approx(expected, rel=0, abs=check.tolerance)
 
 
 def test_every_task_and_model_is_checked():

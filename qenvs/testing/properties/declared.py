@@ -1,0 +1,51 @@
+"""What a spec says of itself."""
+
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from qenvs import cutoffs
+from qenvs.testing.bench import Bench
+from qenvs.testing.property import holds
+
+
+def _nothing(*_: Any) -> dict[str, st.SearchStrategy]:
+    return {}
+
+
+def _has_checks(bench: Bench) -> str | None:
+    return None if bench.task.checks else "the task has no `checks`"
+
+
+def _has_cutoff(bench: Bench) -> str | None:
+    return None if cutoffs.inexact_cutoffs(bench.episode) else "no cutoff is inexact"
+
+
+@holds("checks", _nothing, needs=[_has_checks], at="fixed")
+def checks(bench: Bench) -> None:
+    """Each of the spec's `checks` ends with the values that it expects."""
+    missed = []
+    for index, listed in enumerate(bench.task.checks):
+        arguments = listed.arguments()
+        env: Any = bench.make(**arguments).unwrapped if arguments else bench.env
+        check = env.task.checks[index]
+        info = env.info(env.rollout(env.task.sample(check.pulse or env.task.reference_pulse))[0])
+        missed += [
+            f"{check.name!r}: {name} is {float(info[name]):.12g}, not {expected:.12g} "
+            f"± {check.tolerance:g}."
+            for name, expected in check.expect().items()
+            if not abs(float(info[name]) - expected) <= check.tolerance
+        ]
+    assert not missed, " ".join(missed)
+
+
+@holds("cutoff", _nothing, needs=[_has_cutoff], at="fixed")
+def cutoff(bench: Bench) -> str | None:
+    """The reference pulse, or a random one, leaves the top of a truncated ladder nearly empty."""
+    env, task = bench.env, bench.task
+    if task.reference_pulse:
+        return cutoffs.cutoff_warning(env, task.sample(task.reference_pulse), "The reference pulse")
+    shape = (env.horizon, env.action_dim)
+    actions = np.random.default_rng(0).uniform(env.action_low, env.action_high, shape)
+    return cutoffs.cutoff_warning(env, actions, "A random pulse")

@@ -1,0 +1,158 @@
+"""The physics of an episode."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from hypothesis import strategies as st
+from jax import Array
+
+from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.algebra.evaluation import evaluate
+from qenvs.algebra.spectra import block_eigh
+from qenvs.definition.targets import BatteryTarget
+from qenvs.testing import needs, reference, strategies
+from qenvs.testing.bench import Bench, Pulse, assert_close
+from qenvs.testing.property import holds
+
+TOLERANCE = 1e-9
+_MOST_WORK = 3e10  # multiply-adds of one step by dynamiqs
+_WINDOW = 2  # steps that dynamiqs follows
+
+
+def _pulse(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
+    return {"pulse": strategies.pulses(bench.env)}
+
+
+def _pulse_and_step(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
+    return _pulse(bench) | {"step": st.integers(0, bench.steps - 1)}
+
+
+def _pulse_and_seed(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
+    return _pulse(bench) | {"seed": strategies.seeds()}
+
+
+def _within_reach_of_dynamiqs(bench: Bench) -> str | None:
+    physics, size = bench.task.physics, bench.space.size
+    bindings = reference.controls(physics, bench.env.action_high) | {TIME: bench.env.duration / 2}
+    hamiltonian, *jumps = reference.operators(physics, bindings)
+    norms = [abs(matrix).sum(axis=1).max() for matrix in (hamiltonian, *jumps)]
+    angle = bench.env.dt * (norms[0] + sum(norm**2 for norm in norms[1:]))
+    product = size**3 * 2 * len(norms) if bench.is_open else size**2
+    is_slow = 50 * (1 + angle) * (4 * product + 10_000) > _MOST_WORK or angle > 2_000
+    return "dynamiqs would take too long on the whole space" if is_slow else None
+
+
+@holds("conserved", _pulse_and_step, needs=[needs.a_dense_state])
+def conserved(bench: Bench, pulse: Pulse, step: int) -> None:
+    """A state stays normalised, Hermitian and positive. A map stays unitary, or completely
+    positive and trace-preserving."""
+    observations, form = bench.play(pulse).outcomes.observation, bench.episode.layout.form
+    for value in map(bench.dense, observations[[step, -1]]):
+        size = bench.space.size
+        if form in ("ket", "propagator"):
+            products = value.conj().T @ value
+            assert_close(products, np.eye(len(products)), TOLERANCE, f"The {form}'s norm")
+            continue
+        if form == "superoperator":
+            blocks = value.reshape((size,) * 4)
+            assert_close(np.trace(blocks), np.eye(size), TOLERANCE, "The trace after the map")
+            value = blocks.transpose(1, 3, 0, 2).reshape(value.shape) / size  # Choi's state
+        assert_close(np.trace(value), 1, TOLERANCE, "The trace")
+        assert_close(value, value.conj().T, TOLERANCE, "Hermiticity")
+        lowest = np.linalg.eigvalsh(value)[0]
+        assert lowest >= -TOLERANCE, f"The {form} is not positive: an eigenvalue is {lowest:.3g}."
+
+
+@holds("quantities", _pulse_and_step, needs=[needs.a_dense_state])
+def quantities(bench: Bench, pulse: Pulse, step: int) -> None:
+    """Fidelity, leakage and purity lie in [0, 1], and ergotropy between 0 and the energy above the
+    ground. Each observable in `info` is Tr[O ρ]."""
+    outcomes, target = bench.play(pulse).outcomes, bench.task.target
+    info, ceilings = outcomes.info, dict.fromkeys(("fidelity", "leakage", "purity"), 1.0)
+    if isinstance(target, BatteryTarget):
+        ground = bench.once(
+            "ground", lambda: block_eigh(target.placed(bench.space).matrix)[0].min()
+        )
+        ceilings["ergotropy"] = info["energy"] - ground
+    for name in ceilings.keys() & set(target.quantities):
+        slack = TOLERANCE * max(1.0, np.max(ceilings[name]))
+        inside = (info[name] >= -slack) & (info[name] <= ceilings[name] + slack)
+        assert inside.all(), f"{name} is {info[name][~inside][0]:.12g}, outside its range."
+    state = bench.dense(outcomes.observation[step + 1])
+    if bench.episode.plan.is_map:
+        state = reference.mapped(state, bench.task.physics.start.matrix.toarray())
+    for name, operator in bench.task.reported_observables.items():
+        matrix = bench.once(("whole", name), lambda o=operator: bench.space.operator(o).matrix)  # type: ignore[misc]
+        expected, scale = reference.expectation(matrix, state), abs(matrix).max()
+        assert_close(info[name][step + 1], expected, TOLERANCE * scale, f"info[{name!r}]")
+
+
+@holds("gains", _pulse, needs=[needs.a_dense_state])
+def gains(bench: Bench, pulse: Pulse) -> None:
+    """The rewards add up to the final value less the initial one, plus the step and final terms."""
+    (states, outcomes), task = bench.play(pulse), bench.task
+    last = int(states.step[-1])
+    applied = np.pad(reference.amplitudes(task, bench.actions(pulse))[:last], ((1, 0), (0, 0)))
+    bindings = {Symbol("measured", name): v[: last + 1] for name, v in outcomes.info.items()}
+    bindings |= reference.controls(task.model, applied.T) | {TIME: np.arange(last + 1) * task.dt}
+    bindings |= reference.controls(task.model, np.roll(applied, 1, axis=0).T, "previous")
+    parts = evaluate([task.reward.gain, task.reward.step, task.reward.final], bindings)
+    gain, each_step, final = (np.broadcast_to(np.real(part), last + 1) for part in parts)
+    expected = gain[-1] - gain[0] + each_step[1:].sum() + (final[-1] if outcomes.done[-1] else 0)
+    scale = max(1.0, abs(gain).max(), abs(outcomes.reward).sum())
+    assert_close(outcomes.reward.sum(), expected, TOLERANCE * scale, "The return")
+
+
+@holds(
+    "propagator",
+    _pulse_and_step,
+    needs=[needs.a_dense_state, needs.dense_operators, _within_reach_of_dynamiqs],
+)
+def propagator(bench: Bench, pulse: Pulse, step: int) -> None:
+    """The propagator agrees with dynamiqs on the whole space."""
+    (states, outcomes), task = bench.play(pulse), bench.task
+    advance = bench.once("dynamiqs", lambda: reference.stepper(task.physics, task.dt))
+    is_map = bench.episode.plan.is_map
+    start = reference.random_ket(bench.space.size, step) if is_map else None
+
+    def ours(index: int) -> np.ndarray:
+        value = bench.dense(outcomes.observation[index])
+        return value if start is None else reference.mapped(value, start)
+
+    first = task.physics.start.matrix.toarray() if start is None else start
+    first = reference.density(first) if ours(0).shape != first.shape else first
+    assert_close(ours(0), first, TOLERANCE, "The initial state")
+    state, applied = ours(step), reference.amplitudes(task, bench.actions(pulse))
+    for index in range(step, min(step + _WINDOW, int(states.step[-1]))):
+        state = np.asarray(advance(state, applied[index], index * task.dt))
+        assert_close(ours(index + 1), state, TOLERANCE, f"The state after step {index + 1}")
+
+
+@holds("gradients", _pulse_and_seed, at="drawn")
+def gradients(bench: Bench, pulse: Pulse, seed: int) -> None:
+    """The gradient of the return is finite for every pulse, and equals finite differences."""
+    env = bench.env
+
+    def total(actions: Array) -> Array:
+        def step(state: Any, action: Array) -> tuple[Any, Array]:
+            state, outcome = env.step(state, action)
+            return state, outcome.reward
+
+        return jax.lax.scan(step, env.reset(jax.random.PRNGKey(0))[0], actions)[1].sum()
+
+    program = bench.once("gradient", lambda: jax.jit(jax.value_and_grad(total)))
+    actions, random = bench.actions(pulse), np.random.default_rng(seed)
+    assert np.isfinite(program(actions)[1]).all(), "The gradient is not finite."
+    # Differences need a point that is off the limits, and off kinks such as abs(u) at 0.
+    inner = random.uniform(env.action_low, env.action_high, actions.shape)
+    point = 0.9 * np.clip(actions, env.action_low, env.action_high) + 0.1 * inner
+    nudge = 1e-6 * (env.action_high - env.action_low) * random.uniform(-1, 1, actions.shape)
+    value, slope = map(np.asarray, program(point))
+    forward, backward = (s * (np.asarray(program(point + s * nudge)[0]) - value) for s in (1, -1))
+    predicted = (slope * nudge).sum()
+    slack = abs(forward - backward) + 1e-5 * abs(slope * nudge).sum() + 1e-12 * (1 + abs(value))
+    assert abs(predicted - (forward + backward) / 2) <= slack, (
+        f"The gradient predicts a change of {predicted:.6g}, but the return changes by "
+        f"{(forward + backward) / 2:.6g}."
+    )

@@ -1,0 +1,69 @@
+"""How an environment behaves under JAX's transformations."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import strategies as st
+
+from qenvs.testing import apparatus, needs, strategies
+from qenvs.testing.bench import Bench, Pulse, assert_same, at, episode_keys, to_numpy
+from qenvs.testing.property import holds
+
+_STEPS = 3
+
+
+def _order(*_: Any) -> dict[str, st.SearchStrategy]:
+    return {"order": strategies.wrapper_orders()}
+
+
+def _pulse(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
+    return {"pulse": strategies.pulses(bench.env)}
+
+
+@holds("shapes", _order, at="defaults")
+def shapes(bench: Bench, order: list[str]) -> None:
+    """`reset` and `step` give the declared shapes and dtypes, in both precisions and in every
+    order of wrappers."""
+    _has_shapes(apparatus.wrapped(bench, order, observation="time"), np.float64)
+    if order == list(strategies.WRAPPERS):
+        with jax.enable_x64(False):
+            _has_shapes(bench.make(**bench.arguments), np.float32)
+        _has_shapes(bench.make(**bench.arguments), np.float64)
+
+
+def _has_shapes(env: Any, dtype: type) -> None:
+    state, first = jax.eval_shape(env.reset, jax.random.key(0))
+    after, later = jax.eval_shape(env.step, state, jnp.zeros(env.action_dim))
+    assert jax.tree.flatten(after) == jax.tree.flatten(state), "step changes the state's types."
+    declared = {"observation": ((env.observation_dim,), dtype), "reward": ((), dtype)}
+    for outcome in (first, later):
+        for name, (shape, kind) in (declared | {"done": ((), np.bool_)}).items():
+            found = getattr(outcome, name)
+            assert (found.shape, found.dtype) == (shape, kind), f"{name} is {found}."
+    assert jax.tree.flatten(first.info) == jax.tree.flatten(later.info), (
+        "step changes info's types."
+    )
+
+
+@holds("transforms", _pulse, needs=[needs.a_dense_state], at="defaults")
+def transforms(bench: Bench, pulse: Pulse) -> None:
+    """Eager calls, `jit` and `vmap` agree, and `step` compiles once."""
+    env, traces = bench.env, bench.once("traces", list[None])
+
+    def counted(state: Any, action: Any) -> Any:
+        traces.append(None)
+        return env.step(state, action)
+
+    batched = bench.once("batched", lambda: jax.jit(jax.vmap(counted)))
+    actions, scanned = bench.actions(pulse), bench.play(pulse).outcomes
+    state = env.reset(episode_keys(0, 1)[0])[0]
+    states = jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), state)
+    for index, action in enumerate(actions[:_STEPS]):
+        state, eager = env.step(state, action)
+        states, mapped = batched(states, np.stack([env.action_low, action, env.action_high]))
+        expected = at(scanned, index + 1)
+        assert_same(to_numpy(eager), expected, "Eager against jit: ", 1e-11)
+        assert_same(at(to_numpy(mapped), 1), expected, "vmap against jit: ", 1e-11)
+    assert len(traces) == 1, f"step was compiled {len(traces)} times."

@@ -1,0 +1,97 @@
+"""The distribution of estimates, as an environment reports them."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from hypothesis import strategies as st
+from jax import Array
+
+from qenvs.testing import apparatus, needs, reference, statistics, strategies
+from qenvs.testing.bench import Bench, Pulse, at, episode_keys
+from qenvs.testing.property import Profile, holds
+from qenvs.wrappers import ObservationModel
+
+_STEPS = 2
+_MOST_COLUMNS = 24  # that are compared in pairs
+
+
+def _sample(bench: Bench, profile: Profile, _: int) -> dict[str, st.SearchStrategy]:
+    return {
+        "pulse": strategies.pulses(bench.env),
+        "step": st.integers(0, max(0, bench.steps - _STEPS)),
+        "shots": st.sampled_from([1000, 3][: profile.set_ups]),
+        "seed": strategies.seeds(),
+        "episodes": st.just(profile.episodes),
+    }
+
+
+def _estimates(
+    bench: Bench, pulse: Pulse, step: int, shots: int, seed: int, episodes: int
+) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+    """For each entry of two observations: its name, its estimates, and its exact distribution."""
+    names, probes = apparatus.measured(bench), apparatus.probes(bench)
+
+    def prepare() -> Any:
+        env = ObservationModel(bench.env, "expectations", shots, observables=names, probes=probes)
+
+        def observe(state: Any, actions: Array, key: Array) -> Array:
+            def advance(state: Any, action: Array) -> tuple[Any, Array]:
+                state, outcome = env.step(state, action)
+                return state, outcome.observation
+
+            return jax.lax.scan(advance, eqx.tree_at(lambda s: s.key, state, key), actions)[1]
+
+        # Only the keys differ, so the state is propagated once.
+        return jax.jit(jax.vmap(observe, (None, None, 0)))
+
+    states, outcomes = bench.play(pulse)
+    actions = bench.actions(pulse)[step : step + _STEPS]
+    program = bench.once(("estimates", shots), prepare)
+    seen = np.asarray(program(at(states, step), actions, episode_keys(seed, episodes)))
+    for later in range(len(actions)):
+        if later and outcomes.done[step + later]:
+            return  # an ended episode repeats its last observation
+        exact = bench.dense(outcomes.observation[step + 1 + later])
+        inputs = [exact] if probes is None else [reference.mapped(exact, p) for p in probes]
+        for column, (probe, name) in enumerate((p, n) for p in range(len(inputs)) for n in names):
+            spectrum = apparatus.spectrum(bench, name)
+            label = f"{name} after step {step + 1 + later}" + f" on probe {probe}" * bool(probes)
+            yield label, seen[:, later, column], spectrum.values, spectrum.chances(inputs[probe])
+
+
+_statistical = functools.partial(
+    holds,
+    examples=_sample,
+    needs=[needs.observables, needs.a_dense_state, needs.dense_operators],
+    at="drawn",
+)
+
+
+@_statistical("unbiased")
+def unbiased(bench: Bench, **example: Any) -> None:
+    """The mean of an estimate is Tr[O ρ]."""
+    for name, estimates, values, chances in _estimates(bench, **example):
+        statistics.assert_unbiased(estimates, values, chances, example["shots"], name)
+
+
+@_statistical("variance")
+def variance(bench: Bench, **example: Any) -> None:
+    """The variance of an estimate is (<O²> − <O>²) / n."""
+    for name, estimates, values, chances in _estimates(bench, **example):
+        statistics.assert_variance(estimates, values, chances, example["shots"], name)
+
+
+@_statistical("uncorrelated")
+def uncorrelated(bench: Bench, **example: Any) -> None:
+    """Shot noise is independent across observables, steps and episodes."""
+    entries = list(_estimates(bench, **example))
+    kept = np.random.default_rng(example["seed"]).permutation(len(entries))[:_MOST_COLUMNS]
+    columns = {entries[k][0]: entries[k][1] for k in sorted(kept)}
+    statistics.assert_independent(columns)
+    for name, estimates in columns.items():
+        first, second = estimates[: len(estimates) // 2 * 2].reshape(-1, 2).T
+        statistics.assert_independent({name: first, "the next episode": second})

@@ -1,0 +1,67 @@
+"""What a property is, and how hard it is tried."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import hypothesis
+from hypothesis import HealthCheck, Phase
+from hypothesis import strategies as st
+
+from qenvs.testing.bench import Bench
+
+Need = Callable[[Bench], str | None]  # why a property cannot be tested there, if it cannot
+
+
+@dataclass(frozen=True)
+class Profile:
+    """How many examples a property gets, and how many of each thing that is compiled anew."""
+
+    examples: int
+    variants: int  # sets of arguments beside the defaults
+    set_ups: int  # orders of wrappers, each with its shots
+    episodes: int  # of one statistical comparison
+    is_thorough: bool = False
+
+
+DEFAULT = Profile(examples=12, variants=2, set_ups=1, episodes=8_192)
+THOROUGH = Profile(examples=60, variants=6, set_ups=2, episodes=32_768, is_thorough=True)
+
+
+@dataclass(frozen=True)
+class Property:
+    """`test(bench, **example)` raises AssertionError unless `words` hold. It may return a warning.
+
+    `examples` gives a strategy for each keyword; its values are plain JSON, so that a failure can
+    be replayed. `at` says which arguments the default profile tries; a thorough run tries all,
+    unless the property is "fixed" to the defaults.
+    """
+
+    name: str
+    words: str
+    test: Callable[..., str | None]
+    examples: Callable[[Bench, Profile, int], Mapping[str, st.SearchStrategy]]
+    needs: Sequence[Need] = ()
+    at: Literal["all", "defaults", "drawn", "fixed"] = "all"
+
+
+def holds(name: str, examples: Any, **options: Any) -> Callable[[Callable[..., Any]], Property]:
+    """Make a property of a function whose docstring says it in words."""
+
+    def declare(test: Callable[..., Any]) -> Property:
+        return Property(name, " ".join((test.__doc__ or name).split()), test, examples, **options)
+
+    return declare
+
+
+def hypothesis_settings(examples: int, shrink: bool = True) -> hypothesis.settings:
+    return hypothesis.settings(
+        max_examples=examples,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[Phase.generate, Phase.shrink][: 1 + shrink],
+        report_multiple_bugs=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )

@@ -1,0 +1,122 @@
+"""Expected values from dense matrices on the whole space, with none of the planning."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.physics import Physics
+from qenvs.definition.task import Task
+from qenvs.solver.backend import JAX, dense
+from qenvs.solver.unplanned import depends_on_time
+from qenvs.testing.bench import quick_jit
+
+
+class Spectrum:
+    """An observable's distinct eigenvalues, rising, and their eigenvectors."""
+
+    def __init__(self, operator: Tensor) -> None:
+        self.matrix = operator.matrix.toarray()
+        values, self.vectors = np.linalg.eigh(self.matrix)
+        self.resolution = max(1e-10, 100 * operator.rounding) * abs(values).max()
+        self.outcomes = np.cumsum(np.diff(values, prepend=values[0]) > self.resolution)
+        self.values = np.bincount(self.outcomes, values) / np.bincount(self.outcomes)
+
+    def chances(self, state: np.ndarray) -> np.ndarray:
+        rotated = self.vectors.conj().T @ state
+        is_ket = state.shape[1] == 1
+        each = abs(rotated[:, 0]) ** 2 if is_ket else (rotated * self.vectors.T).sum(axis=1).real
+        return np.bincount(self.outcomes, np.maximum(each, 0))
+
+
+def density(state: np.ndarray) -> np.ndarray:
+    return state @ state.conj().T if state.shape[1] == 1 else state
+
+
+def expectation(operator: Any, state: np.ndarray) -> float:
+    moved = operator @ state
+    return float((np.vdot(state, moved) if state.shape[1] == 1 else np.trace(moved)).real)
+
+
+def mapped(whole: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """A unitary, or a superoperator on stacked columns, applied to a ket or density matrix."""
+    if len(whole) != len(state):
+        return (whole @ density(state).ravel("F")).reshape(len(state), -1, order="F")
+    return whole @ state if state.shape[1] == 1 else whole @ state @ whole.conj().T
+
+
+def random_ket(size: int, seed: int) -> np.ndarray:
+    ket = np.random.default_rng(seed).normal(size=(size, 2)) @ np.array([[1], [1j]])
+    return ket / np.linalg.norm(ket)
+
+
+def amplitudes(task: Task, actions: np.ndarray) -> np.ndarray:
+    """What reaches the system: the actions clipped, rounded to their values and filtered."""
+    columns = []
+    for channel, wanted in zip(task.channels, actions.T, strict=True):
+        column = np.clip(wanted, channel.low, channel.high)
+        if channel.values is not None:
+            values = np.array(channel.values)
+            column = values[abs(column[:, None] - values).argmin(axis=1)]
+        if channel.lowpass is not None:
+            memory = np.exp(-task.dt / channel.lowpass)
+            weights = (1 - memory) * memory ** np.arange(len(column))
+            column = np.convolve(column, weights)[: len(column)]
+        columns.append(column)
+    return np.stack(columns, axis=1)
+
+
+def controls(physics: Physics, values: Any, role: Any = "control") -> dict[Symbol, Any]:
+    return {Symbol(role, name): u for name, u in zip(physics.controls, values, strict=True)}
+
+
+def operators(physics: Physics, bindings: Bindings) -> list[np.ndarray]:
+    """The Hamiltonian, then each jump operator times the root of its rate."""
+    rates = evaluate([rate for _, rate in physics.jumps], bindings)
+    jumps = [
+        np.sqrt(max(np.real(rate), 0)) * jump.at(bindings).toarray()
+        for (jump, _), rate in zip(physics.jumps, rates, strict=True)
+    ]
+    return [physics.whole_hamiltonian.at(bindings).toarray(), *jumps]
+
+
+def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, float], Any]:
+    """(state, amplitudes, t) ↦ the state at t + dt, by dynamiqs' Dopri8."""
+
+    def steady(state: np.ndarray, applied: np.ndarray, _: float) -> Any:
+        hamiltonian, *jumps = operators(physics, controls(physics, applied))
+        return _solve_steady(hamiltonian, jumps, state, jnp.array([0, dt]))
+
+    def timed(state: Array, applied: Array, start: Array) -> Array:
+        import dynamiqs as dq
+
+        def operator(value: Tensor, rate: Any, t: Array) -> Any:
+            bindings = controls(physics, applied) | {TIME: t}
+            root = jnp.sqrt(jnp.maximum(evaluate([rate], bindings, JAX)[0].real, 0))
+            return dq.asqarray(root * dense(value, bindings))
+
+        terms = [(physics.whole_hamiltonian, 1.0), *physics.jumps]
+        hamiltonian, *jumps = (dq.timecallable(functools.partial(operator, *t)) for t in terms)
+        return _solve(hamiltonian, jumps, state, start + jnp.array([0, dt]))
+
+    return quick_jit(timed) if depends_on_time(physics) else steady
+
+
+def _solve(hamiltonian: Any, jumps: list[Any], state: Array, times: Array) -> Array:
+    import dynamiqs as dq
+
+    method = dq.method.Dopri8(rtol=1e-13, atol=1e-13, max_steps=1_000_000)
+    options: Any = {"method": method, "progress_meter": False}
+    if state.shape[1] == 1 and not jumps:
+        return dq.sesolve(hamiltonian, state, times, **options).states.to_jax()[-1]
+    jumps = jumps or [dq.zeros(len(state))]
+    return dq.mesolve(hamiltonian, jumps, state, times, **options).states.to_jax()[-1]
+
+
+_solve_steady = quick_jit(_solve)

@@ -1,0 +1,168 @@
+"""Running properties, and reporting on them."""
+
+import json
+import shlex
+import time
+import traceback
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import hypothesis
+import jax
+from hypothesis import strategies as st
+
+from qenvs._suggest import suggestion
+from qenvs.cutoffs import CutoffWarning
+from qenvs.testing.bench import Bench
+from qenvs.testing.properties import PROPERTIES
+from qenvs.testing.property import DEFAULT, Profile, Property, hypothesis_settings
+from qenvs.testing.subject import Subject
+
+Chosen = Iterable[str | Property] | str | Property | None
+_SHRINKING_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Result:
+    """`message` is the failure, the warning, or the reason for a skip."""
+
+    subject: Subject = field(repr=False)
+    property: Property = field(repr=False)
+    status: Literal["passed", "failed", "skipped", "warned"]
+    message: str = ""
+    example: Mapping[str, Any] | None = None  # shrunk, if it failed
+    examples: int = 0  # how many were tried
+
+    def replay_command(self) -> str:
+        name = self.property.name
+        if self.subject.task_id is None:
+            return f"qenvs.testing.replay(subject, {name!r}, {self.example!r})"
+        words = ["qenvs-gen", "test", self.subject.task_id, "--property", name]
+        return shlex.join([*words, "--example", json.dumps(self.example, ensure_ascii=False)])
+
+    def __str__(self) -> str:
+        heading = f"{self.subject.name}: {self.property.name} {self.status}"
+        if self.status != "failed":
+            return f"{heading}: {self.message}" if self.message else heading
+        example = ", ".join(f"{name}={value!r}" for name, value in (self.example or {}).items())
+        return (
+            f"{heading}\n  property: {self.property.words}\n  found:    {self.message}\n"
+            f"  example:  {example}\n  replay:   {self.replay_command()}"
+        )
+
+
+def run(
+    subject: Any, properties: Chosen = None, *, profile: Profile = DEFAULT, seed: int = 0
+) -> Iterator[Result]:
+    """Try `properties`, by default all, in float64, on a `Subject` or what makes one."""
+    subject = subject if isinstance(subject, Subject) else Subject(subject)
+    for prop in chosen(properties):
+        with jax.enable_x64(True):
+            result = _search(subject, prop, profile, seed)
+        yield result
+
+
+def check(
+    subject: Any, properties: Chosen = None, *, profile: Profile = DEFAULT, seed: int = 0
+) -> list[Result]:
+    """As `run`, but raises AssertionError with a report of every failure."""
+    results = list(run(subject, properties, profile=profile, seed=seed))
+    for result in results:
+        if result.status == "warned":
+            warnings.warn(str(result), CutoffWarning, stacklevel=2)
+    if failures := [str(result) for result in results if result.status == "failed"]:
+        raise AssertionError("\n".join(failures))
+    return results
+
+
+def replay(subject: Any, prop: str | Property, example: Mapping[str, Any]) -> Result:
+    """Try one example, as a failure's report gives it."""
+    subject = subject if isinstance(subject, Subject) else Subject(subject)
+    (prop,) = chosen(prop)
+    with jax.enable_x64(True):
+        bench = subject.bench(example.get("arguments", {}))
+        if reason := _obstacle(prop, bench):
+            return Result(subject, prop, "skipped", reason)
+        wanted = ["arguments", *prop.examples(bench, DEFAULT, 0)]
+        if sorted(wanted) != sorted({"arguments", *example}):
+            raise ValueError(f"An example of {prop.name} has the keys {', '.join(wanted)}.")
+        return _attempt(subject, prop, example)
+
+
+def chosen(properties: Chosen) -> list[Property]:
+    listed = [properties] if isinstance(properties, str | Property) else properties or PROPERTIES
+    for name in listed if isinstance(listed, Mapping) else (listed := list(listed)):
+        if isinstance(name, str) and name not in PROPERTIES:
+            hint = suggestion(name, PROPERTIES, "The properties are")
+            raise ValueError(f"There is no property {name!r}. {hint}")
+    return [PROPERTIES[prop] if isinstance(prop, str) else prop for prop in listed]
+
+
+def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Result:
+    variants = [subject.bench({})] if prop.at == "fixed" else subject.variants(profile, seed)
+    benches = [bench for bench in variants if not _obstacle(prop, bench)]
+    if not benches:
+        return Result(subject, prop, "skipped", _obstacle(prop, variants[0]) or "")
+    if prop.at != "all" and not profile.is_thorough:
+        benches = benches[:2][-1:] if prop.at == "drawn" else benches[:1]
+    tried: list[Result] = []
+    # One search a set of arguments: each is sure to be tried, and shrinking compiles nothing.
+    for bench in benches:
+        tried += _examples(subject, prop, bench, profile, seed)
+        if tried[-1].status == "failed":
+            break
+    shown = next((r for r in tried if r.status == "warned"), tried[-1])
+    shown = tried[-1] if tried[-1].status == "failed" else shown
+    return Result(subject, prop, shown.status, shown.message, shown.example, len(tried))
+
+
+def _examples(
+    subject: Subject, prop: Property, bench: Bench, profile: Profile, seed: int
+) -> list[Result]:
+    """Every attempt, ending with the smallest failure if there was one."""
+    tried: list[Result] = []
+    failures: dict[str, tuple[Result, float]] = {}
+
+    @hypothesis.seed(seed)
+    @hypothesis_settings(profile.examples)
+    @hypothesis.given(st.fixed_dictionaries(dict(prop.examples(bench, profile, seed))))
+    def test(drawn: dict[str, Any]) -> None:
+        example = {"arguments": bench.arguments, **drawn}
+        shrinking = min((found for _, found in failures.values()), default=time.monotonic())
+        if repr(example) not in failures:
+            if time.monotonic() - shrinking > _SHRINKING_SECONDS:
+                return
+            tried.append(_attempt(subject, prop, example))
+            if tried[-1].status != "failed":
+                return
+            failures[repr(example)] = tried[-1], time.monotonic()
+        raise _Failed(failures[repr(example)][0])
+
+    try:
+        test()
+    except _Failed as failure:
+        return [*tried[:-1], failure.args[0]]
+    return tried
+
+
+class _Failed(Exception):
+    """Tells Hypothesis to shrink."""
+
+
+def _attempt(subject: Subject, prop: Property, example: Mapping[str, Any]) -> Result:
+    drawn = {name: value for name, value in example.items() if name != "arguments"}
+    try:
+        warning = prop.test(subject.bench(example.get("arguments", {})), **drawn)
+    except AssertionError as error:
+        return Result(subject, prop, "failed", str(error), example, 1)
+    except Exception as error:  # whatever the task raises is a finding, and the run goes on
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        message = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
+        return Result(subject, prop, "failed", message, example, 1)
+    return Result(subject, prop, "warned" if warning else "passed", warning or "", None, 1)
+
+
+def _obstacle(prop: Property, bench: Bench) -> str | None:
+    return next(filter(None, (need(bench) for need in prop.needs)), None)

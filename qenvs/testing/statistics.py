@@ -1,0 +1,75 @@
+"""Thresholds from Bernstein's inequality, which holds however rare an outcome is.
+
+Each comparison raises a false alarm with a probability of at most `FALSE_ALARM`. A run makes fewer
+than 10^9 of them, so it raises one with a probability below 1e-6.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+FALSE_ALARM = 1e-15
+
+
+def allowed(variance: Any, reach: Any, count: Any, risk: float = FALSE_ALARM / 2) -> Any:
+    """How far the mean of `count` draws may lie from their expectation.
+
+    A draw has this `variance`, and never lies further than `reach` from the expectation.
+    """
+    rate = math.log(2 / risk) / count
+    return reach * rate / 3 + np.sqrt((reach * rate / 3) ** 2 + 2 * variance * rate)
+
+
+def assert_unbiased(
+    estimates: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int, name: str
+) -> None:
+    """Each estimate is the mean of `shots` draws of `values`."""
+    mean, variance, reach, rounding = _moments(values, chances)
+    bias, limit = estimates.mean() - mean, allowed(variance, reach, shots * len(estimates))
+    assert abs(bias) <= limit + rounding, (
+        f"{len(estimates):,} estimates of {name} have the mean {estimates.mean():.6g}, but its "
+        f"expectation is {mean:.6g}. Chance explains a difference of {limit:.2g} at most."
+    )
+
+
+def assert_variance(
+    estimates: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int, name: str
+) -> None:
+    mean, variance, reach, rounding = _moments(values, chances)
+    fourth = chances @ (values - mean) ** 4
+    of_square = max(0.0, (fourth + (2 * shots - 3) * variance**2) / shots**3)
+    # All estimates lie this near the mean, but for a share of the risk; that bounds the squares.
+    risk = FALSE_ALARM / 2 / len(estimates)
+    near = min(reach, allowed(variance, reach, shots, risk))
+    found, expected = ((estimates - mean) ** 2).mean(), variance / shots
+    limit = allowed(of_square, near**2 if found > expected else expected, len(estimates))
+    assert abs(found - expected) <= limit + rounding * (rounding + 2 * near), (
+        f"Estimates of {name} have the variance {found:.4g}, but (<O²> − <O>²) / n is "
+        f"{expected:.4g}. Chance explains a difference of {limit:.2g} at most."
+    )
+
+
+def assert_independent(columns: dict[str, np.ndarray]) -> None:
+    """Samples in a row belong together. Compares who is high, and who is far from the middle.
+
+    Given the two totals, the count of rows where both marks are set is hypergeometric, whatever the
+    distributions, and Bernstein's bound holds for draws without replacement too.
+    """
+    names, samples = list(columns), np.stack(list(columns.values()), axis=1)
+    distances = abs(samples - np.median(samples, axis=0))
+    marks = np.hstack([part > np.median(part, axis=0) for part in (samples, distances)]) * 1.0
+    totals, owners = marks.sum(axis=0), np.tile(np.arange(len(names)), 2)
+    shares, draws = totals / len(marks), np.maximum(totals, 1)[:, None]
+    excess = abs(marks.T @ marks - np.outer(totals, shares)) / draws
+    suspect = (excess > allowed(shares * (1 - shares), 1.0, draws)) & (owners[:, None] != owners)
+    for first, second in np.argwhere(suspect)[:1]:
+        raise AssertionError(
+            f"The noise of {names[owners[first]]} depends on that of {names[owners[second]]}."
+        )
+
+
+def _moments(values: np.ndarray, chances: np.ndarray) -> tuple[float, float, float, float]:
+    mean = float(chances @ values)
+    rounding = 1e-10 * float(abs(values).max())
+    return mean, float(chances @ (values - mean) ** 2), float(abs(values - mean).max()), rounding
