@@ -18,8 +18,6 @@ Made = TypeVar("Made")
 Pulse = Sequence[Sequence[float]]
 _MOST_STEPS = 200
 _MOST_NUMBERS = 5_000_000  # in the observations of one recorded episode
-# For programs that run for milliseconds, where optimising costs more than it saves.
-quick_jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 
 
 class Record(NamedTuple):
@@ -77,6 +75,22 @@ def record(env: Any, actions: Array, key: Array, start: Array | None = None) -> 
         state = eqx.tree_at(lambda s: s.stored.values, state, values)
     later = jax.lax.scan(step, state, actions)[1]
     return Record(*jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), (state, first), later))
+
+
+def quick_jit(function: Callable[..., Any]) -> Any:
+    """For programs that run for milliseconds, where optimising costs more than it saves."""
+    return jax.jit(function, compiler_options=_quick_options())
+
+
+@functools.cache
+def _quick_options() -> dict[str, Any]:
+    options = {"xla_backend_optimization_level": 0}
+    quicker = options | {"xla_cpu_use_fusion_emitters": False}
+    try:
+        jax.jit(lambda: 0, compiler_options=quicker).lower().compile()
+    except jax.errors.JaxRuntimeError:  # an XLA without that option
+        return options
+    return quicker
 
 
 def to_numpy(tree: Made) -> Made:

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import dynamiqs as dq  # at once: it changes a setting of JAX, after which everything compiles again
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -91,11 +92,9 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
 
     def steady(state: np.ndarray, applied: np.ndarray, _: float) -> Any:
         hamiltonian, *jumps = operators(physics, controls(physics, applied))
-        return _solve_steady(hamiltonian, jumps, state, jnp.array([0, dt]))
+        return _compiled_solve()(hamiltonian, jumps, state, jnp.array([0, dt]))
 
     def timed(state: Array, applied: Array, start: Array) -> Array:
-        import dynamiqs as dq
-
         def operator(value: Tensor, rate: Any, t: Array) -> Any:
             bindings = controls(physics, applied) | {TIME: t}
             root = jnp.sqrt(jnp.maximum(evaluate([rate], bindings, JAX)[0].real, 0))
@@ -109,8 +108,6 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
 
 
 def _solve(hamiltonian: Any, jumps: list[Any], state: Array, times: Array) -> Array:
-    import dynamiqs as dq
-
     method = dq.method.Dopri8(rtol=1e-13, atol=1e-13, max_steps=1_000_000)
     options: Any = {"method": method, "progress_meter": False}
     if state.shape[1] == 1 and not jumps:
@@ -119,4 +116,6 @@ def _solve(hamiltonian: Any, jumps: list[Any], state: Array, times: Array) -> Ar
     return dq.mesolve(hamiltonian, jumps, state, times, **options).states.to_jax()[-1]
 
 
-_solve_steady = quick_jit(_solve)
+@functools.cache
+def _compiled_solve() -> Any:
+    return quick_jit(_solve)

@@ -14,7 +14,7 @@ CASES = json.loads((Path(__file__).parents[1] / "data" / "cases.json").read_text
 
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-8), (False, 1e-3)], ids=["f64", "f32"])
 @pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case['task']} {case['kwargs']}")
-def test_case(case, x64, tolerance):
+def test_case(case, x64, tolerance, optimised):
     with jax.enable_x64(x64), jax.numpy_dtype_promotion("standard"):
         env = qenvs.make(case["task"], **case["kwargs"])
         state, rewards = env.reset(jax.random.key(0))[0], []

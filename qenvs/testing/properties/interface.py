@@ -8,7 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from qenvs.testing import apparatus, needs, strategies
-from qenvs.testing.bench import Bench, Pulse, assert_same, at, episode_keys, to_numpy
+from qenvs.testing.bench import Bench, Pulse, assert_same, at, episode_keys, quick_jit, to_numpy
 from qenvs.testing.property import holds
 
 _STEPS = 3
@@ -56,7 +56,7 @@ def transforms(bench: Bench, pulse: Pulse) -> None:
         traces.append(None)
         return env.step(state, action)
 
-    batched = bench.once("batched", lambda: jax.jit(jax.vmap(counted)))
+    batched = bench.once("batched", lambda: quick_jit(jax.vmap(counted)))
     actions, scanned = bench.actions(pulse), bench.play(pulse).outcomes
     state = env.reset(episode_keys(0, 1)[0])[0]
     states = jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), state)
