@@ -2,6 +2,7 @@
 
 import importlib
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -128,7 +129,11 @@ def make(task_id: str, **kwargs: Any) -> Any:
     package, _, task_id = task_id.rpartition(":")
     if package:
         importlib.import_module(package)
-    factory = registry[task_id].factory
+    factory, successor = registry[task_id].factory, registry[task_id].deprecated
+    if successor:
+        advice = f" Use {successor} for new work." if isinstance(successor, str) else ""
+        # A DeprecationWarning would be hidden from all but a main script.
+        warnings.warn(f"{task_id} is deprecated.{advice}", FutureWarning, stacklevel=2)
     if isinstance(factory, GeneratedFactory):
         return factory(**kwargs)
     from qenvs.factory import OBSERVING, observed

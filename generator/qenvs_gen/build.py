@@ -5,15 +5,19 @@ from qenvs_gen.compile import Compiled, compile_project
 from qenvs_gen.diagnostics import ProjectError, shown_path
 from qenvs_gen.project import Project
 from qenvs_gen.render import render
+from qenvs_gen.versions.review import lock_faults
 
 
 def plan_build(project: Project, code_only: bool = False) -> tuple[Compiled, write.Changes]:
-    """`code_only` skips the physics and the pages, to tell quickly whether the code is fresh."""
+    """`code_only` skips physics, locks and pages, to tell quickly whether the code is fresh."""
     compiled = compile_project(project.specs, check_physics=not code_only).or_raise()
     if not compiled.tasks and not compiled.models:
         raise ProjectError(
             f"{shown_path(project.specs)} holds no specs. A task goes in "
             "tasks/<namespace>/<Name>-v0.yaml under it."
         )
+    if not code_only:
+        compiled.diagnostics += lock_faults(project.specs, compiled.tasks)
+        compiled.or_raise()
     files = {project.package / path: text for path, text in render(compiled).items()}
     return compiled, write.changes(files, [project.package])

@@ -1,7 +1,7 @@
 """Finding a project's specs, and taking them through every stage up to the intermediate form."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -54,6 +54,7 @@ def compile_project(specs: Path, check_physics: bool = True) -> Compiled:
         for p in (t.reference_pulse, *(c.pulse for c in t.checks))
         if p
     }
+    compiler.result.diagnostics += _unknown_successors(compiler.result.tasks)
     for path in files:
         is_lock = path.is_relative_to(specs / "locks") and path.suffix == ".json"
         maybe_pulse = path.resolve() in pulses or (
@@ -70,6 +71,15 @@ def compile_project(specs: Path, check_physics: bool = True) -> Compiled:
             )
             compiler.result.diagnostics.append(Diagnostic(Position(path), message, "warning"))
     return compiler.finish()
+
+
+def _unknown_successors(tasks: dict[str, ir.Task]) -> Iterator[Diagnostic]:
+    for task in tasks.values():
+        successor = task.deprecated
+        if isinstance(successor, str) and (successor not in tasks or successor == task.id):
+            hint = suggestion(successor, tasks.keys() - {task.id}, "The project's other tasks are")
+            message = f"`{successor}` is no other task of this project. {hint}"
+            yield Diagnostic(task.source.find(["deprecated"]).at, message, "warning")
 
 
 def compile_files(files: Iterable[Path], specs: Path | None) -> Compiled:
@@ -109,7 +119,7 @@ class Compiler:
         if is_model or (document and not self.is_placed and document.get("systems")):
             self._model(path)
         elif document:
-            self._task(document)
+            self.add_task(document)
 
     def finish(self) -> Compiled:
         self.result.diagnostics = in_order(self._faults)
@@ -155,7 +165,7 @@ class Compiler:
                     )
         return self._shared[path.resolve()]
 
-    def _task(self, document: Node) -> None:
+    def add_task(self, document: Node) -> None:
         valid = self._validated(document, "task")
         if valid is None:
             return

@@ -108,12 +108,11 @@ def parse(content: bytes, path: Path) -> Node:
         raise fault(
             Position(path), f"The file is larger than the limit, {limits.FILE_BYTES:,} bytes."
         )
-    encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
     try:
-        text = _decoded(content, encoding)
+        text = text_of(content)
         root = yaml.compose(text, _Loader)
     except UnicodeDecodeError as error:
-        raise _not_text(_decoded(content[: error.start], encoding), error.reason, path) from None
+        raise _not_text(text_of(content[: error.start]), error.reason, path) from None
     except yaml.reader.ReaderError as error:
         raise _not_text(text[: error.position], error.reason, path) from None
     except yaml.MarkedYAMLError as error:
@@ -127,8 +126,9 @@ def parse(content: bytes, path: Path) -> Node:
     return tree
 
 
-def _decoded(content: bytes, encoding: str) -> str:
+def text_of(content: bytes) -> str:
     """With one kind of line break and no byte order mark, so that every position counts alike."""
+    encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
     return _LINE_BREAK.sub("\n", content.decode(encoding)).replace("\ufeff", "")
 
 

@@ -25,8 +25,10 @@ _RULE_WORK = 50  # of holding one more observable or dissipator to the rules
 class Interpreter:
     """Does what the generated `define` does, but goes on past a fault and knows where it is."""
 
-    def __init__(self, arguments: Mapping[str, Any] | None = None) -> None:
-        self.given, self.evaluator = Parameters(arguments or {}), Evaluator()
+    def __init__(
+        self, arguments: Mapping[str, Any] | None = None, given: Parameters | None = None
+    ) -> None:
+        self.given, self.evaluator = given or Parameters(arguments or {}), Evaluator()
         self.variables: Variables = ChainMap()
         self.faults: list[Diagnostic] = []
         self.failed: set[Place] = set()  # where a rule would only repeat a reported fault
@@ -72,6 +74,13 @@ class Interpreter:
             observation={key: self._entry(e, "observation") for key, e in spec.observation},
             reference_pulse=self.pulse(spec.reference_pulse),
         )
+
+    def sound_task(self, spec: ir.Task) -> Task:
+        """Raises at a fault, as the generated `define` does."""
+        task = self.task(spec)
+        if task is None or self.faults:
+            raise ValueError(" ".join(dict.fromkeys(fault.message for fault in self.faults)))
+        return task
 
     def value(self, expr: Expr, variables: Variables | None = None) -> Any:
         return self.evaluator.evaluate(expr, self.variables if variables is None else variables)

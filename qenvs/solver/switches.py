@@ -8,25 +8,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Deferred, in_order
-from qenvs.algebra.evaluation import NUMPY, Backend, Bindings, evaluate
+from qenvs.algebra.deferred import TIME, Deferred
+from qenvs.algebra.evaluation import Bindings
+from qenvs.algebra.switches import branch, switches_of
 from qenvs.solver.backend import JAX
 
-_SWITCHES = {"less", "less_equal", "minimum", "maximum", "abs", "floor"}
 _CELLS = 1024  # of a step, in which a change of branch is looked for as an episode runs
 _MOST_CHANGES = 16  # of one switch in one step; the solver's error control meets the rest
 
 
 def switches_in_time(values: Iterable[Any]) -> list[Deferred]:
     """Each after those that it depends on."""
-    return [n for n in in_order(values) if n.op in _SWITCHES and TIME in n.symbols]
-
-
-def branch(switch: Deferred, bindings: Bindings, backend: Backend = NUMPY) -> Any:
-    """A number that is constant while `switch` is smooth."""
-    xp = backend.xp
-    first, second = evaluate([*switch.args, 0.0][:2], bindings, backend)
-    return xp.floor(first) if switch.op == "floor" else xp.sign(xp.real(first - second))
+    return [switch for switch in switches_of(values) if TIME in switch.symbols]
 
 
 def switch_times(switches: list[Deferred], bindings: Bindings, start: Array, dt: float) -> Array:

@@ -12,10 +12,11 @@ from qenvs import limits
 from qenvs.algebra.deferred import TIME, Deferred, in_order
 from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.intervals import Ranges
+from qenvs.algebra.switches import branch
 from qenvs.solver.generator import Generator
 from qenvs.solver.kernels import constant, dot
 from qenvs.solver.method import Method
-from qenvs.solver.switches import branch, switches_in_time
+from qenvs.solver.switches import switches_in_time
 
 _GRID = 64  # points per piece at which a fit is tested
 _SEARCH = 1024  # points per step at which a switch is looked for

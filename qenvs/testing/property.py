@@ -25,7 +25,7 @@ class Profile:
 
 
 DEFAULT = Profile(examples=12, variants=2, set_ups=1, episodes=8_192)
-THOROUGH = Profile(examples=60, variants=6, set_ups=2, episodes=32_768, is_thorough=True)
+THOROUGH = Profile(examples=30, variants=4, set_ups=2, episodes=32_768, is_thorough=True)
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ def test_tasks(
     project: Project | None,
     as_json: bool,
 ) -> None:
-    """Run the properties and each spec's checks, on the tasks ID or on all."""
+    """Run the properties, each spec's checks and its lock's probes, on the tasks ID or on all."""
     try:
         from qenvs import testing
     except ModuleNotFoundError as error:
@@ -41,11 +41,15 @@ def test_tasks(
     import jax
 
     from qenvs.testing.runner import chosen
+    from qenvs_gen.versions.replay import lock_property
 
     if example is not None and (len(task_ids), len(names)) != (1, 1):
         raise click.UsageError("--example needs one ID and one --property.")
+    replay = lock_property(project.specs if project else None)
     try:
-        properties = chosen(names)
+        properties = chosen(
+            [replay if n == "lock" else n for n in names or [*testing.PROPERTIES, "lock"]]
+        )
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--property") from None
     profile = testing.THOROUGH if thorough else testing.DEFAULT
@@ -55,7 +59,7 @@ def test_tasks(
         if not as_json:
             click.secho(task_id, bold=True)
         found = testing.run(task_id, properties, profile=profile, seed=seed)
-        for result in found if example is None else [_replayed(task_id, names[0], example)]:
+        for result in found if example is None else [_replayed(task_id, properties[0], example)]:
             results.append(_as_json(result))
             if not as_json:
                 _print(result)
@@ -72,14 +76,14 @@ def test_tasks(
     click.get_current_context().exit(int(totals["failed"] > 0))
 
 
-def _replayed(task_id: str, name: str, text: str) -> "Result":
+def _replayed(task_id: str, prop: Any, text: str) -> "Result":
     from qenvs import testing
 
     try:
         example = json.loads(text)
         if not isinstance(example, dict):
             raise ValueError("It must be a JSON object, as a failure prints it.")
-        return testing.replay(task_id, name, example)
+        return testing.replay(task_id, prop, example)
     except (TypeError, ValueError) as error:
         raise click.BadParameter(str(error), param_hint="--example") from None
 

@@ -1,0 +1,24 @@
+# Fails a pull request that changes a released task, and says what changed.
+name: Task review
+on: pull_request
+permissions:
+  contents: read
+jobs:
+  review:
+    runs-on: ubuntu-latest
+    env:
+      BASE: ${{ github.event.pull_request.base.sha }}
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install --editable '.[test]'
+      - name: Compare with the released tasks
+        run: |
+          qenvs-gen diff --against "$BASE" --format markdown >> "$GITHUB_STEP_SUMMARY" || true
+          qenvs-gen diff --against "$BASE" --format github
+      - run: qenvs-gen build --check
+      - run: qenvs-gen test --property lock --property checks

@@ -1,0 +1,107 @@
+"""Whether two numbers, or two functions of an episode's symbols, are the same."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qenvs.algebra import deferred
+from qenvs.algebra.deferred import Deferred, Symbol
+from qenvs.algebra.evaluation import evaluate
+from qenvs.algebra.intervals import Interval
+from qenvs.algebra.switches import branch, switches_of
+
+TOLERANCE = 1e-10  # relative; writing the same physics another way changes only the rounding
+_POINTS = 512
+_OPAQUE_POINTS = 12  # where each needs a dense matrix
+_CROSSINGS = 8  # that are looked for, of one switch
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Function:
+    """A deferred number, whose controls are matched by their place and not by their name."""
+
+    value: Deferred
+    controls: Any
+
+    def bindings(self, points: Mapping[Symbol, Any]) -> dict[Symbol, Any]:
+        named = {
+            Symbol(key.role, self.controls[int(key.name)]): value
+            for key, value in points.items()
+            if key.role in ("control", "previous") and int(key.name) < len(self.controls)
+        }
+        return {
+            key: value for key, value in points.items() if key.role not in ("control", "previous")
+        } | named
+
+
+def agree(one: Any, other: Any, ranges: Mapping[Symbol, Interval]) -> bool:
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(
+            agree(a, b, ranges) for a, b in zip(one, other, strict=True)
+        )
+    if not all(isinstance(value, float | complex | Function) for value in (one, other)):
+        return type(one) is not list and type(other) is not list and bool(one == other)
+    functions = [value for value in (one, other) if isinstance(value, Function)]
+    points = _points(functions, ranges)
+    first, second = np.broadcast_arrays(*(_values(value, points) for value in (one, other)))
+    sizes = np.abs(first[np.isfinite(first)])
+    floor = TOLERANCE * np.median(sizes) if sizes.size else 0.0
+    return bool(np.isclose(first, second, TOLERANCE, floor, equal_nan=True).all())
+
+
+def _values(value: Any, points: dict[Symbol, np.ndarray]) -> Any:
+    if not isinstance(value, Function):
+        return np.asarray(value)
+    if not _is_opaque(value):
+        return np.asarray(evaluate([value.value], value.bindings(points))[0])
+    rows = (dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True))
+    return np.array([evaluate([value.value], value.bindings(row))[0] for row in rows])
+
+
+def _is_opaque(function: Function) -> bool:
+    return any(node.op == "array" for node in deferred.in_order([function.value]))
+
+
+def _points(
+    functions: list[Function], ranges: Mapping[Symbol, Interval]
+) -> dict[Symbol, np.ndarray]:
+    """Random points, some at or near the ends, and pairs on either side of each switch."""
+    if not functions:
+        return {}
+    random, shape = np.random.default_rng(0), (len(ranges), _POINTS)
+    low, high = np.array(list(ranges.values())).T[..., None]
+    near = 10 ** random.uniform(-12, 0, shape)
+    kinds = [
+        random.random(shape),
+        random.random(shape),
+        near,
+        1 - near,
+        random.integers(0, 2, shape),
+    ]
+    points = low + (high - low) * np.choose(random.integers(0, len(kinds), shape), kinds)
+    points = np.where(random.random(shape) < 0.05, np.clip(0, low, high), points)
+    if any(map(_is_opaque, functions)):
+        return dict(zip(ranges, points[:, :_OPAQUE_POINTS], strict=True))
+    for function in functions:
+        for switch in switches_of([function.value]):
+
+            def side(at: np.ndarray, f: Function = function, switch: Deferred = switch) -> Any:
+                return branch(switch, f.bindings(dict(zip(ranges, at, strict=True))))
+
+            points = np.hstack(
+                [points, *_crossings(side, points, random.permutation(points, axis=1))]
+            )
+    return dict(zip(ranges, points, strict=True))
+
+
+def _crossings(side: Any, starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
+    across = np.flatnonzero(side(starts) != side(ends))[-_CROSSINGS:]
+    starts, way = starts[:, across], (ends - starts)[:, across]
+    low, stride = np.zeros(len(across)), 0.5
+    for _ in range(45):
+        low = np.where(side(starts + (low + stride) * way) == side(starts), low + stride, low)
+        stride /= 2
+    # Off the switch itself, where rounding would decide.
+    return [starts + np.clip(low + offset, 0, 1) * way for offset in (-1e-8, 1e-8)]

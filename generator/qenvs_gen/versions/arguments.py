@@ -1,0 +1,117 @@
+"""The arguments at which a task is probed and compared."""
+
+import math
+import random
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qenvs.definition.task import Task
+from qenvs_gen import ir
+from qenvs_gen.physics import Interpreter
+
+Arguments = dict[str, Any]
+_COMBINATIONS = 24
+_LARGEST_SIZE = 64  # that a threshold in a spec may ask to be tried
+
+
+@dataclass(frozen=True)
+class Domain:
+    """What a parameter accepts, while those before it keep their defaults."""
+
+    type: str
+    default: Any
+    low: float
+    high: float
+    spread: float | None
+    choices: tuple[str, ...]
+    is_optional: bool
+
+    def others(self) -> list[Any]:
+        """Values beside the default, the most telling first."""
+        usual = self.default
+        if self.type in ("flag", "choice"):
+            found: list[Any] = list(self.choices or (True, False))
+        elif self.type == "integer":
+            start = math.ceil(max(self.low, min(2, self.high))) if usual is None else usual
+            found = [start - 1, start + 1, start]
+        else:
+            start = min(max(usual or 0.0, self.low), self.high)
+            stride = self.spread or 0.3 * abs(start) or (0.7 if usual is None else 0.07)
+            stride = min(stride, 0.4 * (self.high - self.low))
+            found = [float(f"{start + k * stride:.6g}") for k in (1, -1, 2.9, -2.3)]
+            found += [
+                end for end in (self.low, self.high) if end == 0 or 1e-300 < abs(end) < math.inf
+            ]
+        found = [value for value in dict.fromkeys(found) if value != usual and self.holds(value)]
+        return found + [None] * (self.is_optional and usual is not None)
+
+    def holds(self, value: Any) -> bool:
+        return self.type in ("flag", "choice") or self.low <= value <= self.high
+
+
+def evaluated(spec: ir.Task, arguments: Mapping[str, Any]) -> tuple[Task, Interpreter]:
+    """Raises ValueError where `make` would."""
+    interpreter = Interpreter(arguments)
+    return interpreter.sound_task(spec), interpreter
+
+
+def domains(spec: ir.Task) -> dict[str, Domain]:
+    interpreter, found = evaluated(spec, {})[1], {}
+    for parameter in spec.all_parameters:
+        bounds = {k: v for k, v in interpreter.values(parameter.bounds).items() if v is not None}
+        low = bounds.get("min", -math.inf)
+        if "above" in bounds:
+            low = max(low, math.nextafter(bounds["above"], math.inf))
+        high, is_whole = bounds.get("max", math.inf), parameter.type == "integer"
+        found[parameter.name] = Domain(
+            parameter.type,
+            interpreter.given[parameter.name],
+            math.ceil(low) if is_whole and math.isfinite(low) else low,
+            math.floor(high) if is_whole and math.isfinite(high) else high,
+            bounds.get("spread"),
+            parameter.choices,
+            interpreter.value(parameter.default) is None,
+        )
+    return found
+
+
+def sweep(old: ir.Task, new: ir.Task) -> Iterator[Arguments]:
+    """The defaults, each argument of `old` moved alone, then several at once."""
+    task, known = evaluated(old, {})[0], domains(old)
+    values = {name: domain.others() for name, domain in known.items()}
+    for name, threshold in sorted(_thresholds(old) | _thresholds(new)):
+        if name in known and known[name].type in ("real", "integer"):
+            values[name] += [v for v in _around(threshold, known[name]) if v not in values[name]]
+    values |= {"horizon": [task.horizon + 1], "dt": [task.dt * 0.75]}
+    if old.setting("action_bound") and task.action_bound is not None:
+        values["action_bound"] = [task.action_bound * 1.25]
+    yield {}
+    yield from ({name: value} for name, others in values.items() for value in others)
+    chance = random.Random(0).random
+    for _ in range(_COMBINATIONS):
+        moved = {name: others for name, others in values.items() if others and chance() < 0.6}
+        yield {name: others[int(chance() * len(others))] for name, others in moved.items()}
+
+
+def _thresholds(spec: ir.Task) -> set[tuple[str, float]]:
+    """Numbers that a parameter is compared with: behaviour may change past one of them."""
+    names = {parameter.variable: parameter.name for parameter in spec.all_parameters}
+    parts = (part for expr in ir.expressions(spec) for part in expr.walk())
+    return {
+        (names[variable], sign * number.value)
+        for part in parts
+        if part.form == "compare"
+        or (part.form == "call" and part.children[0].value in ("min", "max"))
+        for variable in part.variables & names.keys()
+        for number in part.walk()
+        if number.form == "literal" and type(number.value) in (int, float)
+        for sign in (1, -1)
+    }
+
+
+def _around(threshold: float, domain: Domain) -> list[Any]:
+    if domain.type == "integer":
+        near: list[Any] = [round(threshold) + k for k in (-1, 0, 1)]
+        return [size for size in near if domain.holds(size) and abs(size) <= _LARGEST_SIZE]
+    return list(filter(domain.holds, (threshold * k for k in (1 - 1e-6, 1.0, 1 + 1e-6))))

@@ -1,0 +1,150 @@
+"""Making a working edit the next version, and putting the released one back."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from click import UsageError
+
+from qenvs._suggest import suggestion
+from qenvs_gen import ir, write
+from qenvs_gen.compile import compile_project
+from qenvs_gen.diagnostics import ProjectError, shown_path
+from qenvs_gen.versions import locks, probes, review
+from qenvs_gen.versions.git import Repository
+from qenvs_gen.versions.rewrite import rewritten
+from qenvs_gen.versions.verdict import judge
+
+Files = dict[Path, bytes]
+
+
+class Bump:
+    """Works out every file first, and tries them on a copy, so that a failure loses nothing."""
+
+    def __init__(self, specs: Path, name: str, note: str, ref: str) -> None:
+        self.specs, self.note, self.ref = specs, note, ref
+        self.working = compile_project(specs).or_raise()
+        if name not in self.working.tasks and name not in self.working.models:
+            hint = suggestion(name, [*self.working.tasks, *self.working.models])
+            raise UsageError(f"The project has no task or model {name!r}. {hint}")
+        self.git = Repository(specs)
+        self.commit = self.git.commit(ref)
+        self.locks = locks.read_all(specs) | review.released(specs, self.commit)
+        self.model = self.working.models.get(name)
+        users = [t for t in self.working.tasks.values() if name in (t.id, t.model.name)]
+        self.released = [task for task in users if task.id in self.locks]
+        self.drafts = [task for task in users if task.id not in self.locks]
+        self._refuse_if_needless(name)
+        # Of several versions of a task on one model, only the latest goes on.
+        latest = {_family(t.id): t for t in sorted(self.released, key=lambda t: _version(t.id))}
+        self.bumped = [task for task in latest.values() if not (self.model and task.deprecated)]
+        taken = [*self.working.tasks, *self.working.models, *self.locks]
+        self.names = {old: _following(old, taken) for old in (name, *(t.id for t in self.bumped))}
+
+    def changes(self) -> write.Changes:
+        files = {self.locks[task.id].path: self.locks[task.id].encoded() for task in self.released}
+        files |= self._restored()
+        model = {"model": self.names[self.model.name]} if self.model and self.model.name else {}
+        if self.model:
+            files |= self._moved(self.model.source.at.path, {"name": model["model"]}, {})
+        for task in self.bumped:
+            copies = {
+                f: self._copy_of(f, task)
+                for f in self._pulses(task)
+                if files.get(f, f.read_bytes()) != f.read_bytes()
+            }
+            files |= {copy: file.read_bytes() for file, copy in copies.items()}
+            path = task.source.at.path
+            names = {
+                os.path.relpath(f, path.parent): os.path.relpath(c, path.parent)
+                for f, c in copies.items()
+            }
+            files |= self._moved(path, {"id": self.names[task.id]} | model, names)
+        for path in (task.source.at.path for task in self.drafts):
+            files[path] = rewritten(path.read_bytes(), model, None, {})
+        tasks = self._tried(files, check_physics=True)
+        for task in self.bumped:
+            lock = probes.record(tasks[self.names[task.id]], self.specs)
+            files[lock.path] = lock.encoded()
+        return write.Changes(
+            {p: c for p, c in files.items() if not p.exists() or p.read_bytes() != c}, []
+        )
+
+    def _refuse_if_needless(self, name: str) -> None:
+        if not self.released:
+            raise ProjectError(f"{name} is not released: it has no lock, so just edit it.")
+        found = [review.finding(self.locks[task.id], task) for task in self.released]
+        if not any(f.model if self.model else f.verdict.edits for f in found):
+            raise ProjectError(
+                f"{name} is as it was locked, so there is no edit to take. If it was locked "
+                "again after the edit, name the released commit with --against."
+            )
+        if (
+            not self.model
+            and found[0].model in self.working.models
+            and not found[0].verdict.may_merge
+        ):
+            raise ProjectError(f"The edit is in a shared model. {found[0].remedy}")
+
+    def _restored(self) -> Files:
+        """The files of the latest commit in which they still match their locks."""
+        paths = [t.source.at.path for t in self.released] + [
+            p for t in self.released for p in self._pulses(t)
+        ]
+        paths += [self.model.source.at.path] if self.model else []
+        for commit in self.git.history(self.commit, paths):
+            files = {p: c for path in paths for p, c in self.git.files(commit, path).items()}
+            try:
+                tasks = self._tried(files, check_physics=False)
+                if all(judge(self.locks[t.id], tasks.get(t.id)).may_merge for t in self.released):
+                    return files
+            except ValueError:  # that commit's files do not fit the rest of the project
+                continue
+        raise ProjectError(
+            f"No commit up to {self.ref} holds {shown_path(paths[0])} as it was locked, so it "
+            "cannot be restored. Nothing was changed. In a shallow clone, fetch the history."
+        )
+
+    def _tried(self, files: Files, check_physics: bool) -> dict[str, ir.Task]:
+        with tempfile.TemporaryDirectory() as scratch:
+            copy = Path(shutil.copytree(self.specs, Path(scratch, "specs")))
+            for path, content in files.items():
+                (copy / path.relative_to(self.specs)).parent.mkdir(parents=True, exist_ok=True)
+                (copy / path.relative_to(self.specs)).write_bytes(content)
+            return compile_project(copy, check_physics).or_raise().tasks
+
+    def _moved(self, path: Path, values: dict[str, str], files: dict[str, str]) -> Files:
+        name = (values.get("id") or values["name"]).rpartition("/")[2]
+        return {path.with_stem(name): rewritten(path.read_bytes(), values, self.note, files)}
+
+    def _pulses(self, task: ir.Task) -> list[Path]:
+        pulses = (task.reference_pulse, *(check.pulse for check in task.checks))
+        return [
+            self.specs / p.file.relative_to(self.specs.resolve()) for p in pulses if p and p.file
+        ]
+
+    def _copy_of(self, pulse: Path, task: ir.Task) -> Path:
+        old, new = (name.rpartition("/")[2] for name in (task.id, self.names[task.id]))
+        copy = pulse.with_name(
+            pulse.name.replace(old, new) if old in pulse.name else f"{new}.{pulse.name}"
+        )
+        if copy.exists():
+            raise ProjectError(
+                f"The edited pulse would be kept as {shown_path(copy)}, which exists."
+            )
+        return copy
+
+
+def _family(name: str) -> str:
+    return name.rpartition("-v")[0]
+
+
+def _version(name: str) -> int:
+    return int(name.rpartition("-v")[2])
+
+
+def _following(name: str, taken: Iterable[str]) -> str:
+    latest = max(_version(other) for other in taken if _family(other) == _family(name))
+    return f"{_family(name)}-v{latest + 1}"

@@ -1,0 +1,82 @@
+"""Lock files: `specs/locks/<namespace>/<Name>-vN.json`."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qenvs_gen import ir
+from qenvs_gen.diagnostics import ProjectError, shown_path
+from qenvs_gen.versions import document
+
+FORMAT = 1  # every earlier one stays readable
+_FIELDS: dict[str, Any] = {"id": str, "model": str | None, "task": dict, "probes": list}
+_FIELDS |= {"pulse": list, "reference_score": int | float | None}
+_WIDTH = 100
+
+
+@dataclass(frozen=True)
+class Lock:
+    path: Path
+    id: str
+    model: str | None  # the name of its shared model
+    task: document.Document
+    pulse: list[list[float]]  # that the probes play, stretched over the horizon
+    probes: list[dict[str, Any]]
+    reference_score: float | None
+
+    def compiled(self) -> ir.Task:
+        return document.compiled(self.id, self.task, self.path)
+
+    def encoded(self) -> bytes:
+        names = ("id", "model", "task", "reference_score", "pulse", "probes")
+        data = {"format": FORMAT} | {name: getattr(self, name) for name in names}
+        return (_json(data, 0, 0) + "\n").encode()
+
+
+def path_of(specs: Path, task_id: str) -> Path:
+    return specs / "locks" / f"{task_id}.json"
+
+
+def read_all(specs: Path) -> dict[str, Lock]:
+    found = (decoded(p.read_bytes(), p, specs) for p in sorted(specs.glob("locks/*/*.json")))
+    return {lock.id: lock for lock in found}
+
+
+def decoded(content: bytes, path: Path, specs: Path) -> Lock:
+    try:
+        data = json.loads(content)
+        if not isinstance(data, dict) or not isinstance(data.get("format"), int):
+            raise ValueError("it has no format number")
+        if data["format"] > FORMAT:
+            raise ProjectError(f"{shown_path(path)} was written by a newer qenvs-gen. Upgrade it.")
+        for name, kind in _FIELDS.items():
+            if not isinstance(data.get(name), kind):
+                raise ValueError(f"`{name}` is missing or of the wrong type")
+        if not isinstance(data["task"].get("model"), dict):
+            raise ValueError("its task has no model")
+        if not all(
+            isinstance(p, dict) and isinstance(p.get("arguments"), dict) for p in data["probes"]
+        ):
+            raise ValueError("a probe has no arguments")
+        if path_of(specs, data["id"]) != path:
+            raise ValueError(f"it holds {data['id']}, which differs from its path")
+    except (ValueError, RecursionError) as error:
+        raise ProjectError(
+            f"{shown_path(path)} is not a valid lock: {error}. Restore it from git."
+        ) from None
+    return Lock(path, **{name: data.get(name) for name in _FIELDS})  # type: ignore[arg-type]
+
+
+def _json(value: Any, indent: int, used: int) -> str:
+    """What fits stays on one line, so that a diff shows one line for one change."""
+    line = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    if not isinstance(value, dict | list) or indent + used + len(line) < _WIDTH:
+        return line
+    keys = [
+        f"{json.dumps(k, ensure_ascii=False)}: " if isinstance(value, dict) else "" for k in value
+    ]
+    entries = value.values() if isinstance(value, dict) else value
+    pairs = zip(keys, entries, strict=True)
+    lines = [" " * (indent + 1) + key + _json(entry, indent + 1, len(key)) for key, entry in pairs]
+    return line[0] + "\n" + ",\n".join(lines) + "\n" + " " * indent + line[-1]

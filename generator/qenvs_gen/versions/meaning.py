@@ -1,0 +1,163 @@
+"""What a task means at given arguments, in a form that does not depend on how it is written.
+
+An operator is known by its matrix elements between fixed random vectors. Those are numbers, or
+functions of the controls and the time, which `agree` compares at many points.
+"""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from qenvs.algebra.deferred import TIME, Deferred, Symbol
+from qenvs.algebra.intervals import Interval
+from qenvs.algebra.sites import Sites, dimension
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.targets import BatteryTarget, GateTarget
+from qenvs.definition.task import Task
+from qenvs_gen.versions.agreement import Function, agree
+
+
+class Meaning:
+    """`aspects` holds, under a reviewer's word for each, plain values and deferred numbers."""
+
+    def __init__(self, task: Task) -> None:
+        self.task, self.space = task, task.model.space
+        noise, observables = task.noise(), task.all_observables
+        self.aspects: dict[str, Any] = {
+            "the size of the systems": list(self.space.dims),
+            "the horizon": task.horizon,
+            "dt": task.dt,
+            "the bounds": [
+                [c.low, c.high, sorted(c.values or ()), c.lowpass] for c in task.channels
+            ],
+            "the dynamics": [task.physics.is_open, self._dynamics()],
+            "the initial state": self._start(),
+            "the target": [type(task.target).__name__, self._target()],
+            "the observables": [
+                list(task.default_observables),
+                *(
+                    [[n, self._element(o)] for n, o in group.items()]
+                    for group in (observables, task.model.correlations)
+                ),
+            ],
+            "the quantities": [
+                [name, self._number(v)]
+                for name, v in sorted(task.quantities.items(), key=lambda q: q[0])
+            ],
+            "the reward": [
+                self._number(v) for v in (task.reward.gain, task.reward.step, task.reward.final)
+            ],
+            "the early end": self._number(task.stop_when != 0),
+            "the metric": task.performance_metric,
+            "the noise": [_drawn(noise.parameters), _drawn(noise.controls)],
+            "the observation mode": [
+                task.observation.get("mode", "state"),
+                task.observation.get("shots"),
+            ],
+        }
+
+    def ranges(self) -> dict[Symbol, Interval]:
+        """Where the symbols of `aspects` can be; a control goes by its place, not its name."""
+        task, found = self.task, {TIME: (0.0, self.task.horizon * self.task.dt)}
+        for place, channel in enumerate(task.channels):
+            found[Symbol("control", str(place))] = channel.applied_range
+            found[Symbol("previous", str(place))] = (min(channel.low, 0), max(channel.high, 0))
+        for name in task.info_names:
+            operator = task.reported_observables.get(name)
+            span = (0.0, 1.0) if name in ("fidelity", "leakage", "purity") else (-10.0, 10.0)
+            if operator is None and isinstance(task.target, BatteryTarget) and span[0]:
+                size = max(map(abs, _spectrum(task.target.placed(self.space))))
+                span = (-2 * size, 2 * size)
+            elif operator is not None:
+                span = _spectrum(self.space.local_operator(operator))
+            found[Symbol("measured", name)] = span
+        return found
+
+    def _number(self, value: Any) -> Any:
+        return (
+            Function(value, self.task.model.controls)
+            if isinstance(value, Deferred)
+            else value + 0.0
+        )
+
+    def _element(self, operator: Any) -> Any:
+        left, right = _vectors(self.space.sites)[:2]
+        return left.dag() * (self.space.operator(operator) * right)
+
+    def _dynamics(self) -> Any:
+        physics = self.task.physics
+        if not physics.is_open:
+            return self._number(self._element(physics.whole_hamiltonian))
+        # ⟨c| L(|a⟩⟨b|) |d⟩ is blind to an energy offset, and to how jumps and rates are split.
+        a, b, c, d = _vectors(self.space.sites)
+
+        def sandwich(left: Any, right: Any) -> Any:
+            return (c.dag() * (left * a)) * (d.dag() * (right * b)).conjugate()
+
+        turning = -1j * physics.whole_hamiltonian
+        total = sandwich(turning, 1) + sandwich(1, turning)
+        for jump, rate in physics.jumps:
+            loss = jump.dag() * jump
+            total += rate * (sandwich(jump, jump) - (sandwich(loss, 1) + sandwich(1, loss)) / 2)
+        return self._number(total)
+
+    def _start(self) -> Any:
+        physics = self.task.physics
+        if physics.is_open or isinstance(self.task.target, GateTarget):
+            return _as_density(physics.start)
+        return _vectors(self.space.sites)[0].dag() * physics.start  # its phase is observed
+
+    def _target(self) -> Any:
+        target = self.task.target
+        if isinstance(target, GateTarget):
+            # A global phase of the gate counts for nothing. The kets' order sets the probes.
+            basis, gate = target.basis(self.space), target.unitary().matrix.toarray()
+            a, b, c, d = (v.matrix.toarray()[:, 0] for v in _vectors(self.space.sites))
+            k, up_to = len(gate), target.up_to
+            return [
+                up_to,
+                k,
+                (a[:k] @ gate @ b[:k]) * np.conj(c[:k] @ gate @ d[:k]),
+                (a @ basis @ b[:k]) * np.conj(c @ basis @ d[:k]),
+            ]
+        placed = target.placed(self.space)
+        placed = placed.on(tuple(sorted(placed.sites)))
+        return [[site.position for site in placed.sites], _as_density(placed)]
+
+
+def differences(old: Meaning, new: Meaning) -> list[str]:
+    """The aspects that differ."""
+    if old.space.dims != new.space.dims or len(old.task.channels) != len(new.task.channels):
+        return ["the size of the systems" if old.space.dims != new.space.dims else "the controls"]
+    ranges = new.ranges() | old.ranges()
+    return [name for name, one in old.aspects.items() if not agree(one, new.aspects[name], ranges)]
+
+
+def _vectors(sites: Sites) -> list[Tensor]:
+    size = dimension(sites)
+    columns = np.random.default_rng(size).normal(size=(4, size, 2)) @ np.array([[1], [1j]])
+    return [Tensor.of(column / math.sqrt(2 * size), "ket", sites) for column in columns]
+
+
+def _as_density(state: Tensor) -> Any:
+    left, right = _vectors(state.sites)[:2]
+    if state.kind == "ket":
+        return (left.dag() * state) * (state.dag() * right)
+    return left.dag() * (state * right)
+
+
+def _spectrum(operator: Tensor) -> Interval:
+    """Gershgorin's bounds."""
+    diagonal = operator.matrix.diagonal().real
+    radii = abs(operator.matrix).sum(axis=1) - abs(diagonal)
+    return float((diagonal - radii).min()), float((diagonal + radii).max())
+
+
+def _drawn(draws: Mapping[str, Any]) -> list[Any]:
+    return [
+        [n, type(d).__name__, *dataclasses.astuple(d)]
+        for n, d in sorted(draws.items(), key=lambda d: d[0])
+    ]

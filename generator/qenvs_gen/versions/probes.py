@@ -1,0 +1,160 @@
+"""Short records of what a task does, in float64, and their replay."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs import factory
+from qenvs.distributions import Normal, TruncatedNormal
+from qenvs.wrappers import ControlErrors, ParameterRandomization
+from qenvs_gen import ir
+from qenvs_gen.physics import Interpreter
+from qenvs_gen.versions import locks
+from qenvs_gen.versions.arguments import domains
+from qenvs_gen.versions.document import document
+
+Make = Callable[..., Any]
+Probe = dict[str, Any]
+TOLERANCE = 1e-8  # absolute, or relative above 1
+_PARTS = 4  # of the pulse, and of the record
+_MOST_STEPS = 1_000
+_SET_UP = ("arguments", "errors")
+
+
+def maker(spec: ir.Task) -> Make:
+    """`make` for a spec that need not be built."""
+
+    def define(given: Any) -> Any:
+        return Interpreter(given=given).sound_task(spec)
+
+    return lambda **arguments: factory.build(spec.id, define, arguments)
+
+
+@jax.enable_x64(True)
+def record(spec: ir.Task, specs: Path) -> locks.Lock:
+    make = maker(spec)
+    env = make()
+    # Irrational strides give a pulse with no pattern, and some of it lies beyond the limits.
+    shares = (np.arange(_PARTS)[:, None] * 0.618 + np.arange(env.action_dim) * 0.414 + 0.83) % 1
+    actions = env.action_low + (env.action_high - env.action_low) * (1.3 * shares - 0.05)
+    pulse = [[float(f"{u:.3g}") for u in row] for row in actions]
+    probes = [_observed(make, {"arguments": {}}, pulse)]
+    for alternatives in _set_ups(spec, env):
+        for set_up in alternatives:
+            try:
+                probes.append(_observed(make, set_up, pulse))
+                break
+            except ValueError:  # a requirement or a limit rules it out
+                continue
+    path, score = locks.path_of(specs, spec.id), reference_score(make)
+    return locks.Lock(path, spec.id, spec.model.name, document(spec), pulse, probes, score)
+
+
+@jax.enable_x64(True)
+def reference_score(make: Make) -> float | None:
+    env = make().unwrapped
+    if env.task.reference_pulse is None:
+        return None
+    state = env.rollout(env.task.sample(env.task.reference_pulse))[0]
+    return _rounded(env.info(state)[env.performance_metric])
+
+
+@jax.enable_x64(True)
+def largest_change(lock: locks.Lock, make: Make) -> tuple[float, str]:
+    """Its size, and where it is. Infinite if a probe cannot be compared."""
+    changes = [(0.0, "")]
+    for probe in lock.probes:
+        given = ", ".join(f"{name}={value!r}" for name, value in probe["arguments"].items())
+        where = (f" with {given}" if given else "") + " under noise" * ("errors" in probe)
+        try:
+            found = dict(_numbers(_observed(make, probe, lock.pulse)))
+        except (TypeError, ValueError):
+            changes.append((math.inf, f"the probe{where} cannot be run"))
+            continue
+        for name, before in _numbers(probe):
+            after = found.get(name, math.nan)
+            if before is None or after is None or math.isnan(after):
+                size = 0.0 if before is after else math.inf
+            else:
+                size = abs(after - before) / max(1.0, abs(before))
+            changes.append((size, f"{name}{where}: {before} -> {found.get(name, 'gone')}"))
+    return max(changes, key=lambda change: change[0] if math.isfinite(change[0]) else 2 * TOLERANCE)
+
+
+def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
+    """For each probe after the first, set-ups of which the first valid one is taken."""
+    for name, domain in domains(spec).items():
+        moved = [{"arguments": {name: value, "noise": False}} for value in domain.others()]
+        yield from ([each] for each in moved) if domain.type in ("flag", "choice") else [moved]
+    errors = {"controls": 0.02, "parameters": {}}
+    drawn = [
+        errors
+        | {
+            "parameters": {
+                name: [
+                    s.w_ref,
+                    -s.w_ref * (s.support[0] <= value - s.w_ref),
+                    s.w_ref * (value + s.w_ref <= s.support[1]),
+                ]
+            }
+        }
+        for name, s in env.model.parameter_specs().items()
+        for value in [env.model.parameter_values()[name]]
+    ]
+    shots = {"noise": False, "observation": "expectations", "shots": 100}
+    yield [
+        {"arguments": arguments, "errors": each}
+        for arguments in (shots, {"noise": False})
+        for each in (*drawn, errors)
+    ]
+
+
+def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
+    env = make(**set_up["arguments"])
+    if errors := set_up.get("errors"):
+        drawn = {name: TruncatedNormal(*sizes) for name, sizes in errors["parameters"].items()}
+        size = Normal(errors["controls"])
+        offset = size.scaled(env.action_bound)
+        env = ControlErrors(ParameterRandomization(env, drawn), size, offset, size)
+    steps = min(env.horizon, _MOST_STEPS)
+    parts = np.arange(steps) * len(pulse) // steps
+    info, rewards, seen = jax.jit(functools.partial(_play, env))(np.array(pulse)[parts])
+    return {key: set_up[key] for key in _SET_UP if key in set_up} | {
+        "observation_dim": env.observation_dim,
+        "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),
+        "rewards": list(map(_rounded, np.bincount(parts, rewards))),
+        "info": {name: _rounded(value) for name, value in info.items()},
+    }
+
+
+def _play(env: Any, actions: Array) -> tuple[dict[str, Array], Array, Array]:
+    def step(state: Any, action: Array) -> tuple[Any, tuple[Array, Array]]:
+        state, outcome = env.step(state, action)
+        # One number stands for an observation: a sum in which every entry has its own weight.
+        weights = jnp.cos(jnp.arange(env.observation_dim) * 2.4 + state.step)
+        return state, (outcome.reward, (weights * outcome.observation).sum())
+
+    state, series = jax.lax.scan(step, env.reset(jax.random.key(0))[0], actions)
+    return env.info(state), series[0], series[1]
+
+
+def _numbers(probe: Probe) -> Iterator[tuple[str, Any]]:
+    for key, value in probe.items():
+        if isinstance(value, list | dict) and key not in _SET_UP:
+            entries = value.items() if isinstance(value, dict) else enumerate(value)
+            yield from ((f"{key}[{place}]", number) for place, number in entries)
+        elif key not in _SET_UP:
+            yield key, value
+
+
+def _rounded(value: Any) -> float | None:
+    """To ten digits or decimals, so that rounding noise stays out of the file."""
+    number = float(value)
+    return float(f"{round(number, 10):.10g}") + 0.0 if math.isfinite(number) else None

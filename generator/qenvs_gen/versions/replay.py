@@ -1,0 +1,24 @@
+"""A lock's probes, as one more property for `test`."""
+
+from pathlib import Path
+
+from qenvs.testing import Property, holds
+from qenvs.testing.bench import Bench
+from qenvs_gen.versions import locks, probes
+
+
+def lock_property(specs: Path | None) -> Property:
+    known = locks.read_all(specs) if specs else {}
+
+    def is_locked(bench: Bench) -> str | None:
+        return None if bench.episode.recipe.owner in known else "the task has no lock"
+
+    @holds("lock", lambda *_: {}, needs=[is_locked], at="fixed")
+    def replayed(bench: Bench) -> None:
+        """The task gives the results that its lock records."""
+        size, where = probes.largest_change(known[bench.episode.recipe.owner], bench.make)
+        assert size <= probes.TOLERANCE, (
+            f"{where}. The spec is the same, so the runtime or a dependency has changed."
+        )
+
+    return replayed
