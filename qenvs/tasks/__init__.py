@@ -80,6 +80,41 @@ register_generated(
 )
 
 register_generated(
+    "ion/MolmerSorensen-v0",
+    f"{__name__}.ion_molmer_sorensen_v0",
+    api=1,
+    description="Entangle two ions through a warm motional mode, in the Lamb-Dicke regime and the interaction picture. The control g is the strength of a bichromatic force that is detuned from the mode by delta. The target is a Bell state of the ions, with the mode traced out. The reference pulse closes one loop in phase space, so its result does not depend on the mode's temperature.",
+    model="inline",
+    references=["Sorensen and Molmer, Phys. Rev. A 62, 022311 (2000)"],
+    units={"time": "1/delta", "energy": "delta"},
+    kwargs={
+        "delta": "Detuning of the force from the mode. (default 1.0; spread 0.01)",
+        "nbar": "Mean occupation of the mode at the start. (default 0.5; at least 0)",
+        "fock_levels": "How many levels of the mode are kept; top_fock reports the last one. (default 16; at least 2)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 2 * pi / 20)",
+    },
+    has_reference=True,
+)
+
+register_generated(
+    "qubit/DampedHadamard-v0",
+    f"{__name__}.qubit_damped_hadamard_v0",
+    api=1,
+    description="Make a Hadamard gate on a qubit that decays while it is driven. Level 0 is the upper one. The state is the accumulated superoperator, and the reward is the gain in average gate fidelity, which the decay keeps below 1.",
+    model="inline",
+    references=["The Lindbladian example of QuTiP's control module"],
+    units={"time": "1/omega0", "energy": "omega0"},
+    kwargs={
+        "gamma": "Decay rate from level 0 to level 1. (default 0.1; at least 0; in omega0)",
+        "horizon": "Steps. (default 10)",
+        "dt": "The length of a step. (default 0.2)",
+        "action_bound": "The limit of the controls. (default 10)",
+    },
+    has_reference=False,
+)
+
+register_generated(
     "qubit/StateTransfer-v0",
     f"{__name__}.qubit_state_transfer_v0",
     api=1,
@@ -99,6 +134,58 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2.0)",
     },
     has_reference=True,
+)
+
+register_generated(
+    "rydberg/CZGate-v0",
+    f"{__name__}.rydberg_cz_gate_v0",
+    api=1,
+    description="Make a CZ gate on two blockaded atoms in the shortest time, by the laser's phase alone. One laser of constant Rabi frequency Omega couples q1 to the Rydberg level r of both atoms, and the blockade is perfect. The fidelity is the best over a final Z rotation of each qubit. The duration is at the speed limit, and the reference is the time-optimal pulse.",
+    model="inline",
+    references=["Jandura and Pupillo, Quantum 6, 712 (2022)"],
+    units={"time": "1/Omega", "energy": "Omega"},
+    kwargs={
+        "detuning": "Laser frequency minus that of the transition. (default 0.0; spread 0.02; in Omega)",
+        "horizon": "Steps. (default 100)",
+        "dt": "The length of a step. (default 7.61141034 / 100)",
+        "action_bound": "The limit of the controls. (default pi)",
+    },
+    has_reference=True,
+)
+
+register_generated(
+    "spin/BangBang-v0",
+    f"{__name__}.spin_bang_bang_v0",
+    api=1,
+    description="Carry a ring of spins between two ground states with a field that is only ever +4 or -4. The ring is an Ising chain in a fixed field along z, and the control h is the field along x. It starts in the ground state for h = -2, the target is that for h = 2, and only the final fidelity is paid.",
+    model="inline",
+    references=["Bukov et al., Phys. Rev. X 8, 031086 (2018)"],
+    units={"time": "1/J", "energy": "J"},
+    kwargs={
+        "n_spins": "How many spins the ring has. (default 1; at least 1)",
+        "J": "Ising coupling of neighbours. (default 1.0)",
+        "hz": "The fixed field along z. (default 1.0; in J)",
+        "horizon": "Steps. (default 50)",
+        "dt": "The length of a step. (default 0.05)",
+    },
+    has_reference=False,
+)
+
+register_generated(
+    "transfer/FourLevel-v0",
+    f"{__name__}.transfer_four_level_v0",
+    api=1,
+    description="Move the population from g1 to g2 past a second excited state, with the detunings and amplitudes of a pump and a Stokes laser, in their rotating frame. Both excited states decay into a sink. The reward is the final log-infidelity, less the time spent in e1.",
+    model="inline",
+    references=["Ernst et al., arXiv:2501.14372 (their pulses are smoothed; these are piecewise constant)"],
+    units={"time": "us", "energy": "rad/us"},
+    kwargs={
+        "gamma": "Scales the decay into the sink. (default 2 * pi; at least 0; in 1/us)",
+        "splitting": "Energy of e2 above e1. (default 2 * pi * 100; spread 2 * pi; in rad/us)",
+        "horizon": "Steps. (default 50)",
+        "dt": "The length of a step. (default 0.02)",
+    },
+    has_reference=False,
 )
 
 register_generated(
@@ -142,6 +229,27 @@ register_generated(
         "horizon": "Steps. (default 64)",
         "dt": "The length of a step. (default 5.0)",
         "action_bound": "The limit of the controls. (default 2 * pi * max_rabi_ghz)",
+    },
+    has_reference=False,
+)
+
+register_generated(
+    "transmon/RobustXGate-v0",
+    f"{__name__}.transmon_robust_x_gate_v0",
+    api=1,
+    description="Make the X gate on a transmon whose frequency and drive strength are miscalibrated anew in each episode. An agent sees only populations, each estimated from 200 shots on four input states, so it can learn the errors from them or play a pulse that is robust against them. The reward is the exact gain in average gate fidelity.",
+    model="Transmon-v0",
+    references=["Motzoi et al., Phys. Rev. Lett. 103, 110501 (2009)"],
+    units={"time": "ns", "energy": "rad/ns"},
+    kwargs={
+        "levels": "How many levels are kept. (default 3; at least 2)",
+        "anharmonicity_ghz": "The 1-2 frequency minus the 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",
+        "detuning_ghz": "The 0-1 frequency minus the drive frequency. (default 0.0; spread 0.002; in GHz)",
+        "t1_us": "Relaxation time; null for no relaxation. (default None; above 0; in us)",
+        "t2_us": "Coherence time, relaxation included; null for no pure dephasing. (default None; above 0; in us)",
+        "horizon": "Steps. (default 24)",
+        "dt": "The length of a step. (default 2.0)",
+        "action_bound": "The limit of the controls. (default 2 * pi * 0.05)",
     },
     has_reference=False,
 )
