@@ -11,7 +11,7 @@ from scipy import sparse
 from qenvs.algebra import scalars
 from qenvs.algebra.deferred import is_scalar
 from qenvs.algebra.sites import Sites, dimension, reindex, without
-from qenvs.algebra.tensor import Sparse, Tensor, describe, refuse_entries
+from qenvs.algebra.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
 
 
 def dag(value: Any) -> Any:
@@ -93,7 +93,7 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
     sites = left.sites + right.sites
     placed = {"size": left.size * right.size, "sites": sites, "space": sites}
     refuse_entries(left.size * right.size)
-    if left.opaque is not None or right.opaque is not None:
+    if multiplies_densely(left, right):
         return left.through(lambda backend, a, b: backend.xp.kron(a, b), right, **placed)
     pairs = [(c * d, a, b) for c, a in left.weighted() for d, b in right.weighted()]
     refuse_entries(sum(a.nnz * b.nnz for _, a, b in pairs))

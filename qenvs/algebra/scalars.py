@@ -15,7 +15,10 @@ from qenvs.algebra.tensor import Tensor, describe
 
 
 def whole(value: Any, what: str) -> int:
-    """`value` as an int; 4 / 2 is whole, 2.5 and True are not."""
+    """`value` as an int; 4 / 2 and 0.3 / 0.1 are whole, 2.5 and True are not."""
+    if isinstance(value, float) and math.isfinite(value):
+        is_rounding = builtins.abs(value - round(value)) <= 4 * math.ulp(value)
+        value = round(value) if is_rounding else value
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
         raise ValueError(f"{what} must be a whole number, not {describe(value)}.")
     return int(value)  # type: ignore[call-overload]

@@ -1,7 +1,6 @@
 """The language's functions that make states."""
 
 import functools
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -54,11 +53,12 @@ def tensor(first: Any, *others: Any) -> Any:
 
 def local_state(state: Tensor) -> Tensor:
     """A density matrix on its own sites: one normalised over its whole space is traced down."""
-    if state.kind == "operator" and state.is_constant:
-        copies = _copies(state)
-        if abs(state.trace() * copies - 1) < 1e-6:
-            return replace(state * copies, space=state.sites)
-    return state
+    if state.kind != "operator" or (copies := _copies(state)) == 1:
+        return state
+    is_normalised = scalars.abs(state.trace() * copies - 1) < 1e-6
+    return replace(
+        state * scalars.where(is_normalised, lambda: copies, lambda: 1), space=state.sites
+    )
 
 
 def gibbs(hamiltonian: Any, beta: Any) -> Any:
@@ -105,14 +105,21 @@ def eigenstate(hamiltonian: Any, index: Any) -> Any:
     return _without_residue(energy.through(from_dense, kind="ket", space=energy.sites))
 
 
-def coherent_amplitudes(alpha: Any, size: int) -> list[Any]:
-    """Amplitudes of a coherent state on the first `size` levels, up to a positive factor."""
-    if isinstance(alpha, Deferred):
-        return [alpha**k * math.exp(-math.lgamma(k + 1) / 2) for k in range(size)]
-    if alpha == 0:
-        return [1] + [0] * (size - 1)
-    logs = np.array([k * math.log(abs(alpha)) - math.lgamma(k + 1) / 2 for k in range(size)])
-    return (np.exp(logs - logs.max()) * (alpha / abs(alpha)) ** np.arange(size)).tolist()
+def coherent(vacuum: Tensor, alpha: Any) -> Any:
+    """The coherent state on the levels of `vacuum`, renormalised."""
+    roots = np.sqrt(np.arange(1, vacuum.size))
+
+    def amplitudes(backend: Backend, _: Any, alpha: Any) -> Any:
+        # Ratios to the largest amplitude neither overflow nor lose the gradient at 0.
+        xp = backend.xp
+        rising = roots <= abs(alpha)
+        size = xp.where(rising, abs(alpha), 1)
+        upward = xp.cumprod(xp.append(1, alpha / xp.where(rising, size, roots)))
+        downward = xp.cumprod(xp.append(xp.where(rising, roots / size, 1), 1)[::-1])[::-1]
+        ket = upward * downward + 0j
+        return (ket / xp.linalg.norm(ket))[:, None]
+
+    return vacuum.through(amplitudes, alpha)
 
 
 def real_part(value: Any) -> Any:

@@ -123,8 +123,7 @@ class System:
         """A coherent state, cut off at this system's size and renormalised."""
         if not is_scalar(alpha):
             raise TypeError(f"coherent takes a number, not {describe(alpha)}.")
-        amplitudes = states.coherent_amplitudes(alpha, self.shape.size)
-        return states.unit(self._state("ket", {(k, 0): a for k, a in enumerate(amplitudes)}))
+        return states.coherent(self.ket(0), alpha)
 
     def thermal(self, nbar: Any) -> Any:
         """A thermal state of mean occupation `nbar`, cut off and renormalised."""

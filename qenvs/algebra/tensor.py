@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from qenvs.algebra.sites import Sites, dimension, joined, names, reindex, withou
 
 Kind = Literal["operator", "ket", "bra"]
 Sparse: TypeAlias = sparse.csr_array
+_SUMMED_UP_TO = 100_000  # entries of all terms together, when each is made dense
 _ADJOINT: dict[Kind, Kind] = {"operator": "operator", "ket": "bra", "bra": "ket"}
 _PRODUCT: dict[tuple[Kind, Kind], Kind] = {
     ("operator", "operator"): "operator",
@@ -91,13 +93,26 @@ class Tensor:
         atoms = tuple(atom for atom in self.terms if atom is not None)
 
         def dense(backend: Backend, *weights: Any) -> Any:
-            limits.refuse_above(self.size, limits.DENSE_DIMENSION, "This needs {} dense rows")
+            self._held_to_dense_limit()
+            if len(atoms) > 2 and len(atoms) * math.prod(self.shape) > _SUMMED_UP_TO:
+                return self._gathered(backend, weights)
             total = backend.xp.asarray(self.terms.get(None, self._zero()).toarray())
             for atom, weight in zip(atoms, weights, strict=True):
                 total = total + weight * backend.xp.asarray(self.terms[atom].toarray())
             return total
 
         return deferred.node("array", atoms, dense)
+
+    def _gathered(self, backend: Backend, weights: Iterable[Any]) -> Any:
+        """The dense value, without a dense constant for each term."""
+        xp, remaining = backend.xp, iter(weights)
+        factors = xp.stack([1.0 if atom is None else next(remaining) for atom in self.terms])
+        rows = sparse.vstack([m.reshape(1, -1) for m in self.terms.values()], format="csr")
+        used, columns = np.unique(rows.indices, return_inverse=True)
+        table = Sparse((rows.data, columns, rows.indptr), (len(factors), len(used) + 1)).toarray()
+        places = np.full(rows.shape[1], len(used))
+        places[used] = np.arange(len(used))
+        return (factors[:, None] * table).sum(axis=0)[places.reshape(self.shape)]
 
     def through(self, function: Callable[..., Any], *others: Any, **changes: Any) -> Tensor:
         """`function(backend, own dense value, *others)`: now if all are constant, else later."""
@@ -108,7 +123,12 @@ class Tensor:
             value = Sparse(function(NUMPY, *evaluate(args, {})), dtype=complex)
             return replace(self, terms={None: value}, **changes)
         result = deferred.node("array", deferred.apply("arguments", *args).args, function)
-        return replace(self, terms={}, opaque=result, **changes)
+        return replace(self, terms={}, opaque=result, **changes)._held_to_dense_limit()
+
+    def _held_to_dense_limit(self) -> Tensor:
+        if self.kind == "operator":
+            limits.refuse_above(self.size, limits.DENSE_DIMENSION, "This needs {} dense rows")
+        return self
 
     def with_terms(self, weighted: Iterable[tuple[Any, Sparse]], **changes: Any) -> Tensor:
         """The sum of coefficient × matrix over `weighted`, placed like this tensor."""
@@ -203,7 +223,7 @@ class Tensor:
         left, right = _aligned(self, other)
         is_number = (left.kind, right.kind) == ("bra", "ket")
         result = {"kind": _PRODUCT[left.kind, right.kind], "size": 1 if is_number else left.size}
-        if left.opaque is not None or right.opaque is not None:
+        if multiplies_densely(left, right):
             product = left.through(lambda _, a, b: a @ b, right, **result)
         else:
             pairs = len(left.terms) * len(right.terms)
@@ -262,6 +282,14 @@ def describe(value: Any) -> str:
 
 def refuse_entries(count: float) -> None:
     limits.refuse_above(count, limits.OPERATOR_ENTRIES, "This operator would have {} entries")
+
+
+def multiplies_densely(left: Tensor, right: Tensor) -> bool:
+    """Whether their product is opaque. Drawing a parameter must not make a valid task too large."""
+    if left.opaque is not None or right.opaque is not None:
+        return True
+    is_drawn = any(s.role in ("parameter", "traced") for s in left.symbols | right.symbols)
+    return is_drawn and len(left.terms) * len(right.terms) > limits.OPERATOR_TERMS
 
 
 def _is_constant(value: Any) -> bool:
