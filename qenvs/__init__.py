@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = ["EnvState", "Environment", "TaskSpec", "TimeStep", "make", "register", "registry"]
 _SUBMODULES = (
-    "cutoffs distributions envs keys models observables pulses robust tasks testing trajectories "
-    "wrappers"
+    "cutoffs distributions envs keys models observables optimize plotting pulses robust tasks "
+    "testing trajectories wrappers"
 )
 
 

@@ -1,5 +1,6 @@
 """`list`, `show` and `run`."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,32 @@ from qenvs_gen.commands.common import (
     set_option,
 )
 from qenvs_gen.project import Project
+
+NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Fails now, and not after the work."""
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"The folder {path.parent} does not exist.")
+    return path
+
+
+def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path:
+        from qenvs.plotting import file_format
+
+        try:
+            file_format(path)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return in_a_folder(context, option, path)
+
+
+plot_option = click.option(
+    "--plot", type=NEW_FILE, callback=_picture,
+    help="Draw the pulse, the observables and the metric into this .png, .svg or .pdf file.",
+)  # fmt: skip
 
 
 @click.command("list")
@@ -92,12 +119,14 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
     default=0,
     help="Of the noise and of a random pulse.",
 )
+@plot_option
 @set_option
 @project_options
 def run(
     task_ids: tuple[str, ...],
     pulse: Path | None,
     seed: int,
+    plot: Path | None,
     settings: dict[str, Any],
     project: Project | None,
     as_json: bool,
@@ -105,8 +134,10 @@ def run(
     """Play one episode of each task: its reference pulse, or a random one if it has none."""
     import jax
 
-    results = []
-    for task_id in chosen_tasks(project, task_ids):
+    results, chosen = [], chosen_tasks(project, task_ids)
+    if plot and len(chosen) != 1:
+        raise click.UsageError("--plot draws one task. Give one ID.")
+    for task_id in chosen:
         env = make(task_id, settings)
         try:
             source, actions = _actions(task_id, env, pulse, seed)
@@ -120,6 +151,12 @@ def run(
             "metric": env.performance_metric,
         }
         results.append({"id": task_id, "pulse": source, **outcome, "info": info})
+        if plot:
+            from qenvs.plotting import plot_episode
+
+            title = f"{task_id}: {source}" + " pulse" * (pulse is None)
+            units = qenvs.registry[task_id].units
+            plot_episode(env, actions, plot, title, units, key=jax.random.key(seed))
     if as_json:
         print_json(results[0] if len(task_ids) == 1 else results)
         return
@@ -133,18 +170,28 @@ def run(
         print_table(["final info", "value"], results[0]["info"].items())
 
 
+def read_pulse(file: Path, env: Any) -> Any:
+    """The actions of a Pulse file; columns named after the controls may be in any order."""
+    from qenvs.pulses import Pulse
+
+    pulse, controls = Pulse.from_json(file), env.task.model.controls
+    if not math.isclose(pulse.dt_ns, env.dt, rel_tol=1e-6):
+        raise ValueError(f"The pulse has steps of {pulse.dt_ns:g}, but dt is {env.dt:g}.")
+    if sorted(pulse.channels) == sorted(controls):
+        return pulse.to_actions()[:, [pulse.channels.index(name) for name in controls]]
+    return pulse.to_actions()
+
+
 def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str, Any]:
     import numpy as np
 
-    from qenvs.pulses import Pulse
-
     if file:
-        pulse = Pulse.from_json(file)
-        if not np.isclose(pulse.dt_ns, env.dt, rtol=1e-6, atol=0):
-            raise ValueError(f"The pulse has steps of {pulse.dt_ns:g}, but dt is {env.dt:g}.")
-        return file.name, pulse.to_actions()
+        return file.name, read_pulse(file, env)
     if reference := qenvs.registry[task_id].reference:
-        return "reference", reference(env)
+        try:
+            return "reference", reference(env)
+        except ValueError as error:  # stored samples fit one horizon only
+            click.echo(f"{task_id}: The reference pulse does not fit. {error}", err=True)
     shape = (env.horizon, env.action_dim)
     return "random", np.random.default_rng(seed).uniform(env.action_low, env.action_high, shape)
 

@@ -1,0 +1,117 @@
+"""What is maximised, as compiled functions of the pulse."""
+
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs import _bootstrap, _episodes
+from qenvs._staging import largest_array
+from qenvs.envs.base import Environment
+from qenvs.envs.episode import Episode
+from qenvs.envs.task import TaskEnvironment
+from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomization, Wrapper
+
+RETURN = "return"
+_BATCH_BYTES = 2**27  # of one array of a batch, over all its steps
+_BATCH_PULSES = 64
+# With XLA's default, the gradient through a noisy episode is still compiling after minutes.
+_NOISY_OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False}
+
+
+def unobserved(env: Environment, *, noise: bool) -> Environment:
+    """`env` with no measurements, so with exact rewards; and without its noise unless `noise`."""
+    if isinstance(env, ParameterRandomization):
+        return unobserved(env.sampled if noise else env.env, noise=noise)
+    if isinstance(env, ObservationModel) or (isinstance(env, ControlErrors) and not noise):
+        return unobserved(env.env, noise=noise)
+    if isinstance(env, Wrapper):
+        return env._replaced(env=unobserved(env.env, noise=noise))
+    if isinstance(env, TaskEnvironment) and env.episode.draws and not noise:
+        drawn = env.episode
+        return env.from_episode(Episode(drawn.recipe, drawn.model, drawn.reward, drawn.method))
+    return env
+
+
+def has_noise(env: Any) -> bool:
+    draws = hasattr(env, "episode") and env.episode.draws
+    return bool(draws or getattr(env, "control_errors", None))
+
+
+class Objective(eqx.Module):
+    """The mean of the lowest `tail` returns or final metrics among the episodes of `keys`."""
+
+    player: _episodes.Player
+    keys: Array
+    is_return: bool = eqx.field(static=True)
+    tail: int = eqx.field(static=True)
+    fitting: int = eqx.field(static=True)  # episodes in memory at once
+
+    def __call__(self, actions: Array) -> Array:
+        def play(key: Array) -> Array:
+            metric, total = _episodes.Player(self.player.env, actions, self.player.metric)(key)
+            return total if self.is_return else metric
+
+        if len(self.keys) == 1:
+            return play(self.keys[0])
+        if len(self.keys) <= self.fitting:
+            values = jax.vmap(play)(self.keys)
+        else:
+            values = jax.lax.map(jax.checkpoint(play), self.keys, batch_size=self.fitting)
+        if self.tail == len(values):
+            return values.mean()
+        # Sorting would move a NaN out of the tail.
+        return jnp.where(jnp.isnan(values).any(), jnp.nan, jnp.sort(values)[: self.tail].mean())
+
+
+class Landscape:
+    """An objective on NumPy arrays. The pulse is an argument, so each function compiles once."""
+
+    def __init__(self, env: Environment, maximize: str, keys: Array, robust: str | None) -> None:
+        self.env, is_return = env, maximize == RETURN
+        idle = np.zeros((env.horizon, env.action_dim))
+        player = _episodes.player(env, idle, (lambda _: 0.0) if is_return else maximize, keys[0])
+        size = env.horizon * largest_array(lambda key: player(key), keys[0])
+        tail = _bootstrap.tail_size(len(keys)) if robust == "cvar" else len(keys)
+        self.objective = Objective(player, keys, is_return, tail, max(1, _BATCH_BYTES // size))
+
+    def value_and_gradient(self, actions: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = self._differentiated(actions)
+        return float(value), np.asarray(gradient)
+
+    def values(self, pulses: np.ndarray) -> np.ndarray:
+        # A ragged last batch is filled with repeats, so that it has the compiled shape.
+        shape = (self.batch_size, *pulses.shape[1:])
+        batches = (pulses[k : k + shape[0]] for k in range(0, len(pulses), shape[0]))
+        found = [_values(self.objective, np.resize(batch, shape)) for batch in batches]
+        return np.concatenate(found)[: len(pulses)]
+
+    @property
+    def batch_size(self) -> int:
+        return max(1, min(_BATCH_PULSES, self.objective.fitting // len(self.objective.keys)))
+
+    @cached_property
+    def _differentiated(self) -> Any:
+        # Plain jit: filtering the environment at every call would cost more than a small task.
+        arrays, rest = eqx.partition(self.objective, eqx.is_array)
+        leaves, tree = jax.tree.flatten(arrays)
+
+        def value(actions: Array, leaves: list[Array]) -> Array:
+            return eqx.combine(jax.tree.unflatten(tree, leaves), rest)(actions)
+
+        idle = np.zeros((self.env.horizon, self.env.action_dim))
+        lowered = jax.jit(jax.value_and_grad(value)).lower(idle, leaves)
+        try:
+            compiled = lowered.compile(_NOISY_OPTIONS if has_noise(self.env) else None)
+        except jax.errors.JaxRuntimeError:  # a release of XLA without that option
+            compiled = lowered.compile()
+        return lambda actions: compiled(actions, leaves)
+
+
+@eqx.filter_jit
+def _values(objective: Objective, pulses: Any) -> Array:
+    return jax.vmap(objective)(pulses)

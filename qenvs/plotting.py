@@ -1,0 +1,187 @@
+"""A picture of one episode: the pulse, the observables and the metric over time."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import equinox as eqx
+import jax
+import matplotlib
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+from matplotlib.axes import Axes
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.envs.base import real_array
+
+__all__ = ["file_format", "plot_episode"]
+
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#666666")
+_INK, _GREY = "#222222", "#888888"
+_STRIPS = 8  # more channels than this share them
+_STYLE: Any = {
+    **{"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False},
+    **{"font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left", "legend.frameon": False},
+    **{"axes.spines.top": False, "axes.spines.right": False, "axes.edgecolor": _GREY},
+    **{"axes.grid": True, "grid.color": "#ececec", "axes.axisbelow": True, "axes.xmargin": 0},
+    **{"axes.formatter.useoffset": False, "svg.hashsalt": "qenvs"},
+}
+
+
+def plot_episode(
+    env: Any,
+    actions: ArrayLike,
+    path: str | PathLike[str] | None = None,
+    title: str = "",
+    units: Mapping[str, str] | None = None,
+    *,
+    key: Array | None = None,
+    metric: str | None = None,
+) -> Figure:
+    """Play `actions` and draw the episode up to its end, with exact values at each step.
+
+    Args:
+        path: Where to save the figure, in the format of its suffix.
+        units: Those of "time" and "energy", as in `qenvs.registry[id].units`.
+        key: Of the episode, which matters if `env` has noise.
+        metric: The key of `env.info` to draw apart; by default the task's metric.
+    """
+    kind = None if path is None else file_format(path)
+    pulse = real_array(actions, (env.horizon, env.action_dim), "The pulse")
+    played = _play(env, pulse, jax.random.key(0) if key is None else key)
+    info, applied, done = jax.tree.map(np.asarray, played)
+    steps = int(done.argmax()) if done.any() else env.horizon
+    info = {name: values[: steps + 1] for name, values in info.items()}
+    metric, units, task = metric or env.performance_metric, units or {}, env.task
+    if metric not in info:
+        raise ValueError(f"The metric {metric!r} is not in env.info(state): {sorted(info)}.")
+    times = np.arange(steps + 1) * env.dt
+    observables = {name: info[name] for name in task.reported_observables if name != metric}
+
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(10, 5), layout="constrained")
+        left, right = figure.add_gridspec(1, 2, wspace=0.04)
+        strips = _column(figure, left, min(env.action_dim, _STRIPS))
+        _draw_pulse(strips, task, times, np.asarray(pulse)[:steps], applied[1 : steps + 1], units)
+        panels = _column(figure, right, 1 + bool(observables))
+        if observables:
+            _draw_observables(panels[0], times, observables)
+        is_energy = metric in ("energy", "ergotropy")
+        _draw_metric(panels[-1], times, metric, info[metric], units.get("energy", "") * is_energy)
+        for column in (strips, panels):
+            column[-1].set_xlabel(_labelled("time", units.get("time")))
+            figure.align_ylabels(column)
+        if title:
+            figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
+        if path is not None:
+            figure.savefig(path, format=kind, dpi=130)
+    return figure
+
+
+def file_format(path: str | PathLike[str]) -> str:
+    """The format that the suffix of `path` names."""
+    kind = Path(path).suffix[1:].lower()
+    if kind == "pgf" or kind not in FigureCanvasBase.get_supported_filetypes():  # pgf needs TeX
+        raise ValueError(f"{path} must end in a picture's suffix, such as .png, .svg or .pdf.")
+    return kind
+
+
+@eqx.filter_jit
+def _play(env: Any, actions: Array, key: Array) -> Any:
+    """`info`, the applied controls and `done`: at the start, and after each step."""
+
+    def read(state: Any) -> Any:
+        return env.info(state), state.applied, state.done
+
+    def step(state: Any, action: Array) -> tuple[Any, Any]:
+        state = env.step(state, action)[0]
+        return state, read(state)
+
+    start = env.reset(key)[0]
+    later = jax.lax.scan(step, start, actions)[1]
+    return jax.tree.map(lambda a, b: jax.numpy.concatenate([a[None], b]), read(start), later)
+
+
+def _column(figure: Figure, place: Any, rows: int) -> list[Axes]:
+    axes: list[Axes] = []
+    for cell in place.subgridspec(rows, 1):
+        axes.append(figure.add_subplot(cell, sharex=axes[0] if axes else None))
+    for upper in axes[:-1]:
+        upper.tick_params(labelbottom=False)
+    return axes
+
+
+def _draw_pulse(
+    strips: list[Axes],
+    task: Any,
+    times: np.ndarray,
+    wanted: np.ndarray,
+    applied: np.ndarray,
+    units: Mapping[str, str],
+) -> None:
+    strips[0].set_title("Pulse")
+    differs = ~np.isclose(wanted, applied, rtol=1e-5, atol=0).all(axis=0)
+    for k, channel in enumerate(task.channels):
+        axes, colour = strips[k % len(strips)], _COLOURS[(k + k // _STRIPS) % len(_COLOURS)]
+        axes.stairs(applied[:, k], times, fill=True, color=colour, alpha=0.12, linewidth=0)
+        drawn = [axes.stairs(applied[:, k], times, baseline=None, color=colour, linewidth=1.6)]
+        if differs[k]:
+            drawn.append(axes.stairs(wanted[:, k], times, baseline=None, color=_INK, linewidth=0.6))
+        if k == differs.argmax() and differs[k]:
+            axes.legend(drawn, ["applied", "asked for"], ncols=2, fontsize=8)
+        unit = units.get("energy") if _is_amplitude(task, channel.name) else None
+        label = _labelled(channel.name, unit, "\n" if len(strips) > 3 else " ")
+        axes.set_ylabel(f"{axes.get_ylabel()}\n{label}".strip())
+        axes.use_sticky_edges = False
+        # Limits far from the pulse would only flatten it.
+        reach = 1.5 * abs(applied[:, k]).max()
+        for limit in (channel.low, channel.high):
+            if abs(limit) <= reach:
+                axes.plot(times[[0, -1]], [limit] * 2, color=_GREY, lw=0.8, ls=":", zorder=0.9)
+
+
+def _is_amplitude(task: Any, name: str) -> bool:
+    """Whether the Hamiltonian is linear in this control. A phase has no unit of energy."""
+    others = {Symbol("control", c.name): 0.37 * c.low + 0.63 * c.high for c in task.channels}
+    bindings, channel = others | {TIME: 0.37 * task.dt}, task.channel(name)
+    low, between, high = (
+        task.physics.whole_hamiltonian.at(bindings | {Symbol("control", name): value})
+        for value in (channel.low, 0.7 * channel.low + 0.3 * channel.high, channel.high)
+    )
+    return bool(abs(0.7 * low + 0.3 * high - between).max() < 1e-6 * abs(high - low).max())
+
+
+def _draw_observables(axes: Axes, times: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+    moving = sorted(values, key=lambda name: -np.ptp(values[name]))[: len(_COLOURS)]
+    names = [name for name in values if name in moving]
+    lines = [
+        axes.plot(times, values[name], color=colour, linewidth=1.5)[0]
+        for name, colour in zip(names, _COLOURS, strict=False)
+    ]
+    # Explicit labels, since matplotlib would hide a name that starts with an underscore.
+    legend = axes.legend(lines, ["-"] * len(names), loc="upper left", bbox_to_anchor=(1, 1))
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set_text(name)
+    chosen = f" (the {len(names)} of {len(values)} that move most)" * (len(names) < len(values))
+    axes.set_title(f"Observables{chosen}")
+    axes.set_ylabel("expectation value")
+
+
+def _draw_metric(axes: Axes, times: np.ndarray, name: str, values: np.ndarray, unit: str) -> None:
+    axes.plot(times, values, color=_INK, linewidth=1.8)
+    axes.plot(times[-1], values[-1], "o", color=_INK, markersize=4, clip_on=False)
+    axes.set_ylabel(_labelled(name, unit))
+    final = f"{values[-1]:.6g}"
+    if name == "fidelity":
+        axes.set_ylim(-0.03, 1.03)
+        if 0 < 1 - values[-1] < 1e-3:
+            final = f"1 − {1 - values[-1]:.1e}"
+    axes.set_title(f"Final {name}: {final}")
+
+
+def _labelled(name: str, unit: str | None, gap: str = " ") -> str:
+    return f"{name}{gap}[{unit}]" if unit else name
