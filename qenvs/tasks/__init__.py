@@ -26,7 +26,7 @@ register_generated(
         "dt": "The length of a step. (default 0.2)",
         "action_bound": "The limit of the controls. (default 0.5)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(
@@ -54,7 +54,7 @@ register_generated(
         "dt": "The length of a step. (default 0.2)",
         "action_bound": "The limit of the controls. (default 0.5)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(
@@ -111,7 +111,7 @@ register_generated(
         "dt": "The length of a step. (default 0.2)",
         "action_bound": "The limit of the controls. (default 10)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(
@@ -168,7 +168,7 @@ register_generated(
         "horizon": "Steps. (default 50)",
         "dt": "The length of a step. (default 0.05)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(
@@ -185,7 +185,7 @@ register_generated(
         "horizon": "Steps. (default 50)",
         "dt": "The length of a step. (default 0.02)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(
@@ -230,7 +230,7 @@ register_generated(
         "dt": "The length of a step. (default 5.0)",
         "action_bound": "The limit of the controls. (default 2 * pi * max_rabi_ghz)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(
@@ -251,7 +251,7 @@ register_generated(
         "dt": "The length of a step. (default 2.0)",
         "action_bound": "The limit of the controls. (default 2 * pi * 0.05)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(

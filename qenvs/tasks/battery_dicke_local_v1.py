@@ -48,7 +48,35 @@ def define(given: Parameters) -> Task:
         dt=dt,
         action_bound=action_bound,
         reward=Reward.gain_of("energy"),
+        reference_pulse=lambda: [
+            [-5.902302636753424e-07],
+            [2.878393335627906e-06],
+            [-1.0364019620083064e-05],
+            [3.7691542336651596e-05],
+            [-0.00014040356712016072],
+            [0.0005242761094621243],
+            [-0.001956641939763464],
+            [0.0073017231032464335],
+            [-0.02724413685685195],
+            [0.10172530342235302],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+            [0.5],
+        ],
         checks=[
+            Check(
+                name="the reference pulse's score",
+                expect=lambda: {
+                    "energy": 2.43121825214,
+                },
+            ),
             Check(
                 name="without local noise the cells stay symmetric",
                 arguments=lambda: {

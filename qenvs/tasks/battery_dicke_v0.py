@@ -49,7 +49,35 @@ def define(given: Parameters) -> Task:
         action_bound=action_bound,
         observables=["energy", "n_photons", "excitation", "top_fock"],
         reward=Reward.gain_of("energy"),
+        reference_pulse=lambda: [
+            [0.3609392163738394],
+            [0.342476758040698],
+            [0.3170635303984974],
+            [0.29862594054355074],
+            [0.2917903627231715],
+            [0.2862414194134035],
+            [0.2622057534627891],
+            [0.2047687877781224],
+            [0.1182918924009989],
+            [0.030923046905717184],
+            [-0.015688160419593727],
+            [0.012436614187709862],
+            [0.12075192629560845],
+            [0.2780657362284176],
+            [0.42744571106948953],
+            [0.4747329385488144],
+            [0.47161124721580683],
+            [0.4162452408725536],
+            [0.3020946773899582],
+            [0.22389494456963682],
+        ],
         checks=[
+            Check(
+                name="the reference pulse's score",
+                expect=lambda: {
+                    "energy": 2.58761503351,
+                },
+            ),
             Check(
                 name="one cell follows the Jaynes-Cummings formula",
                 arguments=lambda: {

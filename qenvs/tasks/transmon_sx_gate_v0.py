@@ -62,6 +62,12 @@ def define(given: Parameters) -> Task:
         },
         checks=[
             Check(
+                name="the reference pulse's score",
+                expect=lambda: {
+                    "fidelity": 0.99999817643,
+                },
+            ),
+            Check(
                 name="a pulse of area pi/2 is exact on two levels",
                 arguments=lambda: {
                     "levels": 2,

@@ -63,6 +63,12 @@ def define(given: Parameters) -> Task:
         },
         checks=[
             Check(
+                name="the reference pulse's score",
+                expect=lambda: {
+                    "fidelity": 0.99999514924,
+                },
+            ),
+            Check(
                 name="two levels follow the Rabi formula",
                 arguments=lambda: {
                     "levels": 2,

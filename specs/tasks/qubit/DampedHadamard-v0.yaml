@@ -25,7 +25,12 @@ dt: 0.2
 action_bound: 10
 reward: fidelity
 
+# From `qenvs-gen optimize`.
+reference_pulse: {file: DampedHadamard-v0.pulse.json}
+
 checks:
+  - name: the reference pulse's score
+    expect: {fidelity: 0.93800881745}  # by dense SciPy, in tests/reference_scores.py
   - name: without decay, a pi rotation about x + z is the gate
     with: {gamma: 0}
     pulse:

@@ -33,7 +33,12 @@ actions:
 reward: {final: fidelity}
 metric: fidelity
 
+# From `qenvs-gen optimize`.
+reference_pulse: {file: BangBang-v0.pulse.json}
+
 checks:
+  - name: the reference pulse's score
+    expect: {fidelity: 0.99999735227}  # by dense SciPy, in tests/reference_scores.py
   - name: uncoupled spins precess about the field (4, 0, 1)
     with: {n_spins: 3, J: 0}
     pulse: {h: 4}

@@ -45,7 +45,12 @@ reward:
   final: -3 * log(max(1 - fidelity, 1e-7))
 metric: fidelity
 
+# From `qenvs-gen optimize`.
+reference_pulse: {file: FourLevel-v0.pulse.json}
+
 checks:
+  - name: the reference pulse's score
+    expect: {fidelity: 0.99957906150}  # by dense SciPy, in tests/reference_scores.py
   - name: without the splitting, the pump drives a damped oscillation with e1 + e2
     with: {splitting: 0, gamma: 4}
     pulse: {omega_p: 5}

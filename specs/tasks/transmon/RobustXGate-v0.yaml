@@ -25,7 +25,12 @@ noise:
     step_noise: {normal: 0.01}
 observation: {mode: expectations, shots: 200}
 
+# From `qenvs-gen optimize --robust --starts 2 --iterations 100`.
+reference_pulse: {file: RobustXGate-v0.pulse.json}
+
 checks:
+  - name: the reference pulse's score
+    expect: {fidelity: 0.99996656995}  # by dense SciPy, in tests/reference_scores.py
   - name: without noise, two levels make the gate under a constant pi pulse
     with: {levels: 2}
     pulse: {omega_i: pi / duration}
