@@ -112,8 +112,11 @@ def play(
         return program, np.full((BATCH, layout.size, layout.columns), np.nan)
 
     program, usual = bench.once(("wrapped", *order, repr(observing)), prepare)
-    actions = strategies.stretched(pulse, min(bench.steps, _MOST_STEPS))
-    return to_numpy(program(actions, keys, usual if start is None else start))
+    return to_numpy(program(actions(bench, pulse), keys, usual if start is None else start))
+
+
+def actions(bench: Bench, pulse: Pulse) -> np.ndarray:
+    return strategies.stretched(pulse, min(bench.steps, _MOST_STEPS))
 
 
 def batch_keys(seed: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from jax import Array
 
 from qenvs import keys
 from qenvs.testing import apparatus, needs, strategies
-from qenvs.testing.bench import Bench, Pulse, assert_same, at, quick_jit
+from qenvs.testing.bench import Bench, Pulse, assert_same, at, quick_jit, record
 from qenvs.testing.property import holds
 from qenvs.wrappers import ObservationModel
 
@@ -57,9 +57,13 @@ def draws(bench: Bench, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None
     some = every | {"observables": names[::-2]}
     full = apparatus.play(bench, order, every, pulse, batch)
     part = apparatus.play(bench, order[::-1], some, pulse, batch)
-    blind = apparatus.play(bench, order, {"observation": "time"}, pulse, batch)
-    for other, change in ((part, "other observables and another order"), (blind, "no shots")):
-        assert_same(_noise(other.states), _noise(full.states), f"With {change}, the draw of ")
+    drawn = _draws(bench, order, every, pulse, batch)
+    for layers, observing, change in (
+        (order[::-1], some, "other observables and another order"),
+        (order, {"observation": "time"}, "no shots"),
+    ):
+        other = _draws(bench, layers, observing, pulse, batch)
+        assert_same(other, drawn, f"With {change}, the draw of ")
     for probe in range(apparatus.inputs(bench)):
         for place, name in enumerate(some["observables"]):
             assert_same(
@@ -82,6 +86,19 @@ def batch(bench: Bench, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None
     )
     assert_same(at(_noise(other.states), -1), at(_noise(one.states), 0), "The draw of ")
     assert_same(at(other.outcomes, -1), at(one.outcomes, 0), "In another batch: ", 1e-11)
+
+
+def _draws(
+    bench: Bench, order: list[str], observing: dict[str, Any], pulse: Pulse, batch: np.ndarray
+) -> dict[str, Any]:
+    """From a program that returns nothing else: how XLA rounds depends on what it fuses."""
+
+    def prepare() -> Any:
+        env = apparatus.wrapped(bench, order, **observing)
+        return quick_jit(jax.vmap(lambda u, key: _noise(record(env, u, key).states), (None, 0)))
+
+    program = bench.once(("draws", *order, repr(observing)), prepare)
+    return program(apparatus.actions(bench, pulse), batch)
 
 
 def _noise(states: Any) -> dict[str, Any]:
