@@ -71,6 +71,7 @@ def test_each_channel_keeps_its_own_limits_whatever_the_unit(flip):
     assert best.value == pytest.approx(1e-24 * np.sin(0.9 * 1.5 / 2) ** 2, rel=1e-10, abs=0)
 
 
+@pytest.mark.slow
 def test_the_return_is_maximised_unless_another_aim_is_named(flip):
     env = flip(reward={"gain": "fidelity", "step": "-0.1 * u^2 * dt"})
     constant = np.linspace(0, 4, 400_001)  # by convexity the best pulse is constant
@@ -101,6 +102,7 @@ def test_discrete_search_finds_what_trying_everything_does(flip):
     assert best.value == pytest.approx((np.sin(areas / 2) ** 2).max(), abs=1e-12)
 
 
+@pytest.mark.slow
 def test_discrete_and_continuous_channels_mix(flip):
     # Only five steps of u = 2.4, and some v, give the area pi.
     limits = {"u": {"values": [0, 2.4]}, "v": {"min": 0, "max": 0.2}}
@@ -119,6 +121,7 @@ def test_nan_starts_are_reported(flip):
         optimize(env, starts=1, initial=np.full((6, 1), np.pi / 1.5))
 
 
+@pytest.mark.slow
 def test_a_flat_return_is_reported(flip):
     with pytest.warns(RuntimeWarning, match="flat"):
         optimize(flip(reward={"step": -1}, stop_when="p1 > 0.99"), starts=1)
@@ -169,26 +172,28 @@ def test_refusals(options, message):
 
 def test_the_saved_pulse_plays_and_serves_as_a_reference(folder):
     (folder / "StateTransfer-v0.pulse.json").write_text("mine")
-    result = cli("optimize", QUBIT, "--set", "detuning=0.5", "--plot", "best.png", "--json")
+    result = cli("optimize", QUBIT, "--set", "action_bound=1", "--plot", "best.png", "--json")
     report = json.loads(result.stdout)
     assert (folder / "StateTransfer-v0.pulse.json").read_text() == "mine"
     assert report["output"] == "StateTransfer-v0.2.pulse.json" and len(report["starts"]) == 4
     assert (folder / "best.png").read_bytes().startswith(b"\x89PNG")
-    played = cli("run", QUBIT, "--set", "detuning=0.5", "--pulse", report["output"], "--json")
-    assert json.loads(played.stdout)["info"]["fidelity"] > 1 - 1e-10
+    played = cli("run", QUBIT, "--set", "action_bound=1", "--pulse", report["output"], "--json")
+    at_the_limit = pytest.approx(np.sin(1) ** 2, abs=1e-10)
+    assert json.loads(played.stdout)["info"]["fidelity"] == at_the_limit
 
-    spec = "spec: 1\nid: lab/Saved-v0\nmodel: TwoLevel-v0\nwith: {detuning: 0.5}\nhorizon: 20\n"
+    spec = "spec: 1\nid: lab/Saved-v0\nmodel: TwoLevel-v0\nhorizon: 20\n"
     spec += "dt: 0.1\ntarget: {state: ket(1)}\naction_bound: 2\nreward: fidelity\n"
     file = write_spec(folder, "tasks/lab/Saved-v0.yaml", spec + "reference_pulse: {file: p.json}")
     Path(report["output"]).rename(file.with_name("p.json"))
     folders = "--specs", "specs", "--out", "saved"
     assert cli("build", *folders).exit_code == 0
     played = json.loads(cli("run", "lab/Saved-v0", *folders, "--json").stdout)
-    assert played["pulse"] == "reference" and played["return"] > 1 - 1e-10
+    assert played["pulse"] == "reference" and played["return"] == at_the_limit
     shorter = cli("run", "lab/Saved-v0", *folders, "--set", "horizon=3", "--json")
     assert json.loads(shorter.stdout)["pulse"] == "random" and "does not fit" in shorter.stderr
 
 
+@pytest.mark.slow
 def test_an_interrupted_search_keeps_its_best_pulse(folder, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
