@@ -64,10 +64,10 @@ def plot_episode(
 
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 5), layout="constrained")
-        left, right = figure.add_gridspec(1, 2, wspace=0.04)
-        strips = _column(figure, left, min(env.action_dim, _STRIPS))
+        halves = figure.add_gridspec(1, 2, wspace=0.04)
+        strips = _column(figure, halves[0], min(env.action_dim, _STRIPS))
         _draw_pulse(strips, task, times, np.asarray(pulse)[:steps], applied[1 : steps + 1], units)
-        panels = _column(figure, right, 1 + bool(observables))
+        panels = _column(figure, halves[1], 1 + bool(observables))
         if observables:
             _draw_observables(panels[0], times, observables)
         is_energy = metric in ("energy", "ergotropy")

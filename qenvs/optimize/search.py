@@ -138,7 +138,7 @@ class Climb:
         """One sample changed, or exchanged with the next: a finer move, which keeps the area."""
         for channel, step in itertools.product(self.discrete, range(len(actions))):
             here = actions[step, channel]
-            moves = [[value] for value in self.env.action_values[channel] if value != here]
+            moves = [[value] for value in self.env.action_values[channel] or () if value != here]
             if step + 1 < len(actions) and actions[step + 1, channel] != here:
                 moves.append([actions[step + 1, channel], here])
             for move in moves:

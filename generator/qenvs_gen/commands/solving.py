@@ -133,7 +133,7 @@ def _save(best: "Optimum", task_id: str, output: Path | None) -> Path:
 
 
 def _report(best: "Optimum") -> dict[str, Any]:
-    report = {
+    report: dict[str, Any] = {
         "maximize": best.maximize,
         "robust": best.robust,
         "value": best.value,
