@@ -4,7 +4,7 @@ VENV := .venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: run test lint test-slow
+.PHONY: run test lint test-slow bench bench-scale
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -21,6 +21,19 @@ lint: $(READY)
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -s -m slow
+
+# For some rows only: make bench ONLY="qubit dicke4"
+bench: $(READY) .venv-peer/.ready
+	$(BIN)/python benchmarks/compare.py $(BIN)/python .venv-peer/bin/python $(ONLY)
+
+bench-scale: $(READY)
+	$(BIN)/python benchmarks/scale.py $(ONLY)
+
+# The peer has our import name, so it gets an environment of its own.
+.venv-peer/.ready:
+	$(PYTHON) -m venv .venv-peer
+	.venv-peer/bin/python -m pip install --quiet qenvs==0.3.2 gymnasium
+	touch $@
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

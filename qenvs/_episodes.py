@@ -1,6 +1,6 @@
 """Running many episodes of a policy, in batches of bounded size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from qenvs import keys
@@ -19,6 +20,7 @@ from qenvs.solver.kernels import real_dtype
 Policy = ArrayLike | Callable[[Array, Array], ArrayLike]
 Metric = str | Callable[[Any], ArrayLike]
 
+_AXIS = "episodes"
 _BATCH_EPISODES = 1024
 _BATCH_BYTES = 2**25  # of the largest array of a batch; a step holds a few of that size
 
@@ -73,17 +75,41 @@ def player(env: Environment, policy: Policy, metric: Metric, key: Array) -> Play
 
 
 def play(
-    player: Player, run_key: Array, n: int, batch_size: int | None, advance: Callable[[int], None]
+    player: Player,
+    run_key: Array,
+    n: int,
+    batch_size: int | None,
+    advance: Callable[[int], None],
+    devices: Sequence[Any] = (),
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The metric and the return of episodes 0 to n − 1 of a run."""
-    size = min(n, batch_size or _default_batch_size(player, run_key))
+    """The metric and the return of episodes 0 to n − 1 of a run; each device takes a batch."""
+    count = max(1, len(devices))
+    size = count * min(-(-n // count), batch_size or _default_batch_size(player, run_key))
+    mesh = Mesh(np.array(devices), (_AXIS,)) if devices else None
+    player, run_key = _replicated((player, run_key), mesh)
     values, returns = np.empty(n), np.empty(n)
     for start in range(0, n, size):
         # A ragged last batch repeats the last episode, so that it has the compiled shape.
         numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
-        values[numbers], returns[numbers] = _batch(player, run_key, numbers)
+        values[numbers], returns[numbers] = np.asarray(
+            _batch(player, run_key, _replicated(numbers, mesh), mesh)
+        )
         advance(min(size, n - start))
     return values, returns
+
+
+def _replicated(tree: Any, mesh: Mesh | None) -> Any:
+    """On every device. Each host gives its own copy, which must equal the others'."""
+
+    def place(leaf: Any) -> Any:
+        if mesh is None or not eqx.is_array(leaf):
+            return leaf
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            data = place(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        return jax.device_put(np.asarray(leaf), NamedSharding(mesh, PartitionSpec()))
+
+    return jax.tree.map(place, tree)
 
 
 def _pulse(env: Environment, policy: Any) -> Array:
@@ -106,5 +132,19 @@ def _default_batch_size(player: Player, key: Array) -> int:
 
 
 @eqx.filter_jit
-def _batch(player: Player, run_key: Array, numbers: Any) -> tuple[Array, Array]:
-    return jax.vmap(lambda i: player(keys.episode_key(run_key, i)))(numbers)
+def _batch(player: Player, run_key: Array, numbers: Any, mesh: Mesh | None) -> Array:
+    arrays, rest = eqx.partition((player, run_key), eqx.is_array)
+
+    def played(arrays: Any, numbers: Array) -> Array:
+        player, run_key = eqx.combine(arrays, rest)
+        results = jnp.stack(jax.vmap(lambda i: player(keys.episode_key(run_key, i)))(numbers))
+        return results if mesh is None else jax.lax.all_gather(results, _AXIS, axis=1, tiled=True)
+
+    if mesh is None:
+        return played(arrays, numbers)
+    # Each device runs its own loops, and they meet only to share the results.
+    whole, split = PartitionSpec(), PartitionSpec(_AXIS)
+    sharded = jax.shard_map(
+        played, mesh=mesh, in_specs=(whole, split), out_specs=whole, check_vma=False
+    )
+    return sharded(arrays, numbers)

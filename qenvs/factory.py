@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
+from qenvs import limits
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.recipe import Recipe
 from qenvs.definition.task import Task
@@ -56,7 +57,13 @@ def build(
     recipe = Recipe(task_id, define, values, also_known=tuple(TaskArguments.__annotations__))
     episode = Episode(recipe, (model or DefinedModel).from_recipe(recipe), reward, method)
     env: Environment = KINDS[type(episode.task.target)].from_episode(episode)
-    return observed(_noisy(env, episode.task, noise), options, episode.task.observation)
+    env = observed(_noisy(env, episode.task, noise), options, episode.task.observation)
+    what = (
+        f"An observation would hold {{}} numbers ({8e-9 * env.observation_dim:.2g} GB in float64)"
+    )
+    remedy = 'Use observation="expectations", which never builds the whole state.'
+    limits.refuse_above(env.observation_dim, limits.OBSERVATION_ENTRIES, what, remedy)
+    return env
 
 
 def observed(

@@ -1,7 +1,7 @@
 """Evaluating a policy over the distribution of episodes that an environment draws from."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -75,6 +75,7 @@ def evaluate(
     *,
     batch_size: int | None = None,
     interval: str = "percentile",
+    devices: Sequence[Any] | None = None,
 ) -> Evaluation:
     """Play `n` episodes; episode i has the key `keys.episode_key(fold_in(key, 0), i)`.
 
@@ -82,15 +83,17 @@ def evaluate(
         policy: A pulse of shape (horizon, action_dim), or `(observation, key) -> action`.
         metric: A key of `env.info`, or a function of the final state.
         nominal_env: The task without noise, on which the policy is also scored.
-        batch_size: Episodes simulated at once; by default at most 1024, fewer for large states.
+        batch_size: Episodes at once on each device; by default 1024, fewer for large states.
         interval: The bootstrap method, "percentile" or "bca".
+        devices: Those that share the episodes; by default all, on every host. Each of their hosts
+            must then make the same call, and each gets the whole result.
     """
     n = positive_count(n, "n")
     _check_options(key, interval)
     metric = _metric(env, metric)
     # First, so that a nominal task that does not fit fails before a long run.
     nominal = {} if nominal_env is None else _nominal(nominal_env, policy, key, metric)
-    values, returns = _simulate(env, policy, key, n, metric, batch_size)
+    values, returns = _simulate(env, policy, key, n, metric, batch_size, devices)
     if n < MEAN_INTERVAL_FROM:
         _warn(
             f"n = {n} gives point estimates only, and no interval: the mean's needs "
@@ -113,6 +116,7 @@ def stability(
     *,
     batch_size: int | None = None,
     interval: str = "percentile",
+    devices: Sequence[Any] | None = None,
 ) -> Stability:
     """What `evaluate` gives at each of `sizes`, from one run at the largest.
 
@@ -125,20 +129,26 @@ def stability(
         raise ValueError("sizes is empty; list the numbers of episodes to compare.")
     _check_options(key, interval)
     metric = _metric(env, metric)
-    values, returns = _simulate(env, policy, key, counts[-1], metric, batch_size)
+    values, returns = _simulate(env, policy, key, counts[-1], metric, batch_size, devices)
     results = {n: _summary(values[:n], returns[:n], key, metric, interval) for n in counts}
     spreads = np.ptp([(result.mean, result.cvar) for result in results.values()], axis=0)
     return Stability(results, *spreads.tolist())
 
 
 def _simulate(
-    env: Environment, policy: Policy, key: Array, n: int, metric: Metric, batch_size: int | None
+    env: Environment,
+    policy: Policy,
+    key: Array,
+    n: int,
+    metric: Metric,
+    batch_size: int | None,
+    devices: Sequence[Any] | None,
 ) -> tuple[np.ndarray, np.ndarray]:
     size = None if batch_size is None else positive_count(batch_size, "batch_size")
     player = _episodes.player(env, policy, metric, key)
     with progress("Episodes", n) as advance:
         run_key = jax.random.fold_in(key, _EPISODES)
-        values, returns = _episodes.play(player, run_key, n, size, advance)
+        values, returns = _episodes.play(player, run_key, n, size, advance, _sharing(devices))
     failed = np.flatnonzero(~(np.isfinite(values) & np.isfinite(returns)))
     if len(failed):
         _warn(
@@ -148,6 +158,19 @@ def _simulate(
             depth=2,
         )
     return values, returns
+
+
+def _sharing(devices: Sequence[Any] | None) -> Sequence[Any]:
+    """Empty where JAX's only device does all the work."""
+    if devices is None:
+        return jax.devices() if jax.device_count() > 1 else ()
+    if (
+        not isinstance(devices, Sequence)
+        or not devices
+        or not all(isinstance(d, jax.Device) for d in devices)
+    ):
+        raise TypeError(f"devices must list JAX devices, as jax.devices() does, not {devices!r}.")
+    return devices
 
 
 def _nominal(env: Environment, policy: Policy, key: Array, metric: Metric) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Average gate fidelity and leakage of an accumulated map (Wood and Gambetta, 2018)."""
 
-import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,11 @@ from jax import Array
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.systems import Space
 from qenvs.definition.targets import GateTarget
+from qenvs.envs.local_z import best_over_local_z
 from qenvs.envs.objectives import Objective
 from qenvs.solver.densities import Densities
-from qenvs.solver.kernels import LinearMap, constant, dot, to_complex
+from qenvs.solver.kernels import LinearMap, added, constant, dot, to_complex, weighted_sum
 from qenvs.solver.layout import Layout, Readout
-
-_ROUNDS = 8
 
 
 def gate_objective(target: GateTarget, space: Space, layout: Layout) -> Objective:
@@ -53,7 +52,7 @@ def _of_unitary(
         inside = np.tile(np.outer(projector.diagonal(), projector.diagonal()).real, (2, 1))
 
         def retained(x: Array) -> Array:
-            return (constant(inside) * x * x).sum()
+            return weighted_sum(inside, x * x)
     else:
 
         def retained(x: Array) -> Array:
@@ -62,7 +61,7 @@ def _of_unitary(
 
     if summed:
         trace = functionals((outputs.conj() @ inputs.T)[None])
-        return retained, lambda x: (trace(x) ** 2).sum()
+        return retained, lambda x: added(list(trace(x) ** 2))
     diagonal = functionals(np.einsum("aj,bj->jab", outputs.conj(), inputs))
     return retained, lambda x: jnp.outer(to_complex(diagonal(x)), to_complex(diagonal(x)).conj())
 
@@ -73,52 +72,14 @@ def _of_channel(
     def dyads(kets: np.ndarray) -> np.ndarray:
         return np.array([layout.coordinates(np.outer(a, b.conj())) for a in kets.T for b in kets.T])
 
-    def weighted_sum(weights: np.ndarray) -> Readout:
-        return lambda x: (constant(weights.real) * x).sum()
-
     sources, sinks, k = dyads(inputs), dyads(outputs).conj(), outputs.shape[1]
     projector = layout.coordinates(outputs @ outputs.conj().T)
-    retained = weighted_sum(np.outer(projector, projector))
+    retained = partial(weighted_sum, np.outer(projector, projector).real)
     if summed:
-        return retained, weighted_sum(sinks.T @ sources)
+        return retained, partial(weighted_sum, (sinks.T @ sources).real)
 
     def overlaps(x: Array) -> Array:
         moved = dot(constant(sinks), jax.lax.complex(x, 0 * x))
         return (moved * constant(sources)).sum(axis=1).reshape(k, k)
 
     return retained, overlaps
-
-
-def best_over_local_z(overlaps: Array) -> Array:
-    """The largest z† A z, where z is the diagonal of a product of one Z rotation per qubit.
-
-    From a grid of starts, each angle in turn moves to its exact optimum, and a Newton step
-    follows where it helps. At the maximum the angles need no gradient.
-    """
-    qubits = len(overlaps).bit_length() - 1
-    bits = constant(np.array(list(itertools.product((0, 1), repeat=qubits))))
-    differences = bits[None, :, :] - bits[:, None, :]
-    fixed = jax.lax.stop_gradient(overlaps)
-
-    def rephased(matrix: Array, angles: Array) -> Array:
-        z = jax.lax.complex(jnp.cos(dot(bits, angles)), jnp.sin(dot(bits, angles)))
-        return z.conj()[:, None] * matrix * z[None, :]
-
-    def value(angles: Array) -> Array:
-        return rephased(fixed, angles).real.sum()
-
-    def improve(_: int, angles: Array) -> Array:
-        for qubit in range(qubits):
-            raised = jnp.where(differences[..., qubit] > 0, rephased(fixed, angles), 0).sum()
-            angles = angles.at[qubit].add(-jnp.angle(raised))
-        terms = rephased(fixed, angles)[..., None]
-        slope = -(terms.imag * differences).sum(axis=(0, 1))
-        curvature = ((terms.real * differences)[..., None] * differences[..., None, :]).sum((0, 1))
-        newton = angles + jnp.linalg.solve(curvature, slope)
-        return jnp.where(value(newton) > value(angles), newton, angles)
-
-    # The first angle is solved for at once, so it needs no grid.
-    grid = np.linspace(0.3, 0.3 + 2 * np.pi, 6 if qubits <= 3 else 3, endpoint=False)
-    starts = constant(np.array([(0.0, *s) for s in itertools.product(grid, repeat=qubits - 1)]))
-    found = jax.vmap(lambda start: jax.lax.fori_loop(0, _ROUNDS, improve, start))(starts)
-    return rephased(overlaps, found[jnp.argmax(jax.vmap(value)(found))]).real.sum()

@@ -90,10 +90,11 @@ def _probability(k: Array, n: Array, p: Array) -> Array:
     """Of k successes, for k near n p. Loader's saddle-point form has no large terms to cancel."""
     hits, misses = jnp.maximum(k, 1), jnp.maximum(n - k, 1)
     excess = k - n * p
-    exponent = hits * jnp.log1p(-excess / hits) + misses * jnp.log1p(excess / misses)
-    exponent += _stirling_error(hits + misses) - _stirling_error(hits) - _stirling_error(misses)
+    exponent = k * jnp.log1p(-excess / hits) + misses * jnp.log1p(excess / misses)
+    errors = _stirling_error(hits + misses) - _stirling_error(hits) - _stirling_error(misses)
     width = jnp.sqrt(2 * math.pi * hits * misses / (hits + misses))
-    return jnp.where(k > 0, jnp.exp(exponent) / width, jnp.exp(n * jnp.log1p(-p)))
+    # At k = 0 the exponent alone gives (1 − p)^n.
+    return jnp.exp(exponent + jnp.where(k > 0, errors, 0)) / jnp.where(k > 0, width, 1)
 
 
 def _stirling_error(k: Array) -> Array:

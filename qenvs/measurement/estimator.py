@@ -13,7 +13,7 @@ from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
 from qenvs.measurement.specimen import Specimen
-from qenvs.solver.kernels import LinearMap, constant
+from qenvs.solver.kernels import LinearMap, constant, weighted_sum
 
 
 class Estimator:
@@ -58,7 +58,7 @@ class Estimator:
         for name in self.names:
             values = self.eigenvalues[name]
             values = self._confusions[name] @ values if name in self._confusions else values
-            means.append((constant(values) * self._marginals[name](probabilities)[:, 0]).sum())
+            means.append(weighted_sum(values, self._marginals[name](probabilities)[:, 0]))
         return jnp.stack(means)
 
     def counts(self, x: Array, shots: Any, keys: Array, readout_keys: Any) -> dict[str, Array]:
@@ -78,7 +78,7 @@ class Estimator:
     def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
         counts = self.counts(x, shots, keys, readout_keys)
         return jnp.stack(
-            [(constant(self.eigenvalues[n]) * share(counts[n], shots)).sum() for n in self.names]
+            [weighted_sum(self.eigenvalues[n], share(counts[n], shots)) for n in self.names]
         )
 
     def _probabilities(self, x: Array) -> Array:

@@ -96,7 +96,7 @@ class Densities(Layout):
         return possible, lambda x: weigh(x)[:, 0]
 
     def purity(self, x: Array) -> Array:
-        return (x * x).sum()
+        return kernels.weighted_sum(1, x * x)
 
     def spectrum(self, kept: Sites) -> Readout:
         present, trace_out = self._partial_trace(kept)
@@ -148,7 +148,7 @@ class Densities(Layout):
 
 
 def _stacked(matrix: Sparse) -> LinearMap:
-    return LinearMap(sparse.vstack([matrix.real, matrix.imag]))
+    return LinearMap(sparse.vstack([matrix.real, matrix.imag], format="coo"))
 
 
 def _as_matrix(entries: Sparse, side: int) -> Readout:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from qenvs.solver.kernels import dot
@@ -25,29 +26,24 @@ def taylor_order(norm: float, tolerance: float) -> int:
 
 def taylor_products(order: int) -> int:
     """How many matrix products `expm1_taylor` takes."""
-    block = math.isqrt(order - 1) + 1
-    return block - 1 + (order - 1) // block
+    return (order + 1) // 2
 
 
 def expm1_taylor(matrix: Array, order: int, product: Product) -> Array:
-    """exp(matrix) − 1 to `order`, by Paterson and Stockmeyer's scheme.
+    """exp(matrix) − 1 to at least `order`, by Horner's scheme in the matrix's square.
 
-    Leaving out the identity keeps slow modes from being rounded away next to it.
+    Leaving out the identity keeps slow modes from being rounded away next to it. In a loop each
+    product is computed once; written out, XLA would repeat it inside every product that uses it.
     """
-    block = math.isqrt(order - 1) + 1
-    powers = [matrix]
-    while len(powers) < block:
-        powers.append(product(matrix, powers[-1]))
-    total = None
-    for start in reversed(range(0, order, block)):
-        terms = [
-            p * (1 / math.factorial(start + k)) for k, p in enumerate(powers[: order - start], 1)
-        ]
-        if total is not None:
-            terms.append(product(powers[-1], total))
-        total = sum(terms[1:], terms[0])
-    assert total is not None
-    return total
+    square = product(matrix, matrix)
+    inverses = [1 / math.factorial(k + 1) for k in range(2 * taylor_products(order))]
+    last, *pairs = np.reshape(inverses, (-1, 2))[::-1].tolist()
+
+    def extend(total: Array, pair: Array) -> tuple[Array, None]:
+        return pair[0] * matrix + pair[1] * square + product(square, total), None
+
+    start = last[0] * matrix + last[1] * square
+    return jax.lax.scan(extend, start, jnp.array(pairs, matrix.dtype).reshape(-1, 2))[0]
 
 
 def doubled(change: Array, product: Product) -> Array:

@@ -1,5 +1,6 @@
 """The equation of motion over one step, as a real matrix that is linear in a few numbers."""
 
+import itertools
 import math
 from collections.abc import Iterable
 from functools import cached_property
@@ -26,6 +27,7 @@ from qenvs.solver.layout import Layout
 
 Terms = list[tuple[Any, Sparse]]
 _EXACT_NORM_UP_TO = 200  # rows
+_CORNER_WORK = 3e6
 
 
 class Generator:
@@ -101,6 +103,11 @@ def norm_bound(matrices: list[Sparse]) -> float:
     if sizes.shape[0] <= _EXACT_NORM_UP_TO:
         separately = sum(np.linalg.norm(matrix.toarray(), 2) for matrix in matrices)
         bound = float(min(separately, np.linalg.norm(sizes.toarray(), 2)))
+    if 2 ** (len(matrices) - 1) * (sizes.shape[0] ** 3 + 1_000) <= _CORNER_WORK:
+        # A norm is convex, so it is largest at a corner.
+        signs = np.array(list(itertools.product([1], *[(1, -1)] * (len(matrices) - 1))))
+        corners = np.tensordot(signs, np.stack([matrix.toarray() for matrix in matrices]), 1)
+        bound = np.linalg.norm(corners, 2, axis=(1, 2)).max()
     return float(bound)
 
 

@@ -1,5 +1,6 @@
 """The array operations that a step is made of."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +13,9 @@ from scipy import sparse
 from qenvs.algebra.tensor import Sparse
 
 _UNROLLED_SIDE = 10  # up to here a library call costs more than the arithmetic
+LANE_SIDE = 20  # the same, with episodes side by side in a vector unit
+_UNROLLED_WIDTH = 64
+_SMALL_MATRIX = 256  # entries; one product then beats a gather and a scatter
 _GATHER_COST = 12  # multiply-adds of a dense product that one gathered entry costs
 
 
@@ -31,12 +35,27 @@ def dot(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def real_product(left: Array, right: Array) -> Array:
-    """A product of two matrices that both differ between episodes."""
-    if left.shape[1] > _UNROLLED_SIDE:
-        return dot(left, right)
-    terms = [left[:, k, None] * right[None, k] for k in range(left.shape[1])]
+def weighted_sum(weights: Any, values: Array) -> Array:
+    """Σ weights ∘ values, for constant weights. XLA's own sum is ten times slower on short axes."""
+    return dot(values.ravel(), constant(np.broadcast_to(weights, values.shape).ravel()))
+
+
+def combined(matrices: np.ndarray, weights: Array) -> Array:
+    """Σ weights[k] matrices[k]. A second axis of `weights` holds lanes, and stays the last."""
+    flat = matrices.reshape(len(matrices), -1)
+    total = dot(weights, constant(flat)) if weights.ndim == 1 else dot(constant(flat.T), weights)
+    return total.reshape(*matrices.shape[1:], *weights.shape[1:])
+
+
+def added(terms: Sequence[Array]) -> Array:
     return sum(terms[1:], terms[0])
+
+
+def real_product(left: Array, right: Array) -> Array:
+    """A product of two matrices that both differ between episodes; a third axis holds lanes."""
+    if left.ndim == 2 and left.shape[1] > _UNROLLED_SIDE:
+        return dot(left, right)
+    return added([left[:, k, None] * right[None, k] for k in range(left.shape[1])])
 
 
 def complex_product(left: Array, right: Array) -> Array:
@@ -70,32 +89,50 @@ def pruned(matrix: Any) -> Sparse:
 
 
 class LinearMap:
-    """A constant real sparse matrix, applied to the columns of an array."""
+    """A constant real sparse matrix, applied to the columns of an array.
+
+    Its empty rows take no memory, so it can place a few entries in a huge space.
+    """
 
     def __init__(self, matrix: Any) -> None:
-        self.matrix = pruned(matrix)
-        counts = np.diff(self.matrix.indptr)
-        self._filled, self._width = np.flatnonzero(counts), int(counts.max(initial=0))
-        dense_cost = self.matrix.shape[0] * self.matrix.shape[1]
-        gather_cost = _GATHER_COST * len(self._filled) * self._width + self.matrix.shape[0]
+        entries = sparse.coo_array(matrix, copy=True)
+        entries.sum_duplicates()
+        entries.eliminate_zeros()
+        self.matrix, (height, length) = entries, entries.shape
+        self._filled, rows = np.unique(entries.row, return_inverse=True)
+        self._rows = Sparse((entries.data, (rows, entries.col)), (len(self._filled), length))
+        self._width = int(np.diff(self._rows.indptr).max(initial=0))
+        dense_cost, gather_cost = (
+            len(self._filled) * length,
+            _GATHER_COST * len(self._filled) * self._width,
+        )
         self._is_dense = dense_cost <= gather_cost
+        self._is_identity = height == length == entries.nnz and (entries.diagonal() == 1).all()
         self.cost = min(dense_cost, gather_cost)  # multiply-adds per column
 
     def __call__(self, columns: Array) -> Array:
-        if self._is_dense:
+        if self._is_identity:
+            return columns
+        if self.matrix.shape[0] * self.matrix.shape[1] <= _SMALL_MATRIX:
             return dot(constant(self.matrix.toarray()), columns)
-        sources, weights = self._padded_rows
-        gathered = columns.at[sources].get(mode="promise_in_bounds")
-        filled = (constant(weights[..., None]) * gathered).sum(axis=0)
-        if len(self._filled) == self.matrix.shape[0]:
+        filled = self._filled_rows(columns)
+        if len(filled) == self.matrix.shape[0]:
             return filled
         result = jnp.zeros((self.matrix.shape[0], columns.shape[1]), columns.dtype)
         return result.at[self._filled].set(filled, indices_are_sorted=True, unique_indices=True)
 
+    def _filled_rows(self, columns: Array) -> Array:
+        if self._is_dense:
+            return dot(constant(self._rows.toarray()), columns)
+        sources, weights = self._padded_rows
+        gathered = columns.at[sources].get(mode="promise_in_bounds")
+        products = constant(weights[..., None]) * gathered
+        return added(list(products)) if len(products) <= _UNROLLED_WIDTH else products.sum(axis=0)
+
     @cached_property
     def _padded_rows(self) -> tuple[np.ndarray, np.ndarray]:
-        starts, ends = self.matrix.indptr[self._filled], self.matrix.indptr[self._filled + 1]
+        starts, ends = self._rows.indptr[:-1], self._rows.indptr[1:]
         places = starts + np.arange(self._width)[:, None]
         inside = places < ends
         places = np.where(inside, places, starts)
-        return self.matrix.indices[places].astype(np.int32), self.matrix.data[places] * inside
+        return self._rows.indices[places].astype(np.int32), self._rows.data[places] * inside

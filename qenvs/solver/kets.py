@@ -11,7 +11,7 @@ from scipy import sparse
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse
 from qenvs.solver import kernels
-from qenvs.solver.kernels import LinearMap, dot, real_form, to_complex, to_stacked
+from qenvs.solver.kernels import LinearMap, dot, real_form, to_complex, to_stacked, weighted_sum
 from qenvs.solver.layout import Form, Layout, Readout
 from qenvs.solver.reach import refuse_state
 
@@ -48,9 +48,9 @@ class Kets(Layout):
         real = real_form(self.restricted(operator))
         if real.nnz == np.count_nonzero(real.diagonal()):
             weights = real.diagonal()[:, None]
-            return lambda x: (kernels.constant(weights) * x * x).sum()
+            return lambda x: weighted_sum(weights, x * x)
         apply = LinearMap(real)
-        return lambda x: (x * apply(x)).sum()
+        return lambda x: weighted_sum(1, x * apply(x))
 
     def probabilities(self, bras: Sparse, outcomes: np.ndarray) -> tuple[np.ndarray, Readout]:
         reached = kernels.pruned(bras[:, self.states])
@@ -61,13 +61,15 @@ class Kets(Layout):
         if reached.nnz == len(used):
             # Each bra picks one amplitude, so squaring comes first and nothing is rotated.
             weigh = LinearMap(collect @ real_form(abs(reached[used]).power(2)))
-            return possible, lambda x: weigh((x * x).sum(axis=1, keepdims=True))[:, 0]
+            return possible, lambda x: weigh(_row_sums(x * x))[:, 0]
         rotate, add = LinearMap(real_form(reached[used])), LinearMap(collect)
-        return possible, lambda x: add((rotate(x) ** 2).sum(axis=1, keepdims=True))[:, 0]
+        return possible, lambda x: add(_row_sums(rotate(x) ** 2))[:, 0]
 
     def purity(self, x: Array) -> Array:
+        if self.columns == 1:
+            return weighted_sum(1, x * x) ** 2
         amplitudes = to_complex(x)
-        return (to_stacked(dot(amplitudes.conj().T, amplitudes)) ** 2).sum()
+        return weighted_sum(1, to_stacked(dot(amplitudes.conj().T, amplitudes)) ** 2)
 
     def spectrum(self, kept: Sites) -> Readout:
         own, rest = self._split(kept)
@@ -109,3 +111,11 @@ class Kets(Layout):
         at = (own * width + rest, np.arange(len(own)))
         place = LinearMap(real_form(Sparse((np.ones(len(own)), at), (height * width, len(own)))))
         return lambda x: to_complex(place(x)).reshape(height, -1)
+
+
+def _row_sums(values: Array) -> Array:
+    return (
+        values
+        if values.shape[1] == 1
+        else dot(values, jnp.ones((values.shape[1], 1), values.dtype))
+    )

@@ -9,7 +9,8 @@ from jax import Array
 from qenvs.algebra.evaluation import Bindings
 from qenvs.solver.exponential import doubled, expm1_taylor, taylor_order, taylor_products
 from qenvs.solver.generator import Generator
-from qenvs.solver.kernels import constant, dot
+from qenvs.solver.kernels import LANE_SIDE, combined
+from qenvs.solver.lanes import in_lanes
 from qenvs.solver.method import Method
 
 _LARGEST_SIZE = 2_500
@@ -33,18 +34,15 @@ class Squaring(Method):
         return f"Taylor polynomial of degree {self.order} with {self.squarings} squarings"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        take = jax.checkpoint(self._take)
+        if self.generator.layout.size <= LANE_SIDE:
+            take = in_lanes(self._take, take)
+        return take(x, self.generator.weights(bindings))
+
+    def _take(self, x: Array, weights: Array) -> Array:
         generator, compose = self.generator, self.generator.layout.compose
-        stack = generator.stored(
-            np.stack([m.toarray() for m in (generator.constant, *generator.terms)])
-        )
-        scaled = constant(stack.reshape(len(stack), -1) / 2.0**self.squarings)
-
-        @jax.checkpoint
-        def take(x: Array, weights: Array) -> Array:
-            change = expm1_taylor(
-                dot(weights, scaled).reshape(stack.shape[1:]), self.order, compose
-            )
-            change = jax.lax.fori_loop(0, self.squarings, lambda _, c: doubled(c, compose), change)
-            return generator.rotate(x + compose(change, x))
-
-        return take(x, generator.weights(bindings))
+        stack = np.stack([m.toarray() for m in (generator.constant, *generator.terms)])
+        scaled = combined(generator.stored(stack) / 2.0**self.squarings, weights)
+        change = expm1_taylor(scaled, self.order, compose)
+        change = jax.lax.fori_loop(0, self.squarings, lambda _, c: doubled(c, compose), change)
+        return generator.rotate(x + compose(change, x))

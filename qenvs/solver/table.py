@@ -3,9 +3,11 @@
 import functools
 import math
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.polynomial.chebyshev import chebder
 from scipy import sparse
 from scipy.fft import dctn
 from scipy.linalg import expm
@@ -13,8 +15,9 @@ from scipy.special import ive
 
 from qenvs.algebra.evaluation import Bindings
 from qenvs.solver.generator import Generator
-from qenvs.solver.kernels import constant, dot, real_form
+from qenvs.solver.kernels import LANE_SIDE, added, combined, constant, dot, real_form
 from qenvs.solver.kets import Kets
+from qenvs.solver.lanes import in_lanes
 from qenvs.solver.method import Method
 
 _MOST_NODES = 6_000
@@ -43,15 +46,55 @@ class Table(Method):
         return f"Chebyshev table of the propagator, {len(self._expansion[0])} terms"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        layout, weights = self.generator.layout, self.generator.weights(bindings)
+        change = jax.custom_jvp(self._change)
+        change.defjvp(self._change_and_slope)
+
+        def take(x: Array, weights: Array) -> Array:
+            return x + layout.compose(change(weights), x)
+
+        if layout.size <= LANE_SIDE:
+            return in_lanes(take, take)(x, weights)
+        return jax.checkpoint(self._on_state if layout.columns == 1 else take)(x, weights)
+
+    def _on_state(self, x: Array, weights: Array) -> Array:
+        """One product for the whole batch, with no matrix for each episode."""
         degrees, matrices = self._expansion
-        weights = self.generator.weights(bindings)
-        factors = [
-            _chebyshev(weights[axis + 1], int(wanted.max()))[wanted]
-            for axis, wanted in enumerate(degrees.T)
-        ]
-        values = functools.reduce(jnp.multiply, factors, weights[:1])
-        change = dot(values, constant(matrices.reshape(len(matrices), -1)))
-        return x + self.generator.layout.compose(change.reshape(matrices.shape[1:]), x)
+        if isinstance(self.generator.layout, Kets):
+            real, imag = np.split(matrices, 2, axis=1)
+            matrices = np.block([[real, -imag], [imag, real]])
+        scaled = _products(degrees, weights)[:, None] * x.T
+        return x + dot(scaled.ravel(), constant(np.hstack(matrices).T))[:, None]
+
+    def _change(self, weights: Array) -> Array:
+        """The propagator − 1."""
+        degrees, matrices = self._expansion
+        return combined(matrices, _products(degrees, weights))
+
+    def _change_and_slope(
+        self, primals: tuple[Array], tangents: tuple[Array]
+    ) -> tuple[Array, Array]:
+        """A table of the derivatives costs less than differentiating each polynomial."""
+        degrees, matrices = self._with_slopes
+        change, *slopes = combined(matrices, _products(degrees, primals[0]))
+        return change, added(
+            [
+                0 * tangents[0][0] * change,
+                *(t * s for t, s in zip(tangents[0][1:], slopes, strict=True)),
+            ]
+        )
+
+    @functools.cached_property
+    def _with_slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """As `_expansion`; each matrix is followed by its part in the derivative by each ξ."""
+        degrees, matrices = self._expansion
+        full = np.zeros((*(degrees.max(axis=0) + 2), *matrices.shape[1:]))
+        full[tuple(degrees.T)] = matrices
+        inner = tuple(slice(size - 1) for size in full.shape[:-2])
+        parts = [full, *(chebder(full, axis=axis) for axis in range(degrees.shape[1]))]
+        stacked = np.stack([part[inner] for part in parts], axis=-3)
+        needed = np.argwhere(stacked.any(axis=(-3, -2, -1)))
+        return needed, stacked[tuple(needed.T)]
 
     @functools.cached_property
     def _expansion(self) -> tuple[np.ndarray, np.ndarray]:
@@ -83,6 +126,15 @@ def _degree(norm: float, tolerance: float) -> int:
     while 2 * ive(degree + 1, norm) * math.exp(norm) > tolerance / 4:
         degree += 1
     return degree
+
+
+def _products(degrees: np.ndarray, weights: Array) -> Array:
+    """For each row of `degrees`, the product of those Chebyshev polynomials of ξ."""
+    factors = [
+        _chebyshev(weights[axis + 1], int(wanted.max()))[wanted]
+        for axis, wanted in enumerate(degrees.T)
+    ]
+    return functools.reduce(jnp.multiply, factors) if factors else weights[:1]
 
 
 def _chebyshev(x: Array, degree: int) -> Array:

@@ -1,0 +1,50 @@
+"""Running small matrix arithmetic with the episodes of a batch along the last axis.
+
+`vmap` puts them first, which leaves an innermost axis of a few entries that no vector unit can use.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+def in_lanes(kernel: Callable[..., Array], plain: Callable[..., Array]) -> Callable[..., Array]:
+    """`plain`, but under `vmap` `kernel`: the same function, on arrays with one more, last axis.
+
+    The first argument is the state. Derivatives are those of `plain`, since JAX cannot transpose
+    a custom batching rule.
+    """
+    batched = jax.custom_batching.custom_vmap(plain)
+
+    @batched.def_vmap
+    def side_by_side(_: int, is_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        pairs = zip(arrays, is_batched, strict=True)
+        moved = [jnp.moveaxis(array, 0, -1) if has else array[..., None] for array, has in pairs]
+        return jnp.moveaxis(_unfused(kernel, *moved), -1, 0), True
+
+    @jax.custom_jvp
+    def function(*arrays: Array) -> Array:
+        return batched(*arrays)
+
+    @function.defjvp
+    def derivative(primals: Any, tangents: Any) -> Any:
+        return jax.jvp(plain, primals, tangents)
+
+    return function
+
+
+def _unfused(kernel: Callable[..., Array], x: Array, *others: Array) -> Array:
+    """XLA's CPU backend would fuse the last product into the transposition, and lose the lanes.
+
+    It ignores a barrier but never fuses across a branch, here one for a batch that is all NaN.
+    """
+    if jax.default_backend() != "cpu":
+        return kernel(x, *others)
+    shape = jnp.broadcast_shapes(x.shape, *(other.shape[-1:] for other in others))
+    is_lost = jnp.isnan(x[0, 0]).all()
+    return jax.lax.cond(
+        is_lost, lambda x, *_: jnp.full(shape, jnp.nan, x.dtype), kernel, x, *others
+    )
