@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -32,8 +33,22 @@ def fidelity(state: Any, target: Any) -> Array:
         return energy(state, _density(target))
     if state.shape[1] == 1:
         return energy(state, target)
-    root = square_root_factor(target)
-    return root_trace(dot(root.conj().T, dot(state, root))) ** 2
+    return root_fidelity(state, square_root_factor(target)) ** 2
+
+
+@jax.custom_jvp
+def root_fidelity(density: Array, factor: Array) -> Array:
+    """Tr √(W† ρ W), from singular values: eigenvalues would lose the small weights of a tail."""
+    return jnp.linalg.svdvals(dot(factor.conj().T, square_root_factor(density))).sum()
+
+
+@root_fidelity.defjvp
+def _root_fidelity_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def by_eigenvalues(density: Array, factor: Array) -> Array:
+        return _roots(jnp.linalg.eigvalsh(dot(factor.conj().T, dot(density, factor)))).sum()
+
+    # Eigenvectors have no derivative where eigenvalues meet.
+    return root_fidelity(*primals), jax.jvp(by_eigenvalues, primals, tangents)[1]
 
 
 def passive_energy(populations: Array, levels: Array) -> Array:
@@ -45,11 +60,6 @@ def square_root_factor(density: Array) -> Array:
     """W with W W† = `density`."""
     weights, vectors = jnp.linalg.eigh(density)
     return vectors * _roots(weights).astype(vectors.dtype)[None, :]
-
-
-def root_trace(positive: Array) -> Array:
-    """Tr √A."""
-    return _roots(jnp.linalg.eigvalsh(positive)).sum()
 
 
 def _roots(eigenvalues: Array) -> Array:

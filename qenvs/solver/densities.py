@@ -10,7 +10,7 @@ from scipy import sparse
 
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse, refuse_entries
-from qenvs.observables import root_trace
+from qenvs.observables import root_fidelity
 from qenvs.solver import kernels
 from qenvs.solver.kernels import LinearMap, dot, pruned, to_complex, to_stacked
 from qenvs.solver.layout import Form, Layout, Readout
@@ -110,7 +110,7 @@ class Densities(Layout):
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         present, trace_out = self._partial_trace(kept)
         reduced = _as_matrix(trace_out, len(present))
-        return lambda x, w: root_trace(dot(w[present].conj().T, dot(reduced(x), w[present])))
+        return lambda x, w: root_fidelity(reduced(x), w[present])
 
     def compose(self, left: Array, right: Array) -> Array:
         return kernels.real_product(left, right)

@@ -80,14 +80,16 @@ class TimedSeries(Method):
             powers = length * dot(fitted, constant(self.to_powers.T))
 
             def add_term(carry: tuple[Array, Array], n: Array) -> tuple[tuple[Array, Array], None]:
+                # Term n takes the place of the oldest one, so that no other has to move.
                 latest, total = carry
-                sources = dot(powers, latest.reshape(len(latest), -1))
-                term = self.generator.combine(sources.reshape(-1, x.shape[1])) / n
-                return (jnp.concatenate([term[None], latest[:-1]]), total + term), None
+                ages = (n - 1 - jnp.arange(len(latest))) % len(latest)
+                sources = dot(powers[:, ages], latest.reshape(len(latest), -1))
+                term = self.generator.combine(sources.reshape(-1, x.shape[1])) / constant(n)
+                latest = jax.lax.dynamic_update_index_in_dim(latest, term, n % len(latest), 0)
+                return (latest, total + term), None
 
             latest = jnp.zeros((self.degree + 1, *x.shape), x.dtype).at[0].set(x)
-            orders = constant(np.arange(1, self.order + 1))
-            return jax.lax.scan(add_term, (latest, x), orders)[0][1], None
+            return jax.lax.scan(add_term, (latest, x), jnp.arange(1, self.order + 1))[0][1], None
 
         return self.generator.rotate(jax.lax.scan(piece, x, (edges[:-1], jnp.diff(edges)))[0])
 

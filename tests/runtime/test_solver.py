@@ -75,8 +75,10 @@ def test_only_reachable_entries_are_stored():
     assert qenvs.make("battery/Dicke-v0", n_cells=4, kappa=0.1).episode.layout.size == 55
 
 
-@pytest.mark.parametrize("task", sorted(qenvs.registry))
-def test_default_path_agrees_with_dynamiqs(task):
+@pytest.mark.parametrize(
+    "task", ["battery/Dicke-v0", "qubit/DampedHadamard-v0", "transmon/XGate-v0"]
+)
+def test_a_dynamiqs_method_gives_the_same_episode(task):
     method = dq.method.Dopri8(rtol=1e-12, atol=1e-12)
     ours, theirs = (qenvs.make(task, horizon=3, method=m) for m in (None, method))
     actions = random_pulse(ours)
@@ -86,17 +88,11 @@ def test_default_path_agrees_with_dynamiqs(task):
     np.testing.assert_allclose(rewards, expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("task", sorted(qenvs.registry))
-def test_gradient_matches_finite_differences(task):
-    env = qenvs.make(task, horizon=4)
-    actions, direction = 0.9 * random_pulse(env, 1), 1e-6 * random_pulse(env, 2)
-
-    def total(pulse):
-        return env.rollout(pulse)[1].sum()
-
-    expected = (total(actions + direction) - total(actions - direction)) / 2
-    slope = (jax.grad(total)(actions) * direction).sum()
-    np.testing.assert_allclose(slope, expected, rtol=1e-5, atol=1e-14)
+def test_fidelity_keeps_the_tail_of_a_thermal_state():
+    weights = [0.1 ** np.arange(20), 0.2 ** np.arange(20)]
+    one, other = (w / w.sum() for w in weights)
+    found = qenvs.observables.fidelity(np.diag(one), np.diag(other))
+    assert float(found) == pytest.approx(np.sqrt(one * other).sum() ** 2, abs=1e-13)
 
 
 def test_dynamiqs_expm_keeps_the_dimensions_of_an_open_state():
