@@ -19,8 +19,6 @@ from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomizati
 RETURN = "return"
 _BATCH_BYTES = 2**27  # of one array of a batch, over all its steps
 _BATCH_PULSES = 64
-# With XLA's default, the gradient through a noisy episode is still compiling after minutes.
-_NOISY_OPTIONS: Any = {"xla_cpu_use_fusion_emitters": False}
 
 
 def unobserved(env: Environment, *, noise: bool) -> Environment:
@@ -103,12 +101,7 @@ class Landscape:
         def value(actions: Array, leaves: list[Array]) -> Array:
             return eqx.combine(jax.tree.unflatten(tree, leaves), rest)(actions)
 
-        idle = np.zeros((self.env.horizon, self.env.action_dim))
-        lowered = jax.jit(jax.value_and_grad(value)).lower(idle, leaves)
-        try:
-            compiled = lowered.compile(_NOISY_OPTIONS if has_noise(self.env) else None)
-        except jax.errors.JaxRuntimeError:  # a release of XLA without that option
-            compiled = lowered.compile()
+        compiled = jax.jit(jax.value_and_grad(value))
         return lambda actions: compiled(actions, leaves)
 
 
