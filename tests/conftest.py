@@ -1,6 +1,8 @@
 import jax
 import pytest
 
+import qenvs
+
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Most tests spend their time compiling. Those of accuracy ask for the code that users get.
@@ -21,6 +23,9 @@ def float32():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _release_compiled_code():
+def _leave_nothing_behind():
+    known = set(qenvs.registry)
     yield
+    for task_id in qenvs.registry.keys() - known:
+        del qenvs.registry[task_id]
     jax.clear_caches()

@@ -1,6 +1,9 @@
 """The samples in the README and the docs work as printed."""
 
 import re
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,7 @@ import yaml
 from tests.support import cli, write_spec
 
 ROOT = Path(__file__).parents[1]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -27,7 +31,9 @@ SPECS = [
 ]
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=lambda p: p.name
+)
 def test_python_samples_run(page, tmp_path, monkeypatch, float32):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}
@@ -44,10 +50,42 @@ def test_spec_samples_build(text, tmp_path):
     assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "docs/tasks/README.md"], ids=lambda p: p.name)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
         text = (page.parent / file if file else page).read_text("utf-8")
         headings = re.findall(r"^#+ (.*)$", text, re.MULTILINE)
         anchors = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
         assert not anchor or anchor in anchors, f"{file}#{anchor}"
+
+
+def test_the_tutorial_works_from_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for role in ("AUTHOR", "COMMITTER"):
+        monkeypatch.setenv(f"GIT_{role}_NAME", "test")
+        monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.org")
+    steps = [
+        (*block, kind) for kind in ("sh", "yaml", "python") for block in blocks(TUTORIAL, kind)
+    ]
+    for _, text, kind in sorted(steps):
+        if kind == "yaml":
+            with open("specs/tasks/lab/Crossing-v0.yaml", "a", encoding="utf-8") as spec:
+                spec.write(text)
+        elif kind == "python":
+            subprocess.run([sys.executable, "-c", text], check=True)
+        for program, *words in map(shlex.split, text.splitlines() * (kind == "sh")):
+            if program == "cd":
+                monkeypatch.chdir(*words)
+            elif program == "qenvs-gen":
+                result = cli(*words)
+                assert result.exit_code == 0, result.output
+            else:
+                subprocess.run([program, *words], check=True)
+
+
+def test_the_readme_shows_what_its_task_gives(tmp_path):
+    ((_, spec),) = blocks(PAGES[0], "yaml")
+    write_spec(tmp_path, "tasks/demo/Flip-v0.yaml", spec)
+    folders = ("--specs", tmp_path / "specs", "--out", tmp_path / "demo")
+    printed = cli("build", *folders) and cli("run", *folders).stdout
+    assert " ".join(printed.split()) in " ".join(PAGES[0].read_text("utf-8").split())

@@ -1,1 +1,18 @@
-"""The compiler: load → validate → resolve → check physics → render → write."""
+"""The compiler from YAML specs to JAX environments."""
+
+from os import PathLike
+from pathlib import Path
+
+from qenvs_gen.diagnostics import SpecError
+
+__all__ = ["SpecError", "load"]
+
+
+def load(path: str | PathLike[str]) -> str:
+    """Compile a task's spec and register it in this process; its id. Call again after an edit.
+
+    Raises `SpecError` with every fault, and then leaves the version before in place.
+    """
+    from qenvs_gen.memory import register_file
+
+    return register_file(Path(path))

@@ -3,6 +3,7 @@
 from qenvs_gen import write
 from qenvs_gen.compile import Compiled, compile_project
 from qenvs_gen.diagnostics import ProjectError, shown_path
+from qenvs_gen.pages import render_pages
 from qenvs_gen.project import Project
 from qenvs_gen.render import render
 from qenvs_gen.versions.review import lock_faults
@@ -20,4 +21,8 @@ def plan_build(project: Project, code_only: bool = False) -> tuple[Compiled, wri
         compiled.diagnostics += lock_faults(project.specs, compiled.tasks)
         compiled.or_raise()
     files = {project.package / path: text for path, text in render(compiled).items()}
-    return compiled, write.changes(files, [project.package])
+    folders = [project.package]
+    if project.pages and not code_only:
+        files |= render_pages(compiled, project.pages)
+        folders += [project.pages, *(path for path in project.pages.glob("*") if path.is_dir())]
+    return compiled, write.changes(files, folders)

@@ -12,8 +12,8 @@ from qenvs.definition.rules import Place
 from qenvs.definition.task import Task
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import Diagnostic
-from qenvs_gen.load import Node
 from qenvs_gen.physics import Interpreter
+from qenvs_gen.reading import Node
 
 _OF_THE_MODEL = {"hamiltonian", "dissipators", "correlations"}
 # Rules about names, which cannot be judged while a list of them is incomplete.

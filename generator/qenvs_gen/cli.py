@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import qenvs
-from qenvs_gen.commands import building, looking, solving, testing, versioning
+from qenvs_gen.commands import building, looking, solving, starting, testing, versioning
 from qenvs_gen.commands.common import report_failure
 from qenvs_gen.diagnostics import ProjectError, SpecError
 
@@ -31,7 +31,7 @@ def main() -> None:
 
 
 for command in (
-    *(building.check, building.build, testing.test_tasks),
+    *(starting.init, building.check, building.build, testing.test_tasks),
     *(versioning.lock, versioning.diff, versioning.bump),
     *(looking.list_tasks, looking.show, looking.run, solving.optimize),
 ):

@@ -9,14 +9,14 @@ from qenvs._suggest import suggestion
 from qenvs.definition.rules import Place
 from qenvs_gen import checks, ir
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError, in_order, shown_path
-from qenvs_gen.load import Node, load
+from qenvs_gen.project import SUFFIXES
+from qenvs_gen.reading import Node, load
 from qenvs_gen.resolve.common import Resolver
 from qenvs_gen.resolve.model import ResolvedModel, resolve_model
 from qenvs_gen.resolve.task import resolve_task
 from qenvs_gen.validate import validate
 from qenvs_schema import Kind
 
-_SUFFIXES = (".yaml", ".yml")
 # Sections that declare names. Without one of them every later message would be noise.
 _DECLARING = {"model", "parameters", "systems", "controls", "let", "spec"}
 
@@ -46,7 +46,7 @@ def compile_project(specs: Path, check_physics: bool = True) -> Compiled:
     compiler = Compiler(specs, check_physics)
     files = [path for path in sorted(specs.rglob("*")) if not path.is_dir()]
     for path in files:
-        if path.suffix.lower() in _SUFFIXES and not _is_hidden(path, specs):
+        if path.suffix.lower() in SUFFIXES and not _is_hidden(path, specs):
             compiler.add(path)
     pulses = {
         p.file
@@ -109,7 +109,7 @@ class Compiler:
             path.stem: path
             for folder in (builtin_models(), specs / "models")
             for path in sorted(folder.glob("*"))
-            if path.suffix.lower() in _SUFFIXES
+            if path.suffix.lower() in SUFFIXES
         }
 
     def add(self, path: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from qenvs.definition.rules import Place
 from qenvs_gen.expressions.tree import Expr
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 
 Loop = tuple[Expr, ...]  # "for" and "filter" clauses; empty for an entry that stands once
 Named = tuple[tuple[str, Expr], ...]

@@ -16,7 +16,7 @@ from qenvs_gen import ir, limits
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.expressions.evaluator import Evaluator, Unavailable, Variables
 from qenvs_gen.expressions.tree import Expr
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 from qenvs_gen.resolve.task import TARGETS
 
 _RULE_WORK = 50  # of holding one more observable or dissipator to the rules
@@ -248,6 +248,15 @@ class Interpreter:
         return language.Noise(
             parameters=drawn(spec.parameter_noise), controls=drawn(spec.control_noise)
         )
+
+
+def maker(spec: ir.Task) -> Callable[..., Any]:
+    """`make` for a spec that need not be built."""
+
+    def define(given: Parameters) -> Task:
+        return Interpreter(given=given).sound_task(spec)
+
+    return lambda **arguments: language.build(spec.id, define, arguments)
 
 
 def _start(node: Node) -> Position:

@@ -12,6 +12,7 @@ import qenvs
 from qenvs._suggest import suggestion
 from qenvs_gen.diagnostics import ProjectError, shown_path
 
+SUFFIXES = (".yaml", ".yml")  # of a spec
 _KEYS = ("specs", "out", "pages")
 
 
@@ -74,20 +75,24 @@ def find_project(specs: Path | None, out: Path | None) -> Project | None:
 
 def _configuration() -> dict[str, Path]:
     for folder in (Path.cwd(), *Path.cwd().parents):
-        file = folder / "pyproject.toml"
-        try:
-            text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
-            tools = tomllib.loads(text).get("tool", {})
-        except ValueError as error:
-            raise ProjectError(f"{shown_path(file)} is not valid UTF-8 TOML: {error}.") from None
-        table = tools.get("qenvs-gen") if isinstance(tools, dict) else tools
-        if table is not None:
-            heading = f"{shown_path(file)}: [tool.qenvs-gen]"
-            if not isinstance(table, dict):
-                raise ProjectError(f"{heading} must be a table with `specs` and `out`.")
-            for key, value in table.items():
-                if key not in _KEYS or not isinstance(value, str):
-                    hint = suggestion(key, _KEYS) if key not in _KEYS else "Give a folder's path."
-                    raise ProjectError(f"{heading} cannot take {key} = {value!r}. {hint}")
+        if (table := settings_in(folder / "pyproject.toml")) is not None:
             return {key: folder / value for key, value in ({"specs": "specs"} | table).items()}
     return {}
+
+
+def settings_in(file: Path) -> dict[str, str] | None:
+    """The [tool.qenvs-gen] table, if there is one."""
+    try:
+        text = file.read_text(encoding="utf-8-sig") if file.is_file() else ""
+        tools = tomllib.loads(text).get("tool", {})
+    except ValueError as error:
+        raise ProjectError(f"{shown_path(file)} is not valid UTF-8 TOML: {error}.") from None
+    table = tools.get("qenvs-gen") if isinstance(tools, dict) else tools
+    heading = f"{shown_path(file)}: [tool.qenvs-gen]"
+    if not isinstance(table, dict | None):
+        raise ProjectError(f"{heading} must be a table with `specs` and `out`.")
+    for key, value in (table or {}).items():
+        if key not in _KEYS or not isinstance(value, str):
+            hint = suggestion(key, _KEYS) if key not in _KEYS else "Give a folder's path."
+            raise ProjectError(f"{heading} cannot take {key} = {value!r}. {hint}")
+    return table

@@ -12,11 +12,10 @@ import jinja2
 
 from qenvs import language
 from qenvs.registration import API
-from qenvs_gen import ir
+from qenvs_gen import ir, templating
 from qenvs_gen.compile import Compiled, module_name
 from qenvs_gen.expressions import printer
 from qenvs_gen.expressions.tree import Expr
-from qenvs_gen.write import HEADER
 
 _IMPORTS = "# imports\n"  # filled in once the rest of a module is known
 _ANNOTATIONS = {"real": "float", "integer": "int", "flag": "bool", "choice": "str"}
@@ -54,19 +53,13 @@ def _needed(steps: tuple[ir.Step, ...], task: ir.Task) -> tuple[ir.Step, ...]:
 
 
 def _render(template: str, **context: Any) -> str:
-    return environment().get_template(f"{template}.py.jinja").render(**context)
+    return _environment().get_template(f"{template}.py.jinja").render(**context)
 
 
 @functools.cache
-def environment() -> jinja2.Environment:
-    made = jinja2.Environment(
-        loader=jinja2.PackageLoader("qenvs_gen"),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-    )
-    made.globals.update(header=HEADER, api=API, imports=_IMPORTS.strip(), variables=ir.variables)
+def _environment() -> jinja2.Environment:
+    made = templating.environment()
+    made.globals.update(api=API, imports=_IMPORTS.strip(), variables=ir.variables)
     made.filters.update(
         literal=printer.literal,
         python=printer.python,

@@ -13,7 +13,7 @@ import qenvs_schema
 from qenvs._suggest import suggestion
 from qenvs.definition.rules import Place
 from qenvs_gen.diagnostics import Diagnostic
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 
 _WORDS = {"object": "a mapping", "array": "a list", "string": "text", "number": "a number"}
 _WORDS |= {"boolean": "true or false", "null": "null"}

@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
-from qenvs._threefry import for_drawing
 from qenvs.definition.parameters import positive_count
 from qenvs.solver.kernels import constant, real_dtype
+from qenvs.solver.lanes import flattened
 
 INVERTED_UP_TO = 10**6  # shots; the search takes about 4 √(n p q) rounds
 MOST_SHOTS = 10**12
-_ROUNDS_AT_ONCE = 4
+_OUTCOMES_AT_ONCE = 6  # on each side
 _SMALL = np.arange(1.0, 32)
 _SMALL_ERRORS = (
     gammaln(_SMALL + 1) - np.log(2 * np.pi * _SMALL) / 2 - _SMALL * np.log(_SMALL / np.e)
@@ -39,7 +39,11 @@ def randomness(keys: Array, most: int) -> Array:
     """What `binomial` needs of each key. Hashing all keys at once keeps the compiled code small."""
     if shot_count(most, "shots") > INVERTED_UP_TO:
         return keys
-    return jax.vmap(lambda key: jax.random.uniform(for_drawing(key)))(keys)
+    # These keys are leaves, so their own bits can serve; drawing would hash them once more.
+    high, low = jax.random.key_data(keys)[:, :2].T
+    if real_dtype().itemsize < 8:
+        return constant(high >> 9) * 2.0**-23
+    return constant(high) * 2.0**-32 + constant(low >> 12) * 2.0**-52
 
 
 def binomial(random: Array, trials: Array, hits: Array, misses: Array, most: int) -> Array:
@@ -58,29 +62,49 @@ def binomial(random: Array, trials: Array, hits: Array, misses: Array, most: int
     return jnp.where(hits <= misses, rare, trials - rare)
 
 
+@flattened
 def _inverted(uniform: Array, n: Array, p: Array) -> Array:
     """Spend `uniform` on the probabilities of m, m + 1, m − 1, m + 2, ..., where m = ⌊n p⌋."""
     eps = float(jnp.finfo(p.dtype).eps)
-    centre, odds = jnp.floor(n * p), p / (1 - p)
-    against = jnp.where(p > 0, (1 - p) / jnp.where(p > 0, p, 1), 0)
+    centre = jnp.floor(n * p)
+    # In these units the ratios of neighbouring probabilities have parts of order 1.
+    high_unit, low_unit = 1 / (centre + 1), 1 / (n - centre + 1)
+    rising = high_unit * p / (1 - p)
+    falling = jnp.where(centre > 0, low_unit * (1 - p) / jnp.where(centre > 0, p, 1), 0)
 
     def unfinished(carry: tuple[Array, ...]) -> Array:
         left, above, below = carry[:3]
         return jnp.any((left >= 0) & (above + below > eps / 1024))
 
     def widen(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        left, above, below, passed, distance = carry
-        for _ in range(_ROUNDS_AT_ONCE):
-            high, low, distance = centre + distance, centre - distance, distance + 1
-            above = above * ((n - high) * odds / (high + 1))
-            below = below * (low * against / (n - low + 1))
-            passed = passed + constant(left >= 0) + constant(left - above >= 0)
-            left = left - above - below
-        return left, above, below, passed, distance
+        """Once below 0, `left` counts the outcomes since then.
+
+        Dividing is slow, so within a round all terms stand over one growing denominator.
+        """
+        left, above, below, distance = carry
+        rest, upper, lower, beyond = left, above, below, 0 * left
+        ups, downs = [], []
+        for k in range(_OUTCOMES_AT_ONCE):
+            high, low = centre + (distance + k), centre - (distance + k)
+            ups.append(((n - high) * rising, (high + 1) * high_unit))
+            downs.append((low * falling, (n - low + 1) * low_unit))
+            upper, lower = upper * ups[k][0], lower * ups[k][1]
+            rest = rest * ups[k][1] - upper
+            beyond += constant(rest < 0)
+            upper, lower = upper * downs[k][1], lower * downs[k][0]
+            rest = rest * downs[k][1] - lower
+            beyond += constant(rest < 0)
+        (up, up_under), (down, down_under) = (
+            map(math.prod, zip(*r, strict=True)) for r in (ups, downs)
+        )
+        spent = jnp.where(left < 0, jnp.floor(left), 0) - beyond
+        left = jnp.where(beyond > 0, spent, rest / (up_under * down_under))
+        return left, above * up / up_under, below * down / down_under, distance + _OUTCOMES_AT_ONCE
 
     peak = _probability(centre, n, p)
-    start: tuple[Array, ...] = (uniform + eps / 2 - peak, peak, peak, 0 * p, constant(0))
-    left, _, _, passed, _ = jax.lax.while_loop(unfinished, widen, start)
+    start: tuple[Array, ...] = (uniform + eps / 2 - peak, peak, peak, constant(0))
+    left, _, _, distance = jax.lax.while_loop(unfinished, widen, start)
+    passed = 2 * distance + 1 + jnp.floor(left)
     offset = jnp.where(passed % 2 == 1, (passed + 1) / 2, -passed / 2)
     # Rounding can leave the probabilities a few epsilons short of 1.
     return centre + jnp.where(left < 0, offset, 0)

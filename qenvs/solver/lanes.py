@@ -36,6 +36,18 @@ def in_lanes(kernel: Callable[..., Array], plain: Callable[..., Array]) -> Calla
     return function
 
 
+def flattened(function: Callable[..., Array]) -> Callable[..., Array]:
+    """An elementwise `function` of vectors, which under `vmap` gets longer ones. No derivative."""
+    batched = jax.custom_batching.custom_vmap(function)
+
+    @batched.def_vmap
+    def end_to_end(size: int, _: list[bool], *arrays: Array) -> tuple[Array, bool]:
+        whole = [jnp.broadcast_to(array, (size, array.shape[-1])) for array in arrays]
+        return batched(*(array.ravel() for array in whole)).reshape(whole[0].shape), True
+
+    return lambda *arrays: batched(*map(jax.lax.stop_gradient, arrays))
+
+
 def _unfused(kernel: Callable[..., Array], x: Array, *others: Array) -> Array:
     """XLA's CPU backend would fuse the last product into the transposition, and lose the lanes.
 

@@ -64,7 +64,7 @@ class Table(Method):
             real, imag = np.split(matrices, 2, axis=1)
             matrices = np.block([[real, -imag], [imag, real]])
         scaled = _products(degrees, weights)[:, None] * x.T
-        return x + dot(scaled.ravel(), constant(np.hstack(matrices).T))[:, None]
+        return x + dot(scaled.ravel(), constant(np.hstack(list(matrices)).T))[:, None]
 
     def _change(self, weights: Array) -> Array:
         """The propagator − 1."""

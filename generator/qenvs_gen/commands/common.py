@@ -14,7 +14,7 @@ import click
 import qenvs
 from qenvs.registration import UnknownTask
 from qenvs_gen.diagnostics import Diagnostic, ProjectError, SpecError
-from qenvs_gen.project import Project, find_project, registered_by
+from qenvs_gen.project import SUFFIXES, Project, find_project, registered_by
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -74,15 +74,24 @@ def required(project: Project | None) -> Project:
     return project
 
 
-def registered_tasks(project: Project | None) -> list[str]:
-    """The project's tasks, from a build that must be fresh; without one, the built-in tasks."""
+def registered_tasks(project: Project | None, by_name_only: bool = False) -> list[str]:
+    """The project's tasks, from a build that must be fresh; without one, the built-in tasks.
+
+    `by_name_only` compiles nothing, so it notices only specs that were added or removed.
+    """
     if project is None:
         return registered_by("qenvs.tasks")
-    from qenvs_gen.build import plan_build
+    if by_name_only:
+        files = project.specs.glob("tasks/[!.]*/[!.]*")
+        specs = [f"{f.parent.name}/{f.stem}" for f in files if f.suffix.lower() in SUFFIXES]
+        if (built := project.register()) == sorted(specs):
+            return built
+    else:
+        from qenvs_gen.build import plan_build
 
-    if plan_build(project, code_only=True)[1]:
-        raise ProjectError("The generated package is out of date. Run `qenvs-gen build`.")
-    return project.register()
+        if not plan_build(project, code_only=True)[1]:
+            return project.register()
+    raise ProjectError("The generated package is out of date. Run `qenvs-gen build`.")
 
 
 def chosen_tasks(project: Project | None, ids: Sequence[str]) -> list[str]:

@@ -49,7 +49,7 @@ plot_option = click.option(
 @project_options
 def list_tasks(project: Project | None, as_json: bool) -> None:
     """List the project's tasks; outside a project, the built-in ones."""
-    specs = [qenvs.registry[i] for i in registered_tasks(project)]
+    specs = [qenvs.registry[i] for i in registered_tasks(project, by_name_only=True)]
     if as_json:
         print_json(
             [

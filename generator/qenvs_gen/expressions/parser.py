@@ -9,7 +9,7 @@ from typing import Any
 from qenvs_gen import limits
 from qenvs_gen.diagnostics import SpecError, fault
 from qenvs_gen.expressions.tree import Expr, Form
-from qenvs_gen.load import CONSTANTS, Node
+from qenvs_gen.reading import CONSTANTS, Node
 
 # Signs pasted from a paper, each with only one possible meaning.
 _RESPELLED = {"^": "**", "−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "≤": "<=", "≥": ">="}

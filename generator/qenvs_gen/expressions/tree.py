@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from qenvs_gen.diagnostics import Position
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 
 Form = Literal[
     "literal",  # value: a number, a string, a bool or None

@@ -15,7 +15,7 @@ from qenvs_gen.expressions.checker import Checker
 from qenvs_gen.expressions.parser import parse, parse_loop
 from qenvs_gen.expressions.scope import Meaning, Scope
 from qenvs_gen.expressions.tree import BROKEN, Expr
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 
 SETTINGS = ("horizon", "dt", "action_bound")
 _OF_THE_LANGUAGE = {"t", "pi", *SETTINGS}

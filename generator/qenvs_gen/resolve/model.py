@@ -7,7 +7,7 @@ from qenvs.definition.rules import Place
 from qenvs_gen import ir
 from qenvs_gen.expressions.scope import Meaning, Scope
 from qenvs_gen.expressions.tree import Expr
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 from qenvs_gen.resolve.common import SETTINGS, Resolver, normalised
 
 _THROUGH_ARGUMENTS = (

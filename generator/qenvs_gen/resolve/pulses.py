@@ -7,7 +7,7 @@ from qenvs.pulses import Pulse
 from qenvs_gen import ir, limits
 from qenvs_gen.expressions.scope import Scope
 from qenvs_gen.expressions.tree import BROKEN
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 from qenvs_gen.resolve.common import Resolver, normalised
 
 

@@ -13,7 +13,7 @@ from qenvs_gen import ir
 from qenvs_gen.expressions.checker import Checker
 from qenvs_gen.expressions.scope import LIBRARY, Meaning, Scope
 from qenvs_gen.expressions.tree import BROKEN, Expr
-from qenvs_gen.load import Node
+from qenvs_gen.reading import Node
 from qenvs_gen.resolve.common import SETTINGS, Resolver, normalised
 from qenvs_gen.resolve.model import ResolvedModel, resolve_model
 from qenvs_gen.resolve.pulses import resolve_pulse

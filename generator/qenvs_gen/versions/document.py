@@ -11,8 +11,8 @@ from qenvs_gen.compile import Compiler
 from qenvs_gen.expressions import printer
 from qenvs_gen.expressions.parser import parse, parse_loop
 from qenvs_gen.expressions.tree import Expr
-from qenvs_gen.load import Node
-from qenvs_gen.load import parse as parse_yaml
+from qenvs_gen.reading import Node
+from qenvs_gen.reading import parse as parse_yaml
 from qenvs_gen.resolve.common import normalised
 
 Document = dict[str, Any]

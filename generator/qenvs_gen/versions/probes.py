@@ -11,11 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs import factory
 from qenvs.distributions import Normal, TruncatedNormal
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from qenvs_gen import ir
-from qenvs_gen.physics import Interpreter
+from qenvs_gen.physics import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
 from qenvs_gen.versions.document import document
@@ -26,15 +25,6 @@ TOLERANCE = 1e-8  # absolute, or relative above 1
 _PARTS = 4  # of the pulse, and of the record
 _MOST_STEPS = 1_000
 _SET_UP = ("arguments", "errors")
-
-
-def maker(spec: ir.Task) -> Make:
-    """`make` for a spec that need not be built."""
-
-    def define(given: Any) -> Any:
-        return Interpreter(given=given).sound_task(spec)
-
-    return lambda **arguments: factory.build(spec.id, define, arguments)
 
 
 @jax.enable_x64(True)

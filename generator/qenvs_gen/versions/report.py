@@ -1,11 +1,11 @@
 """A review, written for a terminal, a pull-request comment, GitHub's annotations or a program."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from qenvs_gen.markdown import code, escaped
 from qenvs_gen.versions.review import Finding
 
 
@@ -40,15 +40,15 @@ def as_text(findings: Sequence[Finding], ref: str) -> str:
 
 
 def as_markdown(findings: Sequence[Finding], ref: str) -> str:
-    lines = ["## Task review", "", _escaped(summary(findings, ref))]
+    lines = ["## Task review", "", escaped(summary(findings, ref))]
     for cause in _causes(findings):
-        lines += ["", f"### {_escaped(cause.title)}", ""]
-        lines += [*(f"- {_code(edit)}" for edit in cause.edits), *[""] * bool(cause.edits)]
+        lines += ["", f"### {escaped(cause.title)}", ""]
+        lines += [*(f"- {code(edit)}" for edit in cause.edits), *[""] * bool(cause.edits)]
         lines += ["| Task | Verdict | Why | Effect on results |", "|---|---|---|---|"]
         for f in cause.findings:
-            why = "<br>".join(map(_escaped, [f.verdict.reason, *_own_edits(f)]))
-            effects = "<br>".join(map(_escaped, _effects(f)))
-            lines.append(f"| {_escaped(f.id)} | **{f.verdict.kind}** | {why} | {effects} |")
+            why = "<br>".join(map(escaped, [f.verdict.reason, *_own_edits(f)]))
+            effects = "<br>".join(map(escaped, _effects(f)))
+            lines.append(f"| {escaped(f.id)} | **{f.verdict.kind}** | {why} | {effects} |")
         lines += [line for remedy in _remedies(cause) for line in ("", remedy)]
     return "\n".join(lines)
 
@@ -123,16 +123,3 @@ def _effects(finding: Finding) -> Iterator[str]:
 
 def _remedies(cause: _Cause) -> list[str]:
     return list(dict.fromkeys(finding.remedy for finding in cause.findings if finding.remedy))
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$@#])", r"\\\1", text).replace("\n", " ")
-
-
-def _code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return (
-        f"{fence} {' '.join(text.splitlines())} {fence}"
-        if "`" in text
-        else f"`{' '.join(text.splitlines())}`"
-    )

@@ -8,6 +8,7 @@ from pathlib import Path
 from qenvs_gen import checks, ir
 from qenvs_gen.compile import compile_project
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
+from qenvs_gen.physics import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.document import are_identical, document
 from qenvs_gen.versions.git import Repository
@@ -119,7 +120,7 @@ def _relocked(found: Finding, lock: locks.Lock, task: ir.Task) -> Finding:
 def _measured(found: Finding, lock: locks.Lock, task: ir.Task) -> Finding:
     from qenvs_gen.versions import probes
 
-    make = probes.maker(task)
+    make = maker(task)
     scores = lock.reference_score, probes.reference_score(make)
     return replace(found, scores=scores, probe_change=probes.largest_change(lock, make))
 

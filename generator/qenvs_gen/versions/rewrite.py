@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import yaml
 
-from qenvs_gen.load import text_of
+from qenvs_gen.reading import text_of
 
 
 def rewritten(
