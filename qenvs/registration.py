@@ -47,6 +47,9 @@ class Registry(Mapping[str, TaskSpec]):
         hint = f"Its versions are {', '.join(versions)}." if versions else suggestion(task_id, self)
         raise UnknownTask(f"There is no task {task_id!r}. {hint}")
 
+    def __contains__(self, task_id: object) -> bool:
+        return task_id in self._loaded()
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._loaded())
 

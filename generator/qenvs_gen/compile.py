@@ -82,14 +82,16 @@ def _unknown_successors(tasks: dict[str, ir.Task]) -> Iterator[Diagnostic]:
             yield Diagnostic(task.source.find(["deprecated"]).at, message, "warning")
 
 
-def compile_files(files: Iterable[Path], specs: Path | None) -> Compiled:
-    """Single files. One outside `specs` may have any name, and finds models in a folder above."""
+def compile_files(files: Iterable[Path], specs: Path | None, any_name: bool = False) -> Compiled:
+    """Single files. One that lies as in a specs folder finds that folder's models, and must be
+    named after its id unless `any_name`. Any other finds those of a `models` folder beside it."""
     result = Compiled()
     for path in files:
         inside = specs is not None and path.resolve().is_relative_to(specs.resolve())
-        above = (p.parent for p in path.resolve().parents if p.name in ("tasks", "models"))
+        layouts = enumerate(("models/*", "tasks/*/*"), 1)
+        above = (path.resolve().parents[k] for k, shape in layouts if path.resolve().match(shape))
         root = specs if inside else next(above, None)
-        compiler = Compiler(root or specs or path.parent, is_placed=root is not None)
+        compiler = Compiler(root or specs or path.parent, is_placed=bool(root) and not any_name)
         compiler.add(path)
         compiled = compiler.finish()
         result.models |= compiled.models
@@ -114,7 +116,9 @@ class Compiler:
 
     def add(self, path: Path) -> None:
         self.seen.add(path)
-        is_model = path.resolve().is_relative_to((self.specs / "models").resolve())
+        is_model = self.is_placed and path.resolve().is_relative_to(
+            (self.specs / "models").resolve()
+        )
         document = None if is_model else self._load(path)
         if is_model or (document and not self.is_placed and document.get("systems")):
             self._model(path)

@@ -179,6 +179,15 @@ class Task:
         return next((let.value for let in lets if let.name == name), None)
 
 
+def family(name: str) -> str:
+    """A task's id or a model's name, less its version."""
+    return name.rpartition("-v")[0]
+
+
+def version(name: str) -> int:
+    return int(name.rpartition("-v")[2])
+
+
 def expressions(part: Any) -> Iterator[Expr]:
     """Every expression in a part of the intermediate form."""
     if isinstance(part, Expr):

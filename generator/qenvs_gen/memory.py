@@ -17,7 +17,7 @@ _files: dict[str, Path] = {}  # that each package in memory came from
 
 
 def register_file(path: Path) -> str:
-    compiled = compile_files([path], None).or_raise()
+    compiled = compile_files([path], None, any_name=True).or_raise()
     if not compiled.tasks:
         raise ValueError(f"{shown_path(path)} is a model. Load a task that uses it.")
     for diagnostic in compiled.diagnostics:

@@ -20,8 +20,10 @@ from qenvs_gen.diagnostics import Diagnostic, Position, SpecError, fault
 CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _LINE_BREAK = re.compile("\r\n|[\r\x85\u2028\u2029]")  # YAML's, other than \n
+_INVISIBLE = {0xFEFF: None, 0xA0: " "}  # a byte order mark, and the space of text from the web
 _BLOCK_STYLE = "Put it in quotes, or write one key per line in place of {...} and [...]."
 _SYNTAX_HINTS = [
+    (r"^\s*```", "Remove the code fence, ```, from the file's start and end."),
     (r"\t", "YAML does not allow a tab here; use spaces."),
     (r"\|[^|]*[>⟩]", "Write a basis state as ket(0), not |0>."),
     (r"[{\[].*(\w[\[{]|\?)", f"Brackets end a value inside {{...}} or [...]. {_BLOCK_STYLE}"),
@@ -129,7 +131,7 @@ def parse(content: bytes, path: Path) -> Node:
 def text_of(content: bytes) -> str:
     """With one kind of line break and no byte order mark, so that every position counts alike."""
     encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
-    return _LINE_BREAK.sub("\n", content.decode(encoding)).replace("\ufeff", "")
+    return _LINE_BREAK.sub("\n", content.decode(encoding)).translate(_INVISIBLE)
 
 
 def _not_text(before: str, reason: str, path: Path) -> SpecError:

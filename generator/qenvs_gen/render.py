@@ -53,11 +53,11 @@ def _needed(steps: tuple[ir.Step, ...], task: ir.Task) -> tuple[ir.Step, ...]:
 
 
 def _render(template: str, **context: Any) -> str:
-    return _environment().get_template(f"{template}.py.jinja").render(**context)
+    return environment().get_template(f"{template}.py.jinja").render(**context)
 
 
 @functools.cache
-def _environment() -> jinja2.Environment:
+def environment() -> jinja2.Environment:
     made = templating.environment()
     made.globals.update(api=API, imports=_IMPORTS.strip(), variables=ir.variables)
     made.filters.update(
@@ -104,7 +104,7 @@ def _annotation(parameter: ir.Parameter) -> str:
 
 
 def _class_name(model: str) -> str:
-    name = model.rpartition("-v")[0]
+    name = ir.family(model)
     is_taken = keyword.iskeyword(name) or name in {
         *language.__all__,
         "Arguments",

@@ -17,6 +17,7 @@ from qenvs_gen.reading import Node
 
 _WORDS = {"object": "a mapping", "array": "a list", "string": "text", "number": "a number"}
 _WORDS |= {"boolean": "true or false", "null": "null"}
+_PROSE = {"description", "unit", "units", "references", "message", "version_note"}
 _SURELY_MEANT = 0.75  # similarity from which a key is read as the one it resembles
 _schema = functools.cache(qenvs_schema.load)
 
@@ -108,13 +109,19 @@ def _cause(error: ValidationError, node: Node, expected: Any) -> str:
     match error.validator:
         case "type":
             kinds = [expected] if isinstance(expected, str) else expected
+            if (
+                _PROSE & set(error.absolute_path)
+                and "string" in kinds
+                and not isinstance(node.value, dict)
+            ):
+                return f"must be text or be left out, not {found}"
             if set(kinds) == {"string", "number"}:
                 return f"must be a number or an expression, not {found}"
             return f"must be {' or '.join(_WORDS[kind] for kind in kinds)}, not {found}"
         case "enum":
             return f"must be one of {', '.join(expected)}, not {found}"
         case "const":
-            return f"must be {expected}, not {found}"
+            return f"must be {expected}, not {found}" + " in quotes" * (node.value == str(expected))
         case "pattern":
             return f"does not have the right form: {found}"
         case "minItems" | "minProperties":

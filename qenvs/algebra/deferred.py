@@ -84,9 +84,6 @@ class Deferred:
         return apply("conj", self)
 
 
-Scalar = complex | Deferred
-
-
 def is_scalar(value: object) -> bool:
     return isinstance(value, numbers.Number | Deferred)
 

@@ -29,7 +29,7 @@ def gate_objective(target: GateTarget, space: Space, layout: Layout) -> Objectiv
     if isinstance(layout, Densities):
         retained, overlaps = _of_channel(inputs, outputs, layout, summed)
     else:
-        retained, overlaps = _of_unitary(inputs, outputs, layout, summed)
+        retained, overlaps = _of_unitary(inputs, outputs, summed)
 
     def read(x: Array, _: Bindings) -> dict[str, Array]:
         process, kept = overlaps(x) if summed else best_over_local_z(overlaps(x)), retained(x)
@@ -38,9 +38,7 @@ def gate_objective(target: GateTarget, space: Space, layout: Layout) -> Objectiv
     return read
 
 
-def _of_unitary(
-    inputs: np.ndarray, outputs: np.ndarray, layout: Layout, summed: bool
-) -> tuple[Readout, Readout]:
+def _of_unitary(inputs: np.ndarray, outputs: np.ndarray, summed: bool) -> tuple[Readout, Readout]:
     def functionals(weights: np.ndarray) -> Readout:
         """x ↦ the real, then the imaginary parts of Σ weights[n] ∘ U."""
         flat = weights.reshape(len(weights), -1)

@@ -60,7 +60,10 @@ def run(
     subject = subject if isinstance(subject, Subject) else Subject(subject)
     for prop in chosen(properties):
         with jax.enable_x64(True):
-            result = _search(subject, prop, profile, seed)
+            try:
+                result = _search(subject, prop, profile, seed)
+            except ValueError as error:  # as when `make` refuses the task's own defaults
+                result = Result(subject, prop, "failed", str(error), {"arguments": {}})
         yield result
 
 

@@ -80,11 +80,20 @@ def test_pages_are_kept_fresh_and_users_text_stays_text(project, monkeypatch):
         ("-a + plus_hc(b)", r"-a + \left(b + \mathrm{h.c.}\right)"),
         ("(-a)^2 * 3", r"\left(-a\right)^{2} \cdot 3"),
         ("sum(s[i].jz for i in range(1, n))", r"\sum_{i = 1}^{n - 1} J^z_{\mathrm{s}, i}"),
+        ("x * (-2*y) * (1/2)", r"x \, \left(-2 \, y\right) \cdot \frac{1}{2}"),
+        ("2j^2", r"\left(2 i\right)^{2}"),
+        ("prod(k for k in range(n - 1))", r"\prod_{k = 0}^{n - 2} k"),
         ("q.op('}$', 0)", r"|\mathrm{??}\rangle\langle 0|_{\mathrm{q}}"),
     ],
 )
 def test_typesetting(text, expected):
     assert latex.typeset(parse(Node(text, Position(Path()), Position(Path())))) == expected
+
+
+@pytest.mark.parametrize("folder", ["tasks", "tasks/old", "models"])
+def test_load_takes_a_task_from_any_folder(tmp_path, folder):
+    task_id = f"anywhere/{folder.replace('/', '')}-v0"
+    assert qenvs_gen.load(write_spec(tmp_path, f"{folder}/mine.yaml", task(task_id))) == task_id
 
 
 def test_load_registers_in_memory_and_follows_an_edit(tmp_path):

@@ -63,6 +63,12 @@ def test_encodings_and_line_ends_keep_positions(tmp_path, encoding):
     assert (found["line"], found["column"], found["text"]) == (13, 7, "dt: π*nope")
 
 
+def test_text_from_a_web_page_builds_or_names_its_fence(tmp_path):
+    assert qenvs.make(built(tmp_path, body().replace(" ", "\u00a0"))).dt == 0.25
+    (message,) = refused(tmp_path, {PATH: f"§```yaml\n{task()}```"})
+    assert "code fence" in message
+
+
 def test_pyyamls_own_loader_is_left_alone(tmp_path):
     built(tmp_path, body())
     assert yaml.safe_load("[no, 010, 1e-3]") == [False, 8, "1e-3"]
@@ -81,6 +87,8 @@ def test_pyyamls_own_loader_is_left_alone(tmp_path):
         ({"initial_state": "'§|0>'"}, "ket(0)"),
         ({"dissipators": "[{operator: s§[0].a, rate: w}]"}, "in quotes"),
         ({"dt": "§\t0.1"}, "use spaces"),
+        ({"dt": "pi§."}, "sign at its end"),
+        ({"§description": "", "description": None}, "must be text"),
         ({"dt": "§2pi"}, "2*pi"),
         ({"dt": "2 §pi"}, "2*pi"),
         ({"hamiltonian": "u*q.a§†"}, "dag(A)"),

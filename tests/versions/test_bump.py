@@ -51,6 +51,18 @@ def test_a_model_moves_on_with_its_tasks_though_the_edit_was_committed(lab, quic
     assert list(lab.verdicts().values()) == ["nothing to do", "compatible"] * 2
 
 
+def test_bumping_a_model_keeps_the_edits_of_tasks_that_stay_behind(lab, quick_locks):
+    lab.edit(MODEL, "q.x / 2", "q.x")
+    lab.edit(HOLD, "horizon: 2", "deprecated: true\nhorizon: 3")
+    before = lab.files()
+    result = lab.run("bump", "Qubit-v0", "--note", NOTE)
+    assert result.exit_code == 1 and "gives lab/Hold-v0 as locked" in result.stderr
+    assert lab.files() == before
+    lab.edit(HOLD, "horizon: 3", "horizon: 2")
+    assert lab.run("bump", "Qubit-v0", "--note", NOTE).exit_code == 0
+    assert "deprecated: true" in (lab.specs / HOLD).read_text("utf-8")
+
+
 def test_a_relocked_edit_is_taken_against_the_release(lab, quick_locks):
     released = lab.files()
     lab.edit(FLIP, "dt: 0.1", "dt: 0.2")

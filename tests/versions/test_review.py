@@ -110,6 +110,27 @@ def test_a_deprecated_task_warns_and_names_its_successor(lab):
         qenvs.make("lab/Hold-v0")
 
 
+def test_moving_the_project_hides_nothing(lab):
+    lab.git("mv", "group/lab/specs", "physics")
+    lab.specs = lab.top / "physics"
+    lab.edit(FLIP, "horizon: 4", "horizon: 5")
+    assert lab.verdicts() == {"lab/Flip-v0": "needs a bump", "lab/Hold-v0": "nothing to do"}
+
+
+def test_a_parameter_added_since_the_lock_is_protected(lab):
+    lab.edit(FLIP, "dt: 0.1", "dt: 0.1 * slow\nparameters: {slow: 1}")
+    lab.commit()
+    assert lab.verdicts("HEAD")["lab/Flip-v0"] == "nothing to do"
+    lab.edit(FLIP, "0.1 * slow", "0.1 / slow")
+    assert lab.verdicts("HEAD")["lab/Flip-v0"] == "needs a bump"
+
+
+def test_a_harmless_edit_of_the_model_is_not_blamed(lab):
+    lab.edit(MODEL, "q.x / 2", "0.5 * q.x")
+    lab.edit(FLIP, "dt: 0.1", "dt: 0.2")
+    assert "qenvs-gen bump lab/Flip-v0" in lab.run("build").stderr
+
+
 def test_against_a_ref_without_locks_every_task_is_new(lab):
     lab.edit(FLIP, "dt: 0.1", "dt: 0.2")
     assert set(lab.verdicts("unlocked").values()) == {"compatible"}
@@ -139,6 +160,7 @@ def test_outside_git(tmp_path):
     [
         ('"format": 1', '"format": 2', "newer qenvs-gen"),
         ('"format": 1,', "<<<<<<< HEAD", "not a valid lock"),
+        ('"dt": "0.1"', '"dt": "-1"', "dt must be above 0"),
         ('"pulse"', '"pulses"', "`pulse` is missing"),
         ('"id": "lab/Flip-v0"', '"id": "lab/Flop-v0"', "differs from its path"),
     ],

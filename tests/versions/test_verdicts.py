@@ -7,7 +7,10 @@ from hypothesis import strategies as st
 from qenvs.testing.property import hypothesis_settings
 from qenvs_gen.compile import compile_project
 from qenvs_gen.versions import locks, probes
+from qenvs_gen.versions.document import document
 from qenvs_gen.versions.verdict import judge
+from tests.generator.specimens import PATH, task
+from tests.support import write_spec
 from tests.versions.conftest import FLIP, HOLD, MODEL
 
 COSMETIC = [
@@ -91,9 +94,66 @@ def test_a_change_of_behaviour_needs_a_bump(lab, change, monkeypatch):
     monkeypatch.setattr(probes, "reference_score", lambda _: None)
     lab.edit(*change[:3])
     found = lab.diff()
-    blocked = [task_id for task_id, task in found.items() if task["verdict"] == "needs a bump"]
+    blocked = [task_id for task_id, entry in found.items() if entry["verdict"] == "needs a bump"]
     assert blocked == affected(change[0])
     assert all(change[3] in found[task_id]["reason"] for task_id in blocked)
+
+
+SI = {"dt": "1e-10", "action_bound": "2e10"}
+RATE = "[{operator: q.a, rate: §}]"
+DRAWN = "{w: {default: 1, spread: 0.1}§}"
+
+
+@pytest.mark.parametrize(
+    ("shared", "old", "new", "may_merge"),
+    [
+        ({"quantities": "{pct: 100 * fidelity}", "stop_when": "pct > §"}, "99", "20", False),
+        (
+            {"target": "{battery: q.n}", "reward": "energy", "stop_when": "power > §"},
+            "3",
+            "3.5",
+            False,
+        ),
+        (SI | {"parameters": "{w: 3e10, g: 0}", "dissipators": RATE}, "g", "2 * g", False),
+        ({"actions": "{u: {values: §}}"}, "[-2, 2]", "[2, -2]", False),
+        (
+            {"actions": "{u: {values: [0, 0.5, 1]}}", "reward": "{step: § * (u == 0.5)}"},
+            "1",
+            "5",
+            False,
+        ),
+        ({"reward": "{step: § * (t == dt)}"}, "1", "5", False),
+        ({"hamiltonian": "u*q.x + § * q.z"}, "w", "abs(w)", False),
+        ({"let": "{c: §}", "hamiltonian": "u*q.x + min(w, c) * q.z"}, "50", "60", False),
+        ({"hamiltonian": "u*q.x + § * q.z"}, "1", "(t < 5)", False),
+        (
+            {"parameters": "{w: {default: 0§}}", "dissipators": RATE.replace("§", "w")},
+            "",
+            ", min: 0",
+            True,
+        ),
+        ({"parameters": "{w: {default: 1§}}"}, ", min: 0", ", above: 0", False),
+    ],
+    ids=str,
+)
+def test_changes_that_the_defaults_hide(tmp_path, shared, old, new, may_merge):
+    before, after = (compiled(tmp_path, task(**shared).replace("§", text)) for text in (old, new))
+    lock = locks.Lock(tmp_path, before.id, None, document(before), [], [], None)
+    assert judge(lock, after).may_merge == may_merge
+
+
+def test_a_new_parameter_must_not_cut_off_a_draw(tmp_path):
+    before = compiled(tmp_path, task(parameters=DRAWN.replace("§", "")))
+    text = task(parameters=DRAWN.replace("§", ", v: w"), hamiltonian="v*q.z + u*q.x")
+    lock = locks.Lock(tmp_path, before.id, None, document(before), [], [], None)
+    assert (
+        judge(lock, compiled(tmp_path, text)).reason == "it changes the dynamics with w=1.1 drawn"
+    )
+
+
+def compiled(folder, text):
+    write_spec(folder, PATH, text)
+    return compile_project(folder / "specs").or_raise().tasks["lab/Flip-v0"]
 
 
 NUMBERS = [

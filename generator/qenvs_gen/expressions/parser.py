@@ -32,6 +32,7 @@ _NOT_FINITE = "This number is not finite; give a smaller one."
 _HINTS = [
     (r"(?i)^\s*[-+]?\.(nan|inf)\s*$", "This number is not finite; give a finite one."),
     (r"\|[^|]*[>⟩]", "Write a basis state as ket(0), and |i><j| as q.op(i, j)."),
+    (r"[^\d\s][.;]\s*$", "Remove the sign at its end."),
     (r"†", "Write the adjoint as dag(A), or q.adag."),
     (r"⊗", "Operators of different systems are just multiplied; states join with tensor(a, b)."),
     (r"[²³]", "Write a power as x^2."),

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -19,20 +20,21 @@ from qenvs_gen.versions.document import document
 
 def render_pages(compiled: Compiled, folder: Path) -> dict[Path, str]:
     files: dict[Path, str] = {}
-    entries = []
+    entries, families = [], defaultdict(list)
+    for task_id in sorted(compiled.tasks, key=ir.version):
+        families[ir.family(task_id)].append(compiled.tasks[task_id])
     for task_id, spec in sorted(compiled.tasks.items()):
         task, picture = Interpreter().sound_task(spec), folder / f"{task_id}.svg"
         figure = reference_figure(spec, task, picture)
         files |= {picture: figure.svg} if figure else {}
-        family = task_id.rpartition("-v")[0]
         facts = {"spec": spec, "task": task, "figure": figure, "name": task_id.partition("/")[2]}
-        versions = [t for i, t in compiled.tasks.items() if i.rpartition("-v")[0] == family]
+        versions = families[ir.family(task_id)]
         written = document(spec)
         files[folder / f"{task_id}.md"] = _template("task").render(
             **facts,
             written=written,
             parameters=written["model"].get("parameters", {}) | written.get("parameters", {}),
-            versions=sorted(versions, key=lambda t: int(t.id.rpartition("-v")[2])),
+            versions=versions,
             equations=_equations(spec, written),
         )
         entries.append(facts)

@@ -43,14 +43,16 @@ def typeset(expr: Expr) -> str:
         case "product":
             return _product(expr)
         case "power":
-            is_simple = parts[0].form in ("name", "literal") and "^" not in typeset(parts[0])
+            is_simple = parts[0].form in ("name", "literal") and not {" ", "^"} & {
+                *typeset(parts[0])
+            }
             base = typeset(parts[0]) if is_simple else _bracketed(typeset(parts[0]))
             return f"{base}^{{{typeset(parts[1])}}}"
         case "unary":
             return (r"\neg " if expr.value == "not" else expr.value) + factor(parts[0])
         case "compare":
             pairs = zip(expr.value, parts[1:], strict=True)
-            return typeset(parts[0]) + "".join(f" {_SIGNS[s]} {typeset(p)}" for s, p in pairs)
+            return _side(parts[0]) + "".join(f" {_SIGNS[s]} {_side(p)}" for s, p in pairs)
         case "logic":
             inner = (factor(p) if p.form == "logic" else typeset(p) for p in parts)
             return rf" \text{{ {expr.value} }} ".join(inner)
@@ -77,7 +79,8 @@ def typeset(expr: Expr) -> str:
 
 def factor(expr: Expr) -> str:
     """In brackets, if it would not hold together in a product."""
-    is_loose = expr.form in _LOOSE or _function(expr) in ("plus_hc", "sum", "prod")
+    is_signed = expr.form == "product" and typeset(expr)[0] in "+-"
+    is_loose = is_signed or expr.form in _LOOSE or _function(expr) in ("plus_hc", "sum", "prod")
     return _bracketed(typeset(expr)) if is_loose else typeset(expr)
 
 
@@ -91,10 +94,21 @@ def over(operator: str, clauses: Sequence[Expr]) -> str:
     source = clauses[0].children[0]
     if len(clauses) == 1 and _function(source) == "range" and len(source.children) <= 3:
         first, end = [Expr("literal", 0), *source.children[1:]][-2:]
-        is_number = end.form == "literal" and isinstance(end.value, int)
-        last = end.value - 1 if is_number else f"{typeset(end)} - 1"
+        ending = re.fullmatch(r"(.* [-+] |)(\d+)", typeset(end))
+        if ending is None:
+            last = f"{typeset(end)} - 1"
+        elif ending[1]:
+            offset = int(ending[1][-2] + ending[2]) - 1
+            last = ending[1][:-3] + f" {'-' if offset < 0 else '+'} {abs(offset)}" * bool(offset)
+        else:
+            last = str(int(ending[2]) - 1)
         return rf"\{operator}_{{{_name(clauses[0].value)} = {typeset(first)}}}^{{{last}}}"
     return rf"\{operator}_{{{', '.join(map(typeset, clauses))}}}"
+
+
+def _side(expr: Expr) -> str:
+    is_condition = expr.form in ("compare", "logic") or expr.value == "not"
+    return _bracketed(typeset(expr)) if is_condition else typeset(expr)
 
 
 def _terms(expr: Expr) -> list[str]:
@@ -115,7 +129,8 @@ def _product(expr: Expr) -> str:
         if sign == "/":
             last = rf"\frac{{{last}}}{{{typeset(part)}}}"
         elif sign == "*":
-            done += last + (r" \cdot " if factor(part)[0].isdigit() else r" \, ")
+            is_number = re.match(r"(\\frac\{)*\d", factor(part))
+            done += last + (r" \cdot " if is_number else r" \, ")
             last = factor(part)
         elif sign == "%":
             done, last = "", _bracketed(rf"{done}{last} \bmod {factor(part)}")

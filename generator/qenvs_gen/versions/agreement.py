@@ -1,7 +1,7 @@
 """Whether two numbers, or two functions of an episode's symbols, are the same."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from qenvs.algebra import deferred
 from qenvs.algebra.deferred import Deferred, Symbol
 from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import Interval
 from qenvs.algebra.switches import branch, switches_of
 
+Ranges = Mapping[Symbol, Sequence[float]]  # the ends, and any values that occur exactly
 TOLERANCE = 1e-10  # relative; writing the same physics another way changes only the rounding
 _POINTS = 512
 _OPAQUE_POINTS = 12  # where each needs a dense matrix
@@ -23,7 +23,8 @@ class Function:
     """A deferred number, whose controls are matched by their place and not by their name."""
 
     value: Deferred
-    controls: Any
+    controls: Sequence[str]
+    quantities: Mapping[str, Any]  # which follow from what is measured
 
     def bindings(self, points: Mapping[Symbol, Any]) -> dict[Symbol, Any]:
         named = {
@@ -31,12 +32,13 @@ class Function:
             for key, value in points.items()
             if key.role in ("control", "previous") and int(key.name) < len(self.controls)
         }
-        return {
-            key: value for key, value in points.items() if key.role not in ("control", "previous")
-        } | named
+        named |= {k: value for k, value in points.items() if k.role not in ("control", "previous")}
+        for name, value in self.quantities.items():
+            named[Symbol("measured", name)] = evaluate([value], named)[0]
+        return named
 
 
-def agree(one: Any, other: Any, ranges: Mapping[Symbol, Interval]) -> bool:
+def agree(one: Any, other: Any, ranges: Ranges) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(
             agree(a, b, ranges) for a, b in zip(one, other, strict=True)
@@ -64,28 +66,22 @@ def _is_opaque(function: Function) -> bool:
     return any(node.op == "array" for node in deferred.in_order([function.value]))
 
 
-def _points(
-    functions: list[Function], ranges: Mapping[Symbol, Interval]
-) -> dict[Symbol, np.ndarray]:
+def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarray]:
     """Random points, some at or near the ends, and pairs on either side of each switch."""
     if not functions:
         return {}
     random, shape = np.random.default_rng(0), (len(ranges), _POINTS)
-    low, high = np.array(list(ranges.values())).T[..., None]
+    low, high = np.array([(min(marks), max(marks)) for marks in ranges.values()]).T[..., None]
     near = 10 ** random.uniform(-12, 0, shape)
-    kinds = [
-        random.random(shape),
-        random.random(shape),
-        near,
-        1 - near,
-        random.integers(0, 2, shape),
-    ]
+    kinds = [random.random(shape), random.random(shape), near, 1 - near]
     points = low + (high - low) * np.choose(random.integers(0, len(kinds), shape), kinds)
+    marked = [random.choice(marks, _POINTS) for marks in ranges.values()]
+    points = np.where(random.random(shape) < 0.3, marked, points)
     points = np.where(random.random(shape) < 0.05, np.clip(0, low, high), points)
     if any(map(_is_opaque, functions)):
         return dict(zip(ranges, points[:, :_OPAQUE_POINTS], strict=True))
     for function in functions:
-        for switch in switches_of([function.value]):
+        for switch in switches_of([*function.quantities.values(), function.value]):
 
             def side(at: np.ndarray, f: Function = function, switch: Deferred = switch) -> Any:
                 return branch(switch, f.bindings(dict(zip(ranges, at, strict=True))))

@@ -1,5 +1,7 @@
 """The arguments at which a task is probed and compared."""
 
+import contextlib
+import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping
@@ -12,6 +14,7 @@ from qenvs_gen.physics import Interpreter
 
 Arguments = dict[str, Any]
 _COMBINATIONS = 24
+_SETTINGS = 64  # of the flags and choices together
 _LARGEST_SIZE = 64  # that a threshold in a spec may ask to be tried
 
 
@@ -27,22 +30,25 @@ class Domain:
     choices: tuple[str, ...]
     is_optional: bool
 
-    def others(self) -> list[Any]:
-        """Values beside the default, the most telling first."""
+    def others(self, duration: float) -> list[Any]:
+        """Values beside the default, the most telling first.
+
+        One that is off by default gets the size of a rate, or of a time, that shows in `duration`.
+        """
         usual = self.default
         if self.type in ("flag", "choice"):
             found: list[Any] = list(self.choices or (True, False))
         elif self.type == "integer":
             start = math.ceil(max(self.low, min(2, self.high))) if usual is None else usual
-            found = [start - 1, start + 1, start]
+            found = [start + k for k in (-1, 1, 0, 2, 4)]
         else:
             start = min(max(usual or 0.0, self.low), self.high)
-            stride = self.spread or 0.3 * abs(start) or (0.7 if usual is None else 0.07)
-            stride = min(stride, 0.4 * (self.high - self.low))
-            found = [float(f"{start + k * stride:.6g}") for k in (1, -1, 2.9, -2.3)]
-            found += [
-                end for end in (self.low, self.high) if end == 0 or 1e-300 < abs(end) < math.inf
-            ]
+            sizes = [0.14 / duration, 0.7, 3.3 * duration][:: -1 if usual is None else 1]
+            stride = min(self.spread or 0.3 * abs(start) or sizes[0], 0.4 * (self.high - self.low))
+            found = [start + k * stride for k in (1, -1)]
+            found += [k * start for k in (-1, 0.1, 10)] if start else [*sizes, -0.7, 7.0]
+            found = [float(f"{value:.3g}" if not start else f"{value:.6g}") for value in found]
+            found += [e for e in (self.low, self.high) if e == 0 or 1e-300 < abs(e) < math.inf]
         found = [value for value in dict.fromkeys(found) if value != usual and self.holds(value)]
         return found + [None] * (self.is_optional and usual is not None)
 
@@ -79,35 +85,42 @@ def domains(spec: ir.Task) -> dict[str, Domain]:
 def sweep(old: ir.Task, new: ir.Task) -> Iterator[Arguments]:
     """The defaults, each argument of `old` moved alone, then several at once."""
     task, known = evaluated(old, {})[0], domains(old)
-    values = {name: domain.others() for name, domain in known.items()}
+    values = {name: domain.others(task.horizon * task.dt) for name, domain in known.items()}
     for name, threshold in sorted(_thresholds(old) | _thresholds(new)):
         if name in known and known[name].type in ("real", "integer"):
             values[name] += [v for v in _around(threshold, known[name]) if v not in values[name]]
-    values |= {"horizon": [task.horizon + 1], "dt": [task.dt * 0.75]}
+    values["horizon"] = [task.horizon + 1, 1, min(20 * task.horizon, task.horizon + 1_000)]
+    values["dt"] = [task.dt * 0.75, task.dt * 20]
     if old.setting("action_bound") and task.action_bound is not None:
-        values["action_bound"] = [task.action_bound * 1.25]
+        values["action_bound"] = [task.action_bound * 1.25, task.action_bound * 10]
     yield {}
     yield from ({name: value} for name, others in values.items() for value in others)
+    switches = [name for name, domain in known.items() if domain.type in ("flag", "choice")]
+    reals = {n: values[n][0] for n, domain in known.items() if domain.type == "real" and values[n]}
+    settings = itertools.product(*([known[name].default, *values[name]] for name in switches))
+    for setting in itertools.islice(settings, _SETTINGS):
+        yield reals | dict(zip(switches, setting, strict=True))
     chance = random.Random(0).random
     for _ in range(_COMBINATIONS):
         moved = {name: others for name, others in values.items() if others and chance() < 0.6}
-        yield {name: others[int(chance() * len(others))] for name, others in moved.items()}
+        yield {name: others[int(chance() ** 2 * len(others))] for name, others in moved.items()}
 
 
 def _thresholds(spec: ir.Task) -> set[tuple[str, float]]:
     """Numbers that a parameter is compared with: behaviour may change past one of them."""
     names = {parameter.variable: parameter.name for parameter in spec.all_parameters}
-    parts = (part for expr in ir.expressions(spec) for part in expr.walk())
-    return {
-        (names[variable], sign * number.value)
-        for part in parts
-        if part.form == "compare"
-        or (part.form == "call" and part.children[0].value in ("min", "max"))
-        for variable in part.variables & names.keys()
-        for number in part.walk()
-        if number.form == "literal" and type(number.value) in (int, float)
-        for sign in (1, -1)
-    }
+    interpreter, found = evaluated(spec, {})[1], set()
+    for part in (part for expr in ir.expressions(spec) for part in expr.walk()):
+        is_extreme = part.form == "call" and part.children[0].value in ("min", "max")
+        if part.form == "compare" or is_extreme:
+            numbers = [side.value for side in part.walk() if side.form == "literal"]
+            for side in part.children[is_extreme:]:
+                if side.variables <= interpreter.variables.keys():  # not inside a loop
+                    with contextlib.suppress(ValueError):
+                        numbers.append(interpreter.value(side))
+            sizes = [sign * x for x in numbers if type(x) in (int, float) for sign in (1, -1)]
+            found |= {(names[v], size) for v in part.variables & names.keys() for size in sizes}
+    return found
 
 
 def _around(threshold: float, domain: Domain) -> list[Any]:

@@ -31,15 +31,17 @@ class Bump:
             raise UsageError(f"The project has no task or model {name!r}. {hint}")
         self.git = Repository(specs)
         self.commit = self.git.commit(ref)
-        self.locks = locks.read_all(specs) | review.released(specs, self.commit)
+        self.locks = (
+            locks.read_all(specs) | review.released(specs, self.commit, self.working.tasks)[0]
+        )
         self.model = self.working.models.get(name)
         users = [t for t in self.working.tasks.values() if name in (t.id, t.model.name)]
         self.released = [task for task in users if task.id in self.locks]
         self.drafts = [task for task in users if task.id not in self.locks]
         self._refuse_if_needless(name)
         # Of several versions of a task on one model, only the latest goes on.
-        latest = {_family(t.id): t for t in sorted(self.released, key=lambda t: _version(t.id))}
-        self.bumped = [task for task in latest.values() if not (self.model and task.deprecated)]
+        latest = {ir.family(t.id): t for t in sorted(self.released, key=lambda t: ir.version(t.id))}
+        self.bumped = [task for task in latest.values() if not task.deprecated]
         taken = [*self.working.tasks, *self.working.models, *self.locks]
         self.names = {old: _following(old, taken) for old in (name, *(t.id for t in self.bumped))}
 
@@ -75,8 +77,11 @@ class Bump:
     def _refuse_if_needless(self, name: str) -> None:
         if not self.released:
             raise ProjectError(f"{name} is not released: it has no lock, so just edit it.")
+        if not self.model and self.released[0].deprecated:
+            raise ProjectError(f"{name} is deprecated. Take that mark off until it is bumped.")
         found = [review.finding(self.locks[task.id], task) for task in self.released]
-        if not any(f.model if self.model else f.verdict.edits for f in found):
+        edits = [edit for finding in found for edit in finding.verdict.edits]
+        if not any(edit.is_in_model or not self.model for edit in edits):
             raise ProjectError(
                 f"{name} is as it was locked, so there is no edit to take. If it was locked "
                 "again after the edit, name the released commit with --against."
@@ -89,22 +94,28 @@ class Bump:
             raise ProjectError(f"The edit is in a shared model. {found[0].remedy}")
 
     def _restored(self) -> Files:
-        """The files of the latest commit in which they still match their locks."""
-        paths = [t.source.at.path for t in self.released] + [
-            p for t in self.released for p in self._pulses(t)
-        ]
-        paths += [self.model.source.at.path] if self.model else []
+        """The files of the latest commit in which they still match their locks.
+
+        Only those whose working text goes into a new version, so that no edit is lost.
+        """
+        paths = [self.model.source.at.path] if self.model else []
+        paths += [p for task in self.bumped for p in (task.source.at.path, *self._pulses(task))]
+        stuck = [task.id for task in self.released]
         for commit in self.git.history(self.commit, paths):
             files = {p: c for path in paths for p, c in self.git.files(commit, path).items()}
             try:
                 tasks = self._tried(files, check_physics=False)
-                if all(judge(self.locks[t.id], tasks.get(t.id)).may_merge for t in self.released):
-                    return files
             except ValueError:  # that commit's files do not fit the rest of the project
                 continue
+            left = [
+                t.id for t in self.released if not judge(self.locks[t.id], tasks[t.id]).may_merge
+            ]
+            if not (stuck := min(left, stuck, key=len)):
+                return files
         raise ProjectError(
-            f"No commit up to {self.ref} holds {shown_path(paths[0])} as it was locked, so it "
-            "cannot be restored. Nothing was changed. In a shallow clone, fetch the history."
+            f"No commit up to {self.ref} gives {', '.join(stuck)} as locked, so nothing was "
+            "changed. Undo any renaming of its files, and any edit to a version that is not the "
+            "latest. In a shallow clone, fetch the history."
         )
 
     def _tried(self, files: Files, check_physics: bool) -> dict[str, ir.Task]:
@@ -137,14 +148,6 @@ class Bump:
         return copy
 
 
-def _family(name: str) -> str:
-    return name.rpartition("-v")[0]
-
-
-def _version(name: str) -> int:
-    return int(name.rpartition("-v")[2])
-
-
 def _following(name: str, taken: Iterable[str]) -> str:
-    latest = max(_version(other) for other in taken if _family(other) == _family(name))
-    return f"{_family(name)}-v{latest + 1}"
+    latest = max(ir.version(other) for other in taken if ir.family(other) == ir.family(name))
+    return f"{ir.family(name)}-v{latest + 1}"

@@ -21,6 +21,10 @@ class Edit:
     place: Place
     what: str
 
+    @property
+    def is_in_model(self) -> bool:
+        return self.place[:1] == ("model",)
+
     def __str__(self) -> str:
         return f"{'.'.join(map(str, self.place))}: {self.what}"
 

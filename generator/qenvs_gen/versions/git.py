@@ -40,9 +40,16 @@ class Repository:
         for _, name in entries:
             content = stream.index(b"\n", start) + 1
             end = content + int(stream[start:content].split()[2])
-            found[self.folder / name.decode(errors="surrogateescape")] = stream[content:end]
+            found[self.folder / os.fsdecode(name)] = stream[content:end]
             start = end + 1
         return found
+
+    def names(self, commit: str) -> list[Path]:
+        """Every file of the commit, also outside `folder`."""
+        listing = self._output(
+            "ls-tree", "-r", "-z", "--name-only", commit, "--", self._way_to_top()
+        )
+        return [self.folder / os.fsdecode(name) for name in listing.split(b"\0") if name]
 
     def history(self, commit: str, paths: Iterable[Path]) -> list[str]:
         """`commit`, then the earlier ones that changed any of `paths`, the latest first."""
@@ -56,6 +63,9 @@ class Repository:
             if path.resolve().is_relative_to(top)
             else str(path)
         )
+
+    def _way_to_top(self) -> str:
+        return os.fsdecode(self._output("rev-parse", "--show-cdup").strip()) or "."
 
     def _inside(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()

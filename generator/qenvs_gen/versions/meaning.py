@@ -6,7 +6,7 @@ functions of the controls and the time, which `agree` compares at many points.
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,9 +30,7 @@ class Meaning:
             "the size of the systems": list(self.space.dims),
             "the horizon": task.horizon,
             "dt": task.dt,
-            "the bounds": [
-                [c.low, c.high, sorted(c.values or ()), c.lowpass] for c in task.channels
-            ],
+            "the bounds": [[c.low, c.high, list(c.values or ()), c.lowpass] for c in task.channels],
             "the dynamics": [task.physics.is_open, self._dynamics()],
             "the initial state": self._start(),
             "the target": [type(task.target).__name__, self._target()],
@@ -59,29 +57,28 @@ class Meaning:
             ],
         }
 
-    def ranges(self) -> dict[Symbol, Interval]:
+    def ranges(self) -> dict[Symbol, Sequence[float]]:
         """Where the symbols of `aspects` can be; a control goes by its place, not its name."""
-        task, found = self.task, {TIME: (0.0, self.task.horizon * self.task.dt)}
+        task, steps = self.task, np.unique(np.linspace(0, self.task.horizon, 65).round())
+        found: dict[Symbol, Any] = {TIME: steps * task.dt}
         for place, channel in enumerate(task.channels):
-            found[Symbol("control", str(place))] = channel.applied_range
-            found[Symbol("previous", str(place))] = (min(channel.low, 0), max(channel.high, 0))
-        for name in task.info_names:
-            operator = task.reported_observables.get(name)
-            span = (0.0, 1.0) if name in ("fidelity", "leakage", "purity") else (-10.0, 10.0)
-            if operator is None and isinstance(task.target, BatteryTarget) and span[0]:
-                size = max(map(abs, _spectrum(task.target.placed(self.space))))
-                span = (-2 * size, 2 * size)
-            elif operator is not None:
-                span = _spectrum(self.space.local_operator(operator))
-            found[Symbol("measured", name)] = span
-        return found
+            applied = (*channel.applied_range, *(channel.values or ()))
+            found[Symbol("control", str(place))] = applied
+            found[Symbol("previous", str(place))] = (*applied, 0.0)
+        spans: dict[str, Interval] = dict.fromkeys(task.target.quantities, (0.0, 1.0))
+        if isinstance(task.target, BatteryTarget):
+            low, high = spans["energy"] = _spectrum(task.target.placed(self.space))
+            spans["ergotropy"] = (0.0, high - low)
+            spans["power"] = (min(low, 0) / task.dt, max(high, 0) / task.dt)
+        for name, operator in task.reported_observables.items():
+            spans[name] = _spectrum(self.space.local_operator(operator))
+        return found | {Symbol("measured", name): span for name, span in spans.items()}
 
     def _number(self, value: Any) -> Any:
-        return (
-            Function(value, self.task.model.controls)
-            if isinstance(value, Deferred)
-            else value + 0.0
-        )
+        if not isinstance(value, Deferred):
+            return value + 0.0
+        is_outcome = any(role == "measured" for role, _ in value.symbols)
+        return Function(value, self.task.model.controls, self.task.quantities if is_outcome else {})
 
     def _element(self, operator: Any) -> Any:
         left, right = _vectors(self.space.sites)[:2]

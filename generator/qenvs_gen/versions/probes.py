@@ -81,7 +81,9 @@ def largest_change(lock: locks.Lock, make: Make) -> tuple[float, str]:
 def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
     """For each probe after the first, set-ups of which the first valid one is taken."""
     for name, domain in domains(spec).items():
-        moved = [{"arguments": {name: value, "noise": False}} for value in domain.others()]
+        moved = [
+            {"arguments": {name: value, "noise": False}} for value in domain.others(env.duration)
+        ]
         yield from ([each] for each in moved) if domain.type in ("flag", "choice") else [moved]
     errors = {"controls": 0.02, "parameters": {}}
     drawn = [

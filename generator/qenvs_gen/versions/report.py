@@ -102,7 +102,7 @@ def _causes(findings: Sequence[Finding]) -> list[_Cause]:
 
 def _own_edits(finding: Finding) -> list[str]:
     """Those of a task that is listed under its model."""
-    return [str(e) for e in finding.verdict.edits if finding.model and e.place[:1] != ("model",)]
+    return [str(e) for e in finding.verdict.edits if finding.model and not e.is_in_model]
 
 
 def _effects(finding: Finding) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """Comparing the working specs with locks: those beside them, or those of a commit."""
 
 import math
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from qenvs_gen.compile import compile_project
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.physics import maker
 from qenvs_gen.versions import locks
-from qenvs_gen.versions.document import are_identical, document
+from qenvs_gen.versions.document import Document, are_identical, document
 from qenvs_gen.versions.git import Repository
 from qenvs_gen.versions.verdict import Verdict, judge
 
@@ -31,14 +32,28 @@ def finding(lock: locks.Lock, task: ir.Task | None) -> Finding:
     if task is None:
         remedy = "Restore its spec, and retire it with `deprecated: <successor>`."
         return Finding(lock.id, verdict, Position(lock.path), remedy=remedy)
-    places = [edit.place for edit in verdict.edits]
-    in_model = [place for place in places if place[:1] == ("model",)]
-    model = lock.model if in_model and lock.model == task.model.name else None
-    node = task.model.source.find(in_model[0][1:]) if model else task.source.find([*places, ()][0])
+    in_model = [edit.place[1:] for edit in verdict.edits if edit.is_in_model]
+    own = [edit.place for edit in verdict.edits if not edit.is_in_model]
+    is_shared = bool(in_model) and lock.model is not None and lock.model == task.model.name
+    if is_shared and (not own or verdict.may_merge or _model_is_to_blame(lock, task)):
+        model, node = lock.model, task.model.source.find(in_model[0])
+    else:
+        model, node = None, task.source.find([*own, *(e.place for e in verdict.edits), ()][0])
     remedy = f'Run `qenvs-gen bump {model or lock.id} --note "..."`.'
     if verdict.may_merge:
-        remedy = f"`qenvs-gen lock {lock.id}` brings the lock up to date." if places else ""
+        remedy = f"`qenvs-gen lock {lock.id}` brings the lock up to date." * bool(verdict.edits)
+    elif model and not node.at.path.resolve().is_relative_to(lock.path.resolve().parents[2]):
+        remedy = f"This qenvs-gen has another {model}. Copy the earlier one into specs/models."
     return Finding(lock.id, verdict, node.key_at, model, remedy)
+
+
+def _model_is_to_blame(lock: locks.Lock, task: ir.Task) -> bool:
+    """Whether the released task would change with the edited model alone."""
+    try:
+        on_new_model = replace(lock, task=lock.task | {"model": document(task)["model"]}).compiled()
+        return not judge(lock, on_new_model).may_merge
+    except ValueError:
+        return True
 
 
 def lock_faults(specs: Path, tasks: Mapping[str, ir.Task]) -> list[Diagnostic]:
@@ -59,24 +74,46 @@ def lock_faults(specs: Path, tasks: Mapping[str, ir.Task]) -> list[Diagnostic]:
     return faults
 
 
-def released(specs: Path, commit: str) -> dict[str, locks.Lock]:
-    files = Repository(specs).files(commit, specs / "locks")
+def released(specs: Path, commit: str, ids: Collection[str]) -> tuple[dict[str, locks.Lock], Path]:
+    """The locks at `commit`, and where its specs are: elsewhere, if the folder has been moved."""
+    git, folder = Repository(specs), specs
+    if not git.files(commit, specs / "locks"):
+        moved = (p for p in git.names(commit) if p.match("locks/*/*.json") and not p.exists())
+        folder = next((p.parents[2] for p in moved if f"{p.parent.name}/{p.stem}" in ids), specs)
+    files = git.files(commit, folder / "locks")
     found = (
-        locks.decoded(text, p, specs) for p, text in files.items() if p.match("locks/*/*.json")
+        locks.decoded(text, specs / path.relative_to(folder), specs)
+        for path, text in files.items()
+        if path.match("locks/*/*.json")
     )
-    return {lock.id: lock for lock in found}
+    return {lock.id: lock for lock in found}, folder
 
 
 def review(specs: Path, commit: str) -> list[Finding]:
     """One finding for each task, released or new."""
     tasks = compile_project(specs, check_physics=False).or_raise().tasks
-    old, working = released(specs, commit), locks.read_all(specs)
+    (old, folder), working = released(specs, commit, tasks), locks.read_all(specs)
+    edited = [i for i in old if i in tasks and not are_identical(old[i].task, document(tasks[i]))]
+    merged = _documents_at(Repository(specs), commit, folder) if edited else {}
+    for task_id in edited:
+        _require_sound(tasks[task_id])
     return [
-        _reviewed(old[i], working.get(i), tasks.get(i))
+        _reviewed(old[i], merged.get(i), working.get(i), tasks.get(i))
         if i in old
         else _new(tasks[i], i in working)
         for i in sorted(old.keys() | tasks.keys())
     ]
+
+
+def _documents_at(git: Repository, commit: str, folder: Path) -> dict[str, Document]:
+    with tempfile.TemporaryDirectory() as scratch:
+        for path, content in git.files(commit, folder).items():
+            copy = Path(scratch, path.relative_to(folder))
+            if copy.resolve().is_relative_to(Path(scratch).resolve()):
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                copy.write_bytes(content)
+        compiled = compile_project(Path(scratch), check_physics=False)
+        return {} if compiled.errors else {i: document(t) for i, t in compiled.tasks.items()}
 
 
 def _new(task: ir.Task, is_locked: bool) -> Finding:
@@ -85,12 +122,15 @@ def _new(task: ir.Task, is_locked: bool) -> Finding:
     return Finding(task.id, Verdict("compatible", "it is new"), task.source.at, remedy=remedy)
 
 
-def _reviewed(lock: locks.Lock, working: locks.Lock | None, task: ir.Task | None) -> Finding:
-    if task is not None and not are_identical(lock.task, document(task)):
-        _require_sound(task)
+def _reviewed(
+    lock: locks.Lock, merged: Document | None, working: locks.Lock | None, task: ir.Task | None
+) -> Finding:
+    """`merged` is the spec at the ref, which may have gained a parameter since it was locked."""
     found = finding(lock, task)
     if task is None:
         return found
+    if found.verdict.may_merge and merged and not are_identical(merged, lock.task):
+        found = finding(replace(lock, task=merged), task)
     if not found.verdict.may_merge:
         return _measured(found, lock, task)
     if working is None or not judge(working, task).may_merge:
