@@ -12,7 +12,7 @@ run: $(READY)
 
 test: lint
 	$(BIN)/qenvs-gen build --check
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -13,9 +13,9 @@ from jax.typing import ArrayLike
 
 from qenvs import keys
 from qenvs._staging import Staged, largest_array, staged
-from qenvs._suggest import suggestion
 from qenvs.envs.base import Environment, real_array
 from qenvs.solver.kernels import real_dtype
+from qenvs.suggest import suggestion
 
 Policy = ArrayLike | Callable[[Array, Array], ArrayLike]
 Metric = str | Callable[[Any], ArrayLike]

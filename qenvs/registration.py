@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from qenvs._suggest import suggestion
+from qenvs.suggest import suggestion
 
 API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays supported
 

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from qenvs._suggest import suggestion
 from qenvs.definition import rules
 from qenvs.definition.parameters import positive_count, positive_number, real_number
 from qenvs.definition.rules import Place
 from qenvs.definition.task import Task
+from qenvs.suggest import suggestion
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import Diagnostic
 from qenvs_gen.physics import Interpreter

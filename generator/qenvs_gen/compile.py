@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from qenvs._suggest import suggestion
 from qenvs.definition.rules import Place
+from qenvs.suggest import suggestion
 from qenvs_gen import checks, ir
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError, in_order, shown_path
 from qenvs_gen.project import SUFFIXES

@@ -9,7 +9,7 @@ from pathlib import Path
 from click import UsageError
 
 import qenvs
-from qenvs._suggest import suggestion
+from qenvs.suggest import suggestion
 from qenvs_gen.diagnostics import ProjectError, shown_path
 
 SUFFIXES = (".yaml", ".yml")  # of a spec

@@ -18,8 +18,7 @@ _OURS = {"qenvs", "qenvs_gen", "qenvs_schema", "specs", "schema", "docs"}
 def package_fault(package: str) -> str | None:
     if not re.fullmatch(r"[A-Za-z]\w*", package, re.ASCII) or keyword.iskeyword(package):
         return f"{package!r} cannot be imported. Use letters, digits and _, as in lab_tasks."
-    others = set(metadata.packages_distributions().get(package, ())) - {package.strip("_")}
-    if package in _OURS or package in sys.stdlib_module_names or others:
+    if package in _OURS | sys.stdlib_module_names | metadata.packages_distributions().keys():
         return f"{package!r} is the name of another package or folder. Try {package}_tasks."
     return None
 

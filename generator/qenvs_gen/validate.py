@@ -10,8 +10,8 @@ from jsonschema import Draft202012Validator, ValidationError
 from referencing import Registry, Resource
 
 import qenvs_schema
-from qenvs._suggest import suggestion
 from qenvs.definition.rules import Place
+from qenvs.suggest import suggestion
 from qenvs_gen.diagnostics import Diagnostic
 from qenvs_gen.reading import Node
 

@@ -11,12 +11,12 @@ import numpy as np
 from scipy import sparse
 
 from qenvs import limits
-from qenvs._suggest import suggestion
 from qenvs.algebra import matrices, states
 from qenvs.algebra.deferred import Deferred, is_scalar
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.sites import Site, Sites, dimension, names
 from qenvs.algebra.tensor import Sparse, Tensor, describe
+from qenvs.suggest import suggestion
 
 COMMON_MEMBERS = ("proj", "op", "ket", "coherent", "thermal")
 LEVELS_MEMBERS = ("a", "adag", "n", "x", "y", "z")

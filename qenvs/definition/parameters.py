@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from qenvs import limits
-from qenvs._suggest import suggestion
 from qenvs.algebra.deferred import Deferred, Symbol, symbol, traced
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import describe
+from qenvs.suggest import suggestion
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qenvs._suggest import suggestion
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
 from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.intervals import Ranges
@@ -17,6 +16,7 @@ from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
+from qenvs.suggest import suggestion
 
 Place = tuple[str | int, ...]  # keys from the top of a spec down to an entry
 _RANDOM_POINTS = 6

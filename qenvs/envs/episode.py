@@ -78,7 +78,7 @@ class Episode:
             for name, operator in self.drawn.reported_observables.items()
         }
         self.objective = self._objective()
-        self.filtered = np.flatnonzero([c.lowpass is not None for c in self.task.channels])
+        self.filtered = [k for k, c in enumerate(self.task.channels) if c.lowpass is not None]
         self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
         self.info = jax.jit(self._info)
 
@@ -171,7 +171,7 @@ class Episode:
     def _observe(self, state: EpisodeState) -> Array:
         elapsed = constant(state.step)[None] / self.task.horizon
         flat = self.layout.flat(state.stored.values)
-        return jnp.concatenate([flat, elapsed, state.applied[self.filtered]])
+        return jnp.concatenate([flat, elapsed, *(state.applied[k, None] for k in self.filtered)])
 
     def _parameters(self, offsets: Mapping[str, Array]) -> dict[Symbol, Array]:
         nominal = self.model.parameter_values()

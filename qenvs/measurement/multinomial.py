@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from qenvs._threefry import fold_in
 from qenvs.measurement.binomial import binomial, randomness
-from qenvs.solver.kernels import constant
+from qenvs.solver.kernels import constant, indices
 
 _RESIDUE = 64  # epsilons; a smaller probability is what rounding left of an eigenstate
 
@@ -44,7 +44,7 @@ class Multinomials:
     def __call__(self, keys: Array, probabilities: Array, shots: ArrayLike, most: int) -> Array:
         """The count of every outcome. Experiment e has `keys[e]` and `shots[e]` ≤ `most`."""
         probabilities = jax.lax.stop_gradient(probabilities)
-        counts = constant(shots)[self._owners]
+        counts = constant(shots)[indices(self._owners)]
         if len(self._lefts):
             leaves = jax.vmap(fold_in)(keys[self._owners[self._lefts.ravel()]], self._tags.ravel())
             random = randomness(leaves, most)

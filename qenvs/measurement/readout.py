@@ -10,11 +10,11 @@ from jax import Array
 from scipy import sparse
 
 from qenvs import limits
-from qenvs._suggest import suggestion
 from qenvs._threefry import fold_in
 from qenvs.definition.parameters import real_number
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.solver.kernels import constant
+from qenvs.suggest import suggestion
 
 
 def errors_by_name(error: Any, names: Sequence[str]) -> dict[str, Any]:

@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array
 
 from qenvs._arrays import to_array
-from qenvs._suggest import suggestion
 from qenvs.algebra.tensor import Tensor
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import local_bras
@@ -17,6 +16,7 @@ from qenvs.solver.densities import Densities
 from qenvs.solver.kernels import constant
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout, Readout
+from qenvs.suggest import suggestion
 
 
 class Specimen:

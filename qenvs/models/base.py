@@ -8,13 +8,13 @@ from typing import Any, Self
 import equinox as eqx
 
 from qenvs._arrays import eagerly, to_array, to_tensor
-from qenvs._suggest import suggestion
 from qenvs.algebra import deferred
 from qenvs.algebra.systems import Levels, Space
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import ParameterSpec
 from qenvs.definition.physics import Dissipator, Physics, control
 from qenvs.definition.targets import BatteryTarget
+from qenvs.suggest import suggestion
 
 
 class Model(eqx.Module):

@@ -16,7 +16,6 @@ from threadpoolctl import threadpool_limits
 
 from qenvs import _bootstrap, keys
 from qenvs._progress import progress
-from qenvs._suggest import suggestion
 from qenvs.cutoffs import CutoffWarning, cutoff_warning
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, real_array
@@ -25,6 +24,7 @@ from qenvs.optimize.search import Climb, allowed, random_start
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, evaluate
+from qenvs.suggest import suggestion
 
 __all__ = ["Interrupted", "NoFiniteStart", "Optimum", "Start", "optimize"]
 

@@ -69,7 +69,7 @@ class Densities(Layout):
         return entries.T.reshape(-1, self.dimension, self.dimension)
 
     def pack(self, states: Array) -> Array:
-        entries = states.reshape(len(states), -1)[:, self._places].T
+        entries = states.reshape(len(states), -1)[:, kernels.indices(self._places)].T
         return self._contraction(to_stacked(entries))
 
     def flat(self, x: Array) -> Array:
@@ -110,7 +110,7 @@ class Densities(Layout):
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         present, trace_out = self._partial_trace(kept)
         reduced = _as_matrix(trace_out, len(present))
-        return lambda x, w: root_fidelity(reduced(x), w[present])
+        return lambda x, w: root_fidelity(reduced(x), w[kernels.indices(present)])
 
     def compose(self, left: Array, right: Array) -> Array:
         return kernels.real_product(left, right)

@@ -30,6 +30,11 @@ def constant(values: Any) -> Array:
     return jnp.asarray(values, jnp.result_type(complex) if is_complex else real_dtype())
 
 
+def indices(values: np.ndarray) -> np.ndarray:
+    """A new array each time: JAX remembers the type that an array had in the other precision."""
+    return values.copy()
+
+
 def dot(left: Array, right: Array) -> Array:
     # A GPU would otherwise multiply float32 in TF32, with three digits.
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
@@ -119,7 +124,9 @@ class LinearMap:
         if len(filled) == self.matrix.shape[0]:
             return filled
         result = jnp.zeros((self.matrix.shape[0], columns.shape[1]), columns.dtype)
-        return result.at[self._filled].set(filled, indices_are_sorted=True, unique_indices=True)
+        return result.at[indices(self._filled)].set(
+            filled, indices_are_sorted=True, unique_indices=True
+        )
 
     def _filled_rows(self, columns: Array) -> Array:
         if self._is_dense:

@@ -35,7 +35,7 @@ class Kets(Layout):
         return to_complex(self._expansion(x)).T[..., None]
 
     def pack(self, states: Array) -> Array:
-        return to_stacked(states[:, self.states, 0].T)
+        return to_stacked(states[:, kernels.indices(self.states), 0].T)
 
     def flat(self, x: Array) -> Array:
         whole = self._expansion(x)
@@ -88,7 +88,9 @@ class Kets(Layout):
 
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         arrange, present = self._arrangement(kept), np.unique(self._split(kept)[0])
-        return lambda x, factor: jnp.linalg.svdvals(dot(factor[present].conj().T, arrange(x))).sum()
+        return lambda x, factor: jnp.linalg.svdvals(
+            dot(factor[kernels.indices(present)].conj().T, arrange(x))
+        ).sum()
 
     def compose(self, left: Array, right: Array) -> Array:
         return kernels.complex_product(left, right)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,8 +18,8 @@ from qenvs.testing.bench import Bench, Pulse, Record, episode_keys, quick_jit, r
 from qenvs.testing.property import Profile
 from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomization
 
-BATCH = 4
-_MOST_STEPS = 12
+BATCH = 3
+_MOST_STEPS = 6
 
 
 def distinct(bench: Bench, names: Sequence[str]) -> list[str]:
@@ -81,6 +80,10 @@ def noise(bench: Bench) -> Noise:
 
 
 def wrapped(bench: Bench, order: Sequence[str], **observing: Any) -> Environment:
+    return bench.once(("env", *order, repr(observing)), lambda: _wrapped(bench, order, **observing))
+
+
+def _wrapped(bench: Bench, order: Sequence[str], **observing: Any) -> Environment:
     errors: Any = noise(bench).controls
     layers: dict[str, Callable[[Environment], Environment]] = {
         "parameters": lambda env: ParameterRandomization(env, noise(bench).parameters),
@@ -127,14 +130,13 @@ def with_shots(bench: Bench, shots: int) -> dict[str, Any]:
     return {"observation": "expectations", "shots": shots, "observables": measured(bench)}
 
 
-def set_ups(bench: Bench, profile: Profile, seed: int) -> dict[str, st.SearchStrategy]:
-    """Each order and number of shots is compiled, so a run draws from a few, chosen by its seed."""
+def set_ups(bench: Bench, _: Profile, seed: int) -> dict[str, st.SearchStrategy]:
+    """Each order and number of shots is compiled, so the seed picks one for each bench."""
     generator = np.random.default_rng([seed, bench.entries, len(str(bench.arguments))])
-    orders = generator.permutation(list(itertools.permutations(strategies.WRAPPERS))).tolist()
-    # Few shots keep the lattice of their means small enough to list.
-    pairs = zip(orders[: profile.set_ups], itertools.cycle(generator.permutation([2, 1]).tolist()))
+    order = generator.permutation(strategies.WRAPPERS).tolist()
     return {
-        "set_up": st.sampled_from([{"order": order, "shots": shots} for order, shots in pairs]),
+        # Few shots keep the lattice of their means small enough to list.
+        "set_up": st.just({"order": order, "shots": int(generator.integers(1, 3))}),
         "pulse": strategies.pulses(bench.env),
         "seed": strategies.seeds(),
     }

@@ -16,6 +16,7 @@ from qenvs.testing.strategies import stretched
 
 Made = TypeVar("Made")
 Pulse = Sequence[Sequence[float]]
+_SMALL = 4_000  # numbers in the state or map on the whole space
 _MOST_STEPS = 200
 _MOST_NUMBERS = 5_000_000  # in the observations of one recorded episode
 
@@ -39,6 +40,7 @@ class Bench:
         self.env, self.episode, self.task = env, env.episode, env.task
         self.space, self.is_open = self.task.model.space, self.task.physics.is_open
         self.entries = env.observation_dim - 1 - env.appended_dim
+        self.is_small = self.entries <= _SMALL
         self.steps = max(1, min(env.horizon, _MOST_STEPS, _MOST_NUMBERS // self.entries))
         self._made: dict[Hashable, Any] = {}
 

@@ -19,13 +19,12 @@ class Profile:
 
     examples: int
     variants: int  # sets of arguments beside the defaults
-    set_ups: int  # orders of wrappers, each with its shots
     episodes: int  # of one statistical comparison
     is_thorough: bool = False
 
 
-DEFAULT = Profile(examples=12, variants=2, set_ups=1, episodes=8_192)
-THOROUGH = Profile(examples=30, variants=4, set_ups=2, episodes=32_768, is_thorough=True)
+DEFAULT = Profile(examples=12, variants=2, episodes=8_192)
+THOROUGH = Profile(examples=24, variants=4, episodes=32_768, is_thorough=True)
 
 
 @dataclass(frozen=True)

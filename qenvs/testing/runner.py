@@ -13,8 +13,8 @@ import hypothesis
 import jax
 from hypothesis import strategies as st
 
-from qenvs._suggest import suggestion
 from qenvs.cutoffs import CutoffWarning
+from qenvs.suggest import suggestion
 from qenvs.testing.bench import Bench
 from qenvs.testing.properties import PROPERTIES
 from qenvs.testing.property import DEFAULT, Profile, Property, hypothesis_settings
@@ -109,6 +109,7 @@ def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Re
     if not benches:
         return Result(subject, prop, "skipped", _obstacle(prop, variants[0]) or "")
     if prop.at != "all" and not profile.is_thorough:
+        benches = [bench for bench in benches if bench.is_small] or benches
         benches = benches[:2][-1:] if prop.at == "drawn" else benches[:1]
     tried: list[Result] = []
     # One search a set of arguments: each is sure to be tried, and shrinking compiles nothing.

@@ -19,7 +19,6 @@ from qenvs.testing.property import Profile, hypothesis_settings
 
 Arguments = Mapping[str, Any]
 _CANDIDATES = 30  # drawn for each set of arguments that is kept
-_SMALL = 4_000  # numbers in the state or map on the whole space
 
 
 class Subject:
@@ -69,11 +68,11 @@ class Subject:
                 with contextlib.suppress(ValueError):
                     spare.append(self.bench(waiting.pop(0)))
                 wants_open = len(chosen) % 2 == 1
-                fitting = [b for b in spare if b.is_open == wants_open and b.entries <= _SMALL]
+                fitting = [b for b in spare if b.is_open == wants_open and b.is_small]
                 chosen += fitting[:1]
                 spare = [bench for bench in spare if bench not in chosen]
-            largest = max(_SMALL, chosen[0].entries)
-            chosen += [bench for bench in spare if bench.entries <= largest]
+            spare.sort(key=lambda bench: bench.entries)
+            chosen += [b for b in spare if b.is_small or b.entries <= chosen[0].entries]
             self._variants[profile, seed] = chosen[: profile.variants + 1]
         return self._variants[profile, seed]
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs._suggest import suggestion
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.reward import RewardEstimator
+from qenvs.suggest import suggestion
 from qenvs.wrappers.base import Wrapper, WrapperState, flag, required
 
 MODES = ("state", "expectations", "correlations", "time")

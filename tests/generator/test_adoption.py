@@ -76,7 +76,7 @@ def test_pages_are_kept_fresh_and_users_text_stays_text(project, monkeypatch):
     [
         ("omega_c/2 * q.x", r"\frac{\omega_{\mathrm{c}}}{2} \, \sigma^x_{\mathrm{q}}"),
         ("g * plus_hc(m.a)", r"g \, \left(a_{\mathrm{m}} + \mathrm{h.c.}\right)"),
-        ("a - (b + 1e-3)", r"a - \left(b + 10^{-3}\right)"),
+        ("a - (b + 1e-7)", r"a - \left(b + 10^{-7}\right)"),
         ("-a + plus_hc(b)", r"-a + \left(b + \mathrm{h.c.}\right)"),
         ("(-a)^2 * 3", r"\left(-a\right)^{2} \cdot 3"),
         ("sum(s[i].jz for i in range(1, n))", r"\sum_{i = 1}^{n - 1} J^z_{\mathrm{s}, i}"),

@@ -90,13 +90,18 @@ def test_wrong_usage_exits_with_2(project, arguments, advice):
     assert result.exit_code == 2 and advice in result.stderr, result.output
 
 
+def test_list_notices_a_spec_that_is_not_built(project):
+    write_spec(project, "tasks/lab/Other-v0.yml", task("lab/Other-v0"))
+    assert "qenvs-gen build" in reported("list", status=1)["error"]
+
+
 def test_build_without_an_output_folder_is_wrong_usage(project, monkeypatch):
     monkeypatch.chdir(project.parent)
     result = cli("build", "--specs", project / "specs")
     assert result.exit_code == 2 and "--out" in result.stderr
 
 
-@pytest.mark.parametrize("arguments", [["list"], ["show", ID], ["run", ID]], ids=str)
+@pytest.mark.parametrize("arguments", [["show", ID], ["run", ID]], ids=str)
 def test_stale_code_is_not_reported_on(project, arguments):
     write_spec(project, PATH, task(description="Changed."))
     assert "qenvs-gen build" in reported(*arguments, status=1)["error"]

@@ -87,7 +87,7 @@ def test_pyyamls_own_loader_is_left_alone(tmp_path):
         ({"initial_state": "'§|0>'"}, "ket(0)"),
         ({"dissipators": "[{operator: s§[0].a, rate: w}]"}, "in quotes"),
         ({"dt": "§\t0.1"}, "use spaces"),
-        ({"dt": "pi§."}, "sign at its end"),
+        ({"dt": "§pi."}, "sign at its end"),
         ({"§description": "", "description": None}, "must be text"),
         ({"dt": "§2pi"}, "2*pi"),
         ({"dt": "2 §pi"}, "2*pi"),

@@ -162,3 +162,16 @@ def test_figures_of_merit():
         return observables.fidelity(jnp.diag(jnp.array([1 - p, p])), np.diag([0.0, 1.0]))
 
     np.testing.assert_allclose(jax.jit(jax.grad(overlap))(0.25), 1)
+
+
+@pytest.mark.parametrize(
+    "task_id", ["battery/DickeLocal-v1", "ion/MolmerSorensen-v0", "rydberg/CZGate-v0"]
+)
+def test_one_environment_serves_both_precisions(task_id):
+    options = {"observation": "expectations", "shots": 5, "diagnostics": True}
+    for env in (qenvs.make(task_id).unwrapped, qenvs.make(task_id, **options)):
+        for x64 in (True, False, True):
+            with jax.enable_x64(x64):
+                state = jax.eval_shape(env.reset, jax.random.key(0))[0]
+                outcome = jax.eval_shape(env.step, state, np.zeros(env.action_dim))[1]
+                assert outcome.observation.dtype == ("float64" if x64 else "float32")

@@ -12,10 +12,10 @@ from scipy.linalg import expm
 import qenvs
 from qenvs.envs import episode
 from qenvs_gen.compile import compile_project
+from qenvs_gen.document import document
 from qenvs_gen.project import Project
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import evaluated
-from qenvs_gen.versions.document import document
 from qenvs_gen.versions.meaning import Meaning, differences
 from tests.oracle import X, Y, Z
 from tests.support import cli

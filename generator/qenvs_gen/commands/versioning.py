@@ -2,7 +2,7 @@
 
 import click
 
-from qenvs._suggest import suggestion
+from qenvs.suggest import suggestion
 from qenvs_gen.commands.common import count, print_json, project_options, required
 from qenvs_gen.diagnostics import ProjectError, shown_path
 from qenvs_gen.project import Project

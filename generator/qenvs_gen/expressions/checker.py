@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from qenvs import language
-from qenvs._suggest import suggestion
 from qenvs.algebra.systems import COMMON_MEMBERS, LEVELS_MEMBERS, SPIN_MEMBERS
+from qenvs.suggest import suggestion
 from qenvs_gen.diagnostics import Diagnostic
 from qenvs_gen.expressions.scope import Meaning, Scope
 from qenvs_gen.expressions.tree import BROKEN, Expr

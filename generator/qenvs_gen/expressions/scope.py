@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from qenvs import language
-from qenvs._suggest import suggestion
+from qenvs.suggest import suggestion
 from qenvs_gen.diagnostics import Position
 
 Kind = Literal["number", "text", "list", "operator", "ket", "function", "gates", "any"]

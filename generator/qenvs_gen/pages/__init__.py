@@ -10,12 +10,12 @@ import jinja2
 
 from qenvs_gen import ir, markdown, templating
 from qenvs_gen.compile import Compiled
+from qenvs_gen.document import document
 from qenvs_gen.expressions.parser import parse, parse_loop
 from qenvs_gen.pages import latex
 from qenvs_gen.pages.figures import reference_figure
 from qenvs_gen.physics import Interpreter
 from qenvs_gen.reading import Node
-from qenvs_gen.versions.document import document
 
 
 def render_pages(compiled: Compiled, folder: Path) -> dict[Path, str]:

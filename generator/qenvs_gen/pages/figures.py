@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Task
 from qenvs_gen import ir
+from qenvs_gen.document import document
 from qenvs_gen.physics import maker
-from qenvs_gen.versions.document import document
 from qenvs_gen.write import HEADER
 
 _MOST_NUMBERS = 2e7  # states on the whole space, over all steps; more would hold up a build

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from qenvs._suggest import suggestion
+from qenvs.suggest import suggestion
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.expressions.checker import Checker

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from qenvs._suggest import suggestion
 from qenvs.pulses import Pulse
+from qenvs.suggest import suggestion
 from qenvs_gen import ir, limits
 from qenvs_gen.expressions.scope import Scope
 from qenvs_gen.expressions.tree import BROKEN

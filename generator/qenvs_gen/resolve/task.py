@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qenvs._suggest import suggestion
 from qenvs.definition.rules import Place
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
+from qenvs.suggest import suggestion
 from qenvs_gen import ir
 from qenvs_gen.expressions.checker import Checker
 from qenvs_gen.expressions.scope import LIBRARY, Meaning, Scope

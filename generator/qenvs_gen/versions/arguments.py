@@ -86,9 +86,12 @@ def sweep(old: ir.Task, new: ir.Task) -> Iterator[Arguments]:
     """The defaults, each argument of `old` moved alone, then several at once."""
     task, known = evaluated(old, {})[0], domains(old)
     values = {name: domain.others(task.horizon * task.dt) for name, domain in known.items()}
-    for name, threshold in sorted(_thresholds(old) | _thresholds(new)):
-        if name in known and known[name].type in ("real", "integer"):
-            values[name] += [v for v in _around(threshold, known[name]) if v not in values[name]]
+    edges = [
+        {name: value}
+        for name, threshold in sorted(_thresholds(old) | _thresholds(new))
+        if name in known and known[name].type in ("real", "integer")
+        for value in _around(threshold, known[name])
+    ]
     values["horizon"] = [task.horizon + 1, 1, min(20 * task.horizon, task.horizon + 1_000)]
     values["dt"] = [task.dt * 0.75, task.dt * 20]
     if old.setting("action_bound") and task.action_bound is not None:
@@ -97,6 +100,8 @@ def sweep(old: ir.Task, new: ir.Task) -> Iterator[Arguments]:
     yield from ({name: value} for name, others in values.items() for value in others)
     switches = [name for name, domain in known.items() if domain.type in ("flag", "choice")]
     reals = {n: values[n][0] for n, domain in known.items() if domain.type == "real" and values[n]}
+    for edge in {repr(edge): edge for edge in edges}.values():
+        yield from (edge, reals | edge)
     settings = itertools.product(*([known[name].default, *values[name]] for name in switches))
     for setting in itertools.islice(settings, _SETTINGS):
         yield reals | dict(zip(switches, setting, strict=True))

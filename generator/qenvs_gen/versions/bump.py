@@ -8,7 +8,7 @@ from pathlib import Path
 
 from click import UsageError
 
-from qenvs._suggest import suggestion
+from qenvs.suggest import suggestion
 from qenvs_gen import ir, write
 from qenvs_gen.compile import compile_project
 from qenvs_gen.diagnostics import ProjectError, shown_path

@@ -8,10 +8,10 @@ from typing import Any
 
 from qenvs.definition.rules import Place
 from qenvs_gen.diagnostics import Position
+from qenvs_gen.document import spelled
 from qenvs_gen.expressions import printer
 from qenvs_gen.expressions.parser import parse
 from qenvs_gen.reading import Node
-from qenvs_gen.versions.document import spelled
 
 _SHORT = 60  # characters; a longer sum is compared term by term
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qenvs_gen import ir
+from qenvs_gen import document, ir
 from qenvs_gen.diagnostics import ProjectError, shown_path
-from qenvs_gen.versions import document
 
 FORMAT = 1  # every earlier one stays readable
 _FIELDS: dict[str, Any] = {"id": str, "model": str | None, "task": dict, "probes": list}

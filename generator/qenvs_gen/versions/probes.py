@@ -14,10 +14,10 @@ from jax import Array
 from qenvs.distributions import Normal, TruncatedNormal
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from qenvs_gen import ir
+from qenvs_gen.document import document
 from qenvs_gen.physics import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
-from qenvs_gen.versions.document import document
 
 Make = Callable[..., Any]
 Probe = dict[str, Any]

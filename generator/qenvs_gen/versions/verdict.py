@@ -8,9 +8,9 @@ from typing import Any, Literal
 from qenvs.definition.rules import task_faults
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import ProjectError, shown_path
+from qenvs_gen.document import are_identical, document
 from qenvs_gen.versions.agreement import TOLERANCE, agree
 from qenvs_gen.versions.arguments import Arguments, Domain, domains, evaluated, sweep
-from qenvs_gen.versions.document import are_identical, document
 from qenvs_gen.versions.edits import Edit, edits
 from qenvs_gen.versions.locks import Lock
 from qenvs_gen.versions.meaning import Meaning, differences

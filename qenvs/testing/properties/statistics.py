@@ -1,7 +1,7 @@
 """The distribution of estimates, as an environment reports them."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import equinox as eqx
@@ -15,6 +15,7 @@ from qenvs.testing.bench import Bench, Pulse, at, episode_keys
 from qenvs.testing.property import Profile, holds
 from qenvs.wrappers import ObservationModel
 
+Entry = tuple[str, np.ndarray, np.ndarray, np.ndarray]
 _STEPS = 2
 _MOST_COLUMNS = 24  # that are compared in pairs
 
@@ -23,7 +24,7 @@ def _sample(bench: Bench, profile: Profile, _: int) -> dict[str, st.SearchStrate
     return {
         "pulse": strategies.pulses(bench.env),
         "step": st.integers(0, max(0, bench.steps - _STEPS)),
-        "shots": st.sampled_from([1000, 3][: profile.set_ups]),
+        "shots": st.sampled_from([1000, 3][: 1 + profile.is_thorough]),
         "seed": strategies.seeds(),
         "episodes": st.just(profile.episodes),
     }
@@ -31,7 +32,7 @@ def _sample(bench: Bench, profile: Profile, _: int) -> dict[str, st.SearchStrate
 
 def _estimates(
     bench: Bench, pulse: Pulse, step: int, shots: int, seed: int, episodes: int
-) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarray]]:
+) -> Iterator[Entry]:
     """For each entry of two observations: its name, its estimates, and its exact distribution."""
     names, probes = apparatus.measured(bench), apparatus.probes(bench)
 
@@ -74,21 +75,48 @@ _statistical = functools.partial(
 @_statistical("unbiased")
 def unbiased(bench: Bench, **example: Any) -> None:
     """The mean of an estimate is Tr[O ρ]."""
-    for name, estimates, values, chances in _estimates(bench, **example):
-        statistics.assert_unbiased(estimates, values, chances, example["shots"], name)
+    _require(_mean, bench, example)
 
 
 @_statistical("variance")
 def variance(bench: Bench, **example: Any) -> None:
     """The variance of an estimate is (<O²> − <O>²) / n."""
-    for name, estimates, values, chances in _estimates(bench, **example):
-        statistics.assert_variance(estimates, values, chances, example["shots"], name)
+    _require(_spread, bench, example)
 
 
 @_statistical("uncorrelated")
 def uncorrelated(bench: Bench, **example: Any) -> None:
     """Shot noise is independent across observables, steps and episodes."""
-    entries = list(_estimates(bench, **example))
+    _require(_independence, bench, example)
+
+
+def _require(test: Callable[..., None], bench: Bench, example: dict[str, Any]) -> None:
+    """The three properties get the same examples, so a sample is drawn once and judged by all."""
+
+    def findings() -> dict[Callable[..., None], str]:
+        entries, found = list(_estimates(bench, **example)), {}
+        for each in (_mean, _spread, _independence):
+            try:
+                each(entries, example)
+            except AssertionError as error:
+                found[each] = str(error)
+        return found
+
+    finding = bench.once(("findings", repr(sorted(example.items()))), findings).get(test)
+    assert finding is None, finding
+
+
+def _mean(entries: list[Entry], example: dict[str, Any]) -> None:
+    for name, estimates, values, chances in entries:
+        statistics.assert_unbiased(estimates, values, chances, example["shots"], name)
+
+
+def _spread(entries: list[Entry], example: dict[str, Any]) -> None:
+    for name, estimates, values, chances in entries:
+        statistics.assert_variance(estimates, values, chances, example["shots"], name)
+
+
+def _independence(entries: list[Entry], example: dict[str, Any]) -> None:
     kept = np.random.default_rng(example["seed"]).permutation(len(entries))[:_MOST_COLUMNS]
     columns = {entries[k][0]: entries[k][1] for k in sorted(kept)}
     statistics.assert_independent(columns)
