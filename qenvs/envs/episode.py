@@ -1,8 +1,9 @@
 """The episode loop, written once for every task."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -79,8 +80,7 @@ class Episode:
         }
         self.objective = self._objective()
         self.filtered = [k for k, c in enumerate(self.task.channels) if c.lowpass is not None]
-        self.reset, self.step = jax.jit(self._reset), jax.jit(self._step)
-        self.info = jax.jit(self._info)
+        self.reset, self.step, self.info = map(_compiled, (self._reset, self._step, self._info))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Episode, (self.recipe, self.model, self.reward, self.method, self.draws)
@@ -210,6 +210,17 @@ class Episode:
                     f"A draw could reach {values}, which is invalid. {error}"
                 ) from None
         return {Symbol("parameter", name): span for name, span in ends.items()}
+
+
+def _compiled(function: Callable[..., Any]) -> Any:
+    """Products inside a spec's own expressions must not fall to a GPU's TF32 either."""
+
+    @functools.wraps(function)
+    def precise(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return jax.jit(precise)
 
 
 def clip(value: Array, low: Any, high: Any) -> Array:

@@ -7,6 +7,8 @@ from scipy.linalg import eigh_tridiagonal
 
 import qenvs
 from tests import oracle
+from tests.generator.specimens import body
+from tests.support import built
 
 DICKE = "battery/Dicke-v0"
 
@@ -66,3 +68,14 @@ def test_the_second_derivative_follows_the_rabi_formula():
     curvature = jax.vmap(jax.grad(jax.grad(lambda u: env.rollout(u[None, None])[1][0])))
     amplitudes = np.array([0.3, 1.7])
     np.testing.assert_allclose(curvature(amplitudes), np.cos(amplitudes) / 2, atol=1e-10)
+
+
+def test_every_product_asks_for_full_precision(tmp_path, float32):
+    turned = body(hamiltonian="expm(1j*u*q.y) * q.z * expm(-1j*u*q.y)", parameters=None)
+    for task_id in (built(tmp_path, turned), "transmon/RobustXGate-v0"):
+        env = qenvs.make(task_id)
+        state = jax.eval_shape(env.reset, jax.random.key(0))[0]
+        with jax.default_matmul_precision("tensorfloat32"):
+            text = jax.jit(env.step).lower(state, np.zeros(env.action_dim)).as_text()
+        products = [line for line in text.splitlines() if "stablehlo.dot_general" in line]
+        assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
