@@ -1,3 +1,5 @@
+import gc
+
 import jax
 import pytest
 
@@ -7,6 +9,20 @@ jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Most tests spend their time compiling. Those of accuracy ask for the code that users get.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(50_000, 20, 100)  # tracing makes millions of short-lived objects
+
+if jax.__version_info__ < (0, 11):
+    # This XLA has older emitters, which compile twice as fast; JAX has no setting for them.
+    from jax._src import compiler
+
+    def _quicker_options(*arguments, usual=compiler.get_compile_options, **keywords):
+        options = usual(*arguments, **keywords)
+        if jax.config.read("jax_disable_most_optimizations"):
+            older = ("xla_cpu_use_fusion_emitters", False)
+            options.env_option_overrides = [*options.env_option_overrides, older]
+        return options
+
+    compiler.get_compile_options = _quicker_options
 
 
 @pytest.fixture

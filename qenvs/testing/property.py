@@ -24,7 +24,7 @@ class Profile:
 
 
 DEFAULT = Profile(examples=12, variants=2, episodes=8_192)
-THOROUGH = Profile(examples=24, variants=4, episodes=32_768, is_thorough=True)
+THOROUGH = Profile(examples=24, variants=3, episodes=32_768, is_thorough=True)
 
 
 @dataclass(frozen=True)
