@@ -13,7 +13,7 @@ from qenvs import _bootstrap, _episodes
 from qenvs._episodes import Metric, Policy
 from qenvs._progress import progress
 from qenvs.definition.parameters import positive_count
-from qenvs.envs.base import Environment
+from qenvs.envs.base import Environment, required
 from qenvs.solver.kernels import real_dtype
 
 __all__ = ["Evaluation", "Stability", "evaluate", "performance_metric", "stability"]
@@ -56,7 +56,7 @@ class Stability:
 
 def performance_metric(env: Environment) -> str:
     """The key of `env.info` that `evaluate` reads by default."""
-    name = _environment(env, "env").performance_metric
+    name = required(env).performance_metric
     if name is None:
         raise ValueError(
             f"{type(env).__name__} names no performance metric. Pass metric=, a key of "
@@ -174,7 +174,7 @@ def _sharing(devices: Sequence[Any] | None) -> Sequence[Any]:
 
 
 def _nominal(env: Environment, policy: Policy, key: Array, metric: Metric) -> dict[str, Any]:
-    player = _episodes.player(_environment(env, "nominal_env"), policy, metric, key)
+    player = _episodes.player(required(env, "nominal_env"), policy, metric, key)
     run_key = jax.random.fold_in(key, _NOMINAL)
     # One at a time, so that equal episodes round alike.
     values, returns = _episodes.play(player, run_key, 2, 1, lambda episodes: None)
@@ -219,14 +219,8 @@ def _summary(
     )
 
 
-def _environment(env: Any, name: str) -> Environment:
-    if not hasattr(env, "performance_metric"):
-        raise TypeError(f"{name} must be an environment, as qenvs.make returns, not {env!r}.")
-    return env
-
-
 def _metric(env: Environment, metric: Metric | None) -> Metric:
-    _environment(env, "env")
+    required(env)
     if metric is None:
         return performance_metric(env)
     if not isinstance(metric, str) and not callable(metric):

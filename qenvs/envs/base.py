@@ -133,10 +133,20 @@ class Environment(eqx.Module):
         """The same environment, drawing offsets of these model parameters at each reset."""
         raise TypeError(f"{type(self).__name__} has no model whose parameters could be drawn.")
 
+    def unobserved(self, *, noise: bool) -> "Environment":
+        """This with no measurements, so with exact rewards; and without noise unless `noise`."""
+        return self
+
     def rollout(self, actions: ArrayLike, key: Array | None = None) -> tuple[Any, Array]:
         """Play `actions` of shape (horizon, action_dim); the final state and each step's reward."""
         pulse = real_array(actions, (self.horizon, self.action_dim), "The pulse")
         return _rollout(self, pulse, jax.random.PRNGKey(0) if key is None else key)
+
+
+def required(env: Any, name: str = "env") -> Environment:
+    if not isinstance(env, Environment):
+        raise TypeError(f"{name} must be an environment, as qenvs.make returns, not {env!r}.")
+    return env
 
 
 def real_array(values: ArrayLike, shape: tuple[int, ...], what: str) -> Array:

@@ -80,7 +80,8 @@ class Episode:
         }
         self.objective = self._objective()
         self.filtered = [k for k, c in enumerate(self.task.channels) if c.lowpass is not None]
-        self.reset, self.step, self.info = map(_compiled, (self._reset, self._step, self._info))
+        self.reset, self.step = _compiled(self._reset), _compiled(self._step)
+        self.info = _compiled(self._info)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Episode, (self.recipe, self.model, self.reward, self.method, self.draws)

@@ -51,6 +51,12 @@ class TaskEnvironment(Environment):
         draws = {**old.draws, **distributions}
         return self.from_episode(Episode(old.recipe, old.model, old.reward, old.method, draws))
 
+    def unobserved(self, *, noise: bool) -> Environment:
+        old = self.episode
+        if noise or not old.draws:
+            return self
+        return self.from_episode(Episode(old.recipe, old.model, old.reward, old.method))
+
     @property
     def task(self) -> Task:
         return self.episode.task

@@ -18,8 +18,8 @@ from qenvs import _bootstrap, keys
 from qenvs._progress import progress
 from qenvs.cutoffs import CutoffWarning, cutoff_warning
 from qenvs.definition.parameters import positive_count
-from qenvs.envs.base import Environment, real_array
-from qenvs.optimize.objective import RETURN, Landscape, has_noise, unobserved
+from qenvs.envs.base import Environment, real_array, required
+from qenvs.optimize.objective import RETURN, Landscape, has_noise
 from qenvs.optimize.search import Climb, allowed, random_start
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
@@ -105,14 +105,14 @@ def optimize(
         episodes: How many fixed draws of the noise a robust search uses.
         initial: Actions that replace the first random start.
     """
-    env = make(env) if isinstance(env, str) else env
+    env = make(env) if isinstance(env, str) else required(env)
     _check(env, seed, robust)
     if iterations is None:
         iterations = 150 if robust else 1000  # each robust one plays every episode
     starts, iterations = positive_count(starts, "starts"), positive_count(iterations, "iterations")
     episodes = positive_count(episodes, "episodes")
     with jax.enable_x64(True):
-        key, nominal = jax.random.key(seed), unobserved(env, noise=False)
+        key, nominal = jax.random.key(seed), env.unobserved(noise=False)
         known = [RETURN, *jax.eval_shape(lambda key: nominal.info(nominal.reset(key)[0]), key)]
         if maximize not in known:
             hint = suggestion(maximize, known, "The choices are")
@@ -124,7 +124,7 @@ def optimize(
                 raise ValueError("Every sample of the initial pulse must be finite.")
             pulses[0] = allowed(env, given)
 
-        played = unobserved(env, noise=True) if robust else nominal
+        played = env.unobserved(noise=True) if robust else nominal
         numbers = np.arange(episodes if robust else 1, dtype=np.uint32)
         fixed = jax.vmap(keys.episode_key, (None, 0))(jax.random.fold_in(key, _FIXED), numbers)
         landscape = Landscape(played, maximize, fixed, robust)
@@ -151,9 +151,7 @@ def optimize(
     return replace(best, warnings=tuple(map(str, notes)))
 
 
-def _check(env: Any, seed: Any, robust: Any) -> None:
-    if not isinstance(env, Environment):
-        raise TypeError(f"env must be an environment or a task's id, not {env!r}.")
+def _check(env: Environment, seed: Any, robust: Any) -> None:
     if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
         raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, not {seed!r}.")
     if robust not in (None, "mean", "cvar"):

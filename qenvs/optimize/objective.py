@@ -12,27 +12,10 @@ from jax import Array
 from qenvs import _bootstrap, _episodes
 from qenvs._staging import largest_array
 from qenvs.envs.base import Environment
-from qenvs.envs.episode import Episode
-from qenvs.envs.task import TaskEnvironment
-from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomization, Wrapper
 
 RETURN = "return"
 _BATCH_BYTES = 2**27  # of one array of a batch, over all its steps
 _BATCH_PULSES = 64
-
-
-def unobserved(env: Environment, *, noise: bool) -> Environment:
-    """`env` with no measurements, so with exact rewards; and without its noise unless `noise`."""
-    if isinstance(env, ParameterRandomization):
-        return unobserved(env.sampled if noise else env.env, noise=noise)
-    if isinstance(env, ObservationModel) or (isinstance(env, ControlErrors) and not noise):
-        return unobserved(env.env, noise=noise)
-    if isinstance(env, Wrapper):
-        return env._replaced(env=unobserved(env.env, noise=noise))
-    if isinstance(env, TaskEnvironment) and env.episode.draws and not noise:
-        drawn = env.episode
-        return env.from_episode(Episode(drawn.recipe, drawn.model, drawn.reward, drawn.method))
-    return env
 
 
 def has_noise(env: Any) -> bool:

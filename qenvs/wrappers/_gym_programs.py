@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array
 
 from qenvs import keys
-from qenvs.envs.base import Environment, TimeStep
+from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.solver.kernels import real_dtype
 from qenvs.wrappers._gym_packing import pack, slots_for
 
@@ -96,9 +96,7 @@ class Programs:
 
 def programs_of(env: Environment, x64: bool) -> Programs:
     """Adapters of one environment share their compiled code."""
-    if not isinstance(env, Environment):
-        raise TypeError(f"Expected an environment, such as qenvs.make returns, not {env!r}.")
-    return _cached(_Identity(env), x64)
+    return _cached(_Identity(required(env)), x64)
 
 
 class _Identity:

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
-from qenvs.envs.base import Environment, TimeStep
+from qenvs.envs.base import Environment, TimeStep, required
 
 
 class WrapperState(eqx.Module):
@@ -70,6 +70,9 @@ class Wrapper(Environment):
     def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
         return self._replaced(env=self.env.with_draws(distributions))
 
+    def unobserved(self, *, noise: bool) -> Environment:
+        return self._replaced(env=self.env.unobserved(noise=noise))
+
     def _replaced(self, **fields: Any) -> Self:
         changed = copy.copy(self)
         for name, value in fields.items():
@@ -115,12 +118,6 @@ class Wrapper(Environment):
     @property
     def performance_metric(self) -> str | None:
         return self.inner.performance_metric
-
-
-def required(env: Any) -> Environment:
-    if not isinstance(env, Environment):
-        raise TypeError(f"A wrapper takes an environment, as from qenvs.make, not {env!r}.")
-    return env
 
 
 def flag(value: Any, name: str) -> bool:

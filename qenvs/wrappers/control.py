@@ -10,10 +10,10 @@ from jax.typing import ArrayLike
 
 from qenvs import keys
 from qenvs.distributions import Distribution
-from qenvs.envs.base import Environment, TimeStep, real_array
+from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.envs.episode import clip
 from qenvs.solver.kernels import constant
-from qenvs.wrappers.base import Wrapper, WrapperState, distribution, flag, required
+from qenvs.wrappers.base import Wrapper, WrapperState, distribution, flag
 
 
 class ControlErrors(Wrapper):
@@ -66,6 +66,9 @@ class ControlErrors(Wrapper):
 
     def inner_state(self, state: Any) -> Any:
         return state.inner
+
+    def unobserved(self, *, noise: bool) -> Environment:
+        return super().unobserved(noise=True) if noise else self.env.unobserved(noise=False)
 
     @eqx.filter_jit
     def _step(self, state: WrapperState, action: Array) -> tuple[WrapperState, TimeStep]:

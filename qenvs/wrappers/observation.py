@@ -9,12 +9,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
-from qenvs.envs.base import Environment, TimeStep, real_array
+from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.reward import RewardEstimator
 from qenvs.suggest import suggestion
-from qenvs.wrappers.base import Wrapper, WrapperState, flag, required
+from qenvs.wrappers.base import Wrapper, WrapperState, flag
 
 MODES = ("state", "expectations", "correlations", "time")
 MEASURING = ("expectations", "correlations")
@@ -115,6 +115,9 @@ class ObservationModel(Wrapper):
             instrument=instrument and Instrument(env.episode, *instrument.options),
             reward_estimator=estimator and RewardEstimator(env.episode, estimator.shots),
         )
+
+    def unobserved(self, *, noise: bool) -> Environment:
+        return self.env.unobserved(noise=noise)
 
     @eqx.filter_jit
     def _step(self, state: Any, action: Array) -> tuple[Any, TimeStep]:

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 
 from qenvs.definition.parameters import real_number
 from qenvs.distributions import Distribution
-from qenvs.envs.base import Environment, TimeStep
-from qenvs.wrappers.base import Wrapper, distribution, flag, required
+from qenvs.envs.base import Environment, TimeStep, required
+from qenvs.wrappers.base import Wrapper, distribution, flag
 
 
 class ParameterRandomization(Wrapper):
@@ -69,6 +69,9 @@ class ParameterRandomization(Wrapper):
 
     def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
         return self._replaced(sampled=self.sampled.with_draws(distributions))
+
+    def unobserved(self, *, noise: bool) -> Environment:
+        return (self.sampled if noise else self.env).unobserved(noise=noise)
 
     @property
     def _revealed(self) -> dict[str, float]:

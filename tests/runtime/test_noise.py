@@ -125,7 +125,7 @@ def test_a_spec_carries_its_noise_and_its_observation(tmp_path):
         (lambda e: ParameterRandomization(e, {"detuning": 0.1}), "needs a distribution"),
         (lambda e: ParameterRandomization(e, {}, strength=-1), "at least 0"),
         (lambda e: ControlErrors(e, offset=0.1), "offset needs a distribution"),
-        (lambda e: ControlErrors(QUBIT), "takes an environment"),
+        (lambda e: ControlErrors(QUBIT), "must be an environment"),
         (lambda e: qenvs.make(QUBIT, noise="off"), "True or False"),
     ],
 )

@@ -66,7 +66,7 @@ def optimize(
     """Search for a task's best pulse, and save it as a Pulse file."""
     from qenvs.optimize import Interrupted, NoFiniteStart
     from qenvs.optimize import optimize as search
-    from qenvs.optimize.objective import has_noise, unobserved
+    from qenvs.optimize.objective import has_noise
 
     if output and plot and output.resolve() == plot.resolve():
         raise click.UsageError("--output and --plot name the same file.")
@@ -102,7 +102,7 @@ def optimize(
         from qenvs.plotting import plot_episode
 
         title = f"{task_id}: optimised pulse" + ", played without noise" * has_noise(env)
-        nominal, units = unobserved(env, noise=False), qenvs.registry[task_id].units
+        nominal, units = env.unobserved(noise=False), qenvs.registry[task_id].units
         plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
     if status := (_INTERRUPTED if not is_complete else int(output not in (None, file))):
         click.get_current_context().exit(status)

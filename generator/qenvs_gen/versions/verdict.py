@@ -16,7 +16,6 @@ from qenvs_gen.versions.locks import Lock
 from qenvs_gen.versions.meaning import Meaning, differences
 
 Kind = Literal["nothing to do", "equivalent", "compatible", "needs a bump", "refused"]
-_WHERE = "{where}"
 _LARGEST_SPACE = 4_096  # of a moved size, unless the default is larger
 
 
@@ -59,11 +58,11 @@ def judge(lock: Lock, task: ir.Task | None) -> Verdict:
             meaning = Meaning(released)
         except (TypeError, ValueError):
             continue
-        changed = _departure(meaning, interpreter.given.values, task, new_rest | moved)
+        given = ", ".join(f"{name}={value!r}" for name, value in moved.items())
+        where = f" with {given}" * bool(given) + " drawn" * bool(old_rest)
+        changed = _departure(meaning, interpreter.given.values, task, new_rest | moved, where)
         if changed and not task_faults(released):
-            given = ", ".join(f"{name}={value!r}" for name, value in moved.items())
-            where = f" with {given}" * bool(given) + " drawn" * bool(old_rest)
-            return Verdict("needs a bump", changed.replace(_WHERE, where, 1), made)
+            return Verdict("needs a bump", changed, made)
         compared += 1
     evidence = (
         f"operators, states, limits and rewards agree to {TOLERANCE:g} at {compared} sets of "
@@ -87,19 +86,21 @@ def _cases(
             yield {name: value}, old_rest, new_rest
 
 
-def _departure(old: Meaning, values: Arguments, spec: ir.Task, arguments: Arguments) -> str | None:
+def _departure(
+    old: Meaning, values: Arguments, spec: ir.Task, arguments: Arguments, where: str
+) -> str | None:
     try:
         task, interpreter = evaluated(spec, arguments)
         changed = differences(old, Meaning(task))
     except (TypeError, ValueError) as error:
-        return f"it can no longer be made{_WHERE}: {str(error).rstrip('.')}"
+        return f"it can no longer be made{where}: {str(error).rstrip('.')}"
     changed += [
         f"the default of {name}"
         for name, value in values.items()
         if name not in ("horizon", "dt", "action_bound")
         and not agree(value, interpreter.given[name], {})
     ]
-    return f"it changes {', '.join(changed)}{_WHERE}" if changed else None
+    return f"it changes {', '.join(changed)}{where}" if changed else None
 
 
 def _narrowings(spec: ir.Task, name: str, old: Domain, new: Domain | None) -> Iterator[str]:
