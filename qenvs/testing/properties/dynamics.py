@@ -12,7 +12,7 @@ from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.targets import BatteryTarget
 from qenvs.testing import needs, reference, strategies
-from qenvs.testing.bench import Bench, Pulse, assert_close, quick_jit
+from qenvs.testing.bench import Bench, Pulse, assert_close
 from qenvs.testing.property import holds
 
 TOLERANCE = 1e-9
@@ -141,7 +141,7 @@ def gradients(bench: Bench, pulse: Pulse, seed: int) -> None:
 
         return jax.lax.scan(step, env.reset(jax.random.PRNGKey(0))[0], actions)[1].sum()
 
-    program = bench.once("gradient", lambda: quick_jit(jax.value_and_grad(total)))
+    program = bench.once("gradient", lambda: jax.jit(jax.value_and_grad(total)))
     actions, random = bench.actions(pulse), np.random.default_rng(seed)
     assert np.isfinite(program(actions)[1]).all(), "The gradient is not finite."
     # Differences need a point that is off the limits, and off kinks such as abs(u) at 0.

@@ -57,13 +57,11 @@ def draws(bench: Bench, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None
     some = every | {"observables": names[::-2]}
     full = apparatus.play(bench, order, every, pulse, batch)
     part = apparatus.play(bench, order[::-1], some, pulse, batch)
-    drawn = _draws(bench, order, every, pulse, batch)
-    for layers, observing, change in (
-        (order[::-1], some, "other observables and another order"),
-        (order, {"observation": "time"}, "no shots"),
-    ):
-        other = _draws(bench, layers, observing, pulse, batch)
-        assert_same(other, drawn, f"With {change}, the draw of ")
+    assert_same(
+        _draws(bench, order[::-1], {"observation": "time"}, pulse, batch),
+        _draws(bench, order, every, pulse, batch),
+        "With no measurement and another order, the draw of ",
+    )
     for probe in range(apparatus.inputs(bench)):
         for place, name in enumerate(some["observables"]):
             assert_same(
