@@ -19,7 +19,8 @@ if jax.__version_info__ < (0, 11):
         options = usual(*arguments, **keywords)
         if jax.config.read("jax_disable_most_optimizations"):
             older = ("xla_cpu_use_fusion_emitters", False)
-            options.env_option_overrides = [*options.env_option_overrides, older]
+            unsplit = ("xla_cpu_parallel_codegen_split_count", 1)
+            options.env_option_overrides = [*options.env_option_overrides, older, unsplit]
         return options
 
     compiler.get_compile_options = _quicker_options

@@ -88,9 +88,10 @@ def quick_jit(function: Callable[..., Any]) -> Any:
 def _quick_options() -> dict[str, Any]:
     options = {"xla_backend_optimization_level": 0}
     quicker = options | {"xla_cpu_use_fusion_emitters": False}
+    quicker |= {"xla_cpu_parallel_codegen_split_count": 1}
     try:
         jax.jit(lambda: 0, compiler_options=quicker).lower().compile()
-    except jax.errors.JaxRuntimeError:  # an XLA without that option
+    except jax.errors.JaxRuntimeError:  # an XLA without those options
         return options
     return quicker
 
