@@ -61,7 +61,7 @@ class Node:
 
     def entries(self, key: str) -> Sequence[Node]:
         child = self.get(key)
-        return child.value if child else ()
+        return child.value if child and isinstance(child.value, list) else ()
 
     def find(self, place: Sequence[str | int]) -> Node:
         """The node at `place`, or the last one on the way there."""

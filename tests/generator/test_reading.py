@@ -15,6 +15,8 @@ from tests.generator.specimens import PATH, assert_says, body, refused, task
 from tests.support import built, cli, write_spec
 
 DOUBLING = "\nf0(x): x + 1" + "".join(f"\nf{k + 1}(x): f{k}(x) + f{k}(x)" for k in range(40))
+NAMED = "{q: {levels: [g, e]}}"
+FRAME = "{w: 1, frame: {default: lab, choices: [lab, rotating]}}"
 ALIASES = "\n- &a0 [x, x]" + "".join(f"\n- &a{k + 1} [{f'*a{k}, ' * 9}]" for k in range(9))
 
 
@@ -101,6 +103,12 @@ def test_pyyamls_own_loader_is_left_alone(tmp_path):
         ({"horizon": "§true"}, "not `true`"),
         ({"parameters": "{w: {default: 1, type: §flaot}}"}, "float, int, bool"),
         ({"parameters": "{w: 1, §shots: 2}"}, "Choose another name"),
+        ({"systems": NAMED, "hamiltonian": "u*q.x + q.proj(§e)"}, "quotes: 'e'"),
+        (
+            {"systems": NAMED, "parameters": "{w: 1, g: 1}", "initial_state": "ket(§g)"},
+            "quotes: 'g'",
+        ),
+        ({"parameters": FRAME, "dt": "1 if frame == §lab else 2"}, "quotes: 'lab'"),
         ({"dt": "§open('file')"}, "Unknown name `open`"),
         ({"dt": "§q.__class__"}, "no `.__class__`"),
     ],

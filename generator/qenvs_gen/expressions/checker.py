@@ -56,6 +56,11 @@ class Checker:
             return _rebuilt(expr, [element, *clauses]), Meaning("", "list")
         if expr.form == "member" and (made := self._previous(expr, scope)):
             return made
+        if expr.form == "call" and (clash := _parameter_for_a_level(expr, scope)):
+            return self._refuse(
+                clash,
+                f"`{clash.value}` is a parameter here. The level goes in quotes: '{clash.value}'.",
+            )
         parts = [
             (self.check if place == 0 and expr.form == "call" else self.value)(child, scope)
             for place, child in enumerate(expr.children)
@@ -154,6 +159,19 @@ def _rebuilt(expr: Expr, children: list[Expr]) -> Expr:
     if expr.form == "broken" or any(child.form == "broken" for child in children):
         return BROKEN
     return replace(expr, children=tuple(children), varies=any(c.varies for c in children))
+
+
+def _parameter_for_a_level(call: Expr, scope: Scope) -> Expr | None:
+    """With levels [g, e] and a coupling g = 1, ket(g) would silently be the level e."""
+    callee, *arguments = call.children
+    if callee.form not in ("name", "member") or callee.value not in ("ket", "proj", "op"):
+        return None
+    for argument in arguments:
+        for level in argument.children if argument.form == "list" else [argument]:
+            is_word = level.form == "name" and level.value in scope.words
+            if is_word and scope.names.get(level.value, _ANY).is_real_parameter:
+                return level
+    return None
 
 
 def _arithmetic(expr: Expr, kinds: list) -> Meaning | str:

@@ -26,6 +26,7 @@ class Meaning:
     result: Kind | SystemKind = "any"  # of a function
     is_library: bool = False
     at: Position | None = None
+    is_real_parameter: bool = False
 
 
 def _functions(names: str, least: int, most: float, result: Kind) -> dict[str, Meaning]:
@@ -70,12 +71,16 @@ class Scope:
     names: dict[str, Meaning] = field(default_factory=lambda: dict(LIBRARY))
     elsewhere: dict[str, str] = field(default_factory=dict)  # why a name can't be seen from here
     taken: set[str] = field(default_factory=lambda: set(_RESERVED))  # shared by one module's scopes
+    words: frozenset[str] = frozenset()  # names of levels, and choices
 
     def adding(self, names: dict[str, Meaning]) -> Scope:
         return replace(self, names=self.names | names)
 
     def explaining(self, names: Iterable[str], reason: str) -> Scope:
         return replace(self, elsewhere=self.elsewhere | dict.fromkeys(names, reason))
+
+    def quoting(self, words: Iterable[str]) -> Scope:
+        return replace(self, words=self.words.union(words))
 
     def new_variable(self, name: str) -> str:
         """A variable that nothing else in the module has, as near to `name` as can be."""
@@ -96,6 +101,8 @@ class Scope:
     def why_unknown(self, name: str) -> str:
         if name in self.elsewhere:
             return f"`{name}` cannot be used here. {self.elsewhere[name]}"
+        if name in self.words:
+            return f"Unknown name `{name}`. A level's name or a choice goes in quotes: '{name}'."
         hints = (hint for pattern, hint in _FROM_OTHER_TOOLS if re.fullmatch(pattern, name))
         hint = next(hints, None) or suggestion(name, self.names)
         if hint.startswith("Known"):

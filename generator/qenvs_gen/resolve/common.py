@@ -96,7 +96,9 @@ class Resolver:
             made.append(self._parameter(name, meaning.variable, node, visible))
             kind: Any = "text" if made[-1].choices else "number"
             varies = "spread" in dict(made[-1].bounds)
-            scope = scope.adding({name: replace(meaning, kind=kind, varies=varies)})
+            is_real = made[-1].type == "real"
+            meaning = replace(meaning, kind=kind, varies=varies, is_real_parameter=is_real)
+            scope = scope.adding({name: meaning}).quoting(made[-1].choices)
         return tuple(made), scope
 
     def parameter_value(self, kind: str, choices: Sequence[str], node: Node, scope: Scope) -> Expr:

@@ -49,6 +49,8 @@ def resolve_model(
     systems = {
         text: _declare_system(text, node, resolver, scope) for text, node in source.items("systems")
     }
+    for _, node in source.items("systems"):
+        scope = scope.quoting(level.text for level in node.entries("levels"))
     heads = resolver.let_names(source, scope)
     ket = Meaning("space.ket", "function", arity=(1, 64), result="ket", at=source.at)
     scope = replace(scope, names={"ket": ket} | scope.names).adding(dict(systems.values()))

@@ -45,6 +45,7 @@ def resolve_task(
     scope = replace(scope, names=timing | scope.names).adding(
         {p.name: only_parameters.names[p.name] for p in parameters}
     )
+    scope = scope.quoting(only_parameters.words)
     lets, scope = resolver.lets(resolver.let_names(source, scope), scope)
     actions = _actions(source, model, resolver, scope)
     steps = (*(() if shared else model.steps), *_timing(source, actions, resolver, scope), *lets)
