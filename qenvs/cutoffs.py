@@ -1,4 +1,4 @@
-"""Population in the top level of a truncated ladder, where the truncation can matter."""
+"""Population at the top of a truncated ladder, where the truncation can matter."""
 
 from typing import Any
 
@@ -23,27 +23,30 @@ class CutoffWarning(UserWarning):
     """A result may owe something to where a ladder was cut off."""
 
 
-def inexact_cutoffs(episode: Episode) -> list[System]:
-    """The ladders whose top level can be reached in a state that would climb further.
+def inexact_cutoffs(episode: Episode) -> dict[System, int]:
+    """The ladders that a reachable state would climb out of, and how many levels form their top.
 
-    A ladder is a system of three or more unnamed levels whose `a` or `adag` is used.
+    A ladder is a system of three or more unnamed levels whose `a` or `adag` is used. Its top is
+    as deep as the shortest such climb: a two-photon drive may never touch the very last level.
     """
     physics = episode.task.physics
     members = (s if isinstance(s, SystemArray) else [s] for s in physics.space.systems.values())
     ladders = [system for group in members for system in group if system.is_ladder]
-    if not ladders or episode.plan.is_map or not reach.is_structured(physics):
-        return ladders
-    reached = (
-        np.unique(reach.reachable_entries(physics)[0])
-        if physics.jumps
-        else reach.reachable_states(physics)
-    )
+    if not ladders or not reach.is_structured(physics):
+        return dict.fromkeys(ladders, 1)
+    if episode.plan.is_map:
+        reached = np.arange(physics.space.size)
+    elif physics.jumps:
+        reached = np.unique(reach.reachable_entries(physics)[0])
+    else:
+        reached = reach.reachable_states(physics)
     operators = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
-    return [s for s in ladders if any(_climbs(o, s.site, reached) for o in operators)]
+    climbs = {s: {_climb(o, s.site, reached) for o in operators} - {0} for s in ladders}
+    return {ladder: min(found) for ladder, found in climbs.items() if found}
 
 
 def top_populations(env: Any, actions: ArrayLike) -> dict[str, float]:
-    """For each inexact cutoff, the largest population of its top level after any step.
+    """For each inexact cutoff, the largest population of its top after any step.
 
     For a gate it is the mean over the subspace's kets. Noise is left out.
     """
@@ -51,7 +54,8 @@ def top_populations(env: Any, actions: ArrayLike) -> dict[str, float]:
     if not (ladders := inexact_cutoffs(episode)):
         return {}
     space, layout = episode.task.model.space, episode.layout
-    tops = [layout.expectation(space.operator(s.proj(s.site.size - 1)).matrix) for s in ladders]
+    projectors = [sum(s.proj(s.site.size - 1 - k) for k in range(n)) for s, n in ladders.items()]
+    tops = [layout.expectation(space.operator(projector).matrix) for projector in projectors]
     inputs = None
     if episode.plan.is_map:
         inputs = stored_probes(episode, list(episode.task.target.basis(space).T))
@@ -73,22 +77,25 @@ def top_populations(env: Any, actions: ArrayLike) -> dict[str, float]:
 
 
 def cutoff_warning(env: Any, actions: ArrayLike, pulse_name: str) -> str | None:
-    """What to tell the author, if `actions` put 1% or more into such a top level."""
+    """What to tell the author, if `actions` put 1% or more into such a top."""
     crowded = {name: p for name, p in top_populations(env, actions).items() if p >= NOTABLE}
     if not crowded:
         return None
-    shares = ", ".join(f"{p:.1%} into the top level of {name}" for name, p in crowded.items())
+    shares = ", ".join(f"{p:.1%} into the top of {name}" for name, p in crowded.items())
     return (
         f"{pulse_name} puts up to {shares}, and that cutoff is not exact. Keep more levels, "
         "and see whether the result holds."
     )
 
 
-def _climbs(operator: Tensor, site: Site, reached: np.ndarray) -> bool:
-    """Whether it raises `site` while the other systems are as in a reached top-level state."""
-    sites = operator.sites
+def _climb(operator: Tensor, site: Site, reached: np.ndarray) -> int:
+    """The fewest levels by which it raises a reached state past the end of `site`; else 0."""
+    sites, others = operator.sites, without(operator.sites, (site,))
     rows, columns = reach.pattern(operator).nonzero()
-    raised = columns[reindex(rows, sites, (site,)) > reindex(columns, sites, (site,))]
-    at_top = reached[reindex(reached, sites, (site,)) == site.size - 1]
-    others = without(sites, (site,))
-    return bool(np.isin(reindex(at_top, sites, others), reindex(raised, sites, others)).any())
+    rises = reindex(rows, sites, (site,)) - reindex(columns, sites, (site,))
+    levels, beside = reindex(reached, sites, (site,)), reindex(reached, sites, others)
+    for rise in np.unique(rises[rises > 0]):
+        raised = reindex(columns[rises == rise], sites, others)
+        if np.isin(beside[levels + rise >= site.size], raised).any():
+            return int(rise)
+    return 0

@@ -129,7 +129,7 @@ def test_a_flat_return_is_reported(flip):
 
 def test_leaning_on_a_cutoff_is_reported(flip):
     ladder = {"systems": {"q": {"levels": 3}}, "hamiltonian": "u * plus_hc(q.a)"}
-    with pytest.warns(CutoffWarning, match="top level of q"):
+    with pytest.warns(CutoffWarning, match="top of q"):
         optimize(flip(model=MODEL | ladder, target={"state": "ket(2)"}), starts=1)
 
 

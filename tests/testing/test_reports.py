@@ -81,19 +81,28 @@ def test_a_cutoff_is_exact_if_nothing_would_pass_it(arguments, names):
     assert [system.site.name for system in cutoffs.inexact_cutoffs(episode)] == names
 
 
-def test_population_at_a_cutoff_is_a_warning(tmp_path):
-    body = """
-        model: {systems: {m: {levels: 3}}, controls: [u], hamiltonian: u * plus_hc(m.a),
-          initial_state: ket(0)}
-        target: {state: ket(1)}
+@pytest.mark.parametrize(
+    ("levels", "photons", "dt", "share"),
+    [
+        (3, 1, "pi / (2 * sqrt(3))", "22.2%"),  # level 2 holds 2/9 (1 − cos √3 t)²
+        (4, 2, "pi / (6 * sqrt(2))", "25.0%"),  # level 2 holds sin² √2 t, and level 3 nothing
+    ],
+)
+def test_population_at_a_cutoff_is_a_warning(tmp_path, levels, photons, dt, share):
+    body = f"""
+        model:
+          systems: {{m: {{levels: {levels}}}}}
+          controls: [u]
+          hamiltonian: u * plus_hc(m.a^{photons})
+          initial_state: ket(0)
+        target: {{state: ket(1)}}
         horizon: 1
-        dt: pi / (2 * sqrt(3))
+        dt: {dt}
         action_bound: 1
         reward: fidelity
-        reference_pulse: {u: 1}
+        reference_pulse: {{u: 1}}
     """
-    # The top level holds 2/9 (1 − cos √3 t)².
-    with pytest.warns(cutoffs.CutoffWarning, match="22.2% into the top level of m"):
+    with pytest.warns(cutoffs.CutoffWarning, match=f"{share} into the top of m"):
         testing.check(built(tmp_path, body), "cutoff")
 
 
