@@ -13,6 +13,7 @@ from qenvs.definition.parameters import positive_number
 from qenvs.registration import registry
 
 SCHEMA = "qenvs.pulse/v1"
+_MOST_DIGITS = 300  # so that a whole number fits in a float
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +80,9 @@ class Pulse:
     def from_json(cls, source: str | PathLike[str]) -> "Pulse":
         """From a file's path, or from JSON text."""
         is_text = isinstance(source, str) and source.lstrip().startswith("{")
+        content = str(source) if is_text else Path(source).read_bytes()
         try:
-            record = json.loads(str(source) if is_text else Path(source).read_bytes())
+            record = json.loads(content, parse_int=_whole_number)
         except (json.JSONDecodeError, RecursionError) as error:
             raise ValueError(f"This is not valid JSON: {error}.") from None
         if not isinstance(record, dict) or record.get("schema") != SCHEMA:
@@ -98,6 +100,12 @@ class Pulse:
                 raise ValueError(f'The pulse\'s "{key}" is missing, or of the wrong type.')
         entries: list[Any] = [record[key] for key in kinds]
         return cls(*entries)
+
+
+def _whole_number(digits: str) -> int:
+    if len(digits) > _MOST_DIGITS:
+        raise ValueError(f"A number in the pulse has more than {_MOST_DIGITS} digits.")
+    return int(digits)
 
 
 def _listed(value: Any) -> Any:

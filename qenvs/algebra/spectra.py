@@ -17,7 +17,8 @@ def block_eigh(matrix: Sparse) -> tuple[np.ndarray, Sparse]:
     """Eigenvalues, in no order, and the eigenvectors as sparse columns."""
     labels = block_labels(matrix)
     sizes = np.bincount(labels)
-    limits.refuse_above(sizes.max(), limits.DENSE_DIMENSION, "A block of {} states is diagonalised")
+    largest = int(sizes.max())
+    limits.refuse_above(largest, limits.DENSE_DIMENSION, "A block of {} states is diagonalised")
     by_block, starts = np.argsort(labels, kind="stable"), np.cumsum(sizes) - sizes
     values, parts = np.empty(len(labels)), []
     for size in np.unique(sizes):

@@ -100,7 +100,7 @@ def gains(bench: Bench, pulse: Pulse) -> None:
     parts = evaluate([task.reward.gain, task.reward.step, task.reward.final], bindings)
     gain, each_step, final = (np.broadcast_to(np.real(part), last + 1) for part in parts)
     expected = gain[-1] - gain[0] + each_step[1:].sum() + (final[-1] if outcomes.done[-1] else 0)
-    scale = max(1.0, abs(gain).max(), abs(outcomes.reward).sum())
+    scale = max(1.0, float(abs(gain).max()), float(abs(outcomes.reward).sum()))
     assert_close(outcomes.reward.sum(), expected, TOLERANCE * scale, "The return")
 
 
