@@ -1,0 +1,62 @@
+"""Pulses and their files."""
+
+import numpy as np
+import pytest
+
+from qenvs.pulses import Pulse
+
+# As version 1 stores it. Never rewrite this text: users' files look like it.
+STORED = """{
+  "schema": "qenvs.pulse/v1",
+  "dt_ns": 0.5,
+  "channels": ["Ω", "Δ"],
+  "units": "rad/us",
+  "metadata": {"task_id": "lab/Flip-v0", "seed": 18446744073709551615},
+  "samples": [[1, -0.25], [0.1, 3e-9]]
+}
+"""
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_stored_pulse_opens_whole(tmp_path, encoding):
+    file = tmp_path / "pulse.json"
+    file.write_bytes(STORED.replace("\n", "\r\n").encode(encoding))
+    pulse = Pulse.from_json(file)
+    assert pulse.to_actions().tolist() == [[1, -0.25], [0.1, 3e-9]]
+    assert (pulse.dt_ns, pulse.channels, pulse.units) == (0.5, ("Ω", "Δ"), "rad/us")
+    assert pulse.metadata == {"task_id": "lab/Flip-v0", "seed": 2**64 - 1}
+
+
+def test_saving_loses_no_bit():
+    actions = np.random.default_rng(0).normal(size=(5, 2)) * [1e-12, 1e12]
+    saved = Pulse.from_actions(
+        actions, np.pi, task_id="transmon/XGate-v0", task_kwargs={"levels": 4}, score=np.float32(1)
+    )
+    opened = Pulse.from_json(saved.to_json())
+    np.testing.assert_array_equal(opened.to_actions(), actions)
+    assert (opened.dt_ns, opened.units) == (np.pi, "rad/ns")
+    assert opened.metadata == {
+        "task_id": "transmon/XGate-v0",
+        "task_kwargs": {"levels": 4},
+        "score": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("]]", "],]", "not valid JSON"),
+        ("pulse/v1", "plan/v1", "not a pulse"),
+        ("0.5", '"0.5"', "dt_ns"),
+        ("0.5", "0", "dt must be above 0"),
+        ("0.5", "9" * 5000, "300 digits"),
+        ("0.1", "NaN", "finite"),
+        ("0.1", '"0.1"', "finite"),
+        ("0.1, ", "", "same number of samples"),
+        (', "Δ"', "", "2 columns"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_damaged_pulse_is_refused(old, new, cause):
+    with pytest.raises(ValueError, match=cause):
+        Pulse.from_json(STORED.replace(old, new))
