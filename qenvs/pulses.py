@@ -1,6 +1,7 @@
 """Piecewise-constant pulses, and their JSON files."""
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
@@ -35,7 +36,7 @@ class Pulse:
             raise ValueError("Every sample of a pulse must be a real, finite number.")
         if samples.ndim != 2 or not samples.size:
             raise ValueError(f"A pulse has shape (steps, channels), not {samples.shape}.")
-        channels = tuple(self.channels or (f"u{k}" for k in range(samples.shape[1])))
+        channels = tuple(self.channels or _unnamed(samples.shape[1]))
         if len(channels) != samples.shape[1] or not all(isinstance(c, str) for c in channels):
             raise ValueError(f"The pulse has {samples.shape[1]} columns, but channels {channels}.")
         object.__setattr__(self, "samples", samples.astype(float))
@@ -62,7 +63,19 @@ class Pulse:
             metadata["task_kwargs"] = dict(task_kwargs)
         return cls(actions, dt, tuple(channels or ()), units or "rad/ns", metadata)
 
-    def to_actions(self) -> np.ndarray:
+    def to_actions(self, controls: Sequence[str] | None = None) -> np.ndarray:
+        """The samples; in the order of `controls`, if the channels are named after those."""
+        if controls is None:
+            return self.samples.copy()
+        if sorted(self.channels) == sorted(controls):
+            return self.samples[:, [self.channels.index(name) for name in controls]]
+        pairs = zip(self.channels, controls, strict=False)
+        is_named = self.channels != _unnamed(len(self.channels))
+        if is_named and any(own != name and own in controls for own, name in pairs):
+            raise ValueError(
+                f"The pulse has the channels {', '.join(self.channels)}, but the controls are "
+                f"{', '.join(controls)}. Name each channel after its control."
+            )
         return self.samples.copy()
 
     def to_json(self, path: str | PathLike[str] | None = None) -> str:
@@ -100,6 +113,15 @@ class Pulse:
                 raise ValueError(f'The pulse\'s "{key}" is missing, or of the wrong type.')
         entries: list[Any] = [record[key] for key in kinds]
         return cls(*entries)
+
+
+def require_step(pulse_dt: float, dt: float) -> None:
+    if not math.isclose(pulse_dt, dt, rel_tol=1e-6):
+        raise ValueError(f"The pulse has steps of {pulse_dt:g}, but dt is {dt:g}.")
+
+
+def _unnamed(count: int) -> tuple[str, ...]:
+    return tuple(f"u{k}" for k in range(count))
 
 
 def _whole_number(digits: str) -> int:

@@ -60,3 +60,22 @@ def test_saving_loses_no_bit():
 def test_a_damaged_pulse_is_refused(old, new, cause):
     with pytest.raises(ValueError, match=cause):
         Pulse.from_json(STORED.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("channels", "controls", "expected"),
+    [
+        (["y", "x"], ["x", "y"], [2, 1]),
+        (["I", "Q"], ["x", "y"], [1, 2]),
+        (["x", "Q"], ["x", "y"], [1, 2]),
+        (None, ["u1", "u2"], [1, 2]),
+    ],
+)
+def test_channels_go_to_controls_by_name_or_else_in_order(channels, controls, expected):
+    pulse = Pulse.from_actions([[1, 2]], 0.1, channels=channels)
+    assert pulse.to_actions(controls).tolist() == [expected]
+
+
+def test_a_channel_never_drives_another_control_than_its_namesake():
+    with pytest.raises(ValueError, match="channels y, X, but the controls are x, y"):
+        Pulse.from_actions([[1, 2]], 0.1, channels=["y", "X"]).to_actions(["x", "y"])
