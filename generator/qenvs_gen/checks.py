@@ -1,6 +1,5 @@
 """The faults of a resolved spec's physics, its pulses, its noise and its `checks`."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -9,6 +8,7 @@ from qenvs.definition import rules
 from qenvs.definition.parameters import positive_count, positive_number, real_number
 from qenvs.definition.rules import Place
 from qenvs.definition.task import Task
+from qenvs.pulses import require_step
 from qenvs.suggest import suggestion
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import Diagnostic
@@ -78,8 +78,8 @@ def _pulse(interpreter: Interpreter, task: Task, pulse: ir.Pulse | None, source:
     if pulse and shape:
         with interpreter.at(source):
             task.sample(shape)
-            if pulse.dt is not None and not math.isclose(pulse.dt, task.dt, rel_tol=1e-6):
-                raise ValueError(f"The pulse has steps of {pulse.dt:g}, but dt is {task.dt:g}.")
+            if pulse.dt is not None:
+                require_step(pulse.dt, task.dt)
 
 
 def _noise(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:

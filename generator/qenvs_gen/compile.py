@@ -1,6 +1,5 @@
 """Finding a project's specs, and taking them through every stage up to the intermediate form."""
 
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -48,12 +47,7 @@ def compile_project(specs: Path, check_physics: bool = True) -> Compiled:
     for path in files:
         if path.suffix.lower() in SUFFIXES and not _is_hidden(path, specs):
             compiler.add(path)
-    pulses = {
-        p.file
-        for t in compiler.result.tasks.values()
-        for p in (t.reference_pulse, *(c.pulse for c in t.checks))
-        if p
-    }
+    pulses = {file for task in compiler.result.tasks.values() for file in task.pulse_files}
     compiler.result.diagnostics += _unknown_successors(compiler.result.tasks)
     for path in files:
         is_lock = path.is_relative_to(specs / "locks") and path.suffix == ".json"
@@ -194,7 +188,7 @@ class Compiler:
         """An id must match its path, and stand once, also as a module's name."""
         if node is None:
             return
-        path, module = node.at.path, f"{folder}.{module_name(node.text)}"
+        path, module = node.at.path, f"{folder}.{ir.module_name(node.text)}"
         expected = self.specs / folder / f"{node.text}{path.suffix}"
         if module in self._ids:
             message = f"`{node.text}` stands twice: here and at {self._ids[module]}. Rename one."
@@ -206,12 +200,6 @@ class Compiler:
             message = f"`{node.text}` differs from the file's path. Change it, or move the file to "
             self._faults.append(Diagnostic(node.at, f"{message}{shown_path(expected)}."))
         self._ids.setdefault(module, node.at)
-
-
-def module_name(identifier: str) -> str:
-    """transmon/CRGate-v0 → transmon_cr_gate_v0."""
-    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", identifier)
-    return re.sub(r"\W", "_", words).lower()
 
 
 def _is_hidden(path: Path, specs: Path) -> bool:

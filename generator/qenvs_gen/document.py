@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from qenvs.definition.parameters import SETTINGS
 from qenvs_gen import ir
 from qenvs_gen.compile import Compiler
 from qenvs_gen.expressions import printer
@@ -45,7 +46,7 @@ def document(task: ir.Task) -> Document:
         let=_lets(source),
         initial_state=_text(source.get("initial_state")),
         target=_tree(source.get("target")),
-        **{name: _text(source.get(name)) for name in ("horizon", "dt", "action_bound")},
+        **{name: _text(source.get(name)) for name in SETTINGS},
         actions=_tree(source.get("actions")),
         quantities={normalised(name): _text(node) for name, node in source.items("quantities")},
         reward=task.reward if isinstance(task.reward, str) else _tree(source.get("reward")),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
@@ -174,6 +175,11 @@ class Task:
     def all_parameters(self) -> tuple[Parameter, ...]:
         return self.model.parameters + self.parameters
 
+    @property
+    def pulse_files(self) -> list[Path]:
+        pulses = (self.reference_pulse, *(check.pulse for check in self.checks))
+        return [pulse.file for pulse in pulses if pulse and pulse.file]
+
     def setting(self, name: str) -> Expr | None:
         lets = (step for step in self.steps if isinstance(step, Let) and step.is_setting)
         return next((let.value for let in lets if let.name == name), None)
@@ -186,6 +192,12 @@ def family(name: str) -> str:
 
 def version(name: str) -> int:
     return int(name.rpartition("-v")[2])
+
+
+def module_name(identifier: str) -> str:
+    """transmon/CRGate-v0 → transmon_cr_gate_v0."""
+    words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", identifier)
+    return re.sub(r"\W", "_", words).lower()
 
 
 def expressions(part: Any) -> Iterator[Expr]:

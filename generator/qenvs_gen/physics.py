@@ -11,13 +11,13 @@ from qenvs.definition import rules
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Physics
 from qenvs.definition.rules import Place
+from qenvs.definition.targets import TARGETS
 from qenvs.definition.task import Task
 from qenvs_gen import ir, limits
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.expressions.evaluator import Evaluator, Unavailable, Variables
 from qenvs_gen.expressions.tree import Expr
 from qenvs_gen.reading import Node
-from qenvs_gen.resolve.task import TARGETS
 
 _RULE_WORK = 50  # of holding one more observable or dissipator to the rules
 

@@ -5,7 +5,6 @@ No YAML typing is applied here, so `no`, `010` and `1e-3` mean what their place 
 
 from __future__ import annotations
 
-import codecs
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -113,10 +112,10 @@ def parse(content: bytes, path: Path) -> Node:
     try:
         text = text_of(content)
         root = yaml.compose(text, _Loader)
-    except UnicodeDecodeError as error:
-        raise _not_text(text_of(content[: error.start]), error.reason, path) from None
     except yaml.reader.ReaderError as error:
-        raise _not_text(text[: error.position], error.reason, path) from None
+        end = error.position  # counts bytes if decoding failed, else characters
+        before = text[:end] if error.encoding == "unicode" else text_of(content[:end])
+        raise _not_text(before, error.reason, path) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, path) from None
     if root is None:
@@ -130,14 +129,18 @@ def parse(content: bytes, path: Path) -> Node:
 
 def text_of(content: bytes) -> str:
     """With one kind of line break and no byte order mark, so that every position counts alike."""
-    encoding = "utf-16" if content[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8"
-    return _LINE_BREAK.sub("\n", content.decode(encoding)).translate(_INVISIBLE)
+    return _LINE_BREAK.sub("\n", _Decoder(content).buffer[:-1]).translate(_INVISIBLE)
 
 
 def _not_text(before: str, reason: str, path: Path) -> SpecError:
     lines = before.split("\n")
     at = Position(path, len(lines), len(lines[-1]) + 1)
     return fault(at, f"The file is not plain text ({reason}). Save it in the UTF-8 encoding.")
+
+
+class _Decoder(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """Left to the loader, whose positions are those of the text with uniform line breaks."""
 
 
 class _Loader(yaml.SafeLoader):

@@ -13,7 +13,7 @@ import jinja2
 from qenvs import language
 from qenvs.registration import API
 from qenvs_gen import ir, templating
-from qenvs_gen.compile import Compiled, module_name
+from qenvs_gen.compile import Compiled
 from qenvs_gen.expressions import printer
 from qenvs_gen.expressions.tree import Expr
 
@@ -27,13 +27,15 @@ def render(compiled: Compiled) -> dict[str, str]:
     if compiled.models:
         files["models/__init__.py"] = _render("models_index")
     for name, model in compiled.models.items():
-        files[f"models/{module_name(name)}.py"] = _with_imports(_render("model", model=model))
+        files[f"models/{ir.module_name(name)}.py"] = _with_imports(_render("model", model=model))
     for task in tasks:
-        files[f"{module_name(task.id)}.py"] = render_task(task, task.model.name in compiled.models)
+        files[f"{ir.module_name(task.id)}.py"] = _render_task(
+            task, task.model.name in compiled.models
+        )
     return dict(sorted(files.items()))
 
 
-def render_task(task: ir.Task, model_is_own: bool) -> str:
+def _render_task(task: ir.Task, model_is_own: bool) -> str:
     own = replace(task, model=None, new_defaults=()) if task.model.name else task  # type: ignore[arg-type]
     steps = _needed(task.steps, own)
     used = ir.variables(replace(own, steps=steps)) | ({"space"} if task.target.of else set())
@@ -64,7 +66,7 @@ def environment() -> jinja2.Environment:
         literal=printer.literal,
         python=printer.python,
         clauses=printer.clauses,
-        module=module_name,
+        module=ir.module_name,
         class_name=_class_name,
         prose=_prose,
         annotation=_annotation,

@@ -16,6 +16,8 @@ from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import describe
 from qenvs.suggest import suggestion
 
+SETTINGS = ("horizon", "dt", "action_bound")  # what every task takes beside its parameters
+
 
 @dataclass(frozen=True)
 class ParameterSpec:
@@ -29,6 +31,11 @@ class ParameterSpec:
 def varying(name: str) -> Deferred:
     """A parameter whose value comes with each episode."""
     return symbol(Symbol("parameter", name))
+
+
+def as_keywords(values: Mapping[str, Any]) -> str:
+    """For a message: `values` as they would be written in a call."""
+    return ", ".join(f"{name}={value!r}" for name, value in values.items())
 
 
 def is_traced(value: object) -> bool:
@@ -140,7 +147,7 @@ class Parameters:
     def require(self, condition: Any, message: str) -> None:
         # A drawn value is held to this when its distribution is chosen, at the ends of its range.
         if not isinstance(condition, Deferred) and not condition:
-            given = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+            given = as_keywords(self.arguments)
             raise ValueError(f"{message} Given: {given}." if given else message)
 
     def horizon(self, default: Any) -> Any:

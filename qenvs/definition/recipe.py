@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
-from qenvs.definition.parameters import Parameters
+from qenvs.definition.parameters import Parameters, as_keywords
 
 Built = TypeVar("Built")
 
@@ -31,12 +31,11 @@ class Recipe(Generic[Built]):
         try:
             return self.define(parameters)
         except (ArithmeticError, AttributeError, IndexError) as error:
-            given = ", ".join(f"{name}={value!r}" for name, value in parameters.arguments.items())
+            given = as_keywords(parameters.arguments)
             raise ValueError(f"{self.owner} is not defined for {given}: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Recipe, (self.owner, self.define, self.arguments)
 
     def __repr__(self) -> str:
-        values = ", ".join(f"{name}={value!r}" for name, value in self.parameters.values.items())
-        return f"{self.owner}({values})"
+        return f"{self.owner}({as_keywords(self.parameters.values)})"

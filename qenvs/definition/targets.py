@@ -84,3 +84,4 @@ class BatteryTarget:
 
 
 Target = StateTarget | GateTarget | BatteryTarget
+TARGETS: dict[str, Any] = {"state": StateTarget, "gate": GateTarget, "battery": BatteryTarget}

@@ -13,7 +13,7 @@ from jax import Array
 
 from qenvs import keys
 from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.algebra.evaluation import Bindings
 from qenvs.definition.parameters import real_number, varying
 from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import task_faults
@@ -24,8 +24,8 @@ from qenvs.envs import objectives
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.gate_objective import gate_objective
 from qenvs.models.base import Model
-from qenvs.solver.backend import JAX
-from qenvs.solver.kernels import constant
+from qenvs.solver.backend import numbers
+from qenvs.solver.kernels import clip, constant
 from qenvs.solver.plan import Plan
 
 _CORNERS_UP_TO = 3  # drawn parameters; more are checked one at a time
@@ -224,11 +224,6 @@ def _compiled(function: Callable[..., Any]) -> Any:
     return jax.jit(precise)
 
 
-def clip(value: Array, low: Any, high: Any) -> Array:
-    """Keeps NaN, and unlike `jnp.clip` has the full gradient at a limit."""
-    return jnp.where(value < low, low, jnp.where(value > high, high, value))
-
-
 def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Array:
     amplitude = clip(action, channel.low, channel.high)
     if channel.values is not None:
@@ -239,7 +234,3 @@ def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Arr
         return amplitude
     memory = float(np.exp(-dt / channel.lowpass))
     return memory * before + (1 - memory) * amplitude
-
-
-def numbers(values: list[Any], bindings: Bindings) -> list[Array]:
-    return [constant(value.real) for value in evaluate(values, bindings, JAX)]

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from qenvs._arrays import to_array, to_tensor
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import Tensor
-from qenvs.definition.parameters import Parameters, plain
+from qenvs.definition.parameters import SETTINGS, Parameters, plain
 from qenvs.definition.physics import Physics
 from qenvs.definition.recipe import Recipe
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget, Target
@@ -25,8 +25,6 @@ from qenvs.models.base import Model
 from qenvs.solver.backend import dense
 from qenvs.solver.densities import Densities
 from qenvs.solver.kernels import constant, to_stacked
-
-_TIMING = ("horizon", "dt", "action_bound")
 
 
 class StateTransfer(TaskEnvironment):
@@ -167,12 +165,12 @@ def _episode(
     if not isinstance(model, Model):
         raise TypeError(f"model must be a qenvs.models.Model, not {model!r}.")
     define = functools.partial(_define, model, aim, reward)
-    recipe = Recipe(type(env).__name__, define, dict(zip(_TIMING, timing, strict=True)))
+    recipe = Recipe(type(env).__name__, define, dict(zip(SETTINGS, timing, strict=True)))
     return Episode(recipe, model, method=method)
 
 
 def _define(model: Model, aim: Callable[..., Target], reward: str, given: Parameters) -> Task:
-    values = {name: value for name, value in given.arguments.items() if name not in _TIMING}
+    values = {name: value for name, value in given.arguments.items() if name not in SETTINGS}
     physics = model.physics(**values)
     return Task(
         model=physics,

@@ -13,12 +13,12 @@ from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import factor
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
-from qenvs.envs.episode import Episode, numbers
+from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import power
 from qenvs.measurement.estimator import Estimator, share
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.specimen import Specimen
-from qenvs.solver.backend import JAX
+from qenvs.solver.backend import JAX, numbers
 from qenvs.solver.generator import hermitian_terms
 
 _NOT_LINEAR = {

@@ -1,6 +1,7 @@
 """Evaluating deferred values with JAX."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array
 from qenvs.algebra.evaluation import Backend, Bindings, evaluate
 from qenvs.algebra.tensor import Tensor
 from qenvs.solver.exponential import expm
+from qenvs.solver.kernels import constant
 
 
 def _guarded(
@@ -40,3 +42,8 @@ JAX = Backend(
 def dense(value: Tensor, bindings: Bindings) -> Array:
     """The value of an operator or ket, on its own sites."""
     return jnp.asarray(evaluate([value.as_node()], bindings, JAX)[0], jnp.result_type(complex))
+
+
+def numbers(values: list[Any], bindings: Bindings) -> list[Array]:
+    """The real values of deferred numbers."""
+    return [constant(value.real) for value in evaluate(values, bindings, JAX)]

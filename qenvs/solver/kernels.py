@@ -52,6 +52,11 @@ def combined(matrices: np.ndarray, weights: Array) -> Array:
     return total.reshape(*matrices.shape[1:], *weights.shape[1:])
 
 
+def clip(value: Array, low: Any, high: Any) -> Array:
+    """Keeps NaN, and unlike `jnp.clip` has the full gradient at a limit."""
+    return jnp.where(value < low, low, jnp.where(value > high, high, value))
+
+
 def added(terms: Sequence[Array]) -> Array:
     return sum(terms[1:], terms[0])
 

@@ -130,6 +130,10 @@ def with_shots(bench: Bench, shots: int) -> dict[str, Any]:
     return {"observation": "expectations", "shots": shots, "observables": measured(bench)}
 
 
+def a_pulse(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
+    return {"pulse": strategies.pulses(bench.env)}
+
+
 def set_ups(bench: Bench, _: Profile, seed: int) -> dict[str, st.SearchStrategy]:
     """Each order and number of shots is compiled, so the seed picks one for each bench."""
     generator = np.random.default_rng([seed, bench.entries, len(str(bench.arguments))])

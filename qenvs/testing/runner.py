@@ -14,6 +14,7 @@ import jax
 from hypothesis import strategies as st
 
 from qenvs.cutoffs import CutoffWarning
+from qenvs.definition.parameters import as_keywords
 from qenvs.suggest import suggestion
 from qenvs.testing.bench import Bench
 from qenvs.testing.properties import PROPERTIES
@@ -46,7 +47,7 @@ class Result:
         heading = f"{self.subject.name}: {self.property.name} {self.status}"
         if self.status != "failed":
             return f"{heading}: {self.message}" if self.message else heading
-        example = ", ".join(f"{name}={value!r}" for name, value in (self.example or {}).items())
+        example = as_keywords(self.example or {})
         return (
             f"{heading}\n  property: {self.property.words}\n  found:    {self.message}\n"
             f"  example:  {example}\n  replay:   {self.replay_command()}"

@@ -21,7 +21,8 @@ from hypothesis import strategies as st
 from qenvs.definition import rules
 from qenvs.definition.parameters import Parameters
 from qenvs.pulses import Pulse
-from qenvs_gen.compile import compile_project, module_name
+from qenvs_gen.compile import compile_project
+from qenvs_gen.ir import module_name
 from qenvs_gen.render import render
 from tests.generator import specimens
 

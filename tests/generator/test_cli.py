@@ -78,6 +78,7 @@ def test_show_and_run_take_arguments_of_make(project):
         (["build", "--specs", "absent"], "does not exist"),
         (["show", "lab/Flp-v0"], ID),
         (["show", ID, "--set", "w"], "NAME=VALUE"),
+        (["show", ID, "--set", "dt=0,1"], "decimal comma"),
         (["show", ID, "--set", "ww=1"], "'w'"),
         (["show", ID, "--set", "w={[]}"], "w"),
         (["run", ID, "--set", "horizon=0"], "horizon"),

@@ -11,12 +11,15 @@ from qenvs_gen.commands.common import (
     project_options,
     required,
 )
+from qenvs_gen.commands.options import (
+    FILE,
+)
 from qenvs_gen.diagnostics import shown_path
 from qenvs_gen.project import Project
 
 
 @click.command()
-@click.argument("files", nargs=-1, type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.argument("files", nargs=-1, type=FILE)
 @project_options
 def check(files: tuple[Path, ...], project: Project | None, as_json: bool) -> None:
     """Validate FILES, or every spec, and write nothing."""

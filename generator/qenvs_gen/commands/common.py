@@ -1,6 +1,5 @@
-"""Options and output that the commands share."""
+"""Finding the project and its tasks, and printing: what every command does."""
 
-import ast
 import functools
 import json
 import math
@@ -41,28 +40,6 @@ def replay_options() -> str:
     """What another command needs to find the same project."""
     folders = click.get_current_context().meta["folders"]
     return "".join(f" --{name} {shlex.quote(str(f))}" for name, f in folders.items() if f)
-
-
-def _settings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
-    words = {"true": True, "false": False, "null": None}
-    settings = {}
-    for entry in given:
-        name, equals, text = entry.replace("−", "-").partition("=")
-        if not equals:
-            raise click.BadParameter(f"{entry!r} is not NAME=VALUE.")
-        try:
-            settings[name] = (
-                words[text.lower()] if text.lower() in words else ast.literal_eval(text)
-            )
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            settings[name] = text
-    return settings
-
-
-set_option = click.option(
-    "--set", "settings", multiple=True, callback=_settings, metavar="NAME=VALUE",
-    help="An argument of make, such as n_cells=4. May be repeated.",
-)  # fmt: skip
 
 
 def required(project: Project | None) -> Project:

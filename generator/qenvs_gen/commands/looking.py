@@ -1,6 +1,5 @@
 """`list`, `show` and `run`."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -14,35 +13,9 @@ from qenvs_gen.commands.common import (
     print_table,
     project_options,
     registered_tasks,
-    set_option,
 )
+from qenvs_gen.commands.options import FILE, SEED, plot_option, read_pulse, set_option
 from qenvs_gen.project import Project
-
-NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
-
-
-def in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
-    """Fails now, and not after the work."""
-    if path and not path.parent.is_dir():
-        raise click.BadParameter(f"The folder {path.parent} does not exist.")
-    return path
-
-
-def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
-    if path:
-        from qenvs.plotting import file_format
-
-        try:
-            file_format(path)
-        except ValueError as error:
-            raise click.BadParameter(str(error)) from None
-    return in_a_folder(context, option, path)
-
-
-plot_option = click.option(
-    "--plot", type=NEW_FILE, callback=_picture,
-    help="Draw the pulse, the observables and the metric into this .png, .svg or .pdf file.",
-)  # fmt: skip
 
 
 @click.command("list")
@@ -110,12 +83,12 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @click.option(
     "--pulse",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    type=FILE,
     help="A Pulse file to play.",
 )
 @click.option(
     "--seed",
-    type=click.IntRange(0, 2**32 - 1),
+    type=SEED,
     default=0,
     help="Of the noise and of a random pulse.",
 )
@@ -168,18 +141,6 @@ def run(
     if len(task_ids) == 1:
         click.echo()
         print_table(["final info", "value"], results[0]["info"].items())
-
-
-def read_pulse(file: Path, env: Any) -> Any:
-    """The actions of a Pulse file; columns named after the controls may be in any order."""
-    from qenvs.pulses import Pulse
-
-    pulse, controls = Pulse.from_json(file), env.task.model.controls
-    if not math.isclose(pulse.dt_ns, env.dt, rel_tol=1e-6):
-        raise ValueError(f"The pulse has steps of {pulse.dt_ns:g}, but dt is {env.dt:g}.")
-    if sorted(pulse.channels) == sorted(controls):
-        return pulse.to_actions()[:, [pulse.channels.index(name) for name in controls]]
-    return pulse.to_actions()
 
 
 def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str, Any]:

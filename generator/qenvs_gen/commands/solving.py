@@ -16,9 +16,16 @@ from qenvs_gen.commands.common import (
     print_json,
     print_table,
     project_options,
+)
+from qenvs_gen.commands.options import (
+    FILE,
+    NEW_FILE,
+    SEED,
+    in_a_folder,
+    plot_option,
+    read_pulse,
     set_option,
 )
-from qenvs_gen.commands.looking import NEW_FILE, in_a_folder, plot_option, read_pulse
 from qenvs_gen.diagnostics import ProjectError
 from qenvs_gen.project import Project
 
@@ -33,9 +40,7 @@ _INTERRUPTED = 130
 @click.argument("task_id", metavar="ID")
 @click.option("--starts", type=_COUNT, default=4, help="How many random pulses to start from.")
 @click.option("--iterations", type=_COUNT, help="The most for one start: 1000, or 150 if robust.")
-@click.option(
-    "--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of the starts and the noise."
-)
+@click.option("--seed", type=SEED, default=0, help="Of the starts and the noise.")
 @click.option("--maximize", default="return", metavar="NAME", help="Or a key of the final info.")
 @click.option(
     "--robust", type=click.Choice(["mean", "cvar"]), is_flag=False, flag_value="mean",
@@ -43,7 +48,7 @@ _INTERRUPTED = 130
 )  # fmt: skip
 @click.option("--episodes", type=_COUNT, default=64, help="Draws of the noise, for --robust.")
 @click.option(
-    "--initial", type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    "--initial", type=FILE,
     help="A Pulse file that replaces the first start.",
 )  # fmt: skip
 @click.option(

@@ -8,6 +8,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qenvs_gen.commands.common import chosen_tasks, print_json, project_options, replay_options
+from qenvs_gen.commands.options import (
+    SEED,
+)
 from qenvs_gen.diagnostics import ProjectError
 from qenvs_gen.project import Project
 
@@ -21,7 +24,7 @@ _COLOURS = {"passed": "green", "failed": "red", "skipped": None, "warned": "yell
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @click.option("--property", "names", multiple=True, metavar="NAME", help="Only this property.")
 @click.option("--thorough", is_flag=True, help="More parameters, examples and episodes.")
-@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, help="Of the examples.")
+@click.option("--seed", type=SEED, default=0, help="Of the examples.")
 @click.option("--example", metavar="JSON", help="Replay this example of one property.")
 @project_options
 def test_tasks(

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
+from qenvs.definition.parameters import SETTINGS
+from qenvs.factory import TaskArguments
 from qenvs.suggest import suggestion
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
@@ -17,10 +19,8 @@ from qenvs_gen.expressions.scope import Meaning, Scope
 from qenvs_gen.expressions.tree import BROKEN, Expr
 from qenvs_gen.reading import Node
 
-SETTINGS = ("horizon", "dt", "action_bound")
 _OF_THE_LANGUAGE = {"t", "pi", *SETTINGS}
-_OF_MAKE = {"task_id", "reward", "method", "noise", "observation", "shots", "diagnostics"}
-_OF_MAKE |= {"observables", "probes", "reward_shots", "readout_error", "share_shots"}
+_OF_MAKE = {"task_id", *TaskArguments.__annotations__} - _OF_THE_LANGUAGE
 _TYPES: dict[str, Any] = {"float": "real", "int": "integer", "bool": "flag"}
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from qenvs.definition.parameters import SETTINGS
 from qenvs.definition.rules import Place
 from qenvs_gen import ir
 from qenvs_gen.expressions.scope import Meaning, Scope
 from qenvs_gen.expressions.tree import Expr
 from qenvs_gen.reading import Node
-from qenvs_gen.resolve.common import SETTINGS, Resolver, normalised
+from qenvs_gen.resolve.common import Resolver, normalised
 
 _THROUGH_ARGUMENTS = (
     "Controls and `t` belong in the Hamiltonian, dissipators, rewards and pulses; "

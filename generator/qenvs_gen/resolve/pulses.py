@@ -36,9 +36,5 @@ def _from_file(path: Path, controls: tuple[str, ...], root: Path) -> ir.Pulse:
     if path.stat().st_size > limits.PULSE_BYTES or not path.is_file():
         raise ValueError(f"it is not a file within the limit of {limits.PULSE_BYTES:,} bytes.")
     pulse = Pulse.from_json(path)
-    samples = pulse.to_actions()
-    if sorted(pulse.channels) == sorted(controls):
-        samples = samples[:, [pulse.channels.index(name) for name in controls]]
-    return ir.Pulse(
-        samples=tuple(map(tuple, samples.tolist())), dt=pulse.dt_ns, file=path.resolve()
-    )
+    samples = tuple(map(tuple, pulse.to_actions(controls).tolist()))
+    return ir.Pulse(samples=samples, dt=pulse.dt_ns, file=path.resolve())

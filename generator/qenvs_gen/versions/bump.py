@@ -131,10 +131,7 @@ class Bump:
         return {path.with_stem(name): rewritten(path.read_bytes(), values, self.note, files)}
 
     def _pulses(self, task: ir.Task) -> list[Path]:
-        pulses = (task.reference_pulse, *(check.pulse for check in task.checks))
-        return [
-            self.specs / p.file.relative_to(self.specs.resolve()) for p in pulses if p and p.file
-        ]
+        return [self.specs / file.relative_to(self.specs.resolve()) for file in task.pulse_files]
 
     def _copy_of(self, pulse: Path, task: ir.Task) -> Path:
         old, new = (name.rpartition("/")[2] for name in (task.id, self.names[task.id]))

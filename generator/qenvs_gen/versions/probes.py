@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qenvs.definition.parameters import as_keywords
 from qenvs.distributions import Normal, TruncatedNormal
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from qenvs_gen import ir
@@ -61,7 +62,7 @@ def largest_change(lock: locks.Lock, make: Make) -> tuple[float, str]:
     """Its size, and where it is. Infinite if a probe cannot be compared."""
     changes = [(0.0, "")]
     for probe in lock.probes:
-        given = ", ".join(f"{name}={value!r}" for name, value in probe["arguments"].items())
+        given = as_keywords(probe["arguments"])
         where = (f" with {given}" if given else "") + " under noise" * ("errors" in probe)
         try:
             found = dict(_numbers(_observed(make, probe, lock.pulse)))

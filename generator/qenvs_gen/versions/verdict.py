@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from qenvs.definition.parameters import SETTINGS, as_keywords
 from qenvs.definition.rules import task_faults
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import ProjectError, shown_path
@@ -58,7 +59,7 @@ def judge(lock: Lock, task: ir.Task | None) -> Verdict:
             meaning = Meaning(released)
         except (TypeError, ValueError):
             continue
-        given = ", ".join(f"{name}={value!r}" for name, value in moved.items())
+        given = as_keywords(moved)
         where = f" with {given}" * bool(given) + " drawn" * bool(old_rest)
         changed = _departure(meaning, interpreter.given.values, task, new_rest | moved, where)
         if changed and not task_faults(released):
@@ -97,8 +98,7 @@ def _departure(
     changed += [
         f"the default of {name}"
         for name, value in values.items()
-        if name not in ("horizon", "dt", "action_bound")
-        and not agree(value, interpreter.given[name], {})
+        if name not in SETTINGS and not agree(value, interpreter.given[name], {})
     ]
     return f"it changes {', '.join(changed)}{where}" if changed else None
 

@@ -3,15 +3,10 @@
 from typing import Any
 
 import numpy as np
-from hypothesis import strategies as st
 
 from qenvs import cutoffs
 from qenvs.testing.bench import Bench
 from qenvs.testing.property import holds
-
-
-def _nothing(*_: Any) -> dict[str, st.SearchStrategy]:
-    return {}
 
 
 def _has_checks(bench: Bench) -> str | None:
@@ -22,7 +17,7 @@ def _has_cutoff(bench: Bench) -> str | None:
     return None if cutoffs.inexact_cutoffs(bench.episode) else "no cutoff is inexact"
 
 
-@holds("checks", _nothing, needs=[_has_checks], at="fixed")
+@holds("checks", lambda *_: {}, needs=[_has_checks], at="fixed")
 def checks(bench: Bench) -> None:
     """Each of the spec's `checks` ends with the values that it expects."""
     missed = []
@@ -40,7 +35,7 @@ def checks(bench: Bench) -> None:
     assert not missed, " ".join(missed)
 
 
-@holds("cutoff", _nothing, needs=[_has_cutoff], at="fixed")
+@holds("cutoff", lambda *_: {}, needs=[_has_cutoff], at="fixed")
 def cutoff(bench: Bench) -> str | None:
     """The reference pulse, or a random one, leaves the top of a truncated ladder nearly empty."""
     env, task = bench.env, bench.task

@@ -12,6 +12,7 @@ from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.targets import BatteryTarget
 from qenvs.testing import needs, reference, strategies
+from qenvs.testing.apparatus import a_pulse
 from qenvs.testing.bench import Bench, Pulse, assert_close
 from qenvs.testing.property import holds
 
@@ -20,16 +21,12 @@ _MOST_WORK = 3e10  # multiply-adds of one step by dynamiqs
 _WINDOW = 2  # steps that dynamiqs follows
 
 
-def _pulse(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    return {"pulse": strategies.pulses(bench.env)}
-
-
 def _pulse_and_step(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    return _pulse(bench) | {"step": st.integers(0, bench.steps - 1)}
+    return a_pulse(bench) | {"step": st.integers(0, bench.steps - 1)}
 
 
 def _pulse_and_seed(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    return _pulse(bench) | {"seed": strategies.seeds()}
+    return a_pulse(bench) | {"seed": strategies.seeds()}
 
 
 def _within_reach_of_dynamiqs(bench: Bench) -> str | None:
@@ -88,7 +85,7 @@ def quantities(bench: Bench, pulse: Pulse, step: int) -> None:
         assert_close(info[name][step + 1], expected, TOLERANCE * scale, f"info[{name!r}]")
 
 
-@holds("gains", _pulse, needs=[needs.a_dense_state])
+@holds("gains", a_pulse, needs=[needs.a_dense_state])
 def gains(bench: Bench, pulse: Pulse) -> None:
     """The rewards add up to the final value less the initial one, plus the step and final terms."""
     (states, outcomes), task = bench.play(pulse), bench.task

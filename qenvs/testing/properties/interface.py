@@ -8,6 +8,7 @@ import numpy as np
 from hypothesis import strategies as st
 
 from qenvs.testing import apparatus, needs, strategies
+from qenvs.testing.apparatus import a_pulse
 from qenvs.testing.bench import Bench, Pulse, assert_same, at, episode_keys, quick_jit, to_numpy
 from qenvs.testing.property import holds
 
@@ -16,10 +17,6 @@ _STEPS = 3
 
 def _order(*_: Any) -> dict[str, st.SearchStrategy]:
     return {"order": strategies.wrapper_orders()}
-
-
-def _pulse(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    return {"pulse": strategies.pulses(bench.env)}
 
 
 @holds("shapes", _order, at="defaults")
@@ -47,7 +44,7 @@ def _has_shapes(env: Any, dtype: type) -> None:
     )
 
 
-@holds("transforms", _pulse, needs=[needs.a_dense_state], at="defaults")
+@holds("transforms", a_pulse, needs=[needs.a_dense_state], at="defaults")
 def transforms(bench: Bench, pulse: Pulse) -> None:
     """Eager calls, `jit` and `vmap` agree, and `step` compiles once."""
     env, traces = bench.env, bench.once("traces", list[None])
