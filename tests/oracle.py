@@ -1,10 +1,16 @@
 """Plain dense SciPy physics, which shares no code with the solver."""
 
+import functools
+
 import numpy as np
 from scipy.integrate import solve_ivp
 from scipy.linalg import expm, sqrtm
 
 X, Y, Z = np.array([[0, 1.0], [1, 0]]), np.array([[0, -1j], [1j, 0]]), np.diag([1.0, -1])
+
+
+def kron(*factors):
+    return functools.reduce(np.kron, factors)
 
 
 def lowering(levels):

@@ -10,13 +10,9 @@ from pathlib import Path
 import numpy as np
 from scipy.linalg import expm
 
-from tests.oracle import X, Z, liouvillian, lowering
+from tests.oracle import X, Z, kron, liouvillian, lowering
 
 TASKS = Path(__file__).parents[1] / "specs" / "tasks"
-
-
-def kron(*factors):
-    return reduce(np.kron, factors)
 
 
 def stored(task_id):

@@ -115,10 +115,10 @@ def test_load_registers_in_memory_and_follows_an_edit(tmp_path):
         qenvs_gen.load(tmp_path / "copy.yaml")
 
 
-@pytest.mark.parametrize("command", ["--help", "list"])
+@pytest.mark.parametrize("command", ["--help", "optimize --help", "list"])
 def test_quick_commands_import_nothing_slow(command):
     code = (
         "import sys; from qenvs_gen.cli import main; main(standalone_mode=False); "
         "sys.exit(bool({'numpy', 'jax', 'jsonschema'} & sys.modules.keys()))"
     )
-    assert subprocess.run([sys.executable, "-c", code, command], cwd=ROOT).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code, *command.split()], cwd=ROOT).returncode == 0

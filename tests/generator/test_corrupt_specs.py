@@ -3,15 +3,10 @@
 import pytest
 from hypothesis import HealthCheck, given, settings
 
-from tests.generator.corrupt_specs import (
-    SEEDS,
-    SURE_KINDS,
-    Damaged,
-    all_wrong_specs,
-    damaged_specs,
-    errors_of,
-    wrong_specs,
-)
+from tests.generator.corrupt_specs.any_damage import damaged_specs
+from tests.generator.corrupt_specs.outcome import errors_of
+from tests.generator.corrupt_specs.seeds import SEEDS, Damaged
+from tests.generator.corrupt_specs.sure_damage import SURE_KINDS, all_wrong_specs, wrong_specs
 from tests.generator.specimens import PATH, assert_says, task
 
 

@@ -1,7 +1,5 @@
 """A qubit task to vary, and dense states to compare with."""
 
-import functools
-
 import jax
 import numpy as np
 import yaml
@@ -57,10 +55,6 @@ def assert_close(actual, expected):
 def assert_info(info, **expected):
     assert info.keys() == expected.keys()
     assert_close([info[name] for name in expected], list(expected.values()))
-
-
-def kron(*factors):
-    return functools.reduce(np.kron, factors)
 
 
 def basis(size, level):

@@ -12,14 +12,13 @@ from tests.language.specimens import (
     assert_close,
     basis,
     coherent,
-    kron,
     normalised,
     play,
     projector,
     qubit,
     thermal,
 )
-from tests.oracle import X, Y, Z, lowering
+from tests.oracle import X, Y, Z, kron, lowering
 
 V = 0.3
 NUMBERS = {

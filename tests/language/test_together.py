@@ -16,13 +16,12 @@ from tests.language.specimens import (
     assert_close,
     basis,
     coherent,
-    kron,
     normalised,
     projector,
     qubit,
     thermal,
 )
-from tests.oracle import X, Y, Z
+from tests.oracle import X, Y, Z, kron
 
 
 def uniform(key, half_width, shape=()):

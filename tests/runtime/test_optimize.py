@@ -3,8 +3,6 @@
 import dataclasses
 import itertools
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
@@ -220,12 +218,6 @@ def test_wrong_usage_is_refused_before_any_work(folder, arguments, message):
     result = cli(*arguments)
     assert result.exit_code == 2 and message in result.stderr
     assert not list(folder.iterdir())
-
-
-def test_help_does_not_import_jax():
-    code = "import sys; from qenvs_gen.cli import main; "
-    code += "main(['optimize', '--help'], standalone_mode=False); sys.exit('jax' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True, capture_output=True)
 
 
 def test_a_plot_keeps_text_as_text_and_gives_a_phase_no_unit(flip, tmp_path):

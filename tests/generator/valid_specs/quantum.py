@@ -1,6 +1,5 @@
 """Systems, and random operators and states on them."""
 
-import functools
 import math
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from tests.generator.valid_specs.terms import apply, complex_literal, fixed, literal, times, total
-from tests.oracle import X, Y, Z, density, lowering
+from tests.oracle import X, Y, Z, density, kron, lowering
 
 MOST_STATES = 12
 LEVEL_NAMES = "gerf"
@@ -38,10 +37,6 @@ class Site(NamedTuple):
         a = lowering(self.size)
         paulis = {"x": X, "y": Y, "z": Z} if self.size == 2 else {}
         return {"n": np.diag(np.arange(self.size)), **paulis}, {"a": a, "adag": a.T}
-
-
-def kron(*factors):
-    return functools.reduce(np.kron, factors)
 
 
 def dag(matrix):

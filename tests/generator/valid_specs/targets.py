@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg import expm
 from scipy.optimize import minimize
 
-from tests.generator.valid_specs.quantum import dag, kron
+from tests.generator.valid_specs.quantum import dag
 from tests.generator.valid_specs.terms import apply, fixed, literal, times, total
-from tests.oracle import X, Y, Z, density
+from tests.oracle import X, Y, Z, density, kron
 
 ONE_QUBIT = {
     "I": np.eye(2),

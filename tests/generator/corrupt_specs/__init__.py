@@ -1,0 +1,1 @@
+"""Strategies that damage valid specs, and what the compiler owes a damaged one."""
