@@ -26,6 +26,8 @@ CASES = [
     case("unknown name", "`ww`", "Did you mean 'w'", hamiltonian="u*q.x + §ww*q.z"),
     case("name on a later line", "`nope`", "Declare it", hamiltonian=">\nu*q.x\n+ §nope*q.z"),
     case("unknown member", "`.jz`", "Did you mean", hamiltonian="u*q.x + §q.jz"),
+    case("unknown choice", "`c` is not one", "a, b",
+         parameters="{w: 1, f: {default: '§c', choices: [a, b]}}"),
     case("unknown model", "no model `Transmn-v0`", "'Transmon-v0'", model="§Transmn-v0"),
     case("unknown default", "`level`", "Did you mean 'levels'", model="Transmon-v0",
          **{"with": "{§level: 1}"}),

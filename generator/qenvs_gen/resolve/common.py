@@ -110,7 +110,7 @@ class Resolver:
         is_word = node.text.isidentifier() and node.to_json() is not None and node.text != "None"
         if choices and is_word and normalised(node.text) not in scope.names:
             hint = suggestion(node.text, choices, "The choices are")
-            self.refuse(node.at, f"`{node.text}` is not one of the choices. {hint}")
+            self.refuse(node.position_of(0), f"`{node.text}` is not one of the choices. {hint}")
             return BROKEN
         return self.expression(node, scope)
 

@@ -48,7 +48,7 @@ def _assert_located(error, content):
     assert 1 <= error.at.line <= len(lines), f"The line is outside the file: {error}"
     line = lines[error.at.line - 1]
     assert 1 <= error.at.column <= len(line) + 1, f"The column is outside the line: {error}"
-    assert error.at.text in line, f"Another line is quoted: {error}"
+    assert error.at.text in line.replace("\u00a0", " "), f"Another line is quoted: {error}"
     assert error.message and len(error.message) < 2000, f"The message is unreadable: {error}"
     assert not _INTERNALS.search(error.message), f"The message is Python's: {error}"
     str(error).encode()

@@ -124,6 +124,7 @@ def _read(folder, task, model=None):
 
 _SPECIMEN = specimens.task(
     let="\nf(x): x*q.x",
+    hamiltonian="w*q.z + f(u)",
     dissipators="[{operator: q.a, rate: w/10}]",
     reference_pulse="{file: flip.json}",
     deprecated="lab/Flip-v1",
