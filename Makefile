@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV := .venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint test-slow bench bench-scale
 
@@ -23,11 +25,16 @@ test-slow: $(READY)
 	$(BIN)/pytest -q -s -m slow
 
 # For some rows only: make bench ONLY="qubit dicke4"
-bench: $(READY) .venv-peer/.ready
+bench: $(VENV)/.compiled .venv-peer/.ready
 	$(BIN)/python benchmarks/compare.py $(BIN)/python .venv-peer/bin/python $(ONLY)
 
-bench-scale: $(READY)
+bench-scale: $(VENV)/.compiled
 	$(BIN)/python benchmarks/scale.py $(ONLY)
+
+# A first call includes imports, and pip has byte-compiled the peer's. Like pip, pass over failures.
+$(VENV)/.compiled: $(READY)
+	-$(BIN)/python -m compileall -qq -j0 $(VENV) qenvs
+	touch $@
 
 # The peer has our import name, so it gets an environment of its own.
 .venv-peer/.ready:
