@@ -11,9 +11,7 @@ from qenvs_gen.commands.common import (
     project_options,
     required,
 )
-from qenvs_gen.commands.options import (
-    FILE,
-)
+from qenvs_gen.commands.options import FILE
 from qenvs_gen.diagnostics import shown_path
 from qenvs_gen.project import Project
 

@@ -81,17 +81,8 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 
 @click.command()
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
-@click.option(
-    "--pulse",
-    type=FILE,
-    help="A Pulse file to play.",
-)
-@click.option(
-    "--seed",
-    type=SEED,
-    default=0,
-    help="Of the noise and of a random pulse.",
-)
+@click.option("--pulse", type=FILE, help="A Pulse file to play.")
+@click.option("--seed", type=SEED, default=0, help="Of the noise and of a random pulse.")
 @plot_option
 @set_option
 @project_options

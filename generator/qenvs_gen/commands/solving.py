@@ -47,10 +47,7 @@ _INTERRUPTED = 130
     help="Maximise the mean (if bare) or the lowest tenth over the task's noise.",
 )  # fmt: skip
 @click.option("--episodes", type=_COUNT, default=64, help="Draws of the noise, for --robust.")
-@click.option(
-    "--initial", type=FILE,
-    help="A Pulse file that replaces the first start.",
-)  # fmt: skip
+@click.option("--initial", type=FILE, help="A Pulse file that replaces the first start.")
 @click.option(
     "-o", "--output", type=NEW_FILE, callback=in_a_folder,
     help="The Pulse file to write. Default: <Name>-vN.pulse.json, numbered if that exists.",

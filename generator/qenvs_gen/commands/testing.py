@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from qenvs_gen.commands.common import chosen_tasks, print_json, project_options, replay_options
-from qenvs_gen.commands.options import (
-    SEED,
-)
+from qenvs_gen.commands.options import SEED
 from qenvs_gen.diagnostics import ProjectError
 from qenvs_gen.project import Project
 
