@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 def suggestion(name: object, known: Iterable[str], listed: str = "Known") -> str:
     """A sentence that offers the nearest of `known`, or else lists them."""
-    names = list(known)
+    names = list(dict.fromkeys(known))
     lowered = {candidate.lower(): candidate for candidate in names}
     if nearest := difflib.get_close_matches(str(name).lower(), lowered, n=1):
         return f"Did you mean {lowered[nearest[0]]!r}?"
