@@ -26,6 +26,7 @@ import optax
 from jax import Array
 
 import qenvs
+from qenvs._files import write_file
 from qenvs.envs import BatteryCharging
 from qenvs.models import HamiltonianModel, Model
 from qenvs.observables import ergotropy
@@ -243,12 +244,12 @@ def run(out: Path, iterations: int) -> Record:
         pulse.to_json(out / "pulses" / f"{name}.json")
     for name, record in records.items():
         text = json.dumps(record, indent=2, allow_nan=False)
-        (out / f"{name}.json").write_text(text + "\n", encoding="utf-8")
+        write_file(out / f"{name}.json", f"{text}\n".encode())
     return records["results"]
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--out", type=Path, required=True, help="a directory to create")
     parser.add_argument("--iterations", type=int, default=20, help="for each candidate")
     options = parser.parse_args(arguments)

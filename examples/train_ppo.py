@@ -40,7 +40,7 @@ def task_arguments(shots: int) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser = argparse.ArgumentParser(description=(__doc__ or "").partition("\n")[0])
     parser.add_argument("--steps", type=int, default=60_000, help="environment steps to train for")
     parser.add_argument("--shots", type=int, default=100, help="shots for each observation")
     parser.add_argument("--episodes", type=int, default=1024, help="episodes to evaluate on")

@@ -1,5 +1,6 @@
 """A picture of one episode: the pulse, the observables and the metric over time."""
 
+import io
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -15,6 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
+from qenvs._files import write_file
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.envs.base import real_array
 
@@ -78,7 +80,9 @@ def plot_episode(
         if title:
             figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
         if path is not None:
-            figure.savefig(path, format=kind, dpi=130)
+            picture = io.BytesIO()
+            figure.savefig(picture, format=kind, dpi=130)
+            write_file(path, picture.getvalue())
     return figure
 
 
