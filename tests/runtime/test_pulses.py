@@ -1,5 +1,7 @@
 """Pulses and their files."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -54,6 +56,8 @@ def test_saving_loses_no_bit():
         ("0.1", '"0.1"', "finite"),
         ("0.1, ", "", "same number of samples"),
         (', "Δ"', "", "2 columns"),
+        ('"units"', '"channels": ["Δ", "Ω"], "units"', '"channels" twice'),
+        ('"units"', '"dt_ns": 1, "units"', '"dt_ns" twice'),
     ],
     ids=lambda value: value[:20],
 )
@@ -69,6 +73,13 @@ def test_a_damaged_pulse_is_refused(old, new, cause):
         (["I", "Q"], ["x", "y"], [1, 2]),
         (["x", "Q"], ["x", "y"], [1, 2]),
         (None, ["u1", "u2"], [1, 2]),
+        (["y", "X"], ["x", "y"], [2, 1]),
+        (["u y\u200b", "\u00a0Ｕx"], ["ux", "uy"], [2, 1]),
+        (["ω ", " \u2126"], ["Ω", "ω"], [2, 1]),
+        (["e\u0301", "a"], ["a", "é"], [2, 1]),
+        (["u_x", "u_y"], ["ux", "uy"], [1, 2]),
+        (["ch1", "ch2"], ["u0", "u1"], [1, 2]),
+        (["drive", "drive"], ["ux", "uy"], [1, 2]),
     ],
 )
 def test_channels_go_to_controls_by_name_or_else_in_order(channels, controls, expected):
@@ -76,6 +87,41 @@ def test_channels_go_to_controls_by_name_or_else_in_order(channels, controls, ex
     assert pulse.to_actions(controls).tolist() == [expected]
 
 
-def test_a_channel_never_drives_another_control_than_its_namesake():
-    with pytest.raises(ValueError, match="channels y, X, but the controls are x, y"):
-        Pulse.from_actions([[1, 2]], 0.1, channels=["y", "X"]).to_actions(["x", "y"])
+@pytest.mark.parametrize(
+    ("channels", "controls"),
+    [
+        ("uy Q", "ux uy"),
+        ("ux ux", "ux uy"),
+        ("ux UX", "ux uy"),
+        ("u_y u_x", "ux uy"),
+        ("drive_y drive_x", "ux uy"),
+        ("detunning Q", "rabi detuning"),
+        ("Δ Ω", "omega delta"),
+        ("AB Ab", "ab aB"),
+    ],
+)
+def test_a_channel_never_drives_another_control_than_its_namesake(channels, controls):
+    pulse = Pulse.from_actions([[1, 2]], 0.1, channels=channels.split())
+    with pytest.raises(ValueError, match=f"channels {', '.join(channels.split())}, but the"):
+        pulse.to_actions(controls.split())
+
+
+def with_keys(**keys):
+    record = {"schema": "qenvs.pulse/v1", "dt_ns": 1, "samples": [[1, 2]]}
+    return Pulse.from_json(json.dumps(record | keys))
+
+
+@pytest.mark.parametrize("key", ["channel", "Channels", "chanels ", "controls", "columns"])
+def test_names_under_another_key_never_cross(key):
+    assert with_keys(**{key: ["x", "y"]}).to_actions(["x", "y"]).tolist() == [[1, 2]]
+    crossed = with_keys(**{key: ["Y", "x"]})
+    for pulse in (crossed, Pulse.from_json(crossed.to_json())):
+        with pytest.raises(ValueError, match=f'under "{key}"'):
+            pulse.to_actions(["x", "y"])
+
+
+def test_harmless_extra_keys_are_ignored():
+    pulse = with_keys(n_channels=2, channel_units=["MHz", "MHz"], authors=["Ada", "Bo"], y=["y"])
+    assert pulse.to_actions(["x", "y"]).tolist() == [[1, 2]]
+    twice = Pulse.from_json(STORED.replace('"units"', '"note": 1, "note": 2, "units"'))
+    assert twice.channels == ("Ω", "Δ")
