@@ -14,6 +14,7 @@ import qenvs
 from qenvs.registration import UnknownTask
 from qenvs_gen.diagnostics import Diagnostic, ProjectError, SpecError
 from qenvs_gen.project import SUFFIXES, Project, find_project, registered_by
+from qenvs_gen.versions import journal
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -31,7 +32,10 @@ def project_options(command: Callable[..., None]) -> Callable[..., None]:
         click.get_current_context().meta.update(json=as_json, folders={"specs": specs, "out": out})
         if specs and not specs.is_dir():
             raise click.BadParameter(f"{specs} does not exist.", param_hint="--specs")
-        command(project=find_project(specs, out), as_json=as_json, **rest)
+        project = find_project(specs, out)
+        if project and command.__name__ != "bump" and journal.path_of(project.specs).exists():
+            print_warnings(["A bump was cut short. Run the same `qenvs-gen bump` to finish it."])
+        command(project=project, as_json=as_json, **rest)
 
     return with_project
 
@@ -115,6 +119,11 @@ def print_diagnostics(diagnostics: Iterable[Diagnostic]) -> None:
         click.echo(
             str(diagnostic).replace(label, click.style(label, colour, bold=True), 1), err=True
         )
+
+
+def print_warnings(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(f"{click.style('warning:', 'yellow', bold=True)} {note}", err=True)
 
 
 def report_failure(error: Exception, as_json: bool) -> None:

@@ -1,7 +1,6 @@
 """`optimize`."""
 
 import dataclasses
-import itertools
 import tempfile
 import warnings
 from pathlib import Path
@@ -10,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import qenvs
+from qenvs._files import write_file
 from qenvs_gen.commands.common import (
     chosen_tasks,
     make,
     print_json,
     print_table,
+    print_warnings,
     project_options,
 )
 from qenvs_gen.commands.options import (
@@ -98,8 +99,7 @@ def optimize(
         print_json({"id": task_id, **_report(best), "output": str(file), "warnings": notes})
     else:
         _print(best, file)
-        for note in notes:
-            click.echo(f"{click.style('warning:', 'yellow', bold=True)} {note}", err=True)
+    print_warnings(notes)
     if plot:
         from qenvs.plotting import plot_episode
 
@@ -112,26 +112,28 @@ def optimize(
 
 def _save(best: "Optimum", task_id: str, output: Path | None) -> Path:
     """Only a file that the user named is overwritten; if it cannot be, a temporary one is made."""
-    name, text = task_id.rpartition("/")[2], best.pulse.to_json()
+    name, content = task_id.rpartition("/")[2], best.pulse.to_json().encode()
     try:
-        if output:
-            output.write_text(text, encoding="utf-8")
-            return output
-        for number in itertools.count(1):
-            path = Path(f"{name}{f'.{number}' * (number > 1)}.pulse.json")
-            try:
-                with path.open("x", encoding="utf-8") as file:
-                    file.write(text)
-            except FileExistsError:
-                continue
+        if output is None:
+            return _save_numbered(Path(), name, content)
+        write_file(output, content)
+        return output
+    except OSError as error:
+        try:
+            return _save_numbered(Path(tempfile.gettempdir()), name, content)
+        except OSError:
+            raise ProjectError(f"The pulse could not be saved: {error}") from None
+
+
+def _save_numbered(folder: Path, name: str, content: bytes) -> Path:
+    path, number = folder / f"{name}.pulse.json", 1
+    while True:
+        try:
+            write_file(path, content, exclusive=True)
             return path
-    except OSError:
-        pass
-    with tempfile.NamedTemporaryFile(
-        "w", encoding="utf-8", prefix=f"{name}.", suffix=".pulse.json", delete=False
-    ) as spare:
-        spare.write(text)
-    return Path(spare.name)
+        except FileExistsError:
+            number += 1
+            path = folder / f"{name}.{number}.pulse.json"
 
 
 def _report(best: "Optimum") -> dict[str, Any]:

@@ -3,7 +3,14 @@
 import click
 
 from qenvs.suggest import suggestion
-from qenvs_gen.commands.common import count, print_json, project_options, required
+from qenvs_gen.commands.common import (
+    count,
+    print_diagnostics,
+    print_json,
+    print_warnings,
+    project_options,
+    required,
+)
 from qenvs_gen.diagnostics import ProjectError, shown_path
 from qenvs_gen.project import Project
 
@@ -18,7 +25,9 @@ def lock(task_ids: tuple[str, ...], project: Project | None, as_json: bool) -> N
     from qenvs_gen.versions import locks
 
     specs = required(project).specs
-    tasks, written = compile_project(specs).or_raise().tasks, []
+    compiled = compile_project(specs).or_raise()
+    print_diagnostics(compiled.diagnostics)
+    tasks, written = compiled.tasks, []
     for task_id in task_ids:
         if task_id not in tasks:
             raise click.UsageError(f"There is no task {task_id!r}. {suggestion(task_id, tasks)}")
@@ -76,17 +85,25 @@ def diff(ref: str, style: str, project: Project | None, as_json: bool) -> None:
 def bump(name: str, note: str, ref: str, project: Project | None, as_json: bool) -> None:
     """Make the working edit of a task, or of a model and its tasks, the next version."""
     from qenvs_gen import write
+    from qenvs_gen.versions import journal
     from qenvs_gen.versions.bump import Bump
 
     if not note.strip():
         raise click.BadParameter("Say what changed.", param_hint="--note")
-    planned = Bump(required(project).specs, name, note, ref)
-    changes = planned.changes()
-    write.apply(changes)
+    specs = required(project).specs
+    if journal.path_of(specs).exists():
+        names, changes = journal.resumed(specs, name)
+        write.apply(changes)
+        print_warnings(["This finishes the bump that was cut short, with the note given then."])
+    else:
+        planned = Bump(specs, name, note, ref)
+        print_diagnostics(planned.working.diagnostics)
+        names, changes = planned.names, planned.changes()
+        write.apply(journal.recorded(specs, names, changes))
     written = sorted(map(shown_path, changes.written))
     if as_json:
-        print_json({"ok": True, "versions": planned.names, "written": written})
+        print_json({"ok": True, "versions": names, "written": written})
         return
-    click.echo("\n".join(f"{old} -> {new}" for old, new in planned.names.items()))
+    click.echo("\n".join(f"{old} -> {new}" for old, new in names.items()))
     click.echo("\n".join(f"  wrote {path}" for path in written))
     click.echo("Run `qenvs-gen build`.")

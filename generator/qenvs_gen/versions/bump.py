@@ -70,9 +70,10 @@ class Bump:
         for task in self.bumped:
             lock = probes.record(tasks[self.names[task.id]], self.specs)
             files[lock.path] = lock.encoded()
-        return write.Changes(
-            {p: c for p, c in files.items() if not p.exists() or p.read_bytes() != c}, []
-        )
+        # New files go first, so that the edit is in one before the old file is restored.
+        new = {p: c for p, c in files.items() if not p.exists()}
+        replaced = {p: c for p, c in files.items() if p.exists() and p.read_bytes() != c}
+        return write.Changes(new | replaced, [])
 
     def _refuse_if_needless(self, name: str) -> None:
         if not self.released:
