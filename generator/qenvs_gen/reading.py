@@ -17,6 +17,7 @@ from qenvs_gen import limits
 from qenvs_gen.diagnostics import Diagnostic, Position, SpecError, fault
 
 CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
+_MERGE = "tag:yaml.org,2002:merge"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _LINE_BREAK = re.compile("\r\n|[\r\x85\u2028\u2029]")  # YAML's, other than \n
 _INVISIBLE = {0xFEFF: None, 0xA0: " "}  # a byte order mark, and the space of text from the web
@@ -111,7 +112,7 @@ def parse(content: bytes, path: Path) -> Node:
         )
     try:
         text = text_of(content)
-        root = yaml.compose(text, _Loader)
+        root = composed(text)
     except yaml.reader.ReaderError as error:
         end = error.position  # counts bytes if decoding failed, else characters
         before = text[:end] if error.encoding == "unicode" else text_of(content[:end])
@@ -120,11 +121,26 @@ def parse(content: bytes, path: Path) -> Node:
         raise _syntax_fault(error, path) from None
     if root is None:
         raise fault(Position(path), "The file is empty. A spec starts with `spec: 1`.")
-    builder = _Builder(path)
-    tree = builder.node(root, 0)
-    if builder.faults:
-        raise SpecError(builder.faults)
-    return tree
+    # First, since merging expands aliases without a limit and hides a key that is given twice.
+    inspector = _Inspector(path)
+    inspector.visit(root, 0)
+    if inspector.faults:
+        raise SpecError(inspector.faults)
+    try:
+        return _tree(root, path)
+    except yaml.constructor.ConstructorError as error:
+        message = "`<<` merges a mapping or a list of them, as in `<<: *a` or `<<: [*a, *b]`."
+        raise fault(_position(error.problem_mark, path), message) from None
+
+
+def composed(text: str) -> yaml.Node | None:
+    return yaml.compose(text, _Loader)
+
+
+def merged_entries(mapping: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml.Node]]:
+    """Each key and its value, once PyYAML has carried out the `<<` merges, in place."""
+    yaml.constructor.SafeConstructor().flatten_mapping(mapping)
+    return {_scalar_text(key): (key, value) for key, value in mapping.value}
 
 
 def text_of(content: bytes) -> str:
@@ -161,66 +177,87 @@ class _Loader(yaml.SafeLoader):
                 problem = "this code or number is out of range"
         raise yaml.MarkedYAMLError(problem=problem, problem_mark=self.get_mark())
 
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        mapping = super().compose_mapping_node(anchor)
+        # Some releases of PyYAML would keep only the last of several `<<` that are spelt alike.
+        for place, (key, _) in enumerate(mapping.value):
+            if key.tag == _MERGE and key.value == "<<":
+                key.value = f"<<{place}"
+        return mapping
 
-class _Builder:
+
+class _Inspector:
+    """Finds the faults of the file as it is written, and holds its aliases to the limits."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.count = path, 0
         self.faults: list[Diagnostic] = []
 
-    def node(self, source: yaml.Node, depth: int, in_flow: bool = False) -> Node:
-        at = _position(source.start_mark, self.path)
+    def visit(self, source: yaml.Node, depth: int, in_flow: bool = False) -> None:
         self.count += 1
         if self.count > limits.YAML_NODES or depth > limits.NESTING:
             raise fault(
-                at,
+                self._at(source),
                 f"With its aliases expanded the file passes the limit of {limits.YAML_NODES:,} "
                 f"entries or {limits.NESTING} levels. Use `let` for what repeats.",
             )
         if not source.tag.startswith("tag:yaml.org,2002:") or "python" in source.tag:
-            self.faults.append(Diagnostic(at, "A spec takes no YAML tags; remove the `!...`."))
-        if isinstance(source, yaml.ScalarNode):
-            if (
-                in_flow
-                and source.style is None
-                and source.value.count("(") > source.value.count(")")
-            ):
-                message = f"A comma cut this value short at `{source.value}`. {_BLOCK_STYLE}"
-                raise fault(at, message)
-            raw = _lines(source.start_mark, source.end_mark)
-            text = source.value.encode("utf-8", "replace").decode()
-            return Node(text, at, at, source.style is None, raw)
-        assert isinstance(source, yaml.CollectionNode)
-        flow = bool(source.flow_style)
+            message = "A spec takes no YAML tags; remove the `!...`."
+            self.faults.append(Diagnostic(self._at(source), message))
         if isinstance(source, yaml.SequenceNode):
-            return Node([self.node(entry, depth + 1, flow) for entry in source.value], at, at)
-        return Node(self._mapping(source, depth + 1, flow), at, at)
+            for entry in source.value:
+                self.visit(entry, depth + 1, bool(source.flow_style))
+        elif isinstance(source, yaml.MappingNode):
+            self._mapping(source, depth + 1, bool(source.flow_style))
+        elif in_flow and _is_plain(source) and source.value.count("(") > source.value.count(")"):
+            message = f"A comma cut this value short at `{source.value}`. {_BLOCK_STYLE}"
+            raise fault(self._at(source), message)
 
-    def _mapping(self, source: yaml.Node, depth: int, flow: bool) -> dict[str, Node]:
-        merged: dict[str, Node] = {}
-        own: dict[str, Node] = {}
-        for key_source, value_source in source.value:
-            key, value = self.node(key_source, depth, flow), self.node(value_source, depth, flow)
-            if not isinstance(key.value, str):
+    def _mapping(self, source: yaml.Node, depth: int, flow: bool) -> None:
+        lines: dict[str, int] = {}
+        for key, value in source.value:
+            self.visit(key, depth, flow)
+            self.visit(value, depth, flow)
+            line = key.start_mark.line + 1
+            if not isinstance(key, yaml.ScalarNode):
                 message = "A key must be a name. Put a value that starts with { in quotes."
-            elif key.value == "<<" and isinstance(value.value, dict):
-                merged |= value.value
+            elif key.tag == _MERGE:
                 continue
-            elif key.value in own:
-                first = own[key.value].key_at.line
-                message = (
-                    f"`{key.value}` is given twice, on lines {first} and {key.at.line}. Keep one."
-                )
-            elif flow and value.value == "" and key.value[:1].isdigit():
+            elif (name := _scalar_text(key)) in lines:
+                message = f"`{name}` is given twice, on lines {lines[name]} and {line}. Keep one."
+            elif flow and value.value == "" and name[:1].isdigit():
                 message = "This looks like a decimal comma. Write numbers with a point, as in 0.1."
-            elif flow and value.value == "" and value.is_plain:
-                message = (
-                    f"`{key.value}` has no value; a comma may have split it off. {_BLOCK_STYLE}"
-                )
+            elif flow and value.value == "" and _is_plain(value):
+                message = f"`{name}` has no value; a comma may have split it off. {_BLOCK_STYLE}"
             else:
-                own[key.value] = replace(value, key_at=key.at)
+                lines[name] = line
                 continue
-            self.faults.append(Diagnostic(key.at, message))
-        return merged | own
+            self.faults.append(Diagnostic(self._at(key), message))
+
+    def _at(self, source: yaml.Node) -> Position:
+        return _position(source.start_mark, self.path)
+
+
+def _tree(source: yaml.Node, path: Path) -> Node:
+    at = _position(source.start_mark, path)
+    if isinstance(source, yaml.SequenceNode):
+        return Node([_tree(entry, path) for entry in source.value], at, at)
+    if isinstance(source, yaml.MappingNode):
+        children = {
+            name: replace(_tree(value, path), key_at=_position(key.start_mark, path))
+            for name, (key, value) in merged_entries(source).items()
+        }
+        return Node(children, at, at)
+    raw = _lines(source.start_mark, source.end_mark)
+    return Node(_scalar_text(source), at, at, _is_plain(source), raw)
+
+
+def _scalar_text(source: yaml.Node) -> str:
+    return source.value.encode("utf-8", "replace").decode()
+
+
+def _is_plain(source: yaml.Node) -> bool:
+    return isinstance(source, yaml.ScalarNode) and source.style is None
 
 
 def _lines(start: Any, end: Any) -> str:

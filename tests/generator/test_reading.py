@@ -2,6 +2,7 @@
 
 import json
 import sys
+from pathlib import Path
 
 import jinja2
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import yaml
 
 import qenvs
+from qenvs_gen import SpecError, reading
 from qenvs_gen.expressions.printer import literal
 from qenvs_gen.render import environment
 from tests.generator.specimens import PATH, assert_says, body, refused, task
@@ -18,6 +20,8 @@ DOUBLING = "\nf0(x): x + 1" + "".join(f"\nf{k + 1}(x): f{k}(x) + f{k}(x)" for k 
 NAMED = "{q: {levels: [g, e]}}"
 FRAME = "{w: 1, frame: {default: lab, choices: [lab, rotating]}}"
 ALIASES = "\n- &a0 [x, x]" + "".join(f"\n- &a{k + 1} [{f'*a{k}, ' * 9}]" for k in range(9))
+MERGES = "\n- &a0 {x: y}" + "".join(f"\n- &a{k + 1} {{<<: [*a{k}, *a{k}]}}" for k in range(40))
+ANCHORS = "a: &a {x: a, y: a}\nb: &b {z: b, y: b}\nc: &c {<<: *b, w: c, z: c}\n"
 
 
 @pytest.mark.parametrize(
@@ -69,6 +73,44 @@ def test_text_from_a_web_page_builds_or_names_its_fence(tmp_path):
     assert qenvs.make(built(tmp_path, body().replace(" ", "\u00a0"))).dt == 0.25
     (message,) = refused(tmp_path, {PATH: f"§```yaml\n{task()}```"})
     assert "code fence" in message
+
+
+def parsed(text):
+    return reading.parse(text.encode(), Path("spec.yaml"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{<<: [*a, *b]}",
+        "{y: own, <<: [*c, *a, {v: inline}], k: own}",
+        "{<<: {<<: [*b, *c]}}",
+        "{<<: []}",
+        "{'<<': *a, <<: *b}",
+    ],
+)
+def test_merges_mean_what_they_mean_to_pyyaml(text):
+    text = f"{ANCHORS}d: {text}"
+    assert json.dumps(parsed(text).to_json()) == json.dumps(yaml.safe_load(text))
+
+
+def test_every_merge_key_counts_and_a_merged_value_keeps_its_position():
+    merged = parsed(ANCHORS + "d: {<<: *a, <<: *b}").get("d")
+    assert merged.to_json() == {"x": "a", "y": "b", "z": "b"}
+    assert (merged.get("y").key_at.line, merged.get("y").at.column) == (2, 17)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{<<: [*a, x]}", "4:14: error: `<<` merges a mapping"),
+        ("{<<: *a, x: 1, x: 2}", "`x` is given twice"),
+        ("{<<: {k: 1, k: 2}}", "`k` is given twice"),
+    ],
+)
+def test_a_faulty_merge_is_refused(text, message):
+    with pytest.raises(SpecError, match=message):
+        parsed(f"{ANCHORS}d: {text}")
 
 
 def test_pyyamls_own_loader_is_left_alone(tmp_path):
@@ -124,6 +166,8 @@ def test_a_slip_is_located_and_put_right(tmp_path, changes, advice):
     [
         ({"references": ALIASES}, "20,000"),
         ({"references": "&a [*a]"}, "50 levels"),
+        ({"references": MERGES}, "20,000"),
+        ({"references": "&a {<<: *a}"}, "50 levels"),
         ({"references": "[" * 5000}, "50 levels"),
         ({"description": "x" * 500_001}, "500,000 bytes"),
         ({"dt": "9^9^9"}, "1e308"),

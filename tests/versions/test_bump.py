@@ -118,12 +118,32 @@ def test_a_bump_that_fails_while_writing_loses_nothing(lab, quick_locks, monkeyp
     assert lab.files() == before
 
 
+def test_a_rollback_that_fails_keeps_the_edit(lab, quick_locks, monkeypatch):
+    lab.edit(FLIP, "dt: 0.1", "dt: 0.2")
+    original, restored = write._replace, []
+
+    def disk_fails_for_good(path, content):
+        if not restored:
+            original(path, content)
+        if path.name == "Flip-v0.yaml":
+            restored.append(path)
+            raise OSError("Input/output error")
+
+    monkeypatch.setattr(write, "_replace", disk_fails_for_good)
+    assert lab.run("bump", "lab/Flip-v0", "--note", NOTE).exit_code == 1
+    assert "dt: 0.2" in (lab.specs / "tasks/lab/Flip-v1.yaml").read_text("utf-8")
+
+
 @pytest.mark.parametrize(
     ("before", "after"),
     [
         ("id: 'a'\r\ndt: 1\r\n", 'id: b\r\nversion_note: "n"\r\ndt: 1\r\n'),
         ("version_note: >\n  old\n  text\n\nid: a", 'version_note: "n"\n\nid: b'),
         ('{"id": "a", "dt": 1}', '{"id": b, "version_note": "n", "dt": 1}'),
+        ("<<: [{id: a}, {id: c}]\ndt: 1", 'version_note: "n"\n<<: [{id: b}, {id: c}]\ndt: 1'),
+        ("{<<: {id: a}}", '{version_note: "n", <<: {id: b}}'),
+        ("<<: {id: c, version_note: m}\nid: a", '<<: {id: c, version_note: "n"}\nid: b'),
+        ("d: &d x\nid: &i a\nversion_note: *d", 'd: &d x\nid: &i b\nversion_note: "n"'),
     ],
 )
 def test_rewriting_keeps_the_layout(before, after):

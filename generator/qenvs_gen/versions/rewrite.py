@@ -6,7 +6,10 @@ from collections.abc import Iterator, Mapping
 
 import yaml
 
-from qenvs_gen.reading import text_of
+from qenvs_gen.reading import composed, merged_entries, text_of
+
+_ANCHOR = re.compile(r"&[\w-]+\s+")
+_ALIAS = re.compile(r"\*[\w-]+")
 
 
 def rewritten(
@@ -14,29 +17,42 @@ def rewritten(
 ) -> bytes:
     """`values` replaces top-level entries, and `files` renames the pulse files that are named."""
     text = text_of(content)
-    root = yaml.compose(text, yaml.SafeLoader)
+    root = composed(text)
     assert isinstance(root, yaml.MappingNode)
-    entries = {key.value: (key, value) for key, value in root.value}
-    cuts = [(*_span(entries[key][1], text), value) for key, value in values.items()]
-    cuts += [(*_span(n, text), _quoted(files[n.value])) for n in _files(root) if n.value in files]
+    own = [key for key, _ in root.value]
+    cuts = [(*_span(n, text), _quoted(files[n.value])) for n in _files(root) if n.value in files]
+    entries = merged_entries(root)
+    cuts += [(*_value_span(*entries[key], text), value) for key, value in values.items()]
     if note is not None and "version_note" in entries:
-        cuts.append((*_span(entries["version_note"][1], text), _quoted(note)))
+        cuts.append((*_value_span(*entries["version_note"], text), _quoted(note)))
     elif note is not None:
         key, value = entries.get("id") or entries["name"]
-        if root.flow_style:
-            place, added = value.end_mark.index, f', "version_note": {_quoted(note)}'
+        end, indent = _value_span(key, value, text)[1], " " * own[0].start_mark.column
+        if key not in own:  # it was merged in, so the note goes before the first key
+            place, gap = own[0].start_mark.index, ", " if root.flow_style else f"\n{indent}"
+            added = f"version_note: {_quoted(note)}{gap}"
+        elif root.flow_style:
+            place, added = end, f', "version_note": {_quoted(note)}'
         else:
-            place = (text + "\n").index("\n", _span(value, text)[1])
-            added = f"\n{' ' * key.start_mark.column}version_note: {_quoted(note)}"
+            place = (text + "\n").index("\n", end)
+            added = f"\n{indent}version_note: {_quoted(note)}"
         cuts.append((place, place, added))
     for start, end, new in sorted(set(cuts), reverse=True):
         text = text[:start] + new + text[end:]
     return text.replace("\n", "\r\n" if b"\r\n" in content else "\n").encode()
 
 
+def _value_span(key: yaml.Node, value: yaml.Node, text: str) -> tuple[int, int]:
+    """An alias has the marks of its anchor, whose text belongs to another key."""
+    is_alias = value.start_mark.index < key.start_mark.index
+    alias = _ALIAS.search(text, key.end_mark.index) if is_alias else None
+    return alias.span() if alias else _span(value, text)
+
+
 def _span(node: yaml.Node, text: str) -> tuple[int, int]:
-    """A block scalar's marks take in the line breaks after it."""
-    start = node.start_mark.index
+    """A node's marks take in its anchor, and a block scalar's the line breaks after it."""
+    anchor = _ANCHOR.match(text, node.start_mark.index, node.end_mark.index)
+    start = anchor.end() if anchor else node.start_mark.index
     return start, start + len(text[start : node.end_mark.index].rstrip())
 
 
