@@ -98,9 +98,11 @@ def _noisy(env: "Environment", task: Task, wanted: Any) -> "Environment":
 
 def reference_actions(define: Callable[[Parameters], Task], env: Any) -> "Array":
     """The reference pulse of `define`, at the parameters and the timing of `env`."""
+    from qenvs.playback import warn_of_reference
     from qenvs.solver.kernels import constant
 
     model_values = env.model.recipe.parameters.values if hasattr(env.model, "recipe") else {}
     task = define(Parameters(model_values | env.episode.recipe.parameters.values))
     assert task.reference_pulse is not None
+    warn_of_reference(define, task)
     return constant(task.sample(task.reference_pulse))

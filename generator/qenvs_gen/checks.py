@@ -8,6 +8,7 @@ from qenvs.definition import rules
 from qenvs.definition.parameters import positive_count, positive_number, real_number
 from qenvs.definition.rules import Place
 from qenvs.definition.task import Task
+from qenvs.playback import clipping
 from qenvs.pulses import require_step
 from qenvs.suggest import suggestion
 from qenvs_gen import ir
@@ -77,9 +78,11 @@ def _pulse(interpreter: Interpreter, task: Task, pulse: ir.Pulse | None, source:
     shape = interpreter.pulse(pulse)
     if pulse and shape:
         with interpreter.at(source):
-            task.sample(shape)
+            actions = task.unclipped(shape)
             if pulse.dt is not None:
                 require_step(pulse.dt, task.dt)
+            if pulse.file and (note := clipping(pulse.file.name, actions, task.channels)):
+                interpreter.faults.append(Diagnostic(source.key_at, note, "warning"))
 
 
 def _noise(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:

@@ -159,7 +159,12 @@ class Task:
         return self.metric or self.reward.name or self.target.quantities[0]
 
     def sample(self, pulse: PulseShape) -> np.ndarray:
-        """The actions of `pulse`: its values at the midpoints of the steps, clipped."""
+        """The actions of `pulse`, clipped to the limits."""
+        low, high = np.array([(c.low, c.high) for c in self.channels]).T
+        return np.clip(self.unclipped(pulse), low, high)
+
+    def unclipped(self, pulse: PulseShape) -> np.ndarray:
+        """The values of `pulse` at the midpoints of the steps."""
         shape, controls = pulse(), self.model.controls
         if isinstance(shape, Mapping):
             if unknown := [name for name in shape if name not in controls]:
@@ -185,8 +190,7 @@ class Task:
         is_real = samples.dtype.kind in "ifc" and np.isfinite(samples).all()
         if not is_real or abs(samples.imag).max() > 1e-12 * abs(samples).max():
             raise ValueError("A pulse must be a real, finite number at every step.")
-        low, high = np.array([(c.low, c.high) for c in self.channels]).T
-        return np.clip(samples.real, low, high)
+        return samples.real
 
 
 def channel(name: str, action: Action, bound: float | None) -> Channel:

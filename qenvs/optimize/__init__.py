@@ -21,6 +21,7 @@ from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, real_array, required
 from qenvs.optimize.objective import RETURN, Landscape, has_noise
 from qenvs.optimize.search import Climb, allowed, random_start
+from qenvs.playback import PulseWarning, channels_of, clipping
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, evaluate
@@ -118,11 +119,14 @@ def optimize(
             hint = suggestion(maximize, known, "The choices are")
             raise ValueError(f"There is no {maximize!r} to maximise. {hint}")
         pulses = [random_start(env, seed, number) for number in range(starts)]
+        clipped = None
         if initial is not None:
             given = np.array(real_array(initial, pulses[0].shape, "The initial pulse"))
             if not np.isfinite(given).all():
                 raise ValueError("Every sample of the initial pulse must be finite.")
             pulses[0] = allowed(env, given)
+            if clipped := clipping("The initial pulse", given, channels_of(env)):
+                warnings.warn(clipped, PulseWarning, stacklevel=2)
 
         played = env.unobserved(noise=True) if robust else nominal
         numbers = np.arange(episodes if robust else 1, dtype=np.uint32)
@@ -148,7 +152,7 @@ def optimize(
             raise Interrupted(_best(climbs, nominal, maximize, robust, seed)) from None
     for note in notes:
         warnings.warn(note, stacklevel=2)
-    return replace(best, warnings=tuple(map(str, notes)))
+    return replace(best, warnings=tuple(str(note) for note in (clipped, *notes) if note))
 
 
 def _check(env: Environment, seed: Any, robust: Any) -> None:

@@ -1,5 +1,6 @@
 """`list`, `show` and `run`."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from qenvs_gen.commands.common import (
     make,
     print_json,
     print_table,
+    print_warnings,
     project_options,
     registered_tasks,
 )
@@ -104,17 +106,21 @@ def run(
     for task_id in chosen:
         env = make(task_id, settings)
         try:
-            source, actions = _actions(task_id, env, pulse, seed)
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", UserWarning)
+                source, actions = _actions(task_id, env, pulse, seed)
             state, rewards = env.rollout(actions, jax.random.key(seed))
         except ValueError as error:
             raise click.UsageError(f"{task_id}: {error}") from None
+        notes = [str(warning.message) for warning in caught]
+        print_warnings(f"{task_id}: {note}" for note in notes)
         info = {name: float(value) for name, value in env.info(state).items()}
         outcome = {
             "steps": int(state.step),
             "return": float(rewards.sum()),
             "metric": env.performance_metric,
         }
-        results.append({"id": task_id, "pulse": source, **outcome, "info": info})
+        results.append({"id": task_id, "pulse": source, **outcome, "info": info, "warnings": notes})
         if plot:
             from qenvs.plotting import plot_episode
 
@@ -137,14 +143,20 @@ def run(
 def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str, Any]:
     import numpy as np
 
+    from qenvs.playback import PulseWarning, clipping
+
+    shape = (env.horizon, env.action_dim)
     if file:
-        return file.name, read_pulse(file, env)
+        actions = read_pulse(file, env)
+        # The rollout refuses another shape.
+        if actions.shape == shape and (note := clipping(file.name, actions, env.task.channels)):
+            warnings.warn(note, PulseWarning, stacklevel=2)
+        return file.name, actions
     if reference := qenvs.registry[task_id].reference:
         try:
             return "reference", reference(env)
         except ValueError as error:  # stored samples fit one horizon only
-            click.echo(f"{task_id}: The reference pulse does not fit. {error}", err=True)
-    shape = (env.horizon, env.action_dim)
+            warnings.warn(f"The reference pulse does not fit. {error}", PulseWarning, stacklevel=2)
     return "random", np.random.default_rng(seed).uniform(env.action_low, env.action_high, shape)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -62,8 +63,12 @@ set_option = click.option(
 
 
 def read_pulse(file: Path, env: Any) -> Any:
+    from qenvs.playback import PulseWarning
     from qenvs.pulses import Pulse, require_step
 
     pulse = Pulse.from_json(file)
     require_step(pulse.dt_ns, env.dt)
-    return pulse.to_actions(env.task.model.controls)
+    actions = pulse.to_actions(env.task.model.controls)
+    if note := pulse.placement(env.task.model.controls):
+        warnings.warn(note, PulseWarning, stacklevel=2)
+    return actions

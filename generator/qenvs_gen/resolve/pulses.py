@@ -5,6 +5,7 @@ from pathlib import Path
 from qenvs.pulses import Pulse
 from qenvs.suggest import suggestion
 from qenvs_gen import ir, limits
+from qenvs_gen.diagnostics import Diagnostic
 from qenvs_gen.expressions.scope import Scope
 from qenvs_gen.expressions.tree import BROKEN
 from qenvs_gen.reading import Node
@@ -17,11 +18,16 @@ def resolve_pulse(
     file = source.get("file")
     if file and "file" not in controls and len(source.value) == 1:
         try:
-            return _from_file(source.at.path.parent / file.text, controls, root)
+            path = source.at.path.parent / file.text
+            pulse = _opened(path, root)
+            samples = tuple(map(tuple, pulse.to_actions(controls).tolist()))
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             resolver.refuse(file.at, f"The pulse file {file.text} cannot be used: {reason}")
             return ir.Pulse((("file", BROKEN),))
+        if note := pulse.placement(controls):
+            resolver.faults.append(Diagnostic(file.at, note, "warning"))
+        return ir.Pulse(samples=samples, dt=pulse.dt_ns, file=path.resolve())
     for text, node in source.value.items():
         if normalised(text) not in controls:
             hint = suggestion(text, controls, "The controls are")
@@ -30,11 +36,9 @@ def resolve_pulse(
     return ir.Pulse(resolver.named(source.value.items(), scope))
 
 
-def _from_file(path: Path, controls: tuple[str, ...], root: Path) -> ir.Pulse:
+def _opened(path: Path, root: Path) -> Pulse:
     if not path.resolve().is_relative_to(root.resolve()):
         raise ValueError("it lies outside the specs folder. Put it beside the spec.")
     if path.stat().st_size > limits.PULSE_BYTES or not path.is_file():
         raise ValueError(f"it is not a file within the limit of {limits.PULSE_BYTES:,} bytes.")
-    pulse = Pulse.from_json(path)
-    samples = tuple(map(tuple, pulse.to_actions(controls).tolist()))
-    return ir.Pulse(samples=samples, dt=pulse.dt_ns, file=path.resolve())
+    return Pulse.from_json(path)

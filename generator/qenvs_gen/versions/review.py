@@ -166,5 +166,5 @@ def _measured(found: Finding, lock: locks.Lock, task: ir.Task) -> Finding:
 
 
 def _require_sound(task: ir.Task) -> None:
-    if faults := checks.task_faults(task):
+    if faults := [fault for fault in checks.task_faults(task) if fault.severity == "error"]:
         raise SpecError(faults)

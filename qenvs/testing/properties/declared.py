@@ -1,10 +1,12 @@
 """What a spec says of itself."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from qenvs import cutoffs
+from qenvs.playback import clipping
 from qenvs.testing.bench import Bench
 from qenvs.testing.property import holds
 
@@ -18,21 +20,27 @@ def _has_cutoff(bench: Bench) -> str | None:
 
 
 @holds("checks", lambda *_: {}, needs=[_has_checks], at="fixed")
-def checks(bench: Bench) -> None:
+def checks(bench: Bench) -> str | None:
     """Each of the spec's `checks` ends with the values that it expects."""
-    missed = []
+    missed, clipped = [], []
     for index, listed in enumerate(bench.task.checks):
         arguments = listed.arguments()
         env: Any = bench.make(**arguments).unwrapped if arguments else bench.env
         check = env.task.checks[index]
-        info = env.info(env.rollout(env.task.sample(check.pulse or env.task.reference_pulse))[0])
+        pulse = check.pulse or env.task.reference_pulse
+        info = env.info(env.rollout(env.task.sample(pulse))[0])
+        if not isinstance(pulse(), Mapping):  # samples from a file
+            what = f"The pulse of {check.name!r}"
+            clipped.append(clipping(what, env.task.unclipped(pulse), env.task.channels))
         missed += [
             f"{check.name!r}: {name} is {float(info[name]):.12g}, not {expected:.12g} "
             f"± {check.tolerance:g}."
             for name, expected in check.expect().items()
             if not abs(float(info[name]) - expected) <= check.tolerance
         ]
-    assert not missed, " ".join(missed)
+    if missed:
+        raise AssertionError(" ".join(missed))
+    return " ".join(filter(None, clipped)) or None
 
 
 @holds("cutoff", lambda *_: {}, needs=[_has_cutoff], at="fixed")
