@@ -112,13 +112,15 @@ def episode_keys(seed: int, count: int) -> np.ndarray:
 def assert_close(found: Any, expected: Any, tolerance: float, what: str) -> None:
     """To an absolute tolerance, which NaN never meets."""
     error = np.abs(np.asarray(found) - np.asarray(expected))
-    assert (error <= tolerance).all(), f"{what} is off by {error.max():.3g}, above {tolerance:.3g}."
+    if not (error <= tolerance).all():
+        raise AssertionError(f"{what} is off by {error.max():.3g}, above {tolerance:.3g}.")
 
 
 def assert_same(found: Any, expected: Any, what: str, tolerance: float = 0.0) -> None:
     """Of two trees of arrays."""
     leaves, others = (dict(jax.tree.leaves_with_path(tree)) for tree in (found, expected))
-    assert leaves.keys() == others.keys(), f"{what}: the parts differ."
+    if leaves.keys() != others.keys():
+        raise AssertionError(f"{what}: the parts differ.")
     for path, other in others.items():
         scale = max(1.0, float(np.abs(other).max(initial=0)))
         pair = np.asarray(leaves[path], float), np.asarray(other, float)

@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 
 from qenvs.cutoffs import CutoffWarning
 from qenvs.definition.parameters import as_keywords
+from qenvs.playback import PulseWarning
 from qenvs.suggest import suggestion
 from qenvs.testing.bench import Bench
 from qenvs.testing.properties import PROPERTIES
@@ -60,6 +61,7 @@ def run(
     """Try `properties`, by default all, in float64, on a `Subject` or what makes one."""
     subject = subject if isinstance(subject, Subject) else Subject(subject)
     for prop in chosen(properties):
+        _warn_if_asserts_are_off(prop)
         with jax.enable_x64(True):
             try:
                 result = _search(subject, prop, profile, seed)
@@ -75,7 +77,8 @@ def check(
     results = list(run(subject, properties, profile=profile, seed=seed))
     for result in results:
         if result.status == "warned":
-            warnings.warn(str(result), CutoffWarning, stacklevel=2)
+            kind = PulseWarning if result.property.name == "checks" else CutoffWarning
+            warnings.warn(str(result), kind, stacklevel=2)
     if failures := [str(result) for result in results if result.status == "failed"]:
         raise AssertionError("\n".join(failures))
     return results
@@ -85,6 +88,7 @@ def replay(subject: Any, prop: str | Property, example: Mapping[str, Any]) -> Re
     """Try one example, as a failure's report gives it."""
     subject = subject if isinstance(subject, Subject) else Subject(subject)
     (prop,) = chosen(prop)
+    _warn_if_asserts_are_off(prop)
     with jax.enable_x64(True):
         bench = subject.bench(example.get("arguments", {}))
         if reason := _obstacle(prop, bench):
@@ -102,6 +106,17 @@ def chosen(properties: Chosen) -> list[Property]:
             hint = suggestion(name, PROPERTIES, "The properties are")
             raise ValueError(f"There is no property {name!r}. {hint}")
     return [PROPERTIES[prop] if isinstance(prop, str) else prop for prop in listed]
+
+
+def _warn_if_asserts_are_off(prop: Property) -> None:
+    is_ours = getattr(prop.test, "__module__", "").startswith(("qenvs.testing.", "qenvs_gen."))
+    if not __debug__ and not is_ours:
+        warnings.warn(
+            f"Python runs with -O, which drops every `assert`, so the property {prop.name!r} "
+            "cannot fail by one. Run without -O, or have it raise AssertionError itself.",
+            RuntimeWarning,
+            stacklevel=3,
+        )
 
 
 def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Result:

@@ -27,10 +27,11 @@ def assert_unbiased(
     """Each estimate is the mean of `shots` draws of `values`."""
     mean, variance, reach, rounding = _moments(values, chances)
     bias, limit = estimates.mean() - mean, allowed(variance, reach, shots * len(estimates))
-    assert abs(bias) <= limit + rounding, (
-        f"{len(estimates):,} estimates of {name} have the mean {estimates.mean():.6g}, but its "
-        f"expectation is {mean:.6g}. Chance explains a difference of {limit:.2g} at most."
-    )
+    if not abs(bias) <= limit + rounding:
+        raise AssertionError(
+            f"{len(estimates):,} estimates of {name} have the mean {estimates.mean():.6g}, but its "
+            f"expectation is {mean:.6g}. Chance explains a difference of {limit:.2g} at most."
+        )
 
 
 def assert_variance(
@@ -44,10 +45,11 @@ def assert_variance(
     near = min(reach, allowed(variance, reach, shots, risk))
     found, expected = ((estimates - mean) ** 2).mean(), variance / shots
     limit = allowed(of_square, near**2 if found > expected else expected, len(estimates))
-    assert abs(found - expected) <= limit + rounding * (rounding + 2 * near), (
-        f"Estimates of {name} have the variance {found:.4g}, but (<O²> − <O>²) / n is "
-        f"{expected:.4g}. Chance explains a difference of {limit:.2g} at most."
-    )
+    if not abs(found - expected) <= limit + rounding * (rounding + 2 * near):
+        raise AssertionError(
+            f"Estimates of {name} have the variance {found:.4g}, but (<O²> − <O>²) / n is "
+            f"{expected:.4g}. Chance explains a difference of {limit:.2g} at most."
+        )
 
 
 def assert_independent(columns: dict[str, np.ndarray]) -> None:

@@ -17,8 +17,9 @@ def lock_property(specs: Path | None) -> Property:
     def replayed(bench: Bench) -> None:
         """The task gives the results that its lock records."""
         size, where = probes.largest_change(known[bench.episode.recipe.owner], bench.make)
-        assert size <= probes.TOLERANCE, (
-            f"{where}. The spec is the same, so the runtime or a dependency has changed."
-        )
+        if not size <= probes.TOLERANCE:
+            raise AssertionError(
+                f"{where}. The spec is the same, so the runtime or a dependency has changed."
+            )
 
     return replayed

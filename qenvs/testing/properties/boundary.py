@@ -65,7 +65,8 @@ def lattice(bench: Bench, set_up: dict[str, Any], pulse: Pulse, seed: int) -> No
             sums = np.unique(np.add.outer(sums, spectrum.values))
         for value in np.unique(seen[..., column]):
             distance = abs(sums / shots - value).min()
-            assert distance <= spectrum.resolution, f"{name} = {value!r} is no mean of eigenvalues."
+            if not distance <= spectrum.resolution:
+                raise AssertionError(f"{name} = {value!r} is no mean of eigenvalues.")
 
 
 @holds("modes", apparatus.set_ups, needs=[needs.a_dense_state], at="defaults")

@@ -58,7 +58,8 @@ def conserved(bench: Bench, pulse: Pulse, step: int) -> None:
         assert_close(np.trace(value), 1, TOLERANCE, "The trace")
         assert_close(value, value.conj().T, TOLERANCE, "Hermiticity")
         lowest = np.linalg.eigvalsh(value)[0]
-        assert lowest >= -TOLERANCE, f"The {form} is not positive: an eigenvalue is {lowest:.3g}."
+        if not lowest >= -TOLERANCE:
+            raise AssertionError(f"The {form} is not positive: an eigenvalue is {lowest:.3g}.")
 
 
 @holds("quantities", _pulse_and_step, needs=[needs.a_dense_state])
@@ -75,7 +76,8 @@ def quantities(bench: Bench, pulse: Pulse, step: int) -> None:
     for name in ceilings.keys() & set(target.quantities):
         slack = TOLERANCE * max(1.0, np.max(ceilings[name]))
         inside = (info[name] >= -slack) & (info[name] <= ceilings[name] + slack)
-        assert inside.all(), f"{name} is {info[name][~inside][0]:.12g}, outside its range."
+        if not inside.all():
+            raise AssertionError(f"{name} is {info[name][~inside][0]:.12g}, outside its range.")
     state = bench.dense(outcomes.observation[step + 1])
     if bench.episode.plan.is_map:
         state = reference.mapped(state, bench.task.physics.start.matrix.toarray())
@@ -140,7 +142,8 @@ def gradients(bench: Bench, pulse: Pulse, seed: int) -> None:
 
     program = bench.once("gradient", lambda: jax.jit(jax.value_and_grad(total)))
     actions, random = bench.actions(pulse), np.random.default_rng(seed)
-    assert np.isfinite(program(actions)[1]).all(), "The gradient is not finite."
+    if not np.isfinite(program(actions)[1]).all():
+        raise AssertionError("The gradient is not finite.")
     # Differences need a point that is off the limits, and off kinks such as abs(u) at 0.
     inner = random.uniform(env.action_low, env.action_high, actions.shape)
     point = 0.9 * np.clip(actions, env.action_low, env.action_high) + 0.1 * inner
@@ -149,7 +152,8 @@ def gradients(bench: Bench, pulse: Pulse, seed: int) -> None:
     forward, backward = (s * (np.asarray(program(point + s * nudge)[0]) - value) for s in (1, -1))
     predicted = (slope * nudge).sum()
     slack = abs(forward - backward) + 1e-5 * abs(slope * nudge).sum() + 1e-12 * (1 + abs(value))
-    assert abs(predicted - (forward + backward) / 2) <= slack, (
-        f"The gradient predicts a change of {predicted:.6g}, but the return changes by "
-        f"{(forward + backward) / 2:.6g}."
-    )
+    if not abs(predicted - (forward + backward) / 2) <= slack:
+        raise AssertionError(
+            f"The gradient predicts a change of {predicted:.6g}, but the return changes by "
+            f"{(forward + backward) / 2:.6g}."
+        )

@@ -58,9 +58,11 @@ def outcomes(bench: Bench) -> None:
     """Only eigenvalues occur, and degenerate ones are one outcome."""
     for name, found in _estimator(bench).eigenvalues.items():
         spectrum = apparatus.spectrum(bench, name)
-        assert len(found) == len(spectrum.values), (
-            f"{name} has {len(spectrum.values)} distinct eigenvalues, but {len(found)} outcomes."
-        )
+        if len(found) != len(spectrum.values):
+            raise AssertionError(
+                f"{name} has {len(spectrum.values)} distinct eigenvalues, but "
+                f"{len(found)} outcomes."
+            )
         assert_close(found, spectrum.values, spectrum.resolution, f"An outcome of {name}")
 
 
@@ -70,7 +72,8 @@ def counts(bench: Bench, shots: int, seed: int) -> None:
     ket = reference.random_ket(bench.space.size, seed)
     for name, found in _counts(bench, ket, shots, seed).items():
         is_whole = (found >= 0) & (found == np.rint(found))
-        assert is_whole.all(), f"A count of {name} is {found[~is_whole][0]}."
+        if not is_whole.all():
+            raise AssertionError(f"A count of {name} is {found[~is_whole][0]}.")
         assert_close(found.sum(axis=1), shots, 0, f"The sum of the counts of {name}")
 
 

@@ -27,7 +27,8 @@ def distinct_keys(bench: Bench, seed: int) -> None:
     # Two of n keys agree by chance with a probability of n² / 2^65, but not in two runs.
     runs = [np.asarray(program(run)).reshape(-1, 2) for run in apparatus.batch_keys(seed)[:2]]
     repeats = min(len(found) - len(np.unique(found, axis=0)) for found in runs)
-    assert not repeats, f"{repeats} of {len(runs[0])} leaf keys repeat another one."
+    if repeats:
+        raise AssertionError(f"{repeats} of {len(runs[0])} leaf keys repeat another one.")
 
 
 def _leaves(bench: Bench, key: Array) -> Array:

@@ -33,15 +33,16 @@ def shapes(bench: Bench, order: list[str]) -> None:
 def _has_shapes(env: Any, dtype: type) -> None:
     state, first = jax.eval_shape(env.reset, jax.random.key(0))
     after, later = jax.eval_shape(env.step, state, jnp.zeros(env.action_dim))
-    assert jax.tree.flatten(after) == jax.tree.flatten(state), "step changes the state's types."
+    if jax.tree.flatten(after) != jax.tree.flatten(state):
+        raise AssertionError("step changes the state's types.")
     declared = {"observation": ((env.observation_dim,), dtype), "reward": ((), dtype)}
     for outcome in (first, later):
         for name, (shape, kind) in (declared | {"done": ((), np.bool_)}).items():
             found = getattr(outcome, name)
-            assert (found.shape, found.dtype) == (shape, kind), f"{name} is {found}."
-    assert jax.tree.flatten(first.info) == jax.tree.flatten(later.info), (
-        "step changes info's types."
-    )
+            if (found.shape, found.dtype) != (shape, kind):
+                raise AssertionError(f"{name} is {found}.")
+    if jax.tree.flatten(first.info) != jax.tree.flatten(later.info):
+        raise AssertionError("step changes info's types.")
 
 
 @holds("transforms", a_pulse, needs=[needs.a_dense_state], at="defaults")
@@ -63,4 +64,5 @@ def transforms(bench: Bench, pulse: Pulse) -> None:
         expected = at(scanned, index + 1)
         assert_same(to_numpy(eager), expected, "Eager against jit: ", 1e-11)
         assert_same(at(to_numpy(mapped), 1), expected, "vmap against jit: ", 1e-11)
-    assert len(traces) == 1, f"step was compiled {len(traces)} times."
+    if len(traces) != 1:
+        raise AssertionError(f"step was compiled {len(traces)} times.")

@@ -103,7 +103,8 @@ def _require(test: Callable[..., None], bench: Bench, example: dict[str, Any]) -
         return found
 
     finding = bench.once(("findings", repr(sorted(example.items()))), findings).get(test)
-    assert finding is None, finding
+    if finding is not None:
+        raise AssertionError(finding)
 
 
 def _mean(entries: list[Entry], example: dict[str, Any]) -> None:
