@@ -34,9 +34,12 @@ class Generator:
     """One step is x ↦ exp(i phase) exp(`constant` + Σ ξ[k] `terms`[k]) x.
 
     If it `is_bounded`, every ξ[k] stays in [−1, 1]. The phase centres a Hamiltonian's spectrum.
+    Unless it `is_centred`, ξ[k] is 0 where its term is off, so a tall pulse leaves no residue there.
     """
 
-    def __init__(self, physics: Physics, layout: Layout, dt: float, ranges: Ranges) -> None:
+    def __init__(
+        self, physics: Physics, layout: Layout, dt: float, ranges: Ranges, is_centred: bool = True
+    ) -> None:
         self.layout = layout
         self.constant: Sparse = Sparse((layout.size, layout.size))
         self.terms: list[Sparse] = []
@@ -45,6 +48,8 @@ class Generator:
         for coefficient, matrix in _merged(_terms(physics, layout)):
             low, high = bounds(coefficient, ranges)
             middle, half = (low + high) / 2, (high - low) / 2
+            if half > 0 and not is_centred:
+                middle, half = 0.0, max(-low, high)
             if not math.isfinite(half):
                 middle, half, self.is_bounded = 0.0, 1.0, False
             self.constant = pruned(self.constant + dt * middle * matrix)
@@ -83,7 +88,9 @@ class Generator:
     def rotate(self, x: Array) -> Array:
         if self.phase == 0:
             return x
-        return math.cos(self.phase) * x + math.sin(self.phase) * kernels.times_i(x)
+        # A rounded cosine near 1 would change the norm the same way at every step.
+        shrink = 2 * math.sin(self.phase / 2) ** 2
+        return x + (math.sin(self.phase) * kernels.times_i(x) - shrink * x)
 
     def _centre(self) -> float:
         half = self.layout.size // 2

@@ -60,8 +60,9 @@ class Series(Method):
                 return (current, following, total + c * following), None
 
             moved = apply(x)
-            start: tuple[Array, ...] = (x, moved, first * x + second * moved)
-            return jax.lax.scan(add_term, start, constant(self.coefficients[2:]))[0][2]
+            # The change is summed apart from x, beside which its small terms would be lost.
+            start: tuple[Array, ...] = (x, moved, (first - 1) * x + second * moved)
+            return x + jax.lax.scan(add_term, start, constant(self.coefficients[2:]))[0][2]
 
         weights = self.generator.weights(bindings) / self.radius
         x = jax.lax.fori_loop(0, self.substeps, lambda _, x: substep(x, weights), x)
