@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import itertools
+import weakref
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,7 +14,9 @@ from jax import Array
 from qenvs import keys
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.evaluation import Bindings
-from qenvs.definition.parameters import real_number, varying
+from qenvs.definition.claims import holds
+from qenvs.definition.draws import drawn_task
+from qenvs.definition.parameters import real_number
 from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import task_faults
 from qenvs.definition.targets import BatteryTarget, GateTarget
@@ -23,12 +25,14 @@ from qenvs.distributions import Distribution
 from qenvs.envs import objectives
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.gate_objective import gate_objective
+from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.models.base import Model
+from qenvs.solver import precision
 from qenvs.solver.backend import numbers
-from qenvs.solver.kernels import clip, constant
+from qenvs.solver.kernels import clip, constant, real_dtype
 from qenvs.solver.plan import Plan
 
-_CORNERS_UP_TO = 3  # drawn parameters; more are checked one at a time
+_warned: weakref.WeakSet[Recipe] = weakref.WeakSet()  # adding draws plans a recipe again
 
 
 class EpisodeState(EnvState):
@@ -61,27 +65,34 @@ class Episode:
         self.recipe, self.model, self.reward, self.method = recipe, model, reward, method
         self.draws = dict(draws or {})
         self.task = self.drawn = self._rewarded(recipe.built)
-        task_faults(self.task).raise_if_any()
-        ranges = self.task.ranges | self._ranges_of_draws()
+        faults = task_faults(self.task)
+        faults.raise_if_any()
+        reach = self._reach_of_draws()
+        ranges = self.task.ranges | {Symbol("parameter", name): reach[name] for name in reach}
+        claims = faults.undecided + [holds(*each) for each in recipe.parameters.pending]
         if self.draws:
-            self.drawn = self._rewarded(recipe.at(**{name: varying(name) for name in self.draws}))
+            drawn, claims = drawn_task(recipe, reach)
+            self.drawn = self._rewarded(drawn)
+        self.scales, self._outputs = scales_of(self.drawn, ranges)
         self.plan = Plan(
-            self.drawn.physics,
+            rescaled_physics(self.drawn.physics, self.scales),
             dt=self.task.dt,
             horizon=self.task.horizon,
             ranges=ranges,
             is_map=isinstance(self.task.target, GateTarget),
             solver=method,
+            claims=[claim.rewritten(self.scales.rescaled) for claim in claims],
         )
-        self.layout, space = self.plan.layout, self.task.model.space
+        self.layout, space, rescaled = self.plan.layout, self.task.model.space, self.scales.rescaled
         self._observables = {
-            name: objectives.expectation(space.operator(operator), self.layout)
+            name: objectives.expectation(rescaled(space.operator(operator)), self.layout)
             for name, operator in self.drawn.reported_observables.items()
         }
         self.objective = self._objective()
         self.filtered = [k for k, c in enumerate(self.task.channels) if c.lowpass is not None]
         self.reset, self.step = _compiled(self._reset), _compiled(self._step)
         self.info = _compiled(self._info)
+        self._warn_of_float32()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Episode, (self.recipe, self.model, self.reward, self.method, self.draws)
@@ -96,6 +107,10 @@ class Episode:
     def controls(self, applied: Array, role: Any = "control") -> dict[Symbol, Array]:
         return {Symbol(role, name): applied[k] for k, name in enumerate(self.task.model.controls)}
 
+    def numbers(self, values: list[Any], bindings: Bindings) -> list[Array]:
+        """The real values of the task's expressions."""
+        return numbers([self.scales.rescaled(value) for value in values], bindings)
+
     def applied(self, action: Array, before: Array) -> Array:
         pairs = enumerate(self.task.channels)
         return jnp.stack([_amplitude(c, action[k], before[k], self.task.dt) for k, c in pairs])
@@ -104,11 +119,11 @@ class Episode:
         """The stored state; for a gate, the map applied to the initial state."""
         if not self.plan.is_map:
             return x
-        return self.layout.compose(x, self.plan.stored(self.drawn.physics.start, bindings))
+        return self.layout.compose(x, self.plan.stored(self.plan.physics.start, bindings))
 
     def score(self, state: EpisodeState, measured: dict[Symbol, Array]) -> Array:
         """The value whose gain is rewarded, if the quantities were `measured`."""
-        return numbers([self.drawn.reward.gain], self.bindings(state) | measured)[0]
+        return self.numbers([self.drawn.reward.gain], self.bindings(state) | measured)[0]
 
     def pay(
         self, before: EpisodeState, after: EpisodeState, score: Array, measured: dict[Symbol, Array]
@@ -119,12 +134,13 @@ class Episode:
         return self._paid(bindings, score, ~before.done, after.done)
 
     def _reset(self, key: Array) -> tuple[EpisodeState, TimeStep]:
+        self._warn_of_float32()
         offsets = {name: d.sample(keys.parameter_key(key, name)) for name, d in self.draws.items()}
         zero, no = constant(0), jnp.asarray(False)
         bindings = self._parameters(offsets) | {TIME: zero}
         x = self.plan.initial(bindings)
         info, bindings = self._read(x, bindings)
-        (score,) = numbers([self.drawn.reward.gain], bindings)
+        (score,) = self.numbers([self.drawn.reward.gain], bindings)
         applied = constant(np.zeros(len(self.task.channels)))
         rest = {"done": no, "score": score, "applied": applied, "offsets": offsets}
         state = EpisodeState(Packed(x, self.layout), zero, jnp.zeros((), int), key, **rest)
@@ -134,12 +150,12 @@ class Episode:
         task, running = self.drawn, ~state.done
         applied = jnp.where(running, self.applied(action, state.applied), state.applied)
         bindings = self.bindings(state) | self.controls(applied)
-        moved = self.plan.method().advance(state.stored.values, bindings, state.step)
+        moved = self.plan.advance(state.stored.values, bindings, state.step)
         x, step = jnp.where(running, moved, state.stored.values), state.step + running.astype(int)
         t = constant(step) * self.task.dt
         after = self.controls(state.applied, "previous") | {TIME: t}
         info, bindings = self._read(x, bindings | after)
-        (stop,) = numbers([task.stop_when], bindings)
+        (stop,) = self.numbers([task.stop_when], bindings)
         done = state.done | (step >= self.task.horizon) | (stop != 0)
         score, reward = self._paid(bindings, state.score, running, done)
         rest = {"done": done, "score": score, "applied": applied, "offsets": state.offsets}
@@ -150,7 +166,7 @@ class Episode:
         self, bindings: Bindings, score_before: Array, running: Array, done: Array
     ) -> tuple[Array, Array]:
         reward = self.drawn.reward
-        score, each_step, final = numbers([reward.gain, reward.step, reward.final], bindings)
+        score, each_step, final = self.numbers([reward.gain, reward.step, reward.final], bindings)
         total = score - score_before + each_step + jnp.where(done, final, 0)
         return score, jnp.where(running, total, 0)
 
@@ -166,7 +182,7 @@ class Episode:
         info |= self.objective(x, bindings)
         bindings = bindings | {Symbol("measured", name): value for name, value in info.items()}
         for name, value in self.drawn.quantities.items():
-            info[name] = bindings[Symbol("measured", name)] = numbers([value], bindings)[0]
+            info[name] = bindings[Symbol("measured", name)] = self.numbers([value], bindings)[0]
         return info, bindings
 
     def _observe(self, state: EpisodeState) -> Array:
@@ -177,6 +193,13 @@ class Episode:
     def _parameters(self, offsets: Mapping[str, Array]) -> dict[Symbol, Array]:
         nominal = self.model.parameter_values()
         return {Symbol("parameter", n): nominal[n] + offsets[n] for n in self.draws}
+
+    def _warn_of_float32(self) -> None:
+        if real_dtype() == np.float32 and self.recipe not in _warned:
+            losses = precision.losses(self.task, self.plan, self.scales, self._outputs)
+            if message := precision.complaint(losses):
+                precision.warn(message)
+                _warned.add(self.recipe)
 
     def _rewarded(self, task: Task) -> Task:
         if self.reward is None:
@@ -189,28 +212,18 @@ class Episode:
             return gate_objective(target, space, self.layout)
         if isinstance(target, BatteryTarget):
             assert isinstance(self.drawn.target, BatteryTarget)
-            return objectives.battery_objective(self.drawn.target, space, self.layout)
+            return objectives.battery_objective(self.drawn.target, space, self.layout, self.scales)
         return objectives.state_objective(target, space, self.layout)
 
-    def _ranges_of_draws(self) -> dict[Symbol, tuple[float, float]]:
-        """Where each drawn parameter can land; the task must be valid at the ends."""
+    def _reach_of_draws(self) -> dict[str, tuple[float, float]]:
+        """Where each drawn parameter can land."""
         self.model.refuse_unknown_parameters(*self.draws)
         ends = {}
         for name, distribution in self.draws.items():
             nominal = real_number(self.model.parameter_values()[name], name)
             distribution.check_support(name, nominal, self.model.parameter_specs()[name])
             ends[name] = (nominal + distribution.reach[0], nominal + distribution.reach[1])
-        extremes = [{name: end} for name in ends for end in ends[name]]
-        if 1 < len(ends) <= _CORNERS_UP_TO:
-            extremes = [dict(zip(ends, c, strict=True)) for c in itertools.product(*ends.values())]
-        for values in extremes:
-            try:
-                task_faults(self.recipe.at(**values)).raise_if_any()
-            except ValueError as error:
-                raise ValueError(
-                    f"A draw could reach {values}, which is invalid. {error}"
-                ) from None
-        return {Symbol("parameter", name): span for name, span in ends.items()}
+        return ends
 
 
 def _compiled(function: Callable[..., Any]) -> Any:

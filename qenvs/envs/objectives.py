@@ -11,6 +11,7 @@ from scipy import sparse
 from qenvs import observables
 from qenvs.algebra.deferred import TIME
 from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.algebra.scaling import Scales
 from qenvs.algebra.sites import dimension, reindex, without
 from qenvs.algebra.spectra import block_eigh, factor
 from qenvs.algebra.systems import Space
@@ -63,8 +64,10 @@ def state_objective(target: StateTarget, space: Space, layout: Layout) -> Object
     return read
 
 
-def battery_objective(target: BatteryTarget, space: Space, layout: Layout) -> Objective:
-    own = target.placed(space)
+def battery_objective(
+    target: BatteryTarget, space: Space, layout: Layout, scales: Scales
+) -> Objective:
+    own = scales.rescaled(target.placed(space))
     stored, populations = expectation(own.on(space.sites), layout), layout.spectrum(own.sites)
     levels = np.sort(block_eigh(own.matrix)[0]) if own.is_constant else None
 
@@ -72,7 +75,8 @@ def battery_objective(target: BatteryTarget, space: Space, layout: Layout) -> Ob
         energy, t = stored(x, bindings), bindings[TIME]
         if target.reduce is not None:
             reduced = target.reduce(
-                Packed(x, layout).qarray(), lambda v: evaluate(v, bindings, JAX)
+                Packed(x, layout).qarray(),
+                lambda v: evaluate([*map(scales.rescaled, v)], bindings, JAX),
             )
             ergotropy = observables.ergotropy(*reduced)
         else:

@@ -18,7 +18,7 @@ from qenvs.envs.objectives import power
 from qenvs.measurement.estimator import Estimator, share
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.specimen import Specimen
-from qenvs.solver.backend import JAX, numbers
+from qenvs.solver.backend import JAX
 from qenvs.solver.generator import hermitian_terms
 
 _NOT_LINEAR = {
@@ -72,7 +72,7 @@ class RewardEstimator:
         values = {Symbol("measured", name): value for name, value in found.items()}
         for name, value in episode.drawn.quantities.items():
             if name in self._derived:
-                values[Symbol("measured", name)] = numbers([value], bindings | values)[0]
+                values[Symbol("measured", name)] = episode.numbers([value], bindings | values)[0]
         return values
 
     def _plan(self, value: Any, what: str) -> None:
@@ -108,7 +108,7 @@ class RewardEstimator:
         if operator.opaque is not None:
             raise _refusal(name, "its eigenbasis changes with a drawn parameter")
         self._sums[name] = []
-        for weight, matrix in hermitian_terms(operator):
+        for weight, matrix in hermitian_terms(self.episode.scales.rescaled(operator)):
             self._sums[name].append((weight, len(self._operators)))
             self._operators[f"{name}[{len(self._operators)}]"] = operator.with_terms([(1, matrix)])
 

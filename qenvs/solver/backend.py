@@ -26,10 +26,16 @@ def _guarded(
     return guarded
 
 
+def _real(x: Array) -> Array:
+    """A real number passes through a choice, across which XLA cannot regroup constant factors."""
+    return jnp.real(x) if jnp.iscomplexobj(x) else jnp.where(jnp.isnan(x), jnp.nan, x)
+
+
 JAX = Backend(
     jnp,
     expm,
     {
+        "real": _real,
         "sqrt": _guarded(jnp.sqrt, lambda x: x > 0),
         "log": _guarded(jnp.log, lambda x: x > 0),
         "reciprocal": _guarded(jnp.reciprocal, lambda x: x != 0),
