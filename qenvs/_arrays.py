@@ -1,7 +1,10 @@
 """Reading the operators and states that users hand in: NumPy, JAX, dynamiqs or QuTiP."""
 
+import math
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import jax
@@ -10,6 +13,8 @@ import numpy as np
 from qenvs.algebra.deferred import traced
 from qenvs.algebra.tensor import Kind, Tensor
 from qenvs.definition.parameters import is_traced
+
+Dims = tuple[int, ...]
 
 
 def eagerly(*inputs: Any) -> AbstractContextManager:
@@ -43,10 +48,52 @@ def to_tensor(value: Any, what: str) -> Tensor:
         )
     kind: Kind = "operator" if array.shape[1] == len(array) else "ket"
     if is_traced(array):
-        return Tensor(kind, len(array), opaque=traced(array + 0j))
-    made = Tensor.of(array, kind)
+        made = Tensor(kind, len(array), opaque=traced(array + 0j))
+    else:
+        made = Tensor.of(array, kind)
     return (
         replace(made, rounding=float(np.finfo(array.dtype).eps))
         if array.dtype.kind in "fc"
         else made
     )
+
+
+def dims_of(value: Any, what: str) -> Dims | None:
+    """The sizes of the tensor factors that a QuTiP or dynamiqs value declares."""
+    dims = getattr(value, "dims", None)
+    if not isinstance(dims, list | tuple) or not dims:
+        return None
+    if not isinstance(dims[0], list):
+        return tuple(dims) if all(isinstance(size, Integral) for size in dims) else None
+    rows, columns = dims  # QuTiP lists both
+    if isinstance(rows[0], list) or (rows != columns and any(size != 1 for size in columns)):
+        raise ValueError(f"{what} has dims {dims}; it must be a square matrix or a ket.")
+    return tuple(rows)
+
+
+def require_dims(what: str, dims: Dims | None, wanted: Dims, owner: str = "the model") -> None:
+    """Plain dims, with one factor, fit any others of the same size."""
+    if dims is None:
+        return
+    ours, theirs = _factors(dims), _factors(wanted)
+    are_crossed = len(ours) > 1 and len(theirs) > 1 and ours != theirs
+    if are_crossed or math.prod(dims) != math.prod(wanted):
+        raise ValueError(
+            f"{what} has size {math.prod(dims)} and dims {dims}, but {owner} has dims {wanted}. "
+            "Check the size and the order of the tensor factors."
+        )
+
+
+def common_dims(values: Mapping[str, Any], default: Dims) -> Dims:
+    """The factors that `values` agree on; `default`, if it has several or they declare none."""
+    found, owner = default, "the model"
+    for what, value in values.items():
+        dims = dims_of(value, what)
+        require_dims(what, dims, found, owner)
+        if dims and len(_factors(found)) < 2 and len(dims) > len(found):
+            found, owner = dims, what
+    return found
+
+
+def _factors(dims: Dims) -> Dims:
+    return tuple(size for size in dims if size != 1)

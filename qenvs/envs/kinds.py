@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs._arrays import to_array, to_tensor
+from qenvs._arrays import Dims, dims_of, require_dims, to_array, to_tensor
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import SETTINGS, Parameters, plain
@@ -39,7 +39,8 @@ class StateTransfer(TaskEnvironment):
         action_bound: float = 2.0,
         method: Any = None,
     ) -> None:
-        aim = functools.partial(_state_target, to_tensor(target, "The target"))
+        state, dims = to_tensor(target, "The target"), dims_of(target, "The target")
+        aim = functools.partial(_state_target, state, dims=dims)
         self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
 
     @property
@@ -85,7 +86,8 @@ class GateControl(TaskEnvironment):
         method: Any = None,
         subspace: Sequence[int] | None = None,
     ) -> None:
-        aim = functools.partial(_gate_target, to_tensor(target, "The target"), subspace)
+        gate, dims = to_tensor(target, "The target"), dims_of(target, "The target")
+        aim = functools.partial(_gate_target, gate, subspace, dims=dims)
         self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
 
     @property
@@ -129,7 +131,7 @@ class GateControl(TaskEnvironment):
         """The map of a first step with `action`, held to its limits as in `step`."""
         episode, amplitudes = self.episode, real_array(action, (self.action_dim,), "The action")
         controls = episode.controls(episode.applied(amplitudes, jnp.zeros_like(amplitudes)))
-        moved = episode.plan.method().advance(
+        moved = episode.plan.advance(
             episode.plan.initial({}), controls, jnp.zeros((), int)
         )
         return Packed(moved, episode.layout).qarray()
@@ -140,11 +142,10 @@ class GateControl(TaskEnvironment):
             raise ValueError(
                 f"The {layout.form} must have shape {layout.shape}, not {values.shape}."
             )
-        return (
-            layout.from_superoperator(values)
-            if isinstance(layout, Densities)
-            else to_stacked(values)
-        )
+        if isinstance(layout, Densities):
+            return layout.from_superoperator(values)
+        require_dims("The map", dims_of(qstate, "The map"), self.task.model.space.dims)
+        return to_stacked(values)
 
 
 KINDS: dict[type, type[TaskEnvironment]] = {
@@ -182,7 +183,10 @@ def _define(model: Model, aim: Callable[..., Target], reward: str, given: Parame
     )
 
 
-def _state_target(state: Tensor, *_: Any) -> Target:
+def _state_target(
+    state: Tensor, _: Model, physics: Physics, __: Any, dims: Dims | None = None
+) -> Target:
+    require_dims("The target", dims, physics.space.dims)
     return StateTarget(state)
 
 
@@ -191,8 +195,15 @@ def _battery_target(model: Model, physics: Physics, values: dict[str, Any]) -> T
 
 
 def _gate_target(
-    gate: Tensor, subspace: Sequence[int] | None, _: Model, physics: Physics, __: Any
+    gate: Tensor,
+    subspace: Sequence[int] | None,
+    _: Model,
+    physics: Physics,
+    __: Any,
+    dims: Dims | None = None,
 ) -> Target:
+    if gate.size >= physics.space.size:  # the factors of a smaller gate are its subspace's own
+        require_dims("The target", dims, physics.space.dims)
     if subspace is None:
         return GateTarget(gate)
     size, indices = physics.space.size, [whole(plain(k), "An index of subspace") for k in subspace]

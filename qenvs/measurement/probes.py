@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qenvs._arrays import to_tensor
+from qenvs._arrays import dims_of, require_dims, to_tensor
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.rules import require_state
 from qenvs.definition.targets import GateTarget
@@ -24,6 +24,9 @@ def stored_probes(episode: Episode, probes: Any) -> np.ndarray:
     stored = []
     for index, probe in enumerate(_spanning(subspace.shape[1]) if is_default else probes):
         state = to_tensor(probe, f"probes[{index}]")
+        dims = dims_of(probe, f"probes[{index}]")
+        if state.size == space.size or state.size != subspace.shape[1]:
+            require_dims(f"probes[{index}]", dims, space.dims)
         try:
             require_state(state)
             if is_default or state.size != space.size:

@@ -7,13 +7,14 @@ from typing import Any, Self
 
 import equinox as eqx
 
-from qenvs._arrays import eagerly, to_array, to_tensor
-from qenvs.algebra import deferred
-from qenvs.algebra.systems import Levels, Space
+from qenvs._arrays import common_dims, to_array
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import ParameterSpec
-from qenvs.definition.physics import Dissipator, Physics, control
+from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.targets import BatteryTarget
+from qenvs.models import _reading
+from qenvs.models._linear import driven
+from qenvs.models._reading import plain_space as plain_space
 from qenvs.suggest import suggestion
 
 
@@ -23,6 +24,13 @@ class Model(eqx.Module):
     A subclass gives `dim`, `drift`, `controls` and `initial_state`. To be randomised it lists
     some of its fields in `parameter_specs`, and builds its operators from them with JAX.
     """
+
+    def __check_init__(self) -> None:
+        if self._overrides("is_open") and bool(self.is_open) != self.physics().is_open:
+            raise ValueError(
+                f"{type(self).__name__} overrides is_open, but its jump_ops and initial_state say "
+                "otherwise. A model is open if it has a jump, or starts from a density matrix."
+            )
 
     @property
     @abc.abstractmethod
@@ -87,63 +95,48 @@ class Model(eqx.Module):
 
     def physics(self, /, **values: Any) -> Physics:
         """What the solver reads. `values` replaces parameters, with numbers or deferred ones."""
-        with eagerly(self):
-            start, drives = self.initial_state(), range(self.n_controls)
-            jumps = range(len(self.jump_ops()))
-            observables, correlations = self.observables(), self.correlation_observables()
-        dims = getattr(start, "dims", None)
-        space = plain_space(dims if isinstance(dims, tuple) else (self.dim,))
-
-        def read(what: str, pick: Callable[[Model], Any]) -> Tensor:
-            return self.read(what, pick, values).on(space.sites)
-
-        def named(method: str, name: str) -> Tensor:
-            return read(f"The observable {name}", lambda m: getattr(m, method)()[name])
-
-        def nth(method: str, k: int) -> Tensor:
-            return read(f"{method}[{k}]", lambda m: getattr(m, method)()[k])
-
-        drift = read("The drift", lambda m: m.drift())
+        space, read = _reading.read_members(self, _reading.OPERATORS, values)
+        given = len(read["controls"])
+        count = self.n_controls if self._overrides("n_controls") else given
+        if count > given:
+            raise ValueError(f"n_controls is {count}, but controls() returns {given}.")
+        drives = {f"u{k}": read["controls"][k] for k in range(count)}
         return Physics(
             space=space,
-            controls=[f"u{k}" for k in drives],
-            hamiltonian=sum((control(f"u{k}") * nth("controls", k) for k in drives), drift),
-            dissipators=[Dissipator(nth("jump_ops", k), 1.0) for k in jumps],
-            initial_state=read("The initial state", lambda m: m.initial_state()),
-            observables={name: named("observables", name) for name in observables},
-            correlations={name: named("correlation_observables", name) for name in correlations},
+            controls=list(drives),
+            hamiltonian=driven(read["drift"][None], drives),
+            dissipators=[Dissipator(jump, 1.0) for jump in read["jump_ops"].values()],
+            initial_state=read["initial_state"][None],
+            observables=read["observables"],
+            correlations=read["correlation_observables"],
         )
 
     def battery(self, physics: Physics, /, **values: Any) -> BatteryTarget:
         """The battery, as a target on the space of `physics`."""
-        operator = self.read("The battery Hamiltonian", lambda m: m.battery_hamiltonian(), values)
-        overridden = type(self).battery_reduced is not Model.battery_reduced
-        reduce = self._reducer(values) if overridden else None
-        return BatteryTarget(operator, physics.space, reduce)
+        reduce = self._reducer(values) if self._overrides("battery_reduced") else None
+        return BatteryTarget(self._read_battery(physics, values), physics.space, reduce)
 
     def read(self, what: str, pick: Callable[["Model"], Any], values: dict[str, Any]) -> Tensor:
-        """`pick(model)` at `values`. Python code hides how it depends on a deferred one."""
-        waiting = {k: v for k, v in values.items() if isinstance(v, deferred.Deferred)}
-        known = {k: v for k, v in values.items() if k not in waiting}
-        with eagerly(self, known):
-            model = self.with_parameters(**known) if known else self
-            nominal = to_tensor(pick(model), what)
-        if not waiting:
-            return nominal
+        """`pick(model)` at `values`, which may be deferred."""
+        return _reading.read(self, {what: lambda m: {None: pick(m)}}, values)[what][None].tensor
 
-        def drawn(_: Any, *numbers: Any) -> Any:
-            return to_array(pick(model.with_parameters(**dict(zip(waiting, numbers, strict=True)))))
+    def _overrides(self, member: str) -> bool:
+        return getattr(type(self), member) is not getattr(Model, member)
 
-        opaque = deferred.node("array", tuple(waiting.values()), drawn)
-        return Tensor(nominal.kind, nominal.size, opaque=opaque, rounding=nominal.rounding)
+    def _tracers(self) -> list[Any]:
+        """Traced values that the model holds outside its leaves."""
+        return []
+
+    def _read_battery(self, physics: Physics, values: dict[str, Any]) -> Tensor:
+        _, read = _reading.read_members(self, ["battery_hamiltonian"], values, physics.space)
+        return read["battery_hamiltonian"][None]
 
     def _reducer(self, values: dict[str, Any]) -> Callable[..., tuple[Any, Any]]:
         def reduce(state: Any, resolve: Callable[[list[Any]], list[Any]]) -> tuple[Any, Any]:
             drawn = dict(zip(values, resolve(list(values.values())), strict=True))
-            return (self.with_parameters(**drawn) if drawn else self).battery_reduced(state)
+            own, energy = (self.with_parameters(**drawn) if drawn else self).battery_reduced(state)
+            parts = {"The reduced state": own, "The Hamiltonian of battery_reduced": energy}
+            common_dims(parts, to_array(own).shape[:1])
+            return own, energy
 
         return reduce
-
-
-def plain_space(dims: tuple[int, ...]) -> Space:
-    return Space.of(**{f"system{k}": Levels(size) for k, size in enumerate(dims)})

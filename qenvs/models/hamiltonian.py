@@ -2,19 +2,21 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qenvs._arrays import to_tensor
+from qenvs._arrays import Dims, common_dims, dims_of, require_dims, to_tensor
+from qenvs.algebra import scalars
 from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Tensor
-from qenvs.definition.parameters import Parameters, ParameterSpec
-from qenvs.definition.physics import Dissipator, Physics, control
+from qenvs.definition.parameters import Parameters, ParameterSpec, plain
+from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import physics_faults
 from qenvs.definition.targets import BatteryTarget
-from qenvs.models.base import plain_space
+from qenvs.models._linear import STATED_PARTS, driven
+from qenvs.models._reading import placed, plain_space
 from qenvs.models.defined import DefinedModel
 
 
@@ -41,7 +43,23 @@ class HamiltonianModel(DefinedModel):
         battery_subsystems: Sequence[int] | None = None,
         subsystem_hamiltonian: Any = None,
     ) -> None:
-        dims = _dims(drift, dims)
+        if self._overrides("define"):
+            raise TypeError(
+                f"{type(self).__name__} overrides define, which a HamiltonianModel never calls. "
+                "Override drift, controls and the like."
+            )
+        controls, jump_ops = list(controls), list(jump_ops)
+        entries = {name: _entry(name, entry) for name, entry in (parameters or {}).items()}
+        given = {
+            "drift": drift,
+            **{f"controls[{k}]": value for k, value in enumerate(controls)},
+            **{f"jump_ops[{k}]": value for k, value in enumerate(jump_ops)},
+            "initial_state": initial_state,
+            **{f"observables[{name!r}]": value for name, value in (observables or {}).items()},
+            **{f"parameters[{name!r}]": entry[1] for name, entry in entries.items()},
+            "battery_hamiltonian": battery_hamiltonian,
+        }
+        dims = common_dims(given, _dims(drift, dims))
         space = plain_space(dims)
         read = functools.partial(_placed, space)
         parts = _Parts(
@@ -53,18 +71,20 @@ class HamiltonianModel(DefinedModel):
             if initial_state is None
             else read(initial_state, "initial_state"),
             {name: read(value, name) for name, value in (observables or {}).items()},
-            {name: _parameter(space, name, entry) for name, entry in (parameters or {}).items()},
+            {name: (at, read(value, name), spec) for name, (at, value, spec) in entries.items()},
             _battery(space, battery_hamiltonian, battery_subsystems, subsystem_hamiltonian),
         )
         if not parts.controls:
             raise ValueError("controls is empty; a model needs at least one control operator.")
         self.recipe = Recipe("HamiltonianModel", parts, {})
-        physics_faults(self.physics()).raise_if_any()
+        physics_faults(self._defined()).raise_if_any()
 
-    def battery(self, physics: Physics, /, **values: Any) -> BatteryTarget:
+    def _defined_battery(self, physics: Physics, values: dict[str, Any]) -> BatteryTarget:
         if "battery" not in physics.names:
             raise NotImplementedError("This HamiltonianModel was given no battery_hamiltonian.")
         operator, space = physics.names["battery"], physics.space
+        if operator.space != space.sites:
+            raise ValueError("dim has changed, so battery_hamiltonian must be overridden too.")
         systems = list(space.systems.values())
         return BatteryTarget(operator, space.only([systems[s.position] for s in operator.sites]))
 
@@ -81,43 +101,57 @@ class _Parts:
     battery: Tensor | None
 
     def __call__(self, given: Parameters) -> Physics:
-        hamiltonian = self.drift
+        drift = self.drift
         for name, (nominal, operator, spec) in self.parameters.items():
             low, high = (limit if math.isfinite(limit) else None for limit in spec.support)
-            hamiltonian += given.real(name, nominal, min=low, max=high) * operator
+            drift += given.real(name, nominal, min=low, max=high) * operator
             given.specs[name] = spec
-        for k, operator in enumerate(self.controls):
-            hamiltonian += control(f"u{k}") * operator
+        drives = {f"u{k}": operator for k, operator in enumerate(self.controls)}
+        hamiltonian = driven(drift, drives)
+        names: dict[str, Any] = {STATED_PARTS: (hamiltonian, drift, self.controls)}
+        if self.battery is not None:
+            names["battery"] = self.battery
         return Physics(
             space=plain_space(self.dims),
-            controls=[f"u{k}" for k in range(len(self.controls))],
+            controls=list(drives),
             hamiltonian=hamiltonian,
             dissipators=[Dissipator(jump, 1.0) for jump in self.jumps],
             initial_state=self.start,
             observables=self.observables,
-            names={} if self.battery is None else {"battery": self.battery},
+            names=names,
         )
 
 
-def _dims(drift: Any, dims: Sequence[int] | None) -> tuple[int, ...]:
-    if dims is not None:
-        return tuple(dims)
-    own = getattr(drift, "dims", (to_tensor(drift, "drift").size,))
-    return tuple(own[0] if isinstance(own[0], list) else own)  # QuTiP lists rows and columns
+def _dims(drift: Any, dims: Any) -> Dims:
+    if dims is None:
+        return dims_of(drift, "drift") or (to_tensor(drift, "drift").size,)
+    if not isinstance(plain(dims), Iterable):
+        raise ValueError(f"dims must list the sizes of the tensor factors, not {dims!r}.")
+    return tuple(scalars.whole(plain(size), "An entry of dims") for size in dims)
 
 
 def _placed(space: Space, value: Any, what: str) -> Tensor:
-    made = to_tensor(value, what)
-    if made.size != space.size:
-        raise ValueError(f"{what} has size {made.size}, but dims {space.dims} give {space.size}.")
-    return made.on(space.sites)
+    require_dims(what, dims_of(value, what), space.dims, "its space")
+    return placed(space, to_tensor(value, what), what)
 
 
-def _parameter(space: Space, name: str, entry: Any) -> tuple[float, Tensor, ParameterSpec]:
+def _entry(name: str, entry: Any) -> tuple[float, Any, ParameterSpec]:
     if not isinstance(entry, tuple | list) or len(entry) != 5:
         raise ValueError(f"parameters[{name!r}] is (nominal, operator, unit, support, w_ref).")
     nominal, operator, unit, (low, high), w_ref = entry
-    return nominal, _placed(space, operator, name), ParameterSpec(unit, (low, high), w_ref)
+    return nominal, operator, ParameterSpec(unit, (low, high), w_ref)
+
+
+def _indices(factors: Any, dims: Dims) -> list[int]:
+    is_list = isinstance(plain(factors), Iterable) and not isinstance(factors, bytes | Mapping)
+    indices = [plain(k) for k in factors] if is_list else []
+    are_valid = all(type(k) is int and 0 <= k < len(dims) for k in indices)
+    if not indices or not are_valid or len(set(indices)) < len(indices):
+        raise ValueError(
+            f"battery_subsystems={factors!r} must index dims {dims}: it is a list of distinct "
+            f"integers from 0 to {len(dims) - 1}."
+        )
+    return indices
 
 
 def _battery(space: Space, whole: Any, factors: Sequence[int] | None, own: Any) -> Tensor | None:
@@ -125,9 +159,7 @@ def _battery(space: Space, whole: Any, factors: Sequence[int] | None, own: Any) 
         raise ValueError("Give battery_subsystems and subsystem_hamiltonian together.")
     if factors is None:
         return None if whole is None else _placed(space, whole, "battery_hamiltonian")
-    if not all(k in range(len(space.dims)) for k in factors):
-        raise ValueError(f"battery_subsystems={factors!r} must index dims {space.dims}.")
-    kept = space.only([space[f"system{k}"] for k in factors])
+    kept = space.only([space[f"system{k}"] for k in _indices(factors, space.dims)])
     operator = replace(_placed(kept, own, "subsystem_hamiltonian"), space=space.sites)
     if whole is not None:
         difference = (_placed(space, whole, "battery_hamiltonian") - operator).matrix
