@@ -1,7 +1,9 @@
 """The registry of tasks, and `make`."""
 
 import importlib
+import inspect
 import re
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -25,6 +27,7 @@ class TaskSpec:
     units: Mapping[str, str] = field(default_factory=dict)
     reference: Callable[[Any], Any] | None = None
     deprecated: str | bool = False  # the successor's id, if there is one
+    package: str = ""  # whose import registered it, for another process to import
 
 
 class UnknownTask(KeyError):
@@ -99,9 +102,22 @@ def register(
             "Give one of them another namespace, name or version."
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
-    registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details)
+    registry.entries[task_id] = TaskSpec(
+        task_id, factory, description, model, *details, package=_being_imported()
+    )
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])
+    if sys.modules.get("gymnasium"):  # as in gymnasium.make("lab:t/Flip-v0")
+        importlib.import_module("qenvs.gym")
+
+
+def _being_imported() -> str:
+    """The module whose top level is running. A factory may well be defined in another one."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    name = frame.f_globals.get("__name__", "") if frame else ""
+    return "" if name in ("__main__", "__mp_main__") else name
 
 
 def register_generated(

@@ -16,9 +16,8 @@ from jax import Array
 from qenvs import keys
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.solver.kernels import real_dtype
+from qenvs.wrappers._gym_info import Path
 from qenvs.wrappers._gym_packing import pack, slots_for
-
-Path = tuple[str, ...]
 
 
 class Programs:
@@ -45,9 +44,9 @@ class Programs:
         self._report = slots_for([observation, reward, done, *self._info.values()])
 
         self.reset, self.step = self._compile(self._reset), self._compile(self._step)
-        self.reset_all = self._compile(jax.vmap(self._reset, (None, 0)))
+        self.reset_all = self._compile(jax.vmap(self._reset))
         self.step_all = self._compile(jax.vmap(self._step))
-        self.reset_or_step = self._compile(jax.vmap(self._reset_or_step, (None, 0, 0, 0, 0)))
+        self.reset_or_step = self._compile(jax.vmap(self._reset_or_step))
         self.select = self._compile(jax.vmap(jnp.where))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """Environments behind Gymnasium's stateful, NumPy interface."""
 
-import numbers
-import secrets
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -18,13 +18,20 @@ except ImportError as error:
 
 from qenvs.envs.base import Environment
 from qenvs.wrappers._gym_actions import actions_of
-from qenvs.wrappers._gym_programs import Path, programs_of
+from qenvs.wrappers._gym_info import Path, final, masked, nested
+from qenvs.wrappers._gym_programs import programs_of
+from qenvs.wrappers._gym_seeds import Runs, is_integer
 
 __all__ = ["GymnasiumEnv", "GymnasiumVectorEnv"]
 
+Seeds = int | Sequence[int | None] | None
+
 
 class _Adapter:
-    """What both adapters hold: the compiled calls, the run key and the packed state."""
+    """What both adapters hold: the compiled calls, the seeds and the packed state."""
+
+    _np_random: Any
+    _np_random_seed: Any
 
     def __init__(self, env: Environment, normalize_actions: bool) -> None:
         self._programs = programs_of(env, jax.enable_x64.value)
@@ -37,23 +44,38 @@ class _Adapter:
         """The functional environment."""
         return self._programs.env
 
+    @property
+    def np_random(self) -> np.random.Generator:
+        """Episodes never draw from it, but setting it seeds them."""
+        return self._np_random
+
+    @np_random.setter
+    def np_random(self, value: np.random.Generator) -> None:
+        self._seed(Runs.shared(copy.deepcopy(value).integers(2**63), len(self._runs.seeds)))
+        self._np_random, self._np_random_seed = value, -1
+
     def __getstate__(self) -> dict[str, Any]:
         # A JAX array would be narrowed when loaded by a process without x64.
         return vars(self) | {"_state": jax.device_get(self._state)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_run_key" in state:  # an older pickle, which doesn't say who chose its seed
+            episodes = np.array(state.get("_episodes", [state.get("_episode")]), np.uint32)
+            keys = np.tile(vars(self).pop("_run_key"), (len(episodes), 1))
+            runs = Runs.shared(max(state["_np_random_seed"], 0), len(episodes))
+            self._runs = runs._replace(keys=keys, episodes=episodes)
+        elif self._runs.drawn.any():
+            self._seed(self._runs.redrawn())
 
     def _observation_space(self) -> gymnasium.spaces.Box:
         shape, dtype = (self.env.observation_dim,), self._programs.dtype.type
         return gymnasium.spaces.Box(-np.inf, np.inf, shape, dtype)
 
-    def _seed(self, seed: int | None) -> None:
-        if seed is None:
-            seed = secrets.randbits(63)
-        if not _is_integer(seed) or not 0 <= seed < 2**64:
-            raise ValueError(f"The seed must be one integer from 0 to 2**64 - 1, not {seed!r}.")
-        with jax.enable_x64(True):  # or PRNGKey would drop the upper 32 bits
-            self._run_key = np.asarray(jax.random.PRNGKey(np.uint64(seed)))
-        self._np_random: Any = np.random.default_rng(int(seed))
-        self._np_random_seed: int | None = int(seed)
+    def _seed(self, runs: Runs) -> None:
+        self._runs = runs
+        self._np_random = np.random.default_rng(runs.seed)
+        self._np_random_seed = runs.seed
 
     def _require_reset(self) -> None:
         if self._state is None:
@@ -74,97 +96,132 @@ class GymnasiumEnv(_Adapter, gymnasium.Env):
     ) -> None:
         super().__init__(env, normalize_actions)
         self.observation_space, self.action_space = self._observation_space(), self._actions.space
-        self._seed(seed)
-        self._episode = 0
+        self._seed(Runs.shared(seed, 1))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         if seed is not None:
-            self._seed(seed)
-            self._episode = 0
-        self._state, report = self._programs.reset(self._run_key, np.uint32(self._episode))
-        self._episode += 1
+            self._seed(Runs.shared(seed, 1))
+        self._state, report = self._programs.reset(self._runs.keys[0], self._runs.episodes[0])
+        self._runs = self._runs.advanced()
         observation, _, _, flat = self._programs.read(np.asarray(report))
-        return observation, _nested(flat, self._programs.reset_paths)
+        return observation, nested(flat, self._programs.reset_paths)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._require_reset()
         amplitudes = self._actions.amplitudes(action, self._actions.space.shape)
         self._state, report = self._programs.step(self._state, amplitudes)
         observation, reward, done, flat = self._programs.read(np.asarray(report))
-        info = _nested(flat, self._programs.step_paths)
+        info = nested(flat, self._programs.step_paths)
         return observation, float(reward), bool(done), False, info
+
+    def render(self) -> None:
+        """Nothing, as `render_mode` is None."""
 
 
 class GymnasiumVectorEnv(_Adapter, VectorEnv):
-    """`num_envs` environments in one compiled call, each reset on the step after it ends.
+    """`num_envs` environments in one compiled call.
 
-    The j-th episode of sub-environment b is episode `j * num_envs + b` of a `GymnasiumEnv` with
-    the same seed.
+    With one seed, the j-th episode of sub-environment b is episode `j * num_envs + b` of a
+    `GymnasiumEnv` with that seed. With a list, it is episode j of one with `seed[b]`.
+    `max_episode_steps` truncates as `TimeLimit` does; None and -1 set no limit.
     """
 
     metadata = {"render_modes": [], "autoreset_mode": AutoresetMode.NEXT_STEP}
+    # Older pickles hold neither.
+    autoreset_mode = AutoresetMode.NEXT_STEP
+    max_episode_steps: int | None = None
 
     def __init__(
         self,
         env: Environment,
         num_envs: int,
         *,
-        seed: int | None = None,
+        seed: Seeds = None,
         normalize_actions: bool = False,
+        max_episode_steps: int | None = None,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
     ) -> None:
-        if not _is_integer(num_envs) or num_envs < 1:
+        if not is_integer(num_envs) or num_envs < 1:
             raise ValueError(f"num_envs must be a positive integer, not {num_envs!r}.")
         super().__init__(env, normalize_actions)
         self.num_envs = int(num_envs)
+        self.max_episode_steps = _step_limit(max_episode_steps)
+        self.autoreset_mode = _mode(autoreset_mode)
+        self.metadata = self.metadata | {"autoreset_mode": self.autoreset_mode}
         self.single_observation_space = self._observation_space()
         self.single_action_space = self._actions.space
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self._action_shape = self.action_space.shape
-        self._seed(seed)
-        self._episodes = np.arange(self.num_envs, dtype=np.uint32)  # the next of each
+        self._seed(Runs.shared(None, self.num_envs))
+        self._reseed(seed, np.ones(self.num_envs, bool))
         self._ended = np.zeros(self.num_envs, bool)
+        self._elapsed = np.zeros(self.num_envs, int)  # counted only under max_episode_steps
         self._report = np.zeros(0)  # the last one, for the rows that a partial reset leaves
 
     def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+        self, *, seed: Seeds = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start new episodes: everywhere, or where `options["reset_mask"]` is true."""
         restart = self._reset_mask(options or {})
-        if seed is not None:
-            self._seed(seed)
-            self._episodes = np.arange(self.num_envs, dtype=np.uint32)
-        state, report = self._programs.reset_all(self._run_key, self._episodes)
-        if not restart.all():
-            state = self._programs.select(restart, state, self._state)
-            report = np.where(restart[:, None], report, self._report)
-        self._state, self._ended = state, self._ended & ~restart
-        observations, _, _, info = self._read(report, restart, np.zeros_like(restart))
-        return observations, info
+        self._reseed(seed, restart)
+        return self._restart(restart, np.zeros_like(restart))
 
     def step(
         self, actions: Any
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         self._require_reset()
         amplitudes = self._actions.amplitudes(actions, self._action_shape)
-        programs, restart = self._programs, self._ended
+        programs, runs, restart = self._programs, self._runs, self._ended
         # Episodes mostly run in lockstep, and then only one of the two calls has to be paid for.
         ended = np.count_nonzero(restart)
         if ended == 0:
             self._state, report = programs.step_all(self._state, amplitudes)
+        elif self.autoreset_mode is AutoresetMode.DISABLED:
+            raise gymnasium.error.ResetNeeded(
+                f"Sub-environments {np.flatnonzero(restart).tolist()} have ended, and autoreset is "
+                'disabled: call reset(options={"reset_mask": terminated | truncated}) first.'
+            )
         elif ended == self.num_envs:
-            self._state, report = programs.reset_all(self._run_key, self._episodes)
+            self._state, report = programs.reset_all(runs.keys, runs.episodes)
         else:
             self._state, report = programs.reset_or_step(
-                self._run_key, self._episodes, restart, self._state, amplitudes
+                runs.keys, runs.episodes, restart, self._state, amplitudes
             )
         observations, rewards, done, info = self._read(report, restart, ~restart)
         if ended:
             rewards[restart], done[restart] = 0, False
-        self._ended = done.copy()
-        return observations, rewards, done, np.zeros(self.num_envs, bool), info
+        if self.max_episode_steps is None:
+            truncated = np.zeros(self.num_envs, bool)
+        else:
+            self._elapsed = np.where(restart, 0, self._elapsed + 1)
+            truncated = self._elapsed >= self.max_episode_steps
+        self._ended = over = done | truncated
+        if self.autoreset_mode is AutoresetMode.SAME_STEP and over.any():
+            last, _, _, flat = programs.read(self._report * over[:, None])
+            observations, info = self._restart(over, ~over)
+            info |= final(last, flat, programs.step_paths, over)
+        return observations, rewards, done, truncated, info
+
+    def render(self) -> tuple[Any, ...]:
+        """None for each sub-environment, as `render_mode` is None."""
+        return (None,) * self.num_envs
+
+    def close_extras(self, **kwargs: Any) -> None:
+        """There is nothing to release, whatever `close` was told."""
+
+    def _reseed(self, seed: Any, rows: np.ndarray) -> None:
+        if isinstance(seed, list | tuple | range) or getattr(seed, "ndim", 0) == 1:
+            if len(seed) != self.num_envs:
+                raise ValueError(
+                    f"The seed must be one integer, or a list of {self.num_envs}, one for each "
+                    f"sub-environment; this list has {len(seed)}."
+                )
+            self._seed(self._runs.reseeded(seed, rows))
+        elif seed is not None:
+            self._seed(Runs.shared(seed, self.num_envs))
 
     def _reset_mask(self, options: dict[str, Any]) -> np.ndarray:
         if "reset_mask" not in options:
@@ -178,6 +235,18 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
             self._require_reset()
         return mask
 
+    def _restart(self, rows: np.ndarray, stepped: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+        """New episodes in `rows`. Of the others, only those that just `stepped` report info."""
+        state, report = self._programs.reset_all(self._runs.keys, self._runs.episodes)
+        if not rows.all():
+            state = self._programs.select(rows, state, self._state)
+            report = np.where(rows[:, None], report, self._report)
+        self._state, self._ended = state, self._ended & ~rows
+        if self.max_episode_steps is not None:
+            self._elapsed = np.where(rows, 0, self._elapsed)
+        observations, _, _, info = self._read(report, rows, stepped)
+        return observations, info
+
     def _read(self, report: Any, restarted: np.ndarray, stepped: np.ndarray) -> tuple[Any, ...]:
         """Unpack a report, and count the episodes that it starts."""
         programs, self._report = self._programs, np.asarray(report)
@@ -185,28 +254,24 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         masks: dict[Path, np.ndarray] = {}
         if np.count_nonzero(stepped):
             masks = dict.fromkeys(programs.step_paths, stepped)
-        if np.count_nonzero(restarted):
-            self._episodes = self._episodes + np.uint32(self.num_envs) * restarted
+        if started := np.count_nonzero(restarted):
+            self._runs = self._runs.advanced(restarted)
             masks |= {path: restarted | masks.get(path, False) for path in programs.reset_paths}
-        info: dict[str, Any] = {}
-        for path, mask in masks.items():
-            level = info
-            for name in path[:-1]:
-                level[f"_{name}"] = mask | level.get(f"_{name}", False)
-                level = level.setdefault(name, {})
-            level[path[-1]], level[f"_{path[-1]}"] = flat[path], mask.copy()
-        return observations, rewards, done, info
+            if started < self.num_envs:
+                for path, mask in masks.items():
+                    flat[path][~mask] = 0
+        return observations, rewards, done, masked(flat, masks)
 
 
-def _nested(flat: dict[Path, np.ndarray], paths: dict[Path, Any]) -> dict[str, Any]:
-    info: dict[str, Any] = {}
-    for path in paths:
-        level = info
-        for name in path[:-1]:
-            level = level.setdefault(name, {})
-        level[path[-1]] = flat[path]
-    return info
+def _step_limit(steps: Any) -> int | None:
+    if steps is not None and not (is_integer(steps) and (steps > 0 or steps == -1)):
+        raise ValueError(f"max_episode_steps must be a positive integer or -1, not {steps!r}.")
+    return None if steps in (None, -1) else int(steps)
 
 
-def _is_integer(value: Any) -> bool:
-    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+def _mode(mode: Any) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        known = ", ".join(repr(each.value) for each in AutoresetMode)
+        raise ValueError(f"autoreset_mode must be one of {known}, not {mode!r}.") from None

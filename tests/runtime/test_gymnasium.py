@@ -246,7 +246,7 @@ def test_no_seed_means_fresh_entropy_that_can_be_replayed():
     assert first_key(GymnasiumVectorEnv(WALK, 3)) != first_key(GymnasiumVectorEnv(WALK, 3))
 
 
-@pytest.mark.parametrize("seed", [-1, 2**64, 1.0, True, [1, 2]])
+@pytest.mark.parametrize("seed", [-1, 2**64, 1.0, True, [1, 2, 3], [1, -1]])
 def test_bad_seeds_are_refused(seed):
     with pytest.raises(ValueError, match="seed must be one integer"):
         GymnasiumEnv(WALK, seed=seed)
@@ -256,7 +256,7 @@ def test_bad_seeds_are_refused(seed):
 
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["single", "vector"])
 def test_copies_go_on_from_the_middle_of_an_episode(noisy, batch):
-    adapter = GymnasiumVectorEnv(WALK, 3) if batch else GymnasiumEnv(noisy)
+    adapter = GymnasiumVectorEnv(WALK, 3, seed=5) if batch else GymnasiumEnv(noisy, seed=5)
     action = np.ones((*batch, 1))
     assert pickle.loads(pickle.dumps(adapter)).np_random_seed == adapter.np_random_seed
     adapter.reset()

@@ -1,0 +1,79 @@
+"""Which episode each sub-environment of a Gymnasium adapter plays next."""
+
+import numbers
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Runs(NamedTuple):
+    """A row for each sub-environment, whose next key is `episode_key(keys[b], episodes[b])`."""
+
+    seeds: np.ndarray
+    keys: np.ndarray
+    episodes: np.ndarray
+    strides: np.ndarray  # how many sub-environments take turns in the run of this seed
+    drawn: np.ndarray  # whether the seed came from the operating system, and not from the user
+
+    @classmethod
+    def shared(cls, seed: Any, count: int) -> "Runs":
+        """One run, whose episodes are dealt out in turn."""
+        one = cls.separate([seed])
+        return cls(
+            one.seeds.repeat(count),
+            one.keys.repeat(count, axis=0),
+            np.arange(count, dtype=np.uint32),
+            np.full(count, count, np.uint32),
+            one.drawn.repeat(count),
+        )
+
+    @classmethod
+    def separate(cls, given: Sequence[Any]) -> "Runs":
+        """A run for each seed; None draws one."""
+        seeds = np.array([_chosen(seed) for seed in given], np.uint64)
+        with jax.enable_x64(True):  # or PRNGKey would drop the upper 32 bits
+            keys = np.asarray(jax.vmap(jax.random.PRNGKey)(seeds))
+        first, stride = np.zeros(len(seeds), np.uint32), np.ones(len(seeds), np.uint32)
+        return cls(seeds, keys, first, stride, np.array([seed is None for seed in given]))
+
+    @property
+    def seed(self) -> int | tuple[int, ...]:
+        """The one seed of all rows, or else that of each."""
+        is_shared = (self.strides == len(self.strides)).all()
+        return int(self.seeds[0]) if is_shared else tuple(self.seeds.tolist())
+
+    def advanced(self, started: np.ndarray | None = None) -> "Runs":
+        """After an episode has started in each row, or in those of `started`."""
+        episodes = self.episodes + (self.strides if started is None else self.strides * started)
+        return Runs(self.seeds, self.keys, episodes, self.strides, self.drawn)
+
+    def reseeded(self, seeds: Sequence[Any], rows: np.ndarray) -> "Runs":
+        """With a run of its own for each of `rows`; None leaves a user's earlier seed in force."""
+        new = self.separate(seeds)
+        rows = rows & (self.drawn | ~new.drawn)
+        merged = Runs(*(column.copy() for column in self))
+        for column, fresh in zip(merged, new, strict=True):
+            column[rows] = fresh[rows]
+        return merged
+
+    def redrawn(self) -> "Runs":
+        """With fresh seeds wherever the user gave none."""
+        count = len(self.seeds)
+        if self.drawn.all():
+            return self.shared(None, count)
+        return self.reseeded([None] * count, self.drawn)
+
+
+def is_integer(value: Any) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
+def _chosen(seed: Any) -> int:
+    if seed is None:
+        return secrets.randbits(63)
+    if not is_integer(seed) or not 0 <= seed < 2**64:
+        raise ValueError(f"The seed must be one integer from 0 to 2**64 - 1, not {seed!r}.")
+    return int(seed)
