@@ -120,7 +120,7 @@ class Scales:
         if op == "linear":
             constant, *weights = map(log_size, current.data)
             largest = max([constant, *(w + s for w, s in zip(weights, sizes, strict=True))])
-            is_plain = all(argument.op == "symbol" for argument in args)
+            is_plain = all(argument.op in ("symbol", "within", "real") for argument in args)
             return self._bounded(current, largest) if is_plain else largest
         if op == "multiply":
             return sum(sizes)

@@ -34,7 +34,7 @@ class Generator:
     """One step is x ↦ exp(i phase) exp(`constant` + Σ ξ[k] `terms`[k]) x.
 
     If it `is_bounded`, every ξ[k] stays in [−1, 1]. The phase centres a Hamiltonian's spectrum.
-    Unless it `is_centred`, ξ[k] is 0 where its term is off, so a tall pulse leaves no residue there.
+    Unless it `is_centred`, ξ[k] is 0 where its term is off, so a tall pulse leaves no residue.
     """
 
     def __init__(

@@ -93,11 +93,12 @@ def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
     for coefficient, size in terms:
         if isinstance(coefficient, Deferred):
             # An error in a carrier's phase averages out, or on resonance only turns the frame.
-            area = steps * size * scales.magnitude(coefficient)
+            largest = _largest(coefficient, scales)
+            area = steps * size * largest
             error, culprit = _rounding(coefficient, scales, carrier=1 / max(area, 1.0))
             cause = f"the Hamiltonian or a rate magnifies the rounding of {culprit}"
             # The norm's own estimate covers an ordinary rounding of the coefficient.
-            excess = max(0.0, error - 2 * _ROUNDING * scales.magnitude(coefficient))
+            excess = max(0.0, error - 2 * _ROUNDING * largest)
             yield Loss(steps * size * excess, cause)
     for channel in task.channels:
         if channel.lowpass is not None:
@@ -131,11 +132,17 @@ def _of_output(name: str, value: Any, scales: Scales) -> Loss:
     relative, culprit = 0.0, ""
     if isinstance(value, Deferred):
         error, culprit = _rounding(value, scales)
-        size = min(scales.magnitude(value), max(map(abs, bounds(value, scales.ranges))))
+        size = _largest(value, scales)
         relative = error / size if size else 0.0
     elif isinstance(value, Tensor):
         return max((_of_output(name, c, scales) for c in value.terms), default=Loss(0.0, ""))
     return Loss(relative, f"{name} magnifies the rounding of {culprit}")
+
+
+def _largest(value: Deferred, scales: Scales) -> float:
+    """Bounds see terms that cancel, but can be infinite."""
+    ends = (math.inf,) if value.is_complex else bounds(value, scales.ranges)
+    return min(scales.magnitude(value), max(map(abs, ends)))
 
 
 def _rounding(value: Deferred, scales: Scales, carrier: float = 1.0) -> tuple[float, str]:
@@ -149,7 +156,7 @@ def _rounding(value: Deferred, scales: Scales, carrier: float = 1.0) -> tuple[fl
     for current in reversed(list(in_order([value]))):
         slope, size = slopes[current], min(caps[current], scales.size(current))
         if current.op == "symbol":
-            errors.append((slope * scales.magnitude(current), current.data.name))
+            errors.append((slope * 2.0 ** min(size, 1000.0), current.data.name))
         elif current.op == "linear" and current.args:
             errors.append((slope * 2.0 ** min(size, 1000.0) / 2, "a sum"))
             if TIME in current.symbols and size > -math.inf and _is_affine(current):
@@ -167,9 +174,9 @@ def _is_periodic(current: Deferred) -> bool:
 
 
 def _is_affine(current: Deferred) -> bool:
-    """In t, which a rescaled expression holds inside `real`."""
-    timed = (n for n in in_order([current]) if TIME in n.symbols)
-    return all(n.op in ("symbol", "linear", "real", "within") for n in timed)
+    """In t if it holds t, else in every symbol; a rescaled one stands inside `real`."""
+    parts = (n for n in in_order([current]) if TIME in n.symbols or TIME not in current.symbols)
+    return all(n.op in ("symbol", "linear", "real", "within") for n in parts)
 
 
 def _slopes(
@@ -181,8 +188,10 @@ def _slopes(
         yield from ((argument, size, 0.0) for argument in args)
         return
     for k, (argument, cap) in enumerate(scales.caps(current, size)):
-        is_whole = _is_periodic(current) or (op == "linear" and size >= scales.size(current))
-        cap = math.inf if is_whole else cap
+        if _is_periodic(current) or (op == "linear" and size >= scales.size(current)):
+            cap = math.inf
+        elif op == "linear" and (current.data[0] or len(args) > 1) and _is_affine(argument):
+            cap = math.inf  # u − 5e9 is small where u is not
         own = min(cap, scales.size(argument))
         if own == -math.inf:
             slope = -math.inf

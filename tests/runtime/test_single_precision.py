@@ -120,7 +120,7 @@ def test_a_rate_and_a_jump_operator_in_joules(tmp_path, float32, jump, rate, dec
         ({"dt": 1e6}, {}, "norm of up to 1e\\+06"),
         (
             {"actions": {"u": {"min": 5e9 - 1e3, "max": 5e9 + 1e3}}, "dt": 1e-3},
-            {"hamiltonian": "(u - 5e9) * q.x"},
+            {"hamiltonian": "(u^2 - 2.5e19) / 1e10 * q.x"},
             "rounding of u",
         ),
         (
@@ -133,6 +133,7 @@ def test_a_rate_and_a_jump_operator_in_joules(tmp_path, float32, jump, rate, dec
         ),
         ({}, {"hamiltonian": "u * q.z + cos(t + 1e6) * q.x"}, "rounding of a sum"),
         ({"reward": {"step": "sin(1e6 * t)"}}, {}, "reward's step magnifies the rounding of t"),
+        ({"reward": {"step": "tanh(1e5 * (u - 1))"}}, {}, "rounding of u"),
         ({"quantities": {"tiny": "z * 1e-50"}}, {}, "cannot hold tiny"),
         ({"action_bound": 1e-45}, {"hamiltonian": "1e45 * u * q.x"}, "cannot hold the control u"),
     ],
@@ -158,6 +159,13 @@ def test_no_built_in_task_warns(float32):
     for name in [name for name in qenvs.registry if not name.startswith("test/")]:
         qenvs.make(name)
     qenvs.make("qubit/StateTransfer-v0", horizon=5000, dt=0.01)
+
+
+def test_a_steep_function_near_zero_and_a_global_phase_cost_nothing(tmp_path, float32):
+    model = {"hamiltonian": "u * q.x / 2 + 1e7 * q.x * q.x"}
+    env = qenvs.make(qubit(tmp_path, {"reward": {"step": "tanh(1e5 * u)"}}, model))
+    found = env.info(env.rollout(np.ones((3, 1)))[0])["fidelity"]
+    assert found == pytest.approx(np.sin(0.75) ** 2, abs=1e-6)
 
 
 def test_random_scales_are_right_or_warned_of(float32):
