@@ -6,6 +6,7 @@ episode evaluates it with JAX.
 
 from __future__ import annotations
 
+import math
 import numbers
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ class Symbol(NamedTuple):
 
 TIME = Symbol("time", "t")
 _REAL_VALUED = {"abs", "real", "imag", "less", "less_equal", "equal", "floor"}
+_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum", "floor"}
 # Equal expressions are one object, so like terms of an operator merge.
 _interned: weakref.WeakValueDictionary[tuple, Deferred] = weakref.WeakValueDictionary()
 
@@ -104,10 +106,26 @@ def traced(value: Any) -> Deferred:
     return made
 
 
+def within(value: Deferred, low: float, high: float) -> Deferred:
+    """`value`, with a promise that it stays from `low` to `high`."""
+    return node("within", (value,), (low, high))
+
+
 def apply(op: str, *args: Any) -> Deferred:
     """Record the function named `op`."""
-    wrapped = (a if isinstance(a, Deferred) else node("linear", (), (_plain(a),)) for a in args)
+    wrapped = [a if isinstance(a, Deferred) else node("linear", (), (_plain(a),)) for a in args]
+    if op in _OF_REAL_NUMBERS:
+        wrapped = [node("real", (a,)) if a.is_complex else a for a in wrapped]
     return node(op, tuple(wrapped))
+
+
+def may_turn_complex(radicand: Any, *others: Any) -> bool:
+    """Whether a root of it would be complex if its parameters were given to `make`."""
+    from qenvs.algebra.intervals import bounds
+
+    is_fixed = all(s.role in ("parameter", "traced") for s in symbols_of(radicand, *others))
+    is_real = not getattr(radicand, "is_complex", isinstance(radicand, complex))
+    return is_fixed and is_real and bounds(radicand, {})[0] < 0
 
 
 def node(op: str, args: tuple[Deferred, ...], data: Any = None) -> Deferred:
@@ -153,9 +171,10 @@ def combination(weighted: Iterable[tuple[complex, Any]]) -> Any:
     return node("linear", tuple(kept), (constant, *kept.values()))
 
 
-def in_order(roots: Iterable[Any]) -> Iterator[Deferred]:
-    """Every node under `roots` once, each after its arguments; long chains don't recurse."""
-    seen: set[Deferred] = set()
+def in_order(roots: Iterable[Any], known: Iterable[Deferred] = ()) -> Iterator[Deferred]:
+    """Every node under `roots` once, down to those `known`, and each after its arguments."""
+    seen = set(known)
+    # Not recursive, since a sum of many terms is a long chain.
     stack = [(root, False) for root in roots if isinstance(root, Deferred)]
     while stack:
         current, expanded = stack.pop()
@@ -165,6 +184,22 @@ def in_order(roots: Iterable[Any]) -> Iterator[Deferred]:
             seen.add(current)
             stack.append((current, True))
             stack.extend((argument, False) for argument in current.args)
+
+
+def timed_inputs(values: Iterable[Any]) -> list[Deferred]:
+    """The real numbers through which t enters `values`, outside every function of a matrix."""
+    values = list(values)
+    opaque: dict[Deferred, None] = {}
+    for current in in_order(values):
+        if current.op == "array" or any(argument in opaque for argument in current.args):
+            opaque[current] = None
+    inputs = dict.fromkeys([*values, *(argument for each in opaque for argument in each.args)])
+    timed = [x for x in inputs if TIME in symbols_of(x) and x not in opaque]
+    return [
+        part
+        for x in timed
+        for part in ([apply("real", x), apply("imag", x)] if x.is_complex else [x])
+    ]
 
 
 def symbols_of(*values: Any) -> frozenset[Symbol]:
@@ -188,6 +223,9 @@ def _power(base: Any, exponent: Any) -> Any:
         return base**exponent
     if isinstance(exponent, int | float) and float(exponent).is_integer():
         return node("whole_power", (base,), int(exponent))
+    if may_turn_complex(base, exponent):
+        turn = apply("exp", 1j * math.pi * exponent)
+        return apply("power", apply("abs", base), exponent) * apply("where", base < 0, turn, 1)
     return apply("power", base, exponent)
 
 

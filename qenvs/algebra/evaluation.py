@@ -51,6 +51,8 @@ def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Back
         if constant != 0 or not terms:
             terms.append(constant)
         return sum(terms[1:], terms[0])
+    if op == "within":
+        return args[0]
     if op == "traced":
         return current.data()
     if op == "array":

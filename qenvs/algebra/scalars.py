@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from qenvs import limits
-from qenvs.algebra.deferred import Deferred, apply, is_scalar
+from qenvs.algebra.deferred import Deferred, apply, is_scalar, may_turn_complex
 from qenvs.algebra.tensor import Tensor, describe
 
 
@@ -34,6 +34,8 @@ def _number(value: Any, function: str) -> Any:
 def _elementary(name: str, recorded_as: str = "") -> Callable[[Any], Any]:
     def function(value: Any) -> Any:
         if isinstance(_number(value, name), Deferred):
+            if name == "sqrt" and may_turn_complex(value):
+                return apply("sqrt", apply("abs", value)) * apply("where", value < 0, 1j, 1)
             return apply(recorded_as or name, value)
         in_complex_plane = isinstance(value, complex) or (name == "sqrt" and value < 0)
         try:
@@ -104,7 +106,16 @@ def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -
     if not all(is_scalar(value) or isinstance(value, Tensor) for value in (first, second)):
         raise TypeError(f"The condition is {condition!r}, so it cannot choose a level or a list.")
     holds = condition != 0
-    return holds * first + (1 - holds) * second
+    return _only_where(holds, first) + _only_where(1 - holds, second)
+
+
+def _only_where(holds: Any, value: Any) -> Any:
+    """`holds` × `value`, but 0 even if the branch that is not taken is infinite or NaN."""
+    if not isinstance(value, Tensor):
+        return apply("where", holds, value, 0) if isinstance(value, Deferred) else holds * value
+    if value.opaque is not None:
+        return value.through(lambda b, dense, flag: b.xp.where(flag != 0, dense, 0), holds)
+    return value.with_terms((_only_where(holds, c), matrix) for c, matrix in value.weighted())
 
 
 def both(first: Any, second: Callable[[], Any]) -> Any:
