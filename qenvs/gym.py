@@ -70,9 +70,11 @@ def _made(
     own = _parameters(task)
     for name in withheld:
         if name in own and name not in kwargs:
-            raise ValueError(
-                f"{task.id} has a parameter {name}, but Gymnasium keeps that keyword for itself. "
-                "Rename it, or hand qenvs.make(...) to GymnasiumEnv or GymnasiumVectorEnv."
+            warnings.warn(
+                f"The parameter {name} of {task.id} has its default, since Gymnasium keeps that "
+                "keyword for itself. To set it, hand qenvs.make(...) to GymnasiumEnv or "
+                "GymnasiumVectorEnv.",
+                stacklevel=4,
             )
     options = {name: kwargs.pop(name) for name in of_adapter if name in kwargs and name not in own}
     if (mode := options.pop("render_mode", None)) is not None:

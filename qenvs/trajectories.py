@@ -10,7 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.algebra.subdivision import Domain
 from qenvs.definition.parameters import is_traced, positive_number
+from qenvs.definition.rules import physics_faults
 from qenvs.envs.base import Packed
 from qenvs.models.base import Model
 from qenvs.solver.kernels import constant
@@ -45,11 +47,15 @@ def rollout_metrics(
     physics, steps = model.physics(), len(pulse)
     controls = [Symbol("control", name) for name in physics.controls]
     ranges = dict.fromkeys(controls, (-math.inf, math.inf)) | {TIME: (0.0, steps * dt)}
-    plan = Plan(physics, dt=dt, horizon=steps, ranges=ranges, solver=method)
+    faults = physics_faults(physics, Domain(ranges))
+    faults.raise_if_any()
+    plan = Plan(
+        physics, dt=dt, horizon=steps, ranges=ranges, solver=method, claims=faults.undecided
+    )
 
     def step(x: Array, k: Array) -> tuple[Array, list[Array]]:
         bindings = dict(zip(controls, pulse[k], strict=True)) | {TIME: constant(k) * dt}
-        x = plan.method().advance(x, bindings, k)
+        x = plan.advance(x, bindings, k)
         state = Packed(x, plan.layout).qarray()
         return x, [_scalar(name, metric(model, state)) for name, metric in metrics.items()]
 

@@ -13,12 +13,13 @@ from qenvs.pulses import require_step
 from qenvs.suggest import suggestion
 from qenvs_gen import ir
 from qenvs_gen.diagnostics import Diagnostic
-from qenvs_gen.physics import Interpreter
+from qenvs_gen.physics import Interpreter, maker
 from qenvs_gen.reading import Node
 
 _OF_THE_MODEL = {"hamiltonian", "dissipators", "correlations"}
 # Rules about names, which cannot be judged while a list of them is incomplete.
 _NAMING = {("reward",), ("quantities",), ("stop_when",), ("metric",)}
+_PLACES = {"A draw could": "noise", "Shorten dt": "dt", "observ": "observation"}  # by its message
 
 
 # The rules report what is not finite, so NumPy need not warn of it too.
@@ -50,7 +51,22 @@ def task_faults(spec: ir.Task) -> list[Diagnostic]:
         for check, source in zip(spec.checks, spec.source.entries("checks"), strict=True):
             if is_flawless or not check.arguments:
                 _check(interpreter, task, spec, check, source)
+    if not interpreter.failed and all(f.severity != "error" for f in interpreter.faults):
+        return interpreter.faults + _faults_of_make(spec)
     return interpreter.faults
+
+
+def _faults_of_make(spec: ir.Task) -> list[Diagnostic]:
+    """Some limits show only once a task is planned, so the surest test is to make it."""
+    import jax
+
+    try:
+        with jax.enable_x64(True):
+            maker(spec)()
+    except (TypeError, ValueError) as error:
+        key = next((key for words, key in _PLACES.items() if words in str(error)), "model")
+        return [Diagnostic(spec.source.find([key]).key_at, f"The task cannot be made. {error}")]
+    return []
 
 
 def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:

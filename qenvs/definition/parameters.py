@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import operator
 import sys
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from qenvs import limits
-from qenvs.algebra.deferred import Deferred, Symbol, symbol, traced
+from qenvs.algebra.deferred import Deferred, Symbol, symbol, traced, within
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import describe
 from qenvs.suggest import suggestion
@@ -28,9 +29,9 @@ class ParameterSpec:
     w_ref: float = 0.0
 
 
-def varying(name: str) -> Deferred:
-    """A parameter whose value comes with each episode."""
-    return symbol(Symbol("parameter", name))
+def varying(name: str, span: tuple[float, float] = (-math.inf, math.inf)) -> Deferred:
+    """A parameter whose value comes with each episode, from within `span`."""
+    return within(symbol(Symbol("parameter", name)), *span)
 
 
 def as_keywords(values: Mapping[str, Any]) -> str:
@@ -83,6 +84,7 @@ class Parameters:
         self.arguments = {unicodedata.normalize("NFKC", k): v for k, v in arguments.items()}
         self.values: dict[str, Any] = {}
         self.specs: dict[str, ParameterSpec] = {}
+        self.pending: list[tuple[Deferred, str]] = []  # conditions on deferred values, with faults
         self._new_defaults: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -110,7 +112,7 @@ class Parameters:
             return self._keep(name, None)
         if not isinstance(value, Deferred):
             value = real_number(value, name)
-        _hold_to_limits(name, value, min, max, above)
+        self._hold_to_limits(name, value, min, max, above)
         if spread is not None and not any(
             isinstance(x, Deferred) for x in (spread, min, max, above)
         ):
@@ -128,7 +130,7 @@ class Parameters:
         if value is None and default is None:
             return self._keep(name, None)
         count = whole(value, name)
-        _hold_to_limits(name, count, min, max, above)
+        self._hold_to_limits(name, count, min, max, above)
         return self._keep(name, count)
 
     def flag(self, name: str, default: Any) -> Any:
@@ -145,8 +147,9 @@ class Parameters:
         return self._keep(name, value)
 
     def require(self, condition: Any, message: str) -> None:
-        # A drawn value is held to this when its distribution is chosen, at the ends of its range.
-        if not isinstance(condition, Deferred) and not condition:
+        if isinstance(condition, Deferred):
+            self.pending.append((condition, message))
+        elif not condition:
             given = as_keywords(self.arguments)
             raise ValueError(f"{message} Given: {given}." if given else message)
 
@@ -177,15 +180,14 @@ class Parameters:
         self.values[name] = value
         return value
 
-
-def _hold_to_limits(name: str, value: Any, low: Any, high: Any, above: Any) -> None:
-    rules: list[tuple[Any, str, Callable[[float], bool]]] = [
-        (low, "at least", lambda limit: value >= limit),
-        (high, "at most", lambda limit: value <= limit),
-        (above, "above", lambda limit: value > limit),
-    ]
-    for limit, relation, holds in rules:
-        if limit is None or isinstance(limit, Deferred) or isinstance(value, Deferred):
-            continue
-        if not holds(real_number(limit, f"The limit of {name}")):
-            raise ValueError(f"{name} must be {relation} {limit:g}, not {value!r}.")
+    def _hold_to_limits(self, name: str, value: Any, low: Any, high: Any, above: Any) -> None:
+        rules = [(low, "at least", operator.ge), (high, "at most", operator.le)]
+        for limit, relation, holds in [*rules, (above, "above", operator.gt)]:
+            if limit is None:
+                continue
+            if isinstance(limit, Deferred):
+                self.pending.append((holds(value, limit), f"{name} must be {relation} its limit."))
+            elif isinstance(value, Deferred):
+                self.pending.append((holds(value, limit), f"{name} must be {relation} {limit:g}."))
+            elif not holds(value, real_number(limit, f"The limit of {name}")):
+                raise ValueError(f"{name} must be {relation} {limit:g}, not {value!r}.")

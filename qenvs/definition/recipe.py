@@ -25,7 +25,12 @@ class Recipe(Generic[Built]):
 
     def at(self, /, **changes: Any) -> Built:
         """Built with `changes`; every other parameter, and the timing, keeps its value."""
-        return self._build(Parameters(self.parameters.values | changes))
+        return self.with_conditions(**changes)[0]
+
+    def with_conditions(self, /, **changes: Any) -> tuple[Built, list[tuple[Any, str]]]:
+        """The same, and what its limits and requirements ask of the deferred `changes`."""
+        parameters = Parameters(self.parameters.values | changes)
+        return self._build(parameters), parameters.pending
 
     def _build(self, parameters: Parameters) -> Built:
         try:

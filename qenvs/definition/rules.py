@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
-from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.spectra import block_eigh
-from qenvs.algebra.states import is_hermitian
-from qenvs.algebra.tensor import Sparse, Tensor, describe
+from qenvs.algebra.subdivision import Domain
+from qenvs.algebra.tensor import Tensor, describe
+from qenvs.definition import claims
+from qenvs.definition.claims import Claim
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
@@ -19,7 +20,6 @@ from qenvs.definition.task import Task
 from qenvs.suggest import suggestion
 
 Place = tuple[str | int, ...]  # keys from the top of a spec down to an entry
-_RANDOM_POINTS = 6
 
 
 class Fault(NamedTuple):
@@ -28,6 +28,9 @@ class Fault(NamedTuple):
 
 
 class Faults(list[Fault]):
+    def __init__(self) -> None:
+        self.undecided: list[Claim] = []  # rules to guard as an episode runs
+
     @contextmanager
     def at(self, *place: str | int) -> Iterator[None]:
         try:
@@ -41,61 +44,72 @@ class Faults(list[Fault]):
             raise ValueError("\n".join(lines))
 
 
-def physics_faults(physics: Physics, ranges: Ranges | None = None) -> Faults:
-    """`ranges` says where the controls and the time can be; a model alone doesn't know."""
+def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
+    """`domain` says where the controls and the time can be; a model alone doesn't know."""
     faults, space = Faults(), physics.space
-    points = _points(physics, ranges)
+    keys = [TIME, *(Symbol("control", name) for name in physics.controls)]
+    likely = domain or Domain(dict.fromkeys(keys, (0.1, 0.9)))
     with faults.at("hamiltonian"):
-        _hermitian(physics.whole_hamiltonian, "The Hamiltonian", points, ranges is not None)
+        hamiltonian = physics.whole_hamiltonian
+        faults.undecided += _hermitian(hamiltonian, "The Hamiltonian", likely, domain is not None)
     for index, (operator, rate) in enumerate(physics.dissipators):
         with faults.at("dissipators", index, "operator"):
-            list(_values(space.local_operator(operator), points, ranges is not None))
+            _finite(space.local_operator(operator), domain)
         with faults.at("dissipators", index, "rate"):
-            _rate(rate, points if ranges else [])
+            faults.undecided += _rate(rate, domain)
     if physics.initial_state is not None:
         with faults.at("initial_state"):
-            require_state(physics.start)
+            faults.undecided += require_state(physics.start, likely)
     for group in ("observables", "correlations"):
         for name, operator in getattr(physics, group).items():
             with faults.at(group, name):
                 if group == "correlations" and name in physics.observables:
                     raise ValueError(f"{name} is already an observable; rename one.")
-                _hermitian(space.local_operator(operator), f"The observable {name}")
+                local = space.local_operator(operator)
+                faults.undecided += _hermitian(local, f"The observable {name}", likely)
     return faults
 
 
-def task_faults(task: Task) -> Faults:
-    faults, space = Faults(), task.model.space
+def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
+    """`draws` has the range of each parameter that is deferred in `task`."""
+    faults, space, domain = Faults(), task.model.space, None
     for name in task.model.controls:
         with faults.at("actions", name):
             task.channel(name)
-    known_ranges = not faults and task.horizon is not None and task.dt is not None
-    faults += physics_faults(task.model, task.ranges if known_ranges else None)
+    if not faults and task.horizon is not None and task.dt is not None:
+        discrete = (c for c in task.channels if c.values and not c.lowpass)
+        values = {Symbol("control", c.name): c.values or () for c in discrete}
+        domain = Domain({**task.ranges, **(draws or {})}, values)
+    of_the_model = physics_faults(task.model, domain)
+    faults += of_the_model
+    faults.undecided, domain = of_the_model.undecided, domain or Domain({})
     with faults.at("initial_state"):
         if task.initial_state is not None:
-            require_state(space.state(task.initial_state))
+            faults.undecided += require_state(space.state(task.initial_state), domain)
         elif task.model.initial_state is None and not isinstance(task.target, GateTarget):
             raise ValueError("There is no initial_state. Give one in the model or the task.")
-    _target(task, faults)
+    _target(task, faults, domain)
     for name in task.observables or ():
         with faults.at("observables", name):
-            _task_observable(task, name)
-    _outcomes(task, faults)
+            faults.undecided += _task_observable(task, name, domain)
+    if not draws:  # a drawn parameter may make a real number complex on the way
+        _outcomes(task, faults)
     return faults
 
 
-def _task_observable(task: Task, name: str) -> None:
+def _task_observable(task: Task, name: str, domain: Domain) -> list[Claim]:
     if isinstance(task.observables, Mapping):
         if name in task.model.observables or name in task.model.correlations:
             raise ValueError(f"The model already has an observable {name}; rename this one.")
         operator = task.model.space.local_operator(task.observables[name])
-        _hermitian(operator, f"The observable {name}")
-    elif name not in task.model.observables:
+        return _hermitian(operator, f"The observable {name}", domain)
+    if name not in task.model.observables:
         hint = suggestion(name, task.model.observables, "It has")
         raise ValueError(f"The model has no observable {name!r}. {hint}")
+    return []
 
 
-def _target(task: Task, faults: Faults) -> None:
+def _target(task: Task, faults: Faults, domain: Domain) -> None:
     space = task.model.space
     match task.target:
         case StateTarget() as target:
@@ -103,7 +117,8 @@ def _target(task: Task, faults: Faults) -> None:
                 require_state(target.placed(space))
         case BatteryTarget() as target:
             with faults.at("target", "battery"):
-                _hermitian(target.placed(space), "The battery's operator")
+                energy = target.placed(space)
+                faults.undecided += _hermitian(energy, "The battery's operator", domain)
         case GateTarget() as target:
             with faults.at("target", "gate"):
                 gate = target.unitary()
@@ -156,74 +171,49 @@ def _in_info(name: str, known: list[str]) -> None:
         raise ValueError(f"{name!r} names no quantity or observable. {suggestion(name, known)}")
 
 
-def _points(physics: Physics, ranges: Ranges | None) -> list[Bindings]:
-    """Where to test controlled terms: random points, the limits, and zero where it is allowed."""
-    keys = [TIME, *(Symbol("control", name) for name in physics.controls)]
-    low, high = np.array([ranges[key] if ranges else (0.1, 0.9) for key in keys]).T
-    shares = np.random.default_rng(0).random((_RANDOM_POINTS + 3, len(keys)))
-    points = (1 - shares) * low + shares * high  # high - low may overflow
-    points[-3:, 1:] = np.array([low, high, np.clip(0, low, high)])[:, 1:]
-    return [dict(zip(keys, point, strict=True)) for point in points]
+def _finite(value: Tensor, domain: Domain | None) -> None:
+    if not all(np.isfinite(matrix.data).all() for matrix in value.terms.values()):
+        raise ValueError("This holds a number that is not finite.")
+    if domain is not None:
+        claims.require_finite(value, domain)
 
 
-def _values(value: Tensor, points: list[Bindings], must_be_finite: bool) -> Iterator[Sparse]:
-    """`value` at each point. A traced value has no number yet, and goes unchecked."""
-    if _is_traced(value):
-        return
-    for point in points if value.symbols else [{}]:
-        with np.errstate(all="ignore"):
-            matrix = value.at(point)
-        if np.isfinite(matrix.data).all():
-            yield matrix
-        elif must_be_finite or not value.symbols:
-            place = ", ".join(f"{key.name} = {point[key]:g}" for key in sorted(value.symbols))
-            raise ValueError(f"This holds a number that is not finite{place and ' at '}{place}.")
+def _hermitian(operator: Tensor, what: str, domain: Domain, is_known: bool = True) -> list[Claim]:
+    _finite(operator, domain if is_known else None)
+    return claims.undecided(claims.hermitian(operator, what), domain)
 
 
-def _is_traced(value: Any) -> bool:
-    return any(role == "traced" for role, _ in symbols_of(value))
-
-
-def _hermitian(
-    operator: Tensor, what: str, points: list[Bindings] | None = None, must_be_finite: bool = True
-) -> None:
-    for matrix in _values(operator, points or [], must_be_finite):
-        if not is_hermitian(matrix, operator.rounding):
+def _rate(rate: Any, domain: Domain | None) -> list[Claim]:
+    if not isinstance(rate, Deferred):
+        if real_number(rate, "A rate") < 0:
             raise ValueError(
-                f"{what} is not Hermitian: it differs from its adjoint by "
-                f"{abs(matrix - matrix.conj().T).max():.3g}. plus_hc(A) adds the missing A†."
+                f"A rate cannot be negative, and this one is {rate.real:g}. Check its sign."
             )
+    elif domain is not None:
+        claims.require_finite(rate, domain)
+        return claims.undecided(claims.nonnegative_rate(rate, domain), domain)
+    return []
 
 
-def _rate(rate: Any, points: list[Bindings]) -> None:
-    if _is_traced(rate):
-        return
-    values = [evaluate([rate], p)[0] for p in points] if isinstance(rate, Deferred) else [rate]
-    for value in values:
-        if real_number(value, "A rate") < 0:
-            raise ValueError(
-                f"A rate cannot be negative, and this one is {value:g}. Check its sign."
-            )
-
-
-def require_state(state: Tensor) -> None:
-    tolerance = _tolerance(state.rounding)
-    for matrix in _values(state, [], True):
-        if state.kind == "ket":
-            size, measure = float(np.linalg.norm(matrix.data)), "norm"
-        else:
-            _hermitian(state, "The density matrix")
-            size, measure = float(matrix.trace().real), "trace"
-        if abs(size - 1) > tolerance:
-            raise ValueError(
-                f"The state is not normalised: its {measure} is {size:.10g}. "
-                "unit(...) normalises it."
-            )
-        if state.kind == "operator" and (lowest := block_eigh(matrix)[0].min()) < -tolerance:
-            raise ValueError(
-                f"The density matrix is not positive: it has the eigenvalue {lowest:.3g}. "
-                "Mix states with weights from 0."
-            )
+def require_state(state: Tensor, domain: Domain | None = None) -> list[Claim]:
+    """Raises unless it is a state; the claims that are undecided, if it is not constant."""
+    tolerance, domain = _tolerance(state.rounding), domain or Domain({})
+    _finite(state, domain)
+    left = [] if state.kind == "ket" else _hermitian(state, "The density matrix", domain)
+    if not state.is_constant:
+        return left + claims.undecided(claims.physical(state, tolerance), domain)
+    matrix = state.matrix
+    if state.kind == "ket":
+        size, measure = float(np.linalg.norm(matrix.data)), "norm"
+    else:
+        size, measure = float(matrix.trace().real), "trace"
+    if abs(size - 1) > tolerance:
+        raise ValueError(
+            f"The state is not normalised: its {measure} is {size:.10g}. unit(...) normalises it."
+        )
+    if state.kind == "operator" and (lowest := block_eigh(matrix)[0].min()) < -tolerance:
+        raise ValueError(claims.NOT_POSITIVE.replace("-{}", f"{lowest:.3g}"))
+    return []
 
 
 def _orthonormal(columns: np.ndarray, rounding: float, problem: str) -> None:

@@ -131,9 +131,7 @@ class GateControl(TaskEnvironment):
         """The map of a first step with `action`, held to its limits as in `step`."""
         episode, amplitudes = self.episode, real_array(action, (self.action_dim,), "The action")
         controls = episode.controls(episode.applied(amplitudes, jnp.zeros_like(amplitudes)))
-        moved = episode.plan.advance(
-            episode.plan.initial({}), controls, jnp.zeros((), int)
-        )
+        moved = episode.plan.advance(episode.plan.initial({}), controls, jnp.zeros((), int))
         return Packed(moved, episode.layout).qarray()
 
     def _stored(self, qstate: Any) -> Array:

@@ -1,6 +1,7 @@
 """The one place that chooses how a model is stored and stepped."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,15 +10,18 @@ import numpy as np
 from jax import Array
 
 from qenvs import limits
+from qenvs.algebra.deferred import TIME, in_order, symbols_of
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.spectra import factor
 from qenvs.algebra.tensor import Tensor
+from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.solver import reach
 from qenvs.solver.backend import dense
 from qenvs.solver.densities import Densities
 from qenvs.solver.generator import Generator
+from qenvs.solver.guards import guarded
 from qenvs.solver.kernels import constant, dot, real_dtype
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
@@ -25,7 +29,7 @@ from qenvs.solver.method import Method
 from qenvs.solver.series import Series
 from qenvs.solver.squaring import Squaring
 from qenvs.solver.table import Table
-from qenvs.solver.timed import NotSmooth, TimedSeries
+from qenvs.solver.timed import timed_method
 from qenvs.solver.unplanned import DenseExponential, Dynamiqs, depends_on_time
 
 TOLERANCE = {8: 2e-14, 4: 3e-8}  # truncation error of one step, by the bytes in a float
@@ -33,7 +37,10 @@ _DENSE_EXPONENTIAL_UP_TO = 700  # coordinates
 
 
 class Plan:
-    """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`."""
+    """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`.
+
+    `claims` are the rules that could not be proved there; a step that breaks one raises.
+    """
 
     def __init__(
         self,
@@ -44,9 +51,12 @@ class Plan:
         ranges: Ranges,
         is_map: bool = False,
         solver: Any = None,
+        claims: Sequence[Claim] = (),
     ) -> None:
         self.physics, self.dt, self.horizon, self.ranges = physics, dt, horizon, ranges
         self.is_map, self.solver = is_map, solver
+        self._timed_claims = [c for c in claims if TIME in symbols_of(c.margin())]
+        self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
         self.layout = self._layout()
         self._methods: dict[np.dtype, Method] = {}
         self.method()
@@ -57,6 +67,12 @@ class Plan:
         if dtype not in self._methods:
             self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
         return self._methods[dtype]
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        """The state after step number `step`."""
+        # A batch goes on stepping its ended episodes, and nothing is proved past the horizon.
+        step = jnp.minimum(step, self.horizon - 1)
+        return self.method().advance(guarded(x, self._steady_claims, bindings), bindings, step)
 
     def describe(self) -> str:
         stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
@@ -115,17 +131,20 @@ class Plan:
 
     def _choose(self, tolerance: float) -> Method:
         problem = (self.physics, self.layout, self.dt)
+        timing = (self.horizon, self.ranges, self._timed_claims)
+        is_timed = depends_on_time(self.physics)
         if self.solver is not None:
-            return Dynamiqs(*problem, self.solver)
-        if not reach.is_structured(self.physics) or not self._generator.is_bounded:
-            if depends_on_time(self.physics) or self.layout.size > _DENSE_EXPONENTIAL_UP_TO:
-                return Dynamiqs(*problem, None)
+            return Dynamiqs(*problem, self.solver, *timing)
+        is_planned = reach.is_structured(self.physics)
+        if is_planned and is_timed and self._generator.depends_on_time:
+            if all(node.op != "array" for node in in_order(self._generator.coefficients)):
+                plain = Generator(*problem, self.ranges, is_centred=False)
+                return timed_method(self._generator, plain, tolerance, self.dt, *timing)
+            is_planned = False
+        if not is_planned or not self._generator.is_bounded or self._timed_claims:
+            if is_timed or self.layout.size > _DENSE_EXPONENTIAL_UP_TO:
+                return Dynamiqs(*problem, None, *timing)
             return DenseExponential(*problem)
-        if self._generator.depends_on_time:
-            try:
-                return TimedSeries(self._generator, tolerance, self.dt, self.horizon, self.ranges)
-            except NotSmooth:
-                return Dynamiqs(*problem, None)
         methods = [kind(self._generator, tolerance) for kind in (Table, Squaring, Series)]
         best = min(methods, key=lambda method: method.cost)
         if math.isinf(best.cost):

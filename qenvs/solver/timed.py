@@ -1,155 +1,210 @@
 """A step with explicit time: a Taylor series in t, on pieces where the coefficients are smooth."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
+import equinox as eqx
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from numpy.polynomial import Legendre, Polynomial, legendre
+from numpy.polynomial import Chebyshev, Legendre, Polynomial, legendre
 
 from qenvs import limits
-from qenvs.algebra.deferred import TIME, Deferred, in_order
-from qenvs.algebra.evaluation import Bindings, evaluate
-from qenvs.algebra.intervals import Ranges
-from qenvs.algebra.switches import branch
+from qenvs.algebra import scalars
+from qenvs.algebra.deferred import TIME, symbol
+from qenvs.algebra.evaluation import Bindings
+from qenvs.algebra.intervals import Ranges, enclosures
+from qenvs.algebra.smoothness import Fit
+from qenvs.algebra.subdivision import Domain
+from qenvs.definition.claims import Claim, located
 from qenvs.solver.generator import Generator
+from qenvs.solver.guards import guarded_at
 from qenvs.solver.kernels import constant, dot
+from qenvs.solver.meshes import FixedMesh, Marcher, Survey, Timeline
 from qenvs.solver.method import Method
-from qenvs.solver.switches import switches_in_time
 
-_GRID = 64  # points per piece at which a fit is tested
-_SEARCH = 1024  # points per step at which a switch is looked for
-_CANDIDATES = 4096  # settings of the controls, from which the hardest are picked
-_MOST_REFINEMENT = 4_096  # pieces per step, before the coefficients count as not smooth
-_MOST_SAMPLES = 3_000_000
 _PIECE_NORM = 2.0
+_MOST_PIECES = limits.STEP_PRODUCTS // 20
+_RADIUS = 4.0  # in pieces, of the disc on which Cauchy's estimate bounds the Taylor terms
+_MOST_BLUR = 1e-6  # what the rounding of t can cost a step at most; it costs about a twentieth
+_TOO_SHARP = "The Hamiltonian or a rate changes faster than float64 can resolve t"
 
 
-class NotSmooth(Exception):
-    """The coefficients have kinks or singularities that a fixed mesh cannot follow."""
+def timed_method(
+    centred: Generator,
+    plain: Generator,
+    tolerance: float,
+    dt: float,
+    horizon: int,
+    ranges: Ranges,
+    claims: Sequence[Claim],
+) -> Method:
+    """A mesh that is fixed ahead if one serves; `plain` has no offsets in its coefficients."""
+    degree = 10 if tolerance < 1e-10 else 5
+    timeline = Timeline(plain.coefficients, dt, horizon, degree)
+
+    def is_enough(found: Fit, length: float) -> np.ndarray:
+        norm = plain.norms[0] + plain.norms[1:] @ found.series[0]
+        is_close = plain.norms[1:] @ found.miss <= tolerance * np.maximum(50, norm)
+        return is_close & (length * norm <= 4 * _PIECE_NORM)
+
+    mesh, fewest = None, math.ceil(centred.norm / _PIECE_NORM)
+    if plain.is_bounded:
+        mesh = Survey(timeline, ranges).mesh(is_enough, _MOST_PIECES, fewest)
+    if mesh is None:
+        _refuse_long(plain, timeline, ranges)
+        _refuse_sharp(plain, dt, ranges)
+        return MarchingSeries(plain, timeline, tolerance, claims)
+    timeline = Timeline(centred.coefficients, dt, horizon, degree)
+    return TimedSeries(centred, timeline, tolerance, claims, mesh, Survey(timeline, ranges))
 
 
-class TimedSeries(Method):
-    """On each piece ξ[k] is a polynomial in t, so the Taylor terms of x follow a recurrence."""
+class _Series(Method):
+    """On a piece ξ[k] is a polynomial in t, so the Taylor terms of x follow a recurrence."""
+
+    order: int
+
+    def __init__(self, generator: Generator, timeline: Timeline, claims: Sequence[Claim]) -> None:
+        self.generator, self.timeline, self.claims = generator, timeline, claims
+        self.nodes = (legendre.leggauss(timeline.degree + 1)[0] + 1) / 2
+        # Two stages: going to powers at once would magnify rounding a millionfold.
+        self.to_legendre = np.linalg.inv(legendre.legvander(2 * self.nodes - 1, timeline.degree))
+        self.to_powers = _to_powers(Legendre, timeline.degree)
+
+    def cross(self, x: Array, bindings: Bindings, step: Array, start: Any, length: Any) -> Array:
+        times = (constant(step) + (start + length * constant(self.nodes))) * self.timeline.dt
+        values = self.generator.weights({**bindings, TIME: times})
+        fitted = dot(values, constant(self.to_legendre.T))
+        powers = length * dot(fitted, constant(self.to_powers.T))
+
+        def add_term(carry: tuple[Array, Array], n: Array) -> tuple[tuple[Array, Array], None]:
+            # Term n takes the place of the oldest one, so that no other has to move.
+            latest, change = carry
+            ages = (n - 1 - jnp.arange(len(latest))) % len(latest)
+            sources = dot(powers[:, ages], latest.reshape(len(latest), -1))
+            term = self.generator.combine(sources.reshape(-1, x.shape[1])) / constant(n)
+            latest = jax.lax.dynamic_update_index_in_dim(latest, term, n % len(latest), 0)
+            return (latest, change + term), None
+
+        latest = jnp.zeros((len(self.nodes), *x.shape), x.dtype).at[0].set(x)
+        change = jax.lax.scan(add_term, (latest, 0 * x), jnp.arange(1, self.order + 1))[0][1]
+        return guarded_at(x + change, self.claims, bindings, times)
+
+
+class TimedSeries(_Series):
+    """With the same pieces for every action."""
 
     def __init__(
-        self, generator: Generator, tolerance: float, dt: float, horizon: int, ranges: Ranges
+        self,
+        generator: Generator,
+        timeline: Timeline,
+        tolerance: float,
+        claims: Sequence[Claim],
+        mesh: FixedMesh,
+        survey: Survey,
     ) -> None:
-        self.generator, self.dt, self.horizon = generator, dt, horizon
-        self.degree = 10 if tolerance < 1e-10 else 5
-        self.nodes = (legendre.leggauss(self.degree + 1)[0] + 1) / 2
-        # Two stages: going to powers at once would magnify rounding a millionfold.
-        self.to_legendre = np.linalg.inv(legendre.legvander(2 * self.nodes - 1, self.degree))
-        self.to_powers = np.zeros((self.degree + 1,) * 2)
-        for n in range(self.degree + 1):
-            self.to_powers[: n + 1, n] = Legendre.basis(n, [0, 1]).convert(kind=Polynomial).coef
-        self.breaks = _breaks(generator.coefficients, dt, horizon)
-        self.pieces = max(1, math.ceil(generator.norm / _PIECE_NORM))
-        limits.refuse_above(
-            20 * self.pieces,
-            limits.STEP_PRODUCTS,
-            "One step needs {} products",
-            "Shorten dt, or move to a frame without the fastest frequency.",
-        )
-        most = self.pieces + _MOST_REFINEMENT
-        points = _extreme_points(ranges) + _hardest_points(generator.coefficients, ranges)
-        while (sizes := self._fit(points, tolerance)) is None:
-            self.pieces = math.ceil(1.5 * self.pieces)
-            if self.pieces > most:
-                raise NotSmooth
-        rates = generator.norms[1:] @ sizes
+        super().__init__(generator, timeline, claims)
+        self.mesh = mesh
+        series = survey.fit(mesh.pieces).series.max(axis=2) @ generator.norms[1:]
+        series += np.finfo(float).eps * series[0]  # rounding, which high powers magnify
+        rates = abs(_to_powers(Chebyshev, timeline.degree)) @ series
         rates[0] = generator.norm
-        self.order = _order(rates / self.pieces, tolerance / self.pieces)
+        self.order = _order(rates / mesh.pieces, tolerance / mesh.pieces)
 
     def describe(self) -> str:
-        pieces = self.pieces + self.breaks.shape[1]
+        pieces = self.mesh.pieces + self.mesh.breaks.shape[1]
         return f"Taylor series in time, {pieces} × {self.order} terms"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
-        edges = constant(np.linspace(0, 1, self.pieces + 1))
-        if self.breaks.size:
-            edges = jnp.sort(jnp.concatenate([edges, constant(self.breaks)[step]]))
-
         @jax.checkpoint
         def piece(x: Array, span: tuple[Array, Array]) -> tuple[Array, None]:
-            start, length = span
-            times = (step.astype(x.dtype) + start + length * constant(self.nodes)) * self.dt
-            values = self.generator.weights({**bindings, TIME: times})
-            fitted = dot(values, constant(self.to_legendre.T))
-            powers = length * dot(fitted, constant(self.to_powers.T))
+            return self.cross(x, bindings, step, *span), None
 
-            def add_term(carry: tuple[Array, Array], n: Array) -> tuple[tuple[Array, Array], None]:
-                # Term n takes the place of the oldest one, so that no other has to move.
-                latest, total = carry
-                ages = (n - 1 - jnp.arange(len(latest))) % len(latest)
-                sources = dot(powers[:, ages], latest.reshape(len(latest), -1))
-                term = self.generator.combine(sources.reshape(-1, x.shape[1])) / constant(n)
-                latest = jax.lax.dynamic_update_index_in_dim(latest, term, n % len(latest), 0)
-                return (latest, total + term), None
-
-            latest = jnp.zeros((self.degree + 1, *x.shape), x.dtype).at[0].set(x)
-            return jax.lax.scan(add_term, (latest, x), jnp.arange(1, self.order + 1))[0][1], None
-
+        edges = self.mesh.edges(step)
         return self.generator.rotate(jax.lax.scan(piece, x, (edges[:-1], jnp.diff(edges)))[0])
 
-    def _fit(self, points: list[Bindings], tolerance: float) -> np.ndarray | None:
-        """The largest size of each power of t in each ξ[k]; None if a polynomial misses."""
-        count = min(self.horizon, max(1, _MOST_SAMPLES // (_GRID * self.pieces)))
-        steps = np.linspace(0, self.horizon - 1, count).round().astype(int)
-        uniform = np.tile(np.linspace(0, 1, self.pieces + 1), (count, 1))
-        edges = np.sort(np.hstack([uniform, self.breaks[steps]]))
-        starts, lengths = (steps[:, None] + edges[:, :-1]).ravel(), np.diff(edges).ravel()
-        starts, lengths = starts[lengths > 1e-9, None], lengths[lengths > 1e-9, None]
-        checked = (np.arange(_GRID) + 0.5) / _GRID
-        times = (starts + lengths * np.concatenate([self.nodes, checked])) * self.dt
-        # The rounding of t itself grows with the number of pieces before it.
-        allowed = max(30 * tolerance, 2e-15 * self.horizon * self.pieces)
-        sizes = np.zeros((len(self.generator.terms), self.degree + 1))
-        for point in points:
-            for k, values in enumerate(
-                evaluate(self.generator.coefficients, {**point, TIME: times})
-            ):
-                fitted, rest = np.split(np.broadcast_to(values, times.shape), [self.degree + 1], 1)
-                fit = fitted @ self.to_legendre.T
-                miss = fit @ legendre.legvander(2 * checked - 1, self.degree).T - rest
-                if not abs(miss).max() <= allowed:
-                    return None
-                sizes[k] = np.maximum(sizes[k], abs(fit @ self.to_powers.T).max(axis=0))
-        return sizes
+
+class MarchingSeries(_Series):
+    """With pieces that are found as it runs, so a narrow feature costs only where it is."""
+
+    def __init__(
+        self, generator: Generator, timeline: Timeline, tolerance: float, claims: Sequence[Claim]
+    ) -> None:
+        super().__init__(generator, timeline, claims)
+        self.tolerance = tolerance
+        self.order = math.ceil((_RADIUS * _PIECE_NORM - math.log(tolerance)) / math.log(_RADIUS))
+        # The size of each Chebyshev polynomial at the far side of the disc.
+        self.growth = np.cosh(np.arange(timeline.degree + 1) * math.acosh(2 * _RADIUS + 1))
+
+    def describe(self) -> str:
+        return f"Taylor series in time, {self.order} terms on pieces that are found as it runs"
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        marcher = Marcher(self.timeline, self._is_enough, bindings, step)
+        norms = constant(self.generator.norms[1:])
+
+        def cross(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            start, movement, x = carry
+            piece = marcher.piece(jax.lax.stop_gradient(start))
+            # In place of a piece that is left out comes an empty one, away from its singularity.
+            length = jnp.where(piece.is_bounded, piece.length, 0)
+            x = self.cross(x, bindings, step, jnp.where(piece.is_bounded, start, 0.381966), length)
+            movement += jnp.where(piece.is_bounded, dot(norms, piece.movement), 0)
+            return jnp.where(jnp.isnan(x[0, 0]), 1, marcher.after(start, piece)), movement, x
+
+        # This loop, unlike JAX's own, has derivatives in both directions.
+        end, movement, x = eqxi.while_loop(
+            lambda carry: carry[0] < 1,
+            cross,
+            (constant(0), constant(0), x),
+            max_steps=_MOST_PIECES,
+            kind="bounded",
+            base=48,
+        )
+        message = f"A step needs over {_MOST_PIECES:,} pieces to follow t. Shorten dt."
+        x = eqx.error_if(x, end < 1, message)
+        if x.dtype == jnp.float64:  # of float32, `make` warns
+            blur = movement * marcher.resolution / 4
+            x = eqx.error_if(x, blur > _MOST_BLUR, f"{_TOO_SHARP}. Widen the feature.")
+        return self.generator.rotate(x)
+
+    def _is_enough(self, found: Fit, length: Array) -> Array:
+        steady, norms = float(self.generator.norms[0]), constant(self.generator.norms[1:])
+        on_disc = steady + dot(dot(constant(self.growth), found.series), norms)
+        is_close = length * dot(norms, found.miss) <= 10 * self.tolerance
+        return is_close & (length * on_disc <= _PIECE_NORM)
 
 
-def _extreme_points(ranges: Ranges) -> list[Bindings]:
-    keys = [key for key in ranges if key != TIME]
-    low, high = np.array([ranges[key] for key in keys]).T
-    generator = np.random.default_rng(0)
-    corners = np.unique([*generator.integers(0, 2, (12, len(keys))), low * 0, low * 0 + 1], axis=0)
-    fractions = [*corners, *generator.uniform(size=(3, len(keys)))]
-    return [dict(zip(keys, low + f * (high - low), strict=True)) for f in fractions]
+def _refuse_long(generator: Generator, line: Timeline, ranges: Ranges) -> None:
+    """If some step is sure to need too many pieces, at the upper limits of the controls."""
+    steps = np.unique(np.linspace(0, line.horizon - 1, 16).round())
+    edges = (steps[:, None] + np.linspace(0, 1, 65)) * line.dt
+    within = {key: (high, high) for key, (_, high) in ranges.items()}
+    found = enclosures(line.values, {**within, TIME: (edges[:, :-1], edges[:, 1:])})
+    least = [np.broadcast_to(abs(found[v]).low, edges[:, 1:].shape) for v in line.values]
+    means = np.nan_to_num(np.mean(least, axis=2), posinf=0)
+    pieces = (generator.norms[0] + generator.norms[1:] @ means).max() / _PIECE_NORM
+    remedy = "Shorten dt, or move to a frame without the fastest frequency."
+    limits.refuse_above(20 * pieces, limits.STEP_PRODUCTS, "One step needs {} products", remedy)
 
 
-def _hardest_points(coefficients: list[Deferred], ranges: Ranges) -> list[Bindings]:
-    """Where a function of the controls that meets t is largest or smallest.
+def _refuse_sharp(generator: Generator, dt: float, ranges: Ranges) -> None:
+    """What every action would meet is refused now; the rest, if an episode meets it."""
+    for value, norm in zip(generator.coefficients, generator.norms[1:], strict=True):
+        blur = np.finfo(float).eps * norm / dt * symbol(TIME) * scalars.abs(value)
+        if value.symbols == {TIME} and (point := Domain(ranges).nonnegative(_MOST_BLUR - blur)[1]):
+            raise ValueError(f"{_TOO_SHARP}{located(point)}. Widen the feature.")
 
-    That can be far from the limits, as for the condition in `cos(t) if 0.1 < u < 0.2 else 0`.
-    """
-    nodes = list(in_order(coefficients))
-    inputs = dict.fromkeys(a for n in nodes if TIME in n.symbols for a in n.args)
-    functions = [a for a in inputs if a.symbols and TIME not in a.symbols and a.op != "symbol"]
-    marks = np.array([n.data[0].real for n in nodes if n.op == "linear" and not n.args])
-    marks = np.concatenate([marks, np.nextafter(marks, np.inf), np.nextafter(marks, -np.inf)])
-    generator, candidates = np.random.default_rng(0), {}
-    for key, (low, high) in ranges.items():
-        # Half are at or beside a number that a control may be compared with.
-        special = generator.choice([low, high, *marks.clip(low, high)], _CANDIDATES)
-        plain = generator.uniform(low, high, _CANDIDATES)
-        candidates[key] = np.where(generator.random(_CANDIDATES) < 0.5, special, plain)
-    chosen = {
-        int(pick(np.nan_to_num(values.real)))
-        for values in evaluate(functions, candidates)
-        for pick in (np.argmin, np.argmax)
-    }
-    return [{key: values[i] for key, values in candidates.items()} for i in sorted(chosen)]
+
+def _to_powers(family: Any, degree: int) -> np.ndarray:
+    """Its columns are the polynomials of `family` on [0, 1]."""
+    matrix = np.zeros((degree + 1, degree + 1))
+    for n in range(degree + 1):
+        matrix[: n + 1, n] = family.basis(n, [0, 1]).convert(kind=Polynomial).coef
+    return matrix
 
 
 def _order(rates: np.ndarray, tolerance: float) -> int:
@@ -158,27 +213,3 @@ def _order(rates: np.ndarray, tolerance: float) -> int:
     for n in range(1, 200):
         terms.append(sum(r * term for r, term in zip(rates, reversed(terms), strict=False)) / n)
     return max(2, int(np.sum(np.cumsum(terms[::-1]) > tolerance)) - 1)
-
-
-def _breaks(coefficients: list[Deferred], dt: float, horizon: int) -> np.ndarray:
-    """For each step, the fractions of it at which a coefficient jumps or bends; padded with 1."""
-    found = np.empty(0)
-    for switch in switches_in_time(coefficients):
-        if switch.symbols != {TIME}:
-            raise NotSmooth
-        points = min(_SEARCH * horizon, _MOST_SAMPLES) + 1
-        grid = np.union1d(np.linspace(0, horizon * dt, points), found)
-        changes = np.flatnonzero(np.diff(branch(switch, {TIME: grid})))
-        low, high = grid[changes], grid[changes + 1]
-        for _ in range(60):
-            middle = (low + high) / 2
-            same = branch(switch, {TIME: middle}) == branch(switch, {TIME: low})
-            low, high = np.where(same, middle, low), np.where(same, high, middle)
-        found = np.union1d(found, high)
-    steps, fractions = np.divmod(found / dt, 1)
-    inside = (fractions > 1e-12) & (fractions < 1 - 1e-12) & (steps < horizon)
-    steps, fractions = steps[inside].astype(int), fractions[inside]
-    ranks = np.arange(len(steps)) - np.searchsorted(steps, steps)
-    table = np.ones((horizon, ranks.max(initial=-1) + 1))
-    table[steps, ranks] = fractions
-    return table

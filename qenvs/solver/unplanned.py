@@ -1,5 +1,6 @@
 """Steps that need no bound ahead: a dense exponential, and dynamiqs' solvers."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -8,14 +9,19 @@ from jax import Array
 
 from qenvs.algebra.deferred import TIME, symbols_of
 from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.algebra.intervals import Ranges
+from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.solver.backend import JAX, dense
 from qenvs.solver.exponential import expm
-from qenvs.solver.kernels import dot, real_dtype
+from qenvs.solver.guards import guarded_at
+from qenvs.solver.kernels import constant, dot, real_dtype
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
 from qenvs.solver.method import Method
-from qenvs.solver.switches import switch_times, switches_in_time
+from qenvs.solver.stops import Stops
+
+_GUARDED_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of each piece
 
 
 def depends_on_time(physics: Physics) -> bool:
@@ -54,7 +60,16 @@ class DenseExponential(Method):
 class Dynamiqs(Method):
     """`dynamiqs.sesolve` or `mesolve` on the whole space; `method` None is a tight Dopri8."""
 
-    def __init__(self, physics: Physics, layout: Layout, dt: float, method: Any) -> None:
+    def __init__(
+        self,
+        physics: Physics,
+        layout: Layout,
+        dt: float,
+        method: Any,
+        horizon: int,
+        ranges: Ranges,
+        claims: Sequence[Claim],
+    ) -> None:
         import dynamiqs as dq
 
         if method is None:
@@ -71,6 +86,11 @@ class Dynamiqs(Method):
         if layout.form == "superoperator" and type(method).__name__.startswith("Rouchon"):
             raise ValueError("Rouchon's methods are not linear, so they cannot propagate a gate.")
         self.physics, self.layout, self.dt, self.method = physics, layout, dt, method
+        self.claims, self.stops = claims, None
+        if depends_on_time(physics):
+            operators = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
+            values = [*(o.as_node() for o in operators), *(rate for _, rate in physics.jumps)]
+            self.stops = Stops(values, dt, horizon, ranges)
 
     def describe(self) -> str:
         return f"dynamiqs {type(self.method).__name__}"
@@ -83,26 +103,31 @@ class Dynamiqs(Method):
         finite = {key: jnp.where(valid, value, 0.0) for key, value in bindings.items()}
         start = step.astype(x.dtype) * self.dt
         margin = float(jnp.finfo(x.dtype).eps) * self.dt
+        stops = None
+        if self.stops is not None:
+            edges = self.stops.edges(finite, step) * self.dt
+            stops = edges[1:-1] if len(edges) > 2 else None
+            inside = edges[:-1, None] + jnp.diff(edges)[:, None] * constant(_GUARDED_SHARES)[None]
+            x = guarded_at(x, self.claims, bindings, start + inside.ravel())
 
         def operator(value: Any, rate: Any = 1.0) -> Any:
             def at(t: Any) -> Any:
                 # Just inside the step, so that sin(t) / t has a value.
                 now = {**finite, TIME: start + jnp.maximum(jnp.asarray(t, x.dtype), margin)}
-                root = JAX.replacements["sqrt"](evaluate([rate], now, JAX)[0])
+                strength = evaluate([rate], now, JAX)[0]  # below 0 only by rounding
+                root = JAX.replacements["sqrt"](jnp.where(strength < 0, 0, strength))
                 matrix = dense(value, now)
                 return dq.asqarray(matrix * jnp.asarray(root, matrix.dtype))
 
             if TIME not in symbols_of(value, rate):
                 return at(0.0)
-            # An adaptive step would stride over a short pulse without seeing it.
-            switches = switches_in_time([value.as_node(), rate])
-            stops = switch_times(switches, finite, start, self.dt) if switches else None
             return dq.timecallable(at, discontinuity_ts=stops)
 
         hamiltonian = operator(self.physics.whole_hamiltonian)
         states = self.layout.unpack(jnp.where(valid, x, 1.0))
         times = jnp.array([0.0, self.dt], x.dtype)
         options: Any = {"method": self.method, "progress_meter": False}
+        options["gradient"] = dq.gradient.Direct()  # the default has no forward mode
         if isinstance(self.layout, Kets):
             result = dq.sesolve(hamiltonian, states, times, **options)
         else:

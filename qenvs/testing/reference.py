@@ -9,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.algebra.deferred import TIME, Symbol, in_order, timed_inputs
 from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.algebra.intervals import enclosures
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
 from qenvs.solver.backend import JAX, dense
 from qenvs.solver.unplanned import depends_on_time
 from qenvs.testing.bench import quick_jit
+
+_FEWEST_STOPS, _MOST_STOPS = 1_024, 250_000
 
 
 class Spectrum:
@@ -94,17 +97,50 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
         hamiltonian, *jumps = operators(physics, controls(physics, applied))
         return _compiled_solve()(hamiltonian, jumps, state, jnp.array([0, dt]))
 
-    def timed(state: Array, applied: Array, start: Array) -> Array:
+    def timed(state: Array, applied: Array, start: Array, stops: Array) -> Array:
         def operator(value: Tensor, rate: Any, t: Array) -> Any:
-            bindings = controls(physics, applied) | {TIME: t}
+            bindings = controls(physics, applied) | {TIME: start + jnp.clip(t, edge, dt - edge)}
             root = jnp.sqrt(jnp.maximum(evaluate([rate], bindings, JAX)[0].real, 0))
             return dq.asqarray(root * dense(value, bindings))
 
-        terms = [(physics.whole_hamiltonian, 1.0), *physics.jumps]
-        hamiltonian, *jumps = (dq.timecallable(functools.partial(operator, *t)) for t in terms)
-        return _solve(hamiltonian, jumps, state, start + jnp.array([0, dt]))
+        edge = 4 * np.finfo(float).eps * (start + dt)  # sin(t) / t has no value at 0 itself
+        hamiltonian, *jumps = (
+            dq.timecallable(functools.partial(operator, *term), discontinuity_ts=stops)
+            for term in [(physics.whole_hamiltonian, 1.0), *physics.jumps]
+        )
+        return _solve(hamiltonian, jumps, state, jnp.array([0, dt]))
 
-    return quick_jit(timed) if depends_on_time(physics) else steady
+    def with_stops(state: np.ndarray, applied: np.ndarray, start: float) -> Any:
+        stops = _stops(physics, controls(physics, applied), start, dt) - start
+        room = _FEWEST_STOPS  # each size is compiled
+        while room < len(stops):
+            room *= 16
+        return program(state, applied, start, np.pad(stops, (0, room - len(stops)), "maximum"))
+
+    program = quick_jit(timed)
+    return with_stops if depends_on_time(physics) else steady
+
+
+def _stops(physics: Physics, applied: Bindings, start: float, dt: float) -> np.ndarray:
+    """Times between which no part of a coefficient covers more than an eighth of its size.
+
+    That rests on bounds, so no feature is too narrow to be met. It shares no mesh with the plan.
+    """
+    operators = [physics.whole_hamiltonian, *(jump for jump, _ in physics.jumps)]
+    values = timed_inputs([*(o.as_node() for o in operators), *(rate for _, rate in physics.jumps)])
+    parts = [node for node in in_order(values) if TIME in node.symbols]
+    fixed = {key: (value, value) for key, value in applied.items()}
+    edges = np.linspace(start, start + dt, 17)
+    while len(edges) < _MOST_STOPS:
+        found = enclosures(parts, {**fixed, TIME: (edges[:-1], edges[1:])})
+        is_coarse = np.zeros(len(edges) - 1, bool)
+        for span in (side for part in parts for side in (found[part].real, found[part].imag)):
+            is_coarse |= span.width > np.max(span.size, where=span.size < np.inf, initial=0) / 8
+        is_coarse &= np.diff(edges) > 16 * np.spacing(start + dt)
+        if not is_coarse.any():
+            return edges[1:]
+        edges = np.union1d(edges, (edges[:-1] + edges[1:])[is_coarse] / 2)
+    raise ValueError(f"The reference would need over {_MOST_STOPS:,} stops in a step.")
 
 
 def _solve(hamiltonian: Any, jumps: list[Any], state: Array, times: Array) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 import yaml
 from scipy.special import factorial
 
-from tests.support import built
+from tests.support import built, write_spec
 
 KEY = jax.random.PRNGKey(3)
 QUBIT = """
@@ -33,6 +33,11 @@ def qubit_spec(task="{}", model="{}"):
 
     spec = yaml.safe_load(QUBIT)
     return changed(spec | {"model": changed(spec["model"], model)}, task)
+
+
+def qubit_file(folder, task="{}", model="{}"):
+    spec = {"spec": 1, "id": "test/Qubit-v0", **qubit_spec(task, model)}
+    return write_spec(folder, "tasks/test/Qubit-v0.yaml", yaml.safe_dump(spec, sort_keys=False))
 
 
 def qubit(folder, task="{}", model="{}"):

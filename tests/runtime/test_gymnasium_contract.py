@@ -152,12 +152,12 @@ def test_a_tasks_own_parameter_wins_or_is_named(tmp_path):
     _, reward, _, truncated, _ = envs.step([[0.5]])
     assert_allclose(reward, np.sin(0.5) ** 2, atol=1e-12)
     assert not truncated.any()
-    with pytest.raises(ValueError, match="parameter max_episode_steps"):
+    with pytest.warns(UserWarning, match="parameter max_episode_steps"):
         gymnasium.make(task_id, max_episode_steps=1)
     task_id = built(tmp_path, flip("seed", "num_envs"))
     model = gymnasium.make(task_id, seed=3, num_envs=4).unwrapped.env.model
     assert (model.seed, model.num_envs) == (3, 4)
-    with pytest.raises(ValueError, match="parameter num_envs"):
+    with pytest.warns(UserWarning, match="parameter num_envs"):
         gymnasium.make_vec(task_id, 2)
 
 

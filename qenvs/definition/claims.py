@@ -1,0 +1,134 @@
+"""Rules about values that vary in an episode: each is proved, refuted or left to a guard."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import qr
+
+from qenvs.algebra import scalars
+from qenvs.algebra.adjoints import is_surely_hermitian
+from qenvs.algebra.deferred import TIME, Deferred, combination, node
+from qenvs.algebra.evaluation import evaluate
+from qenvs.algebra.intervals import bounds
+from qenvs.algebra.states import real_part
+from qenvs.algebra.subdivision import Domain, Point
+from qenvs.algebra.tensor import Tensor
+
+NOT_POSITIVE = (
+    "The density matrix is not positive: it has the eigenvalue -{}. Mix states with weights from 0."
+)
+
+
+class Claim(NamedTuple):
+    """`value` is never below −`tolerance` × `scale`. `fault` has `{}` where the excess goes."""
+
+    value: Any
+    scale: Any
+    tolerance: float
+    fault: str
+
+    def margin(self, rounding: float = 0.0) -> Any:
+        return self.value + max(self.tolerance, rounding) * self.scale
+
+    def rewritten(self, rewrite: Callable[[Any], Any]) -> "Claim":
+        return self._replace(value=rewrite(self.value), scale=rewrite(self.scale))
+
+
+def undecided(claims: list[Claim], domain: Domain) -> list[Claim]:
+    """Those that must be guarded as an episode runs. Raises at a point that breaks one."""
+    left = []
+    for claim in claims:
+        margin = claim.margin()
+        if isinstance(margin, Deferred):
+            is_proved, point = domain.nonnegative(margin)
+        else:
+            is_proved, point = (True, None) if margin >= 0 else (False, {})
+        if point is not None:
+            excess = -evaluate([claim.value], point)[0]
+            if "{}" not in claim.fault:
+                raise ValueError(f"{claim.fault} This fails{located(point)}.")
+            raise ValueError(claim.fault.replace("{}", f"{excess:.3g}{located(point)}", 1))
+        if not is_proved:
+            left.append(claim)
+    return left
+
+
+def require_finite(value: Any, domain: Domain) -> None:
+    """What is not decided needs no guard: a NaN spreads to the state."""
+    parts = [value]
+    if isinstance(value, Tensor):
+        parts = list(value.terms) if value.opaque is None else [_largest_entry(value)]
+    for part in parts:
+        if isinstance(part, Deferred) and (point := domain.finite(part).witness):
+            raise ValueError(
+                f"This holds a number that is not finite{located(point)}, so it cannot be bounded."
+            )
+
+
+def located(point: Point) -> str:
+    place = ", ".join(f"{key.name} = {value!r}".removesuffix(".0") for key, value in point.items())
+    return f" at {place}" if place else ""
+
+
+def hermitian(operator: Tensor, what: str) -> list[Claim]:
+    tolerance = max(1e-11, 16 * operator.rounding)
+    fault = (
+        f"{what} is not Hermitian: it differs from its adjoint by {{}}. "
+        "plus_hc(A) adds the missing A†."
+    )
+    if is_surely_hermitian(operator, tolerance):
+        return []
+    if operator.opaque is not None:
+        largest = _largest_entry(operator - operator.dag())
+        return [Claim(-largest, _largest_entry(operator), tolerance, fault)]
+    scale = combination((abs(m).max(), scalars.abs(c)) for c, m in operator.weighted())
+    entries = _independent_entries(operator - operator.dag())
+    return [Claim(-scalars.abs(entry), scale, tolerance, fault) for entry in entries]
+
+
+def nonnegative_rate(rate: Deferred, domain: Domain) -> list[Claim]:
+    """Up to rounding, as in 1 − t / duration, and only while that is too little to matter."""
+    real, duration = real_part(rate), domain.ranges[TIME][1]
+    scale = min(max(map(abs, bounds(real, domain.ranges))), 1e4 / duration)
+    negative = "A rate cannot be negative, and this one is -{}. Check its sign."
+    claims = [Claim(real, scale, 1e-13, negative)]
+    if rate.is_complex:
+        imaginary = "A rate must be a real number, and this one has an imaginary part of {}."
+        claims.append(Claim(-scalars.abs(node("imag", (rate,))), scale, 1e-13, imaginary))
+    return claims
+
+
+def physical(state: Tensor, tolerance: float) -> list[Claim]:
+    """That it is normalised and positive."""
+    size = state.dag() * state if state.kind == "ket" else state.trace()
+    fault = "The state is not normalised: it is off by {}. unit(...) normalises it."
+    found = [Claim(-scalars.abs(size - 1), 1.0, 2 * tolerance, fault)]
+    if state.kind == "operator":
+        lowest = node("array", (state.as_node(),), lambda b, m: b.xp.linalg.eigvalsh(m)[0])
+        found.append(Claim(real_part(lowest), 1.0, tolerance, NOT_POSITIVE))
+    return found
+
+
+def holds(condition: Deferred, message: str) -> Claim:
+    return Claim(-(condition == 0), 0.0, 0.0, message)
+
+
+def _largest_entry(value: Tensor) -> Deferred:
+    return real_part(node("array", (value.as_node(),), lambda _, dense: abs(dense).max()))
+
+
+def _independent_entries(operator: Tensor) -> list[Any]:
+    """Entries of which every other one is a combination."""
+    if not operator.terms:
+        return []
+    coefficients, matrices = zip(*operator.weighted(), strict=True)
+    rows = sparse.vstack([matrix.reshape(1, -1) for matrix in matrices], format="csr")
+    used, columns = np.unique(rows.indices, return_inverse=True)
+    table = sparse.csr_array(
+        (rows.data, columns, rows.indptr), (len(matrices), len(used))
+    ).toarray()
+    triangle, order = qr(table / abs(table).max(axis=1, keepdims=True), mode="r", pivoting=True)
+    rank = np.count_nonzero(abs(triangle.diagonal()) > 1e-13)
+    return [combination(zip(table[:, k].tolist(), coefficients, strict=True)) for k in order[:rank]]
