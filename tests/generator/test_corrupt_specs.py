@@ -129,13 +129,14 @@ def test_an_empty_control_name_is_refused():
     assert_says(errors[0].message, "is not a name")
 
 
-def test_a_duration_that_overflows_is_refused():
-    assert_says(only_error(task(dt="1e308")).message, "too large")
+@pytest.mark.parametrize("key", ["dt", "action_bound"])
+def test_a_step_that_overflows_is_refused(key):
+    assert_says(only_error(task(**{key: "1e308"})).message, "too large")
 
 
 @pytest.mark.parametrize(
     "changes",
-    [{"action_bound": "1e308"}, {"parameters": "{w: {default: 1, max: 2 + 0j, spread: 1}}"}],
+    [{"action_bound": "1e100"}, {"parameters": "{w: {default: 1, max: 2 + 0j, spread: 1}}"}],
 )
 def test_odd_but_valid_limits_work(changes):
     assert not errors_of({PATH: task(**changes).encode()})

@@ -152,7 +152,7 @@ def test_a_draw_wakes_a_jump_whose_nominal_rate_is_zero():
     rate = varying("rate")
     jumps = Doubled().physics(rate=rate).jumps
     for value in (0.0, 0.09):
-        read = [jump.at({rate.data: value}).toarray() for jump, _ in jumps]
+        read = [jump.at(dict.fromkeys(rate.symbols, value)).toarray() for jump, _ in jumps]
         assert_allclose(read, [2 * value**0.5 * lowering(2), Z], atol=1e-15)
 
 
