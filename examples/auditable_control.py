@@ -26,11 +26,11 @@ import optax
 from jax import Array
 
 import qenvs
-from qenvs._files import write_file
 from qenvs.envs import BatteryCharging
 from qenvs.models import HamiltonianModel, Model
 from qenvs.observables import ergotropy
 from qenvs.pulses import Pulse
+from qenvs.support.files import write_file
 from qenvs.trajectories import rollout_metrics
 from qenvs.wrappers.observation import ObservationModel
 

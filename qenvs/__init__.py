@@ -9,6 +9,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
+from qenvs import _moved  # noqa: F401
 from qenvs.registration import TaskSpec, make, register, registry
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _SUBMODULES = (
     "cutoffs distributions envs keys models observables optimize plotting pulses robust tasks "
     "testing trajectories wrappers"
 )
+registry.load_on_first_use("qenvs.tasks")
 
 
 def __getattr__(name: str) -> Any:

@@ -13,8 +13,8 @@ from qenvs.algebra.tensor import Tensor
 from qenvs.envs.base import real_array
 from qenvs.envs.episode import Episode
 from qenvs.measurement.probes import stored_probes
+from qenvs.numerics.kernels import constant
 from qenvs.solver import reach
-from qenvs.solver.kernels import constant
 
 NOTABLE = 0.01
 

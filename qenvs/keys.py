@@ -9,7 +9,7 @@ import zlib
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs._threefry import fold_in
+from qenvs.numerics.threefry import fold_in
 
 GAIN, OFFSET = 0, 1
 _PARAMETERS, _CONTROLS, _MEASUREMENT, _POLICY, _PROBES, _REWARD, _READOUT, _SHARED = range(8)

@@ -32,7 +32,7 @@ from qenvs.definition.physics import Dissipator, Physics, control, time
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Action, Check, Noise, Reward, Task, measured, previous
 from qenvs.distributions import Normal, TruncatedNormal, Uniform
-from qenvs.factory import TaskArguments, build
+from qenvs.registration.factory import TaskArguments, build
 
 Value = Any  # a number, a deferred number, an operator, a state or a list
 

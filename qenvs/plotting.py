@@ -16,9 +16,9 @@ from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from qenvs._files import write_file
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.envs.base import real_array
+from qenvs.support.files import write_file
 
 __all__ = ["file_format", "plot_episode"]
 

@@ -15,7 +15,7 @@ from qenvs.definition.parameters import is_traced, positive_number
 from qenvs.definition.rules import physics_faults
 from qenvs.envs.base import Packed
 from qenvs.models.base import Model
-from qenvs.solver.kernels import constant
+from qenvs.numerics.kernels import constant
 from qenvs.solver.plan import Plan
 
 Metric = Callable[[Model, Any], ArrayLike]

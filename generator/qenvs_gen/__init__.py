@@ -3,7 +3,8 @@
 from os import PathLike
 from pathlib import Path
 
-from qenvs_gen.diagnostics import SpecError
+from qenvs_gen import _moved  # noqa: F401
+from qenvs_gen.syntax.diagnostics import SpecError
 
 __all__ = ["SpecError", "load"]
 
@@ -13,6 +14,6 @@ def load(path: str | PathLike[str]) -> str:
 
     Raises `SpecError` with every fault, and then leaves the version before in place.
     """
-    from qenvs_gen.memory import register_file
+    from qenvs_gen.project.unwritten_package import register_file
 
     return register_file(Path(path))

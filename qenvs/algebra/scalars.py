@@ -9,9 +9,9 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from qenvs import limits
 from qenvs.algebra.deferred import Deferred, apply, is_scalar, may_turn_complex
 from qenvs.algebra.tensor import Tensor, describe
+from qenvs.support import limits
 
 
 def whole(value: Any, what: str) -> int:

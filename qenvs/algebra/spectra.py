@@ -4,8 +4,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from qenvs import limits
 from qenvs.algebra.tensor import Sparse
+from qenvs.support import limits
 
 
 def block_labels(pattern: Sparse) -> np.ndarray:

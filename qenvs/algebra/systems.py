@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qenvs import limits
 from qenvs.algebra import matrices, states
 from qenvs.algebra.deferred import Deferred, is_scalar
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.sites import Site, Sites, dimension, names
 from qenvs.algebra.tensor import Sparse, Tensor, describe
-from qenvs.suggest import suggestion
+from qenvs.support import limits
+from qenvs.support.suggest import suggestion
 
 COMMON_MEMBERS = ("proj", "op", "ket", "coherent", "thermal")
 LEVELS_MEMBERS = ("a", "adag", "n", "x", "y", "z")

@@ -12,11 +12,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from qenvs import limits
 from qenvs.algebra import deferred
 from qenvs.algebra.deferred import Deferred, Symbol, is_scalar
 from qenvs.algebra.evaluation import NUMPY, Backend, Bindings, evaluate
 from qenvs.algebra.sites import Sites, dimension, joined, names, reindex, without
+from qenvs.support import limits
 
 Kind = Literal["operator", "ket", "bra"]
 Sparse: TypeAlias = sparse.csr_array

@@ -8,9 +8,9 @@ from qenvs.algebra.deferred import Symbol
 from qenvs.algebra.intervals import Interval
 from qenvs.algebra.subdivision import Domain
 from qenvs.definition import claims
+from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.claims import Claim
 from qenvs.definition.parameters import varying
-from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import task_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
@@ -18,7 +18,9 @@ from qenvs.definition.task import Task
 _CORNERS_UP_TO = 3  # drawn parameters; more are tried one at a time
 
 
-def drawn_task(recipe: Recipe[Task], reach: Mapping[str, Interval]) -> tuple[Task, list[Claim]]:
+def drawn_task(
+    recipe: BoundDefinition[Task], reach: Mapping[str, Interval]
+) -> tuple[Task, list[Claim]]:
     """With these parameters deferred, and the rules to guard. Raises if a draw could be invalid."""
     _try_ends(recipe, reach)
     task, conditions = recipe.with_conditions(**{n: varying(n, reach[n]) for n in reach})
@@ -35,7 +37,7 @@ def drawn_task(recipe: Recipe[Task], reach: Mapping[str, Interval]) -> tuple[Tas
     return task, required + faults.undecided
 
 
-def _try_ends(recipe: Recipe[Task], reach: Mapping[str, Interval]) -> None:
+def _try_ends(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> None:
     """As `make` would take them, which also tries what cannot be deferred."""
     ends = [{name: end} for name in reach for end in reach[name]]
     if 1 < len(reach) <= _CORNERS_UP_TO:

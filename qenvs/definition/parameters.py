@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from qenvs import limits
 from qenvs.algebra.deferred import Deferred, Symbol, symbol, traced, within
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import describe
-from qenvs.suggest import suggestion
+from qenvs.support import limits
+from qenvs.support.suggest import suggestion
 
 SETTINGS = ("horizon", "dt", "action_bound")  # what every task takes beside its parameters
 

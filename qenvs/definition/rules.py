@@ -17,7 +17,7 @@ from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
-from qenvs.suggest import suggestion
+from qenvs.support.suggest import suggestion
 
 Place = tuple[str | int, ...]  # keys from the top of a spec down to an entry
 

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from qenvs import limits
 from qenvs.algebra import matrices
 from qenvs.algebra.sites import Sites
 from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Tensor, describe
+from qenvs.support import limits
 
 
 @dataclass(frozen=True, eq=False)

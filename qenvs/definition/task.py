@@ -11,11 +11,11 @@ from qenvs.algebra.deferred import TIME, Symbol, is_scalar, symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.intervals import Interval
 from qenvs.algebra.tensor import Tensor, describe
+from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import GateTarget, Target
-from qenvs.distributions import Distribution
-from qenvs.suggest import suggestion
+from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
 PulseShape = Callable[[], Mapping[str, Any] | Sequence[Sequence[float]]]

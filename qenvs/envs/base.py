@@ -12,7 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
-from qenvs.solver.kernels import real_dtype
+from qenvs.numerics.kernels import real_dtype
 from qenvs.solver.layout import Layout
 
 

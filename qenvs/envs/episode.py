@@ -14,10 +14,10 @@ from jax import Array
 from qenvs import keys
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.evaluation import Bindings
+from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.claims import holds
 from qenvs.definition.draws import drawn_task
 from qenvs.definition.parameters import real_number
-from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import task_faults
 from qenvs.definition.targets import BatteryTarget, GateTarget
 from qenvs.definition.task import Channel, Reward, Task
@@ -27,12 +27,12 @@ from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.gate_objective import gate_objective
 from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.models.base import Model
+from qenvs.numerics.backend import numbers
+from qenvs.numerics.kernels import clip, constant, real_dtype
 from qenvs.solver import precision
-from qenvs.solver.backend import numbers
-from qenvs.solver.kernels import clip, constant, real_dtype
 from qenvs.solver.plan import Plan
 
-_warned: weakref.WeakSet[Recipe] = weakref.WeakSet()  # adding draws plans a recipe again
+_warned: weakref.WeakSet[BoundDefinition] = weakref.WeakSet()  # adding draws plans a recipe again
 
 
 class EpisodeState(EnvState):
@@ -56,7 +56,7 @@ class Episode:
 
     def __init__(
         self,
-        recipe: Recipe[Task],
+        recipe: BoundDefinition[Task],
         model: Model,
         reward: str | None = None,
         method: Any = None,

@@ -12,8 +12,8 @@ from qenvs.algebra.systems import Space
 from qenvs.definition.targets import GateTarget
 from qenvs.envs.local_z import best_over_local_z
 from qenvs.envs.objectives import Objective
+from qenvs.numerics.kernels import LinearMap, added, constant, dot, to_complex, weighted_sum
 from qenvs.solver.densities import Densities
-from qenvs.solver.kernels import LinearMap, added, constant, dot, to_complex, weighted_sum
 from qenvs.solver.layout import Layout, Readout
 
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.solver.kernels import LinearMap, constant, dot, to_stacked
+from qenvs.numerics.kernels import LinearMap, constant, dot, to_stacked
 
 _ROUNDS = 8
 

@@ -18,9 +18,9 @@ from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.definition.targets import BatteryTarget, StateTarget
 from qenvs.envs.base import Packed
-from qenvs.solver.backend import JAX, dense
+from qenvs.numerics.backend import JAX, dense
+from qenvs.numerics.kernels import constant
 from qenvs.solver.generator import hermitian_terms
-from qenvs.solver.kernels import constant
 from qenvs.solver.layout import Layout
 
 Reading = Callable[[Array, Bindings], Array]

@@ -10,8 +10,8 @@ from jax import Array
 from scipy.special import gammaln
 
 from qenvs.definition.parameters import positive_count
-from qenvs.solver.kernels import constant, real_dtype
-from qenvs.solver.lanes import flattened
+from qenvs.numerics.batch_last import flattened
+from qenvs.numerics.kernels import constant, real_dtype
 
 INVERTED_UP_TO = 10**6  # shots; the search takes about 4 √(n p q) rounds
 MOST_SHOTS = 10**12

@@ -9,11 +9,11 @@ from jax import Array
 
 from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.measurement.binomial import INVERTED_UP_TO
+from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
-from qenvs.measurement.specimen import Specimen
-from qenvs.solver.kernels import LinearMap, constant, weighted_sum
+from qenvs.numerics.kernels import LinearMap, constant, weighted_sum
 
 
 class Estimator:
@@ -21,7 +21,7 @@ class Estimator:
 
     def __init__(
         self,
-        specimen: Specimen,
+        measurables: Measurables,
         operators: Mapping[str, Tensor],
         groups: Sequence[Sequence[str]],
         errors: Mapping[str, Any],
@@ -35,7 +35,7 @@ class Estimator:
             basis = Basis.of(operators[group[0]])
             for name in group[1:]:
                 basis = basis.together_with(Basis.of(operators[name]))
-            outcomes, readout = specimen.probabilities(basis)
+            outcomes, readout = measurables.probabilities(basis)
             places = sum(map(len, possible)) + np.arange(len(outcomes))
             for member, name in enumerate(group):
                 self.eigenvalues[name] = basis.eigenvalues[member]

@@ -12,11 +12,11 @@ from qenvs import keys
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import expectation
 from qenvs.measurement.estimator import Estimator, commuting_groups
+from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.probes import stored_probes
 from qenvs.measurement.readout import errors_by_name
-from qenvs.measurement.specimen import Specimen
 from qenvs.models.base import Model
-from qenvs.solver.kernels import constant
+from qenvs.numerics.kernels import constant
 
 
 class Instrument:
@@ -33,24 +33,24 @@ class Instrument:
         share_shots: bool,
     ) -> None:
         self.options = (observables, correlations, shots, probes, readout_error, share_shots)
-        self.source, self.specimen, self.shots = source, Specimen(source), shots
-        operators = self.specimen.chosen(observables, correlations)
+        self.source, self.measurables, self.shots = source, Measurables(source), shots
+        operators = self.measurables.chosen(observables, correlations)
         self.names, self.probes = tuple(operators), None
         if isinstance(source, Episode) and source.plan.is_map:
             self.probes = stored_probes(source, probes)
         elif probes is not None:
             raise ValueError("probes are input states of a gate, and this is not a gate task.")
-        self._place = {name: j for j, name in enumerate(self.specimen.declared)}
+        self._place = {name: j for j, name in enumerate(self.measurables.declared)}
         self.groups = [[name] for name in operators]
         if share_shots:
             self.groups = commuting_groups({n: operators[n] for n in self._place if n in operators})
         errors = errors_by_name(readout_error, self.names)
         self.estimator = None
         if shots or errors:
-            self.estimator = Estimator(self.specimen, operators, self.groups, errors)
+            self.estimator = Estimator(self.measurables, operators, self.groups, errors)
         else:
-            whole = map(self.specimen.space.operator, operators.values())
-            self._exact = [expectation(operator, self.specimen.layout) for operator in whole]
+            whole = map(self.measurables.space.operator, operators.values())
+            self._exact = [expectation(operator, self.measurables.layout) for operator in whole]
         inputs = 1 if self.probes is None else len(self.probes)
         self.size, self.cost = inputs * len(operators), inputs * len(self.groups) * (shots or 0)
 
@@ -58,12 +58,12 @@ class Instrument:
         return Instrument, (self.source, *self.options)
 
     def __call__(self, state: Any) -> Array:
-        x = self.specimen.stored(state)
+        x = self.measurables.stored(state)
         if self.probes is None:
             return self._measure(x, state, None)
 
         def on_probe(probe: Array, index: Array) -> Array:
-            return self._measure(self.specimen.layout.compose(x, probe), state, index)
+            return self._measure(self.measurables.layout.compose(x, probe), state, index)
 
         return jax.vmap(on_probe)(constant(self.probes), jnp.arange(len(self.probes))).ravel()
 

@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs._threefry import fold_in
 from qenvs.measurement.binomial import binomial, randomness
-from qenvs.solver.kernels import constant, indices
+from qenvs.numerics.kernels import constant, indices
+from qenvs.numerics.threefry import fold_in
 
 _RESIDUE = 64  # epsilons; a smaller probability is what rounding left of an eigenstate
 

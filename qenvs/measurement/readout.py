@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from qenvs import limits
-from qenvs._threefry import fold_in
 from qenvs.definition.parameters import real_number
 from qenvs.measurement.multinomial import Multinomials
-from qenvs.solver.kernels import constant
-from qenvs.suggest import suggestion
+from qenvs.numerics.kernels import constant
+from qenvs.numerics.threefry import fold_in
+from qenvs.support import limits
+from qenvs.support.suggest import suggestion
 
 
 def errors_by_name(error: Any, names: Sequence[str]) -> dict[str, Any]:

@@ -16,9 +16,9 @@ from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import power
 from qenvs.measurement.estimator import Estimator, share
+from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
-from qenvs.measurement.specimen import Specimen
-from qenvs.solver.backend import JAX
+from qenvs.numerics.backend import JAX
 from qenvs.solver.generator import hermitian_terms
 
 _NOT_LINEAR = {
@@ -41,7 +41,7 @@ class RewardEstimator:
         self._estimator = None
         if self._operators:
             groups = [[name] for name in self._operators]
-            self._estimator = Estimator(Specimen(episode), self._operators, groups, {})
+            self._estimator = Estimator(Measurables(episode), self._operators, groups, {})
         self.cost = shots * (len(self._chances) + len(self._operators))
 
     def __reduce__(self) -> tuple[Any, ...]:

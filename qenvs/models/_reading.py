@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from qenvs._arrays import Dims, common_dims, dims_of, eagerly, to_array, to_tensor
 from qenvs.algebra import deferred
 from qenvs.algebra.systems import Levels, Space
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import is_traced
+from qenvs.numerics.arrays import Dims, common_dims, dims_of, eagerly, to_array, to_tensor
 
 if TYPE_CHECKING:
     from qenvs.models.base import Model

@@ -7,7 +7,6 @@ from typing import Any, Self
 
 import equinox as eqx
 
-from qenvs._arrays import common_dims, to_array
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import ParameterSpec
 from qenvs.definition.physics import Dissipator, Physics
@@ -15,7 +14,8 @@ from qenvs.definition.targets import BatteryTarget
 from qenvs.models import _reading
 from qenvs.models._linear import driven
 from qenvs.models._reading import plain_space as plain_space
-from qenvs.suggest import suggestion
+from qenvs.numerics.arrays import common_dims, to_array
+from qenvs.support.suggest import suggestion
 
 
 class Model(eqx.Module):

@@ -8,15 +8,14 @@ from typing import Any, ClassVar, Self
 
 import equinox as eqx
 
-from qenvs._arrays import to_array
 from qenvs.algebra import scalars
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, in_order
 from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.sites import Sites
 from qenvs.algebra.tensor import Tensor
+from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import Parameters, ParameterSpec, is_traced
 from qenvs.definition.physics import Physics
-from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import physics_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
@@ -25,6 +24,7 @@ from qenvs.models._overrides import overridden_battery, overridden_physics
 from qenvs.models._reading import OPERATORS
 from qenvs.models._refusals import refuse_faulty_overrides, refuse_unread_members
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import to_array
 
 _OF_THE_BATTERY = ("battery", "battery_hamiltonian", "battery_reduced")
 # An override of `observables` may ask for the battery, which is one of the observables.
@@ -37,11 +37,11 @@ class DefinedModel(Model):
     The methods here show the recipe. Where a subclass overrides one, `physics` reads that instead.
     """
 
-    recipe: Recipe = eqx.field(static=True)
+    recipe: BoundDefinition = eqx.field(static=True)
     name: ClassVar[str] = "model"
 
     def __init__(self, /, **arguments: Any) -> None:
-        self.recipe = Recipe(self.name, self.define, arguments)
+        self.recipe = BoundDefinition(self.name, self.define, arguments)
         physics_faults(self._defined()).raise_if_any()
 
     def __check_init__(self) -> None:
@@ -54,7 +54,7 @@ class DefinedModel(Model):
         raise NotImplementedError
 
     @classmethod
-    def from_recipe(cls, recipe: Recipe) -> Self:
+    def from_recipe(cls, recipe: BoundDefinition) -> Self:
         """The model of a recipe for a model or for a task."""
         model = object.__new__(cls)
         object.__setattr__(model, "recipe", recipe)
@@ -122,7 +122,7 @@ class DefinedModel(Model):
     def battery_reduced(self, state: Any) -> tuple[Any, Any]:
         import dynamiqs as dq
 
-        from qenvs.solver.backend import JAX
+        from qenvs.numerics.backend import JAX
 
         physics = self.physics()
         space, is_own = physics.space, self._overrides("battery_reduced")  # reached by super()
@@ -154,7 +154,9 @@ class DefinedModel(Model):
             object.__setattr__(changed, name, values[name])
         kept = {name: self.__getattr__(name) for name in recipe.parameters.values}
         given = {k: v for k, v in values.items() if k in kept or k not in vars(changed)}
-        object.__setattr__(changed, "recipe", Recipe(recipe.owner, recipe.define, kept | given))
+        object.__setattr__(
+            changed, "recipe", BoundDefinition(recipe.owner, recipe.define, kept | given)
+        )
         physics_faults(changed._defined()).raise_if_any()
         if not any(map(is_traced, values.values())):
             refuse_faulty_overrides(changed)
@@ -238,7 +240,7 @@ class DefinedModel(Model):
 def _qarray(value: Tensor, bindings: Bindings | None = None, refusal: str = "") -> Any:
     import dynamiqs as dq
 
-    from qenvs.solver.backend import dense
+    from qenvs.numerics.backend import dense
 
     varying = sorted(name for role, name in value.symbols if role in ("time", "control"))
     if bindings is None and varying:

@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qenvs._arrays import Dims, common_dims, dims_of, require_dims, to_tensor
 from qenvs.algebra import scalars
 from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Tensor
+from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import Parameters, ParameterSpec, plain
 from qenvs.definition.physics import Dissipator, Physics
-from qenvs.definition.recipe import Recipe
 from qenvs.definition.rules import physics_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.models._linear import STATED_PARTS, driven
 from qenvs.models._reading import placed, plain_space
 from qenvs.models.defined import DefinedModel
+from qenvs.numerics.arrays import Dims, common_dims, dims_of, require_dims, to_tensor
 
 
 class HamiltonianModel(DefinedModel):
@@ -76,7 +76,7 @@ class HamiltonianModel(DefinedModel):
         )
         if not parts.controls:
             raise ValueError("controls is empty; a model needs at least one control operator.")
-        self.recipe = Recipe("HamiltonianModel", parts, {})
+        self.recipe = BoundDefinition("HamiltonianModel", parts, {})
         physics_faults(self._defined()).raise_if_any()
 
     def _defined_battery(self, physics: Physics, values: dict[str, Any]) -> BatteryTarget:

@@ -14,18 +14,18 @@ import numpy as np
 from jax.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
-from qenvs import _bootstrap, keys
-from qenvs._progress import progress
+from qenvs import keys
 from qenvs.cutoffs import CutoffWarning, cutoff_warning
 from qenvs.definition.parameters import positive_count
+from qenvs.definition.playback import PulseWarning, channels_of, clipping
 from qenvs.envs.base import Environment, real_array, required
 from qenvs.optimize.objective import RETURN, Landscape, has_noise
 from qenvs.optimize.search import Climb, allowed, random_start
-from qenvs.playback import PulseWarning, channels_of, clipping
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
-from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, evaluate
-from qenvs.suggest import suggestion
+from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
+from qenvs.support.progress import progress
+from qenvs.support.suggest import suggestion
 
 __all__ = ["Interrupted", "NoFiniteStart", "Optimum", "Start", "optimize"]
 
@@ -214,7 +214,7 @@ def _judged(best: Optimum, env: Environment, key: Any) -> Optimum:
     """The search fits its own draws, so only others give a fair figure."""
     found = evaluate(env, best.actions, key, CVAR_INTERVAL_FROM, best.metric or (lambda _: 0.0))
     values = found.returns if best.maximize == RETURN else found.values
-    fresh = _bootstrap.cvar(values) if best.robust == "cvar" else float(values.mean())
+    fresh = bootstrap.cvar(values) if best.robust == "cvar" else float(values.mean())
     return replace(best, fresh_value=fresh, evaluation=found if best.metric else None)
 
 

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs import _bootstrap, _episodes
-from qenvs._staging import largest_array
 from qenvs.envs.base import Environment
+from qenvs.numerics.staging import largest_array
+from qenvs.robust import bootstrap, episodes
 
 RETURN = "return"
 _BATCH_BYTES = 2**27  # of one array of a batch, over all its steps
@@ -26,7 +26,7 @@ def has_noise(env: Any) -> bool:
 class Objective(eqx.Module):
     """The mean of the lowest `tail` returns or final metrics among the episodes of `keys`."""
 
-    player: _episodes.Player
+    player: episodes.Player
     keys: Array
     is_return: bool = eqx.field(static=True)
     tail: int = eqx.field(static=True)
@@ -34,7 +34,7 @@ class Objective(eqx.Module):
 
     def __call__(self, actions: Array) -> Array:
         def play(key: Array) -> Array:
-            metric, total = _episodes.Player(self.player.env, actions, self.player.metric)(key)
+            metric, total = episodes.Player(self.player.env, actions, self.player.metric)(key)
             return total if self.is_return else metric
 
         if len(self.keys) == 1:
@@ -55,9 +55,9 @@ class Landscape:
     def __init__(self, env: Environment, maximize: str, keys: Array, robust: str | None) -> None:
         self.env, is_return = env, maximize == RETURN
         idle = np.zeros((env.horizon, env.action_dim))
-        player = _episodes.player(env, idle, (lambda _: 0.0) if is_return else maximize, keys[0])
+        player = episodes.player(env, idle, (lambda _: 0.0) if is_return else maximize, keys[0])
         size = env.horizon * largest_array(lambda key: player(key), keys[0])
-        tail = _bootstrap.tail_size(len(keys)) if robust == "cvar" else len(keys)
+        tail = bootstrap.tail_size(len(keys)) if robust == "cvar" else len(keys)
         self.objective = Objective(player, keys, is_return, tail, max(1, _BATCH_BYTES // size))
 
     def value_and_gradient(self, actions: np.ndarray) -> tuple[float, np.ndarray]:

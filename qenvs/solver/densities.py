@@ -10,9 +10,9 @@ from scipy import sparse
 
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse, refuse_entries
-from qenvs.observables import root_fidelity
-from qenvs.solver import kernels
-from qenvs.solver.kernels import LinearMap, pruned, to_complex, to_stacked
+from qenvs.numerics import kernels
+from qenvs.numerics.fidelity import root_fidelity
+from qenvs.numerics.kernels import LinearMap, pruned, to_complex, to_stacked
 from qenvs.solver.layout import Form, Layout, Readout
 from qenvs.solver.reach import refuse_state
 

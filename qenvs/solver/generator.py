@@ -18,10 +18,10 @@ from qenvs.algebra.intervals import Ranges, bounds
 from qenvs.algebra.states import real_part
 from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.definition.physics import Physics
-from qenvs.solver import kernels
-from qenvs.solver.backend import JAX
+from qenvs.numerics import kernels
+from qenvs.numerics.backend import JAX
+from qenvs.numerics.kernels import LinearMap, pruned
 from qenvs.solver.densities import Densities
-from qenvs.solver.kernels import LinearMap, pruned
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
 

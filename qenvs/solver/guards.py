@@ -10,7 +10,7 @@ from jax import Array
 from qenvs.algebra.deferred import TIME
 from qenvs.algebra.evaluation import Bindings
 from qenvs.definition.claims import Claim
-from qenvs.solver.backend import numbers
+from qenvs.numerics.backend import numbers
 
 
 def guarded(x: Array, claims: Sequence[Claim], bindings: Bindings) -> Array:

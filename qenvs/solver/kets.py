@@ -10,8 +10,8 @@ from scipy import sparse
 
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse
-from qenvs.solver import kernels
-from qenvs.solver.kernels import LinearMap, dot, real_form, to_complex, to_stacked, weighted_sum
+from qenvs.numerics import kernels
+from qenvs.numerics.kernels import LinearMap, dot, real_form, to_complex, to_stacked, weighted_sum
 from qenvs.solver.layout import Form, Layout, Readout
 from qenvs.solver.reach import refuse_state
 

@@ -19,8 +19,8 @@ from qenvs.algebra.intervals import Ranges, enclosures
 from qenvs.algebra.rectangles import Rectangle
 from qenvs.algebra.smoothness import Fit, fit, may_switch
 from qenvs.algebra.spans import Span
-from qenvs.solver.backend import JAX
-from qenvs.solver.kernels import constant
+from qenvs.numerics.backend import JAX
+from qenvs.numerics.kernels import constant
 
 _CELLS = 2_048  # of an episode, each of which is bounded at once
 _FEW_PIECES = 32

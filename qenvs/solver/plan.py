@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs import limits
 from qenvs.algebra.deferred import TIME, in_order, symbols_of
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.intervals import Ranges
@@ -17,12 +16,12 @@ from qenvs.algebra.spectra import factor
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
+from qenvs.numerics.backend import dense
+from qenvs.numerics.kernels import constant, dot, real_dtype
 from qenvs.solver import reach
-from qenvs.solver.backend import dense
 from qenvs.solver.densities import Densities
 from qenvs.solver.generator import Generator
 from qenvs.solver.guards import guarded
-from qenvs.solver.kernels import constant, dot, real_dtype
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
 from qenvs.solver.method import Method
@@ -31,6 +30,7 @@ from qenvs.solver.squaring import Squaring
 from qenvs.solver.table import Table
 from qenvs.solver.timed import timed_method
 from qenvs.solver.unplanned import DenseExponential, Dynamiqs, depends_on_time
+from qenvs.support import limits
 
 TOLERANCE = {8: 2e-14, 4: 3e-8}  # truncation error of one step, by the bytes in a float
 _DENSE_EXPONENTIAL_UP_TO = 700  # coordinates

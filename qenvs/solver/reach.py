@@ -7,10 +7,10 @@ every control and for every draw of a parameter.
 import numpy as np
 from scipy import sparse
 
-from qenvs import limits
 from qenvs.algebra.spectra import block_labels
 from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.definition.physics import Physics
+from qenvs.support import limits
 
 
 def is_structured(physics: Physics) -> bool:

@@ -8,11 +8,11 @@ import numpy as np
 from jax import Array
 from scipy.special import jv
 
-from qenvs import limits
 from qenvs.algebra.evaluation import Bindings
+from qenvs.numerics.kernels import constant
 from qenvs.solver.generator import Generator, norm_bound
-from qenvs.solver.kernels import constant
 from qenvs.solver.method import Method
+from qenvs.support import limits
 
 _LONGEST = 200.0  # the norm that one series covers
 _GROWTH = 50.0  # how far the terms may outgrow their sum, since rounding grows with them

@@ -7,10 +7,10 @@ import numpy as np
 from jax import Array
 
 from qenvs.algebra.evaluation import Bindings
-from qenvs.solver.exponential import doubled, expm1_taylor, taylor_order, taylor_products
+from qenvs.numerics.batch_last import in_lanes
+from qenvs.numerics.exponential import doubled, expm1_taylor, taylor_order, taylor_products
+from qenvs.numerics.kernels import LANE_SIDE, combined
 from qenvs.solver.generator import Generator
-from qenvs.solver.kernels import LANE_SIDE, combined
-from qenvs.solver.lanes import in_lanes
 from qenvs.solver.method import Method
 
 _LARGEST_SIZE = 2_500

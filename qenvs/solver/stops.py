@@ -13,7 +13,7 @@ from qenvs.algebra.deferred import timed_inputs
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.intervals import Ranges, bounds
 from qenvs.algebra.smoothness import Fit
-from qenvs.solver.kernels import constant
+from qenvs.numerics.kernels import constant
 from qenvs.solver.meshes import Marcher, Survey, Timeline
 
 _MOST_STOPS = 1_024  # in a step, if they are found as it runs

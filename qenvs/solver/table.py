@@ -14,10 +14,10 @@ from scipy.linalg import expm
 from scipy.special import ive
 
 from qenvs.algebra.evaluation import Bindings
+from qenvs.numerics.batch_last import in_lanes
+from qenvs.numerics.kernels import LANE_SIDE, added, combined, constant, dot, real_form
 from qenvs.solver.generator import Generator
-from qenvs.solver.kernels import LANE_SIDE, added, combined, constant, dot, real_form
 from qenvs.solver.kets import Kets
-from qenvs.solver.lanes import in_lanes
 from qenvs.solver.method import Method
 
 _MOST_NODES = 6_000

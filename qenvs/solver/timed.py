@@ -12,7 +12,6 @@ import numpy as np
 from jax import Array
 from numpy.polynomial import Chebyshev, Legendre, Polynomial, legendre
 
-from qenvs import limits
 from qenvs.algebra import scalars
 from qenvs.algebra.deferred import TIME, symbol
 from qenvs.algebra.evaluation import Bindings
@@ -20,11 +19,12 @@ from qenvs.algebra.intervals import Ranges, enclosures
 from qenvs.algebra.smoothness import Fit
 from qenvs.algebra.subdivision import Domain
 from qenvs.definition.claims import Claim, located
+from qenvs.numerics.kernels import constant, dot
 from qenvs.solver.generator import Generator
 from qenvs.solver.guards import guarded_at
-from qenvs.solver.kernels import constant, dot
 from qenvs.solver.meshes import FixedMesh, Marcher, Survey, Timeline
 from qenvs.solver.method import Method
+from qenvs.support import limits
 
 _PIECE_NORM = 2.0
 _MOST_PIECES = limits.STEP_PRODUCTS // 20

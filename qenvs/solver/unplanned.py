@@ -12,10 +12,10 @@ from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.intervals import Ranges
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
-from qenvs.solver.backend import JAX, dense
-from qenvs.solver.exponential import expm
+from qenvs.numerics.backend import JAX, dense
+from qenvs.numerics.exponential import expm
+from qenvs.numerics.kernels import constant, dot, real_dtype
 from qenvs.solver.guards import guarded_at
-from qenvs.solver.kernels import constant, dot, real_dtype
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
 from qenvs.solver.method import Method

@@ -8,9 +8,9 @@ import hypothesis
 from hypothesis import HealthCheck, Phase
 from hypothesis import strategies as st
 
-from qenvs.testing.bench import Bench
+from qenvs.testing.task_under_test import TaskUnderTest
 
-Need = Callable[[Bench], str | None]  # why a property cannot be tested there, if it cannot
+Need = Callable[[TaskUnderTest], str | None]  # why a property cannot be tested there, if it cannot
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ THOROUGH = Profile(examples=24, variants=3, episodes=32_768, is_thorough=True)
 
 @dataclass(frozen=True)
 class Property:
-    """`test(bench, **example)` raises AssertionError unless `words` hold. It may return a warning.
+    """`test(tested, **example)` raises AssertionError unless `words` hold. It may return a warning.
 
     `examples` gives a strategy for each keyword; its values are plain JSON, so that a failure can
     be replayed. `at` says which arguments the default profile tries; a thorough run tries all,
@@ -39,7 +39,7 @@ class Property:
     name: str
     words: str
     test: Callable[..., str | None]
-    examples: Callable[[Bench, Profile, int], Mapping[str, st.SearchStrategy]]
+    examples: Callable[[TaskUnderTest, Profile, int], Mapping[str, st.SearchStrategy]]
     needs: Sequence[Need] = ()
     at: Literal["all", "defaults", "drawn", "fixed"] = "all"
 

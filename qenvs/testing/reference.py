@@ -15,9 +15,9 @@ from qenvs.algebra.intervals import enclosures
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
-from qenvs.solver.backend import JAX, dense
+from qenvs.numerics.backend import JAX, dense
 from qenvs.solver.unplanned import depends_on_time
-from qenvs.testing.bench import quick_jit
+from qenvs.testing.task_under_test import quick_jit
 
 _FEWEST_STOPS, _MOST_STOPS = 1_024, 250_000
 

@@ -15,12 +15,12 @@ from hypothesis import strategies as st
 
 from qenvs.cutoffs import CutoffWarning
 from qenvs.definition.parameters import as_keywords
-from qenvs.playback import PulseWarning
-from qenvs.suggest import suggestion
-from qenvs.testing.bench import Bench
+from qenvs.definition.playback import PulseWarning
+from qenvs.support.suggest import suggestion
 from qenvs.testing.properties import PROPERTIES
 from qenvs.testing.property import DEFAULT, Profile, Property, hypothesis_settings
 from qenvs.testing.subject import Subject
+from qenvs.testing.task_under_test import TaskUnderTest
 
 Chosen = Iterable[str | Property] | str | Property | None
 _SHRINKING_SECONDS = 10
@@ -90,10 +90,10 @@ def replay(subject: Any, prop: str | Property, example: Mapping[str, Any]) -> Re
     (prop,) = chosen(prop)
     _warn_if_asserts_are_off(prop)
     with jax.enable_x64(True):
-        bench = subject.bench(example.get("arguments", {}))
-        if reason := _obstacle(prop, bench):
+        tested = subject.bench(example.get("arguments", {}))
+        if reason := _obstacle(prop, tested):
             return Result(subject, prop, "skipped", reason)
-        wanted = ["arguments", *prop.examples(bench, DEFAULT, 0)]
+        wanted = ["arguments", *prop.examples(tested, DEFAULT, 0)]
         if sorted(wanted) != sorted({"arguments", *example}):
             raise ValueError(f"An example of {prop.name} has the keys {', '.join(wanted)}.")
         return _attempt(subject, prop, example)
@@ -121,16 +121,18 @@ def _warn_if_asserts_are_off(prop: Property) -> None:
 
 def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Result:
     variants = [subject.bench({})] if prop.at == "fixed" else subject.variants(profile, seed)
-    benches = [bench for bench in variants if not _obstacle(prop, bench)]
-    if not benches:
+    variants_tested = [tested for tested in variants if not _obstacle(prop, tested)]
+    if not variants_tested:
         return Result(subject, prop, "skipped", _obstacle(prop, variants[0]) or "")
     if prop.at != "all" and not profile.is_thorough:
-        benches = [bench for bench in benches if bench.is_small] or benches
-        benches = benches[:2][-1:] if prop.at == "drawn" else benches[:1]
+        variants_tested = [
+            tested for tested in variants_tested if tested.is_small
+        ] or variants_tested
+        variants_tested = variants_tested[:2][-1:] if prop.at == "drawn" else variants_tested[:1]
     tried: list[Result] = []
     # One search a set of arguments: each is sure to be tried, and shrinking compiles nothing.
-    for bench in benches:
-        tried += _examples(subject, prop, bench, profile, seed)
+    for tested in variants_tested:
+        tried += _examples(subject, prop, tested, profile, seed)
         if tried[-1].status == "failed":
             break
     shown = next((r for r in tried if r.status == "warned"), tried[-1])
@@ -139,7 +141,7 @@ def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Re
 
 
 def _examples(
-    subject: Subject, prop: Property, bench: Bench, profile: Profile, seed: int
+    subject: Subject, prop: Property, tested: TaskUnderTest, profile: Profile, seed: int
 ) -> list[Result]:
     """Every attempt, ending with the smallest failure if there was one."""
     tried: list[Result] = []
@@ -147,9 +149,9 @@ def _examples(
 
     @hypothesis.seed(seed)
     @hypothesis_settings(profile.examples)
-    @hypothesis.given(st.fixed_dictionaries(dict(prop.examples(bench, profile, seed))))
+    @hypothesis.given(st.fixed_dictionaries(dict(prop.examples(tested, profile, seed))))
     def test(drawn: dict[str, Any]) -> None:
-        example = {"arguments": bench.arguments, **drawn}
+        example = {"arguments": tested.arguments, **drawn}
         shrinking = min((found for _, found in failures.values()), default=time.monotonic())
         if repr(example) not in failures:
             if time.monotonic() - shrinking > _SHRINKING_SECONDS:
@@ -184,5 +186,5 @@ def _attempt(subject: Subject, prop: Property, example: Mapping[str, Any]) -> Re
     return Result(subject, prop, "warned" if warning else "passed", warning or "", None, 1)
 
 
-def _obstacle(prop: Property, bench: Bench) -> str | None:
-    return next(filter(None, (need(bench) for need in prop.needs)), None)
+def _obstacle(prop: Property, tested: TaskUnderTest) -> str | None:
+    return next(filter(None, (need(tested) for need in prop.needs)), None)

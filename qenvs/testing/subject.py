@@ -14,8 +14,8 @@ from qenvs.envs import Environment, StateTransfer
 from qenvs.models.base import Model
 from qenvs.registration import GeneratedFactory
 from qenvs.testing import strategies
-from qenvs.testing.bench import Bench
 from qenvs.testing.property import Profile, hypothesis_settings
+from qenvs.testing.task_under_test import TaskUnderTest
 
 Arguments = Mapping[str, Any]
 _CANDIDATES = 30  # drawn for each set of arguments that is kept
@@ -36,8 +36,8 @@ class Subject:
         self.task_id = source if isinstance(source, str) else None
         self.name = self.task_id or getattr(source, "__name__", type(source).__name__)
         self._source, self._arguments = source, arguments
-        self._benches: dict[str, Bench] = {}
-        self._variants: dict[tuple[Profile, int], list[Bench]] = {}
+        self._benches: dict[str, TaskUnderTest] = {}
+        self._variants: dict[tuple[Profile, int], list[TaskUnderTest]] = {}
 
     def make(self, /, **arguments: Any) -> Environment:
         source = self._source
@@ -48,13 +48,13 @@ class Subject:
             return StateTransfer(model, model.initial_state())
         return source if isinstance(source, Environment) else source(**arguments)
 
-    def bench(self, arguments: Arguments) -> Bench:
+    def bench(self, arguments: Arguments) -> TaskUnderTest:
         label = json.dumps(arguments, sort_keys=True, default=repr)
         if label not in self._benches:
-            self._benches[label] = Bench(self.make, arguments)
+            self._benches[label] = TaskUnderTest(self.make, arguments)
         return self._benches[label]
 
-    def variants(self, profile: Profile, seed: int) -> list[Bench]:
+    def variants(self, profile: Profile, seed: int) -> list[TaskUnderTest]:
         """The defaults, then drawn arguments: by turns an open and a closed model.
 
         Parameters are compiled into a task, so a few sets are drawn once and then shared.
@@ -62,7 +62,7 @@ class Subject:
         if (profile, seed) not in self._variants:
             chosen = [self.bench({})]
             waiting = sorted(self._drawn(profile, seed), key=len, reverse=True)
-            spare: list[Bench] = []
+            spare: list[TaskUnderTest] = []
             while waiting and len(chosen) <= profile.variants:
                 # Inside the limits there may be a degenerate level, which `make` rightly refuses.
                 with contextlib.suppress(ValueError):
@@ -70,8 +70,8 @@ class Subject:
                 wants_open = len(chosen) % 2 == 1
                 fitting = [b for b in spare if b.is_open == wants_open and b.is_small]
                 chosen += fitting[:1]
-                spare = [bench for bench in spare if bench not in chosen]
-            spare.sort(key=lambda bench: bench.entries)
+                spare = [tested for tested in spare if tested not in chosen]
+            spare.sort(key=lambda tested: tested.entries)
             chosen += [b for b in spare if b.is_small or b.entries <= chosen[0].entries]
             self._variants[profile, seed] = chosen[: profile.variants + 1]
         return self._variants[profile, seed]

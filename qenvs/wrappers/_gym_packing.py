@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from qenvs.solver.kernels import real_dtype
+from qenvs.numerics.kernels import real_dtype
 
 
 class Slot:

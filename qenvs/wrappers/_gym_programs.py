@@ -15,7 +15,7 @@ from jax import Array
 
 from qenvs import keys
 from qenvs.envs.base import Environment, TimeStep, required
-from qenvs.solver.kernels import real_dtype
+from qenvs.numerics.kernels import real_dtype
 from qenvs.wrappers._gym_info import Path
 from qenvs.wrappers._gym_packing import pack, slots_for
 

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from qenvs import keys
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
-from qenvs.solver.kernels import clip, constant
+from qenvs.numerics.kernels import clip, constant
 from qenvs.wrappers.base import Wrapper, WrapperState, distribution, flag
 
 

@@ -13,7 +13,7 @@ from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.reward import RewardEstimator
-from qenvs.suggest import suggestion
+from qenvs.support.suggest import suggestion
 from qenvs.wrappers.base import Wrapper, WrapperState, flag
 
 MODES = ("state", "expectations", "correlations", "time")

@@ -10,10 +10,10 @@ import pytest
 
 import qenvs
 import qenvs_gen
-from qenvs_gen.diagnostics import Position
-from qenvs_gen.expressions.parser import parse
-from qenvs_gen.pages import figures, latex
-from qenvs_gen.reading import Node
+from qenvs_gen.emit.pages import figures, latex
+from qenvs_gen.syntax.diagnostics import Position
+from qenvs_gen.syntax.parser import parse
+from qenvs_gen.syntax.reading import Node
 from tests.generator.specimens import PATH, model, task
 from tests.support import cli, write_spec
 

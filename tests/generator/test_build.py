@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 
 import qenvs
 import qenvs_schema
-from qenvs_gen import write
+from qenvs_gen.emit import write
 from qenvs_gen.project import Project
 from tests.generator.specimens import PATH, model, task
 from tests.support import cli, write_spec

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import qenvs
+from qenvs.definition.playback import PulseWarning, clipping
 from qenvs.definition.task import Channel
-from qenvs.playback import PulseWarning, clipping
 from qenvs.pulses import Pulse
 from tests.support import built, cli, write_spec
 

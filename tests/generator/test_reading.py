@@ -10,9 +10,10 @@ import pytest
 import yaml
 
 import qenvs
-from qenvs_gen import SpecError, reading
-from qenvs_gen.expressions.printer import literal
-from qenvs_gen.render import environment
+from qenvs_gen import SpecError
+from qenvs_gen.emit.render import environment
+from qenvs_gen.syntax import reading
+from qenvs_gen.syntax.printer import literal
 from tests.generator.specimens import PATH, assert_says, body, refused, task
 from tests.support import built, cli, write_spec
 

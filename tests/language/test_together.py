@@ -7,8 +7,9 @@ import pytest
 from scipy.linalg import expm
 
 import qenvs
-from qenvs import keys, limits, robust
+from qenvs import keys, robust
 from qenvs.distributions import Uniform
+from qenvs.support import limits
 from qenvs.wrappers import GymnasiumEnv, ParameterRandomization
 from tests import oracle
 from tests.language.specimens import (

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from qenvs import _bootstrap
+from qenvs.robust import bootstrap
 
 
 def lowest_tenth(x, axis=-1):
     return np.sort(x)[..., : int(np.ceil(x.shape[-1] / 10))].mean(axis=-1)
 
 
-STATISTICS = [(_bootstrap.MEAN, np.mean), (_bootstrap.CVAR, lowest_tenth)]
+STATISTICS = [(bootstrap.MEAN, np.mean), (bootstrap.CVAR, lowest_tenth)]
 
 
 @pytest.mark.parametrize(("statistic", "plain"), STATISTICS, ids=["mean", "cvar"])
@@ -27,14 +27,14 @@ def test_the_shortcuts_equal_plain_resampling_and_jackknife(statistic, plain, n)
 
 
 @pytest.mark.parametrize(("statistic", "plain"), STATISTICS, ids=["mean", "cvar"])
-@pytest.mark.parametrize("method", _bootstrap.METHODS)
+@pytest.mark.parametrize("method", bootstrap.METHODS)
 def test_intervals_agree_with_scipy(statistic, plain, method):
     rng = np.random.default_rng(1)
     x = -rng.lognormal(size=60)  # skewed, so that BCa moves an end by over 10% of the width
     low, high = stats.bootstrap(
         (x,), plain, n_resamples=100_000, method=method, rng=rng
     ).confidence_interval
-    ends = np.mean([_bootstrap.interval(statistic, x, rng, method) for _ in range(50)], axis=0)
+    ends = np.mean([bootstrap.interval(statistic, x, rng, method) for _ in range(50)], axis=0)
     np.testing.assert_allclose(ends, [low, high], rtol=0, atol=0.02 * (high - low))
 
 
@@ -71,10 +71,10 @@ def test_bootstrap_interval_coverage(name):
     rng = np.random.default_rng(0)
     samples = [sample(rng) for _ in range(1000)]
     coverage = {}
-    for method in _bootstrap.METHODS:
+    for method in bootstrap.METHODS:
         for (statistic, plain), truth in zip(STATISTICS, truths, strict=True):
             low, high = np.transpose(
-                [_bootstrap.interval(statistic, x, rng, method) for x in samples]
+                [bootstrap.interval(statistic, x, rng, method) for x in samples]
             )
             coverage[method, plain.__name__] = float(np.mean((low <= truth) & (truth <= high)))
     print(name, coverage)

@@ -6,8 +6,8 @@ import stat
 
 import pytest
 
-from qenvs._files import write_file
 from qenvs.pulses import Pulse
+from qenvs.support.files import write_file
 
 
 def test_a_failed_save_keeps_the_old_file_and_leaves_no_draft(tmp_path):

@@ -13,9 +13,11 @@ import numpy as np
 import pytest
 
 import qenvs
-from qenvs import _bootstrap, _episodes, _progress, distributions, keys, robust
+from qenvs import distributions, keys, robust
 from qenvs.distributions import Normal
 from qenvs.envs import Environment, EnvState, TimeStep
+from qenvs.robust import bootstrap, episodes
+from qenvs.support import progress
 from qenvs.wrappers.base import Wrapper
 from qenvs.wrappers.control import ControlErrors
 from qenvs.wrappers.randomization import ParameterRandomization
@@ -140,9 +142,9 @@ def test_batches_and_the_kind_of_key_change_nothing():
 
 
 def test_large_states_get_small_batches():
-    small, large = (_episodes.player(Walk(size=size), STILL, "x", KEY) for size in (1, 2**20))
-    assert _episodes._default_batch_size(small, KEY) == 1024
-    assert _episodes._default_batch_size(large, KEY) * 8 * 2**20 <= 2**25
+    small, large = (episodes.player(Walk(size=size), STILL, "x", KEY) for size in (1, 2**20))
+    assert episodes._default_batch_size(small, KEY) == 1024
+    assert episodes._default_batch_size(large, KEY) * 8 * 2**20 <= 2**25
 
 
 def test_a_stochastic_policy_has_a_key_for_each_decision():
@@ -219,7 +221,7 @@ def test_a_random_nominal_task_is_reported():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("method", _bootstrap.METHODS)
+@pytest.mark.parametrize("method", bootstrap.METHODS)
 def test_equal_episodes_give_intervals_of_no_width(method):
     result = robust.evaluate(Walk(0.0), STILL + 0.1, KEY, nominal_env=Walk(0.0), interval=method)
     assert result.mean_interval == result.cvar_interval == (result.nominal, result.nominal)
@@ -267,7 +269,7 @@ def test_progress_shows_for_long_runs_on_a_terminal(terminal, quiet, monkeypatch
 
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys, "stderr", Stream())
-    monkeypatch.setattr(_progress, "QUIET_SECONDS", quiet)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", quiet)
     robust.evaluate(Walk(), STILL, KEY, 3, batch_size=1)
     assert ("Episodes" in sys.stderr.getvalue()) == (terminal and not quiet)
 

@@ -13,7 +13,7 @@ from qenvs.algebra import scalars
 from qenvs.algebra.deferred import Symbol, symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.scaling import Scales
-from qenvs.solver.backend import numbers
+from qenvs.numerics.backend import numbers
 from qenvs.solver.precision import PrecisionWarning
 from tests.language.specimens import KEY, qubit
 

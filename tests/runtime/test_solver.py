@@ -7,8 +7,8 @@ import pytest
 import qenvs
 from qenvs.envs import StateTransfer
 from qenvs.models import HamiltonianModel
+from qenvs.numerics.exponential import expm
 from qenvs.solver import plan
-from qenvs.solver.exponential import expm
 from tests import oracle
 from tests.oracle import X, random_pulse
 

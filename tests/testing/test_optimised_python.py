@@ -12,7 +12,7 @@ import qenvs_gen
 from qenvs import testing
 
 @testing.holds("mine", lambda *_: {}, at="fixed")
-def mine(bench):
+def mine(tested):
     assert False
 
 print(next(testing.run(qenvs_gen.load(sys.argv[1]), "checks")).status)

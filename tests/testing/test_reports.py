@@ -145,7 +145,7 @@ def test_a_hand_written_model_is_tested_at_drawn_parameters():
     subject = testing.Subject(Leaky())
     results = testing.check(subject, ["conserved", "propagator", "time-mode"])
     assert [result.status for result in results] == ["passed"] * 3
-    assert len({bench.env.model.detuning for bench in subject.variants(testing.DEFAULT, 0)}) > 1
+    assert len({tested.env.model.detuning for tested in subject.variants(testing.DEFAULT, 0)}) > 1
 
 
 @pytest.mark.parametrize("p", [1e-9, 1e-6, 1e-3, 0.5])

@@ -5,7 +5,7 @@ import pytest
 
 import qenvs
 from qenvs.pulses import Pulse
-from qenvs_gen import write
+from qenvs_gen.emit import write
 from qenvs_gen.project import Project
 from qenvs_gen.versions import probes
 from qenvs_gen.versions.rewrite import rewritten

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from qenvs.pulses import Pulse
-from qenvs_gen import write
-from qenvs_gen.commands import solving
+from qenvs_gen.cli import optimize
+from qenvs_gen.emit import write
 from qenvs_gen.versions import journal, probes
 from tests.support import cli
 from tests.versions.conftest import FLIP, HOLD, MODEL
@@ -167,5 +167,5 @@ def test_a_killed_optimize_leaves_the_old_pulse_or_the_new(tmp_path, monkeypatch
         "--iterations=1",
         "--set=horizon=2",
     ]
-    states = states_after_kills(tmp_path, solving, "_save", lambda: cli(*words, *output))
+    states = states_after_kills(tmp_path, optimize, "_save", lambda: cli(*words, *output))
     assert_whole(states, before, files(tmp_path))

@@ -11,8 +11,8 @@ from scipy.linalg import expm
 
 import qenvs
 from qenvs.envs import episode
-from qenvs_gen.compile import compile_project
-from qenvs_gen.document import document
+from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.document import document
 from qenvs_gen.project import Project
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import evaluated

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import strategies as st
 
 from qenvs.testing.property import hypothesis_settings
-from qenvs_gen.compile import compile_project
-from qenvs_gen.document import document
+from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.document import document
 from qenvs_gen.versions import locks, probes
 from qenvs_gen.versions.verdict import judge
 from tests.generator.specimens import PATH, task

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from qenvs.definition.task import Task
-from qenvs_gen import ir
-from qenvs_gen.physics import Interpreter
+from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.interpreter import Interpreter
 
 Arguments = dict[str, Any]
 _COMBINATIONS = 24

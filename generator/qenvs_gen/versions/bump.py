@@ -8,10 +8,11 @@ from pathlib import Path
 
 from click import UsageError
 
-from qenvs.suggest import suggestion
-from qenvs_gen import ir, write
-from qenvs_gen.compile import compile_project
-from qenvs_gen.diagnostics import ProjectError, shown_path
+from qenvs.support.suggest import suggestion
+from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.emit import write
+from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 from qenvs_gen.versions import locks, probes, review
 from qenvs_gen.versions.git import Repository
 from qenvs_gen.versions.rewrite import rewritten

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from qenvs.definition.rules import Place
-from qenvs_gen.diagnostics import Position
-from qenvs_gen.document import spelled
-from qenvs_gen.expressions import printer
-from qenvs_gen.expressions.parser import parse
-from qenvs_gen.reading import Node
+from qenvs_gen.analysis.document import spelled
+from qenvs_gen.syntax import printer
+from qenvs_gen.syntax.diagnostics import Position
+from qenvs_gen.syntax.parser import parse
+from qenvs_gen.syntax.reading import Node
 
 _SHORT = 60  # characters; a longer sum is compared term by term
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from click import UsageError
 
-from qenvs_gen.diagnostics import shown_path
+from qenvs_gen.syntax.diagnostics import shown_path
 
 
 class Repository:

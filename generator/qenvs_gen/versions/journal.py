@@ -4,8 +4,8 @@ import hashlib
 import json
 from pathlib import Path
 
-from qenvs_gen.diagnostics import ProjectError, shown_path
-from qenvs_gen.write import Changes
+from qenvs_gen.emit.write import Changes
+from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 
 _BYTES = "latin-1"  # gives each byte a character, so that any file fits in JSON
 

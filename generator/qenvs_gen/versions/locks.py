@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qenvs_gen import document, ir
-from qenvs_gen.diagnostics import ProjectError, shown_path
+from qenvs_gen.analysis import document, ir
+from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 
 FORMAT = 1  # every earlier one stays readable
 _FIELDS: dict[str, Any] = {"id": str, "model": str | None, "task": dict, "probes": list}

@@ -14,9 +14,9 @@ from jax import Array
 from qenvs.definition.parameters import as_keywords
 from qenvs.distributions import Normal, TruncatedNormal
 from qenvs.wrappers import ControlErrors, ParameterRandomization
-from qenvs_gen import ir
-from qenvs_gen.document import document
-from qenvs_gen.physics import maker
+from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.document import document
+from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
 

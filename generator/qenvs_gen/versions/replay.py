@@ -3,20 +3,20 @@
 from pathlib import Path
 
 from qenvs.testing import Property, holds
-from qenvs.testing.bench import Bench
+from qenvs.testing.task_under_test import TaskUnderTest
 from qenvs_gen.versions import locks, probes
 
 
 def lock_property(specs: Path | None) -> Property:
     known = locks.read_all(specs) if specs else {}
 
-    def is_locked(bench: Bench) -> str | None:
-        return None if bench.episode.recipe.owner in known else "the task has no lock"
+    def is_locked(tested: TaskUnderTest) -> str | None:
+        return None if tested.episode.recipe.owner in known else "the task has no lock"
 
     @holds("lock", lambda *_: {}, needs=[is_locked], at="fixed")
-    def replayed(bench: Bench) -> None:
+    def replayed(tested: TaskUnderTest) -> None:
         """The task gives the results that its lock records."""
-        size, where = probes.largest_change(known[bench.episode.recipe.owner], bench.make)
+        size, where = probes.largest_change(known[tested.episode.recipe.owner], tested.make)
         if not size <= probes.TOLERANCE:
             raise AssertionError(
                 f"{where}. The spec is the same, so the runtime or a dependency has changed."

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from qenvs_gen.markdown import code, escaped
+from qenvs_gen.emit.markdown import code, escaped
 from qenvs_gen.versions.review import Finding
 
 

@@ -6,11 +6,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from qenvs_gen import checks, ir
-from qenvs_gen.compile import compile_project
-from qenvs_gen.diagnostics import Diagnostic, Position, SpecError
-from qenvs_gen.document import Document, are_identical, document
-from qenvs_gen.physics import maker
+from qenvs_gen.analysis import checks, ir
+from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.document import Document, are_identical, document
+from qenvs_gen.analysis.interpreter import maker
+from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.git import Repository
 from qenvs_gen.versions.verdict import Verdict, judge

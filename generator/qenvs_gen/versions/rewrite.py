@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 import yaml
 
-from qenvs_gen.reading import composed, merged_entries, text_of
+from qenvs_gen.syntax.reading import composed, merged_entries, text_of
 
 _ANCHOR = re.compile(r"&[\w-]+\s+")
 _ALIAS = re.compile(r"\*[\w-]+")

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 from qenvs.definition.parameters import SETTINGS, as_keywords
 from qenvs.definition.rules import task_faults
-from qenvs_gen import ir
-from qenvs_gen.diagnostics import ProjectError, shown_path
-from qenvs_gen.document import are_identical, document
+from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.document import are_identical, document
+from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 from qenvs_gen.versions.agreement import TOLERANCE, agree
 from qenvs_gen.versions.arguments import Arguments, Domain, domains, evaluated, sweep
 from qenvs_gen.versions.edits import Edit, edits

@@ -6,26 +6,26 @@ from typing import Any
 import numpy as np
 
 from qenvs import cutoffs
-from qenvs.playback import clipping
-from qenvs.testing.bench import Bench
+from qenvs.definition.playback import clipping
 from qenvs.testing.property import holds
+from qenvs.testing.task_under_test import TaskUnderTest
 
 
-def _has_checks(bench: Bench) -> str | None:
-    return None if bench.task.checks else "the task has no `checks`"
+def _has_checks(tested: TaskUnderTest) -> str | None:
+    return None if tested.task.checks else "the task has no `checks`"
 
 
-def _has_cutoff(bench: Bench) -> str | None:
-    return None if cutoffs.inexact_cutoffs(bench.episode) else "no cutoff is inexact"
+def _has_cutoff(tested: TaskUnderTest) -> str | None:
+    return None if cutoffs.inexact_cutoffs(tested.episode) else "no cutoff is inexact"
 
 
 @holds("checks", lambda *_: {}, needs=[_has_checks], at="fixed")
-def checks(bench: Bench) -> str | None:
+def checks(tested: TaskUnderTest) -> str | None:
     """Each of the spec's `checks` ends with the values that it expects."""
     missed, clipped = [], []
-    for index, listed in enumerate(bench.task.checks):
+    for index, listed in enumerate(tested.task.checks):
         arguments = listed.arguments()
-        env: Any = bench.make(**arguments).unwrapped if arguments else bench.env
+        env: Any = tested.make(**arguments).unwrapped if arguments else tested.env
         check = env.task.checks[index]
         pulse = check.pulse or env.task.reference_pulse
         info = env.info(env.rollout(env.task.sample(pulse))[0])
@@ -44,9 +44,9 @@ def checks(bench: Bench) -> str | None:
 
 
 @holds("cutoff", lambda *_: {}, needs=[_has_cutoff], at="fixed")
-def cutoff(bench: Bench) -> str | None:
+def cutoff(tested: TaskUnderTest) -> str | None:
     """The reference pulse, or a random one, leaves the top of a truncated ladder nearly empty."""
-    env, task = bench.env, bench.task
+    env, task = tested.env, tested.task
     if task.reference_pulse:
         return cutoffs.cutoff_warning(env, task.sample(task.reference_pulse), "The reference pulse")
     shape = (env.horizon, env.action_dim)

@@ -12,41 +12,41 @@ from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.targets import BatteryTarget
 from qenvs.testing import needs, reference, strategies
-from qenvs.testing.apparatus import a_pulse
-from qenvs.testing.bench import Bench, Pulse, assert_close
+from qenvs.testing.noisy_setups import a_pulse
 from qenvs.testing.property import holds
+from qenvs.testing.task_under_test import Pulse, TaskUnderTest, assert_close
 
 TOLERANCE = 1e-9
 _MOST_WORK = 3e10  # multiply-adds of one step by dynamiqs
 _WINDOW = 2  # steps that dynamiqs follows
 
 
-def _pulse_and_step(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    return a_pulse(bench) | {"step": st.integers(0, bench.steps - 1)}
+def _pulse_and_step(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
+    return a_pulse(tested) | {"step": st.integers(0, tested.steps - 1)}
 
 
-def _pulse_and_seed(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    return a_pulse(bench) | {"seed": strategies.seeds()}
+def _pulse_and_seed(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
+    return a_pulse(tested) | {"seed": strategies.seeds()}
 
 
-def _within_reach_of_dynamiqs(bench: Bench) -> str | None:
-    physics, size = bench.task.physics, bench.space.size
-    bindings = reference.controls(physics, bench.env.action_high) | {TIME: bench.env.duration / 2}
+def _within_reach_of_dynamiqs(tested: TaskUnderTest) -> str | None:
+    physics, size = tested.task.physics, tested.space.size
+    bindings = reference.controls(physics, tested.env.action_high) | {TIME: tested.env.duration / 2}
     hamiltonian, *jumps = reference.operators(physics, bindings)
     norms = [abs(matrix).sum(axis=1).max() for matrix in (hamiltonian, *jumps)]
-    angle = bench.env.dt * (norms[0] + sum(norm**2 for norm in norms[1:]))
-    product = size**3 * 2 * len(norms) if bench.is_open else size**2
+    angle = tested.env.dt * (norms[0] + sum(norm**2 for norm in norms[1:]))
+    product = size**3 * 2 * len(norms) if tested.is_open else size**2
     is_slow = 50 * (1 + angle) * (4 * product + 10_000) > _MOST_WORK or angle > 2_000
     return "dynamiqs would take too long on the whole space" if is_slow else None
 
 
 @holds("conserved", _pulse_and_step, needs=[needs.a_dense_state])
-def conserved(bench: Bench, pulse: Pulse, step: int) -> None:
+def conserved(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
     """A state stays normalised, Hermitian and positive. A map stays unitary, or completely
     positive and trace-preserving."""
-    observations, form = bench.play(pulse).outcomes.observation, bench.episode.layout.form
-    for value in map(bench.dense, observations[[step, -1]]):
-        size = bench.space.size
+    observations, form = tested.play(pulse).outcomes.observation, tested.episode.layout.form
+    for value in map(tested.dense, observations[[step, -1]]):
+        size = tested.space.size
         if form in ("ket", "propagator"):
             products = value.conj().T @ value
             assert_close(products, np.eye(len(products)), TOLERANCE, f"The {form}'s norm")
@@ -63,14 +63,14 @@ def conserved(bench: Bench, pulse: Pulse, step: int) -> None:
 
 
 @holds("quantities", _pulse_and_step, needs=[needs.a_dense_state])
-def quantities(bench: Bench, pulse: Pulse, step: int) -> None:
+def quantities(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
     """Fidelity, leakage and purity lie in [0, 1], and ergotropy between 0 and the energy above the
     ground. Each observable in `info` is Tr[O ρ]."""
-    outcomes, target = bench.play(pulse).outcomes, bench.task.target
+    outcomes, target = tested.play(pulse).outcomes, tested.task.target
     info, ceilings = outcomes.info, dict.fromkeys(("fidelity", "leakage", "purity"), 1.0)
     if isinstance(target, BatteryTarget):
-        ground = bench.once(
-            "ground", lambda: block_eigh(target.placed(bench.space).matrix)[0].min()
+        ground = tested.once(
+            "ground", lambda: block_eigh(target.placed(tested.space).matrix)[0].min()
         )
         ceilings["ergotropy"] = info["energy"] - ground
     for name in ceilings.keys() & set(target.quantities):
@@ -78,21 +78,21 @@ def quantities(bench: Bench, pulse: Pulse, step: int) -> None:
         inside = (info[name] >= -slack) & (info[name] <= ceilings[name] + slack)
         if not inside.all():
             raise AssertionError(f"{name} is {info[name][~inside][0]:.12g}, outside its range.")
-    state = bench.dense(outcomes.observation[step + 1])
-    if bench.episode.plan.is_map:
-        state = reference.mapped(state, bench.task.physics.start.matrix.toarray())
-    for name, operator in bench.task.reported_observables.items():
-        matrix = bench.once(("whole", name), lambda o=operator: bench.space.operator(o).matrix)  # type: ignore[misc]
+    state = tested.dense(outcomes.observation[step + 1])
+    if tested.episode.plan.is_map:
+        state = reference.mapped(state, tested.task.physics.start.matrix.toarray())
+    for name, operator in tested.task.reported_observables.items():
+        matrix = tested.once(("whole", name), lambda o=operator: tested.space.operator(o).matrix)  # type: ignore[misc]
         expected, scale = reference.expectation(matrix, state), abs(matrix).max()
         assert_close(info[name][step + 1], expected, TOLERANCE * scale, f"info[{name!r}]")
 
 
 @holds("gains", a_pulse, needs=[needs.a_dense_state])
-def gains(bench: Bench, pulse: Pulse) -> None:
+def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
     """The rewards add up to the final value less the initial one, plus the step and final terms."""
-    (states, outcomes), task = bench.play(pulse), bench.task
+    (states, outcomes), task = tested.play(pulse), tested.task
     last = int(states.step[-1])
-    applied = np.pad(reference.amplitudes(task, bench.actions(pulse))[:last], ((1, 0), (0, 0)))
+    applied = np.pad(reference.amplitudes(task, tested.actions(pulse))[:last], ((1, 0), (0, 0)))
     bindings = {Symbol("measured", name): v[: last + 1] for name, v in outcomes.info.items()}
     bindings |= reference.controls(task.model, applied.T) | {TIME: np.arange(last + 1) * task.dt}
     bindings |= reference.controls(task.model, np.roll(applied, 1, axis=0).T, "previous")
@@ -108,30 +108,30 @@ def gains(bench: Bench, pulse: Pulse) -> None:
     _pulse_and_step,
     needs=[needs.a_dense_state, needs.dense_operators, _within_reach_of_dynamiqs],
 )
-def propagator(bench: Bench, pulse: Pulse, step: int) -> None:
+def propagator(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
     """The propagator agrees with dynamiqs on the whole space."""
-    (states, outcomes), task = bench.play(pulse), bench.task
-    advance = bench.once("dynamiqs", lambda: reference.stepper(task.physics, task.dt))
-    is_map = bench.episode.plan.is_map
-    start = reference.random_ket(bench.space.size, step) if is_map else None
+    (states, outcomes), task = tested.play(pulse), tested.task
+    advance = tested.once("dynamiqs", lambda: reference.stepper(task.physics, task.dt))
+    is_map = tested.episode.plan.is_map
+    start = reference.random_ket(tested.space.size, step) if is_map else None
 
     def ours(index: int) -> np.ndarray:
-        value = bench.dense(outcomes.observation[index])
+        value = tested.dense(outcomes.observation[index])
         return value if start is None else reference.mapped(value, start)
 
     first = task.physics.start.matrix.toarray() if start is None else start
     first = reference.density(first) if ours(0).shape != first.shape else first
     assert_close(ours(0), first, TOLERANCE, "The initial state")
-    state, applied = ours(step), reference.amplitudes(task, bench.actions(pulse))
+    state, applied = ours(step), reference.amplitudes(task, tested.actions(pulse))
     for index in range(step, min(step + _WINDOW, int(states.step[-1]))):
         state = np.asarray(advance(state, applied[index], index * task.dt))
         assert_close(ours(index + 1), state, TOLERANCE, f"The state after step {index + 1}")
 
 
 @holds("gradients", _pulse_and_seed, at="drawn")
-def gradients(bench: Bench, pulse: Pulse, seed: int) -> None:
+def gradients(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     """The gradient of the return is finite for every pulse, and equals finite differences."""
-    env = bench.env
+    env = tested.env
 
     def total(actions: Array) -> Array:
         def step(state: Any, action: Array) -> tuple[Any, Array]:
@@ -140,8 +140,8 @@ def gradients(bench: Bench, pulse: Pulse, seed: int) -> None:
 
         return jax.lax.scan(step, env.reset(jax.random.PRNGKey(0))[0], actions)[1].sum()
 
-    program = bench.once("gradient", lambda: jax.jit(jax.value_and_grad(total)))
-    actions, random = bench.actions(pulse), np.random.default_rng(seed)
+    program = tested.once("gradient", lambda: jax.jit(jax.value_and_grad(total)))
+    actions, random = tested.actions(pulse), np.random.default_rng(seed)
     if not np.isfinite(program(actions)[1]).all():
         raise AssertionError("The gradient is not finite.")
     # Differences need a point that is off the limits, and off kinks such as abs(u) at 0.

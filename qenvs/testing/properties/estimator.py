@@ -8,10 +8,16 @@ from hypothesis import strategies as st
 from jax import Array
 
 from qenvs.measurement.estimator import Estimator
-from qenvs.measurement.specimen import Specimen, whole_layout
-from qenvs.testing import apparatus, needs, reference, strategies
-from qenvs.testing.bench import Bench, assert_close, episode_keys, quick_jit, to_numpy
+from qenvs.measurement.measurables import Measurables, whole_layout
+from qenvs.testing import needs, noisy_setups, reference, strategies
 from qenvs.testing.property import holds
+from qenvs.testing.task_under_test import (
+    TaskUnderTest,
+    assert_close,
+    episode_keys,
+    quick_jit,
+    to_numpy,
+)
 from qenvs.wrappers import ObservationModel
 
 _REPEATS = 16
@@ -26,38 +32,40 @@ def _shots_and_seed(*_: Any) -> dict[str, st.SearchStrategy]:
     return _shots() | {"seed": strategies.seeds()}
 
 
-def _an_eigenstate(bench: Bench, *_: Any) -> dict[str, st.SearchStrategy]:
-    names = st.sampled_from(_estimator(bench).names)
-    return _shots_and_seed() | {"observable": names, "outcome": st.integers(0, bench.space.size)}
+def _an_eigenstate(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
+    names = st.sampled_from(_estimator(tested).names)
+    return _shots_and_seed() | {"observable": names, "outcome": st.integers(0, tested.space.size)}
 
 
-def _estimator(bench: Bench) -> Estimator:
+def _estimator(tested: TaskUnderTest) -> Estimator:
     def plan() -> Estimator:
-        specimen = Specimen(bench.episode)
-        specimen.layout = whole_layout(bench.space, is_open=False)
-        names = apparatus.distinct(bench, list(specimen.declared))
-        operators = {name: bench.space.local_operator(specimen.declared[name]) for name in names}
-        return Estimator(specimen, operators, [[name] for name in names], {})
+        measurables = Measurables(tested.episode)
+        measurables.layout = whole_layout(tested.space, is_open=False)
+        names = noisy_setups.distinct(tested, list(measurables.declared))
+        operators = {
+            name: tested.space.local_operator(measurables.declared[name]) for name in names
+        }
+        return Estimator(measurables, operators, [[name] for name in names], {})
 
-    return bench.once("estimator", plan)
+    return tested.once("estimator", plan)
 
 
-def _counts(bench: Bench, ket: np.ndarray, shots: int, seed: int) -> dict[str, np.ndarray]:
-    estimator = _estimator(bench)
+def _counts(tested: TaskUnderTest, ket: np.ndarray, shots: int, seed: int) -> dict[str, np.ndarray]:
+    estimator = _estimator(tested)
 
     def draw(x: Array, shots: Array, keys: Array) -> dict[str, Array]:
         return jax.vmap(lambda own: estimator.counts(x, shots, own, None))(keys)
 
     keys = episode_keys(seed, _REPEATS * len(estimator.names)).reshape(_REPEATS, -1, 2)
-    program = bench.once("counts", lambda: quick_jit(draw))
+    program = tested.once("counts", lambda: quick_jit(draw))
     return to_numpy(program(np.vstack([ket.real, ket.imag]), shots, keys))
 
 
 @holds("outcomes", lambda *_: {}, needs=_MEASURABLE)
-def outcomes(bench: Bench) -> None:
+def outcomes(tested: TaskUnderTest) -> None:
     """Only eigenvalues occur, and degenerate ones are one outcome."""
-    for name, found in _estimator(bench).eigenvalues.items():
-        spectrum = apparatus.spectrum(bench, name)
+    for name, found in _estimator(tested).eigenvalues.items():
+        spectrum = noisy_setups.spectrum(tested, name)
         if len(found) != len(spectrum.values):
             raise AssertionError(
                 f"{name} has {len(spectrum.values)} distinct eigenvalues, but "
@@ -67,10 +75,10 @@ def outcomes(bench: Bench) -> None:
 
 
 @holds("counts", _shots_and_seed, needs=_MEASURABLE, at="defaults")
-def counts(bench: Bench, shots: int, seed: int) -> None:
+def counts(tested: TaskUnderTest, shots: int, seed: int) -> None:
     """Counts are whole numbers that sum to `shots`."""
-    ket = reference.random_ket(bench.space.size, seed)
-    for name, found in _counts(bench, ket, shots, seed).items():
+    ket = reference.random_ket(tested.space.size, seed)
+    for name, found in _counts(tested, ket, shots, seed).items():
         is_whole = (found >= 0) & (found == np.rint(found))
         if not is_whole.all():
             raise AssertionError(f"A count of {name} is {found[~is_whole][0]}.")
@@ -78,22 +86,22 @@ def counts(bench: Bench, shots: int, seed: int) -> None:
 
 
 @holds("eigenstate", _an_eigenstate, needs=_MEASURABLE, at="defaults")
-def eigenstate(bench: Bench, shots: int, seed: int, observable: str, outcome: int) -> None:
+def eigenstate(tested: TaskUnderTest, shots: int, seed: int, observable: str, outcome: int) -> None:
     """Any state in an eigenspace gives its eigenvalue at every shot."""
-    spectrum = apparatus.spectrum(bench, observable)
+    spectrum = noisy_setups.spectrum(tested, observable)
     outcome %= len(spectrum.values)
     vectors = spectrum.vectors[:, spectrum.outcomes == outcome]
     ket = vectors @ reference.random_ket(vectors.shape[1], seed)
-    found, value = _counts(bench, ket, shots, seed)[observable], spectrum.values[outcome]
-    own = abs(_estimator(bench).eigenvalues[observable] - value).argmin()
+    found, value = _counts(tested, ket, shots, seed)[observable], spectrum.values[outcome]
+    own = abs(_estimator(tested).eigenvalues[observable] - value).argmin()
     assert_close(found[:, own], shots, 0, f"The count of {observable} = {value:.6g}")
 
 
 @holds("cost", _shots, needs=[needs.observables], at="defaults")
-def cost(bench: Bench, shots: int) -> None:
+def cost(tested: TaskUnderTest, shots: int) -> None:
     """An observation costs `shots` for each observable, on each of a gate's k² probes."""
-    names, inputs = apparatus.measured(bench), 1
-    if bench.episode.plan.is_map:
-        inputs = bench.task.target.basis(bench.space).shape[1] ** 2  # type: ignore[union-attr]
-    env = ObservationModel(bench.env, "expectations", shots, observables=names)
+    names, inputs = noisy_setups.measured(tested), 1
+    if tested.episode.plan.is_map:
+        inputs = tested.task.target.basis(tested.space).shape[1] ** 2  # type: ignore[union-attr]
+    env = ObservationModel(tested.env, "expectations", shots, observables=names)
     assert_close(env.shots_per_step, shots * len(names) * inputs, 0, "shots_per_step")

@@ -7,10 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from hypothesis import strategies as st
 
-from qenvs.testing import apparatus, needs, strategies
-from qenvs.testing.apparatus import a_pulse
-from qenvs.testing.bench import Bench, Pulse, assert_same, at, episode_keys, quick_jit, to_numpy
+from qenvs.testing import needs, noisy_setups, strategies
+from qenvs.testing.noisy_setups import a_pulse
 from qenvs.testing.property import holds
+from qenvs.testing.task_under_test import (
+    Pulse,
+    TaskUnderTest,
+    assert_same,
+    at,
+    episode_keys,
+    quick_jit,
+    to_numpy,
+)
 
 _STEPS = 3
 
@@ -20,14 +28,14 @@ def _order(*_: Any) -> dict[str, st.SearchStrategy]:
 
 
 @holds("shapes", _order, at="defaults")
-def shapes(bench: Bench, order: list[str]) -> None:
+def shapes(tested: TaskUnderTest, order: list[str]) -> None:
     """`reset` and `step` give the declared shapes and dtypes, in both precisions and in every
     order of wrappers."""
-    _has_shapes(apparatus.wrapped(bench, order, observation="time"), np.float64)
+    _has_shapes(noisy_setups.wrapped(tested, order, observation="time"), np.float64)
     if order == list(strategies.WRAPPERS):
         with jax.enable_x64(False):
-            _has_shapes(bench.make(**bench.arguments), np.float32)
-        _has_shapes(bench.make(**bench.arguments), np.float64)
+            _has_shapes(tested.make(**tested.arguments), np.float32)
+        _has_shapes(tested.make(**tested.arguments), np.float64)
 
 
 def _has_shapes(env: Any, dtype: type) -> None:
@@ -46,16 +54,16 @@ def _has_shapes(env: Any, dtype: type) -> None:
 
 
 @holds("transforms", a_pulse, needs=[needs.a_dense_state], at="defaults")
-def transforms(bench: Bench, pulse: Pulse) -> None:
+def transforms(tested: TaskUnderTest, pulse: Pulse) -> None:
     """Eager calls, `jit` and `vmap` agree, and `step` compiles once."""
-    env, traces = bench.env, bench.once("traces", list[None])
+    env, traces = tested.env, tested.once("traces", list[None])
 
     def counted(state: Any, action: Any) -> Any:
         traces.append(None)
         return env.step(state, action)
 
-    batched = bench.once("batched", lambda: quick_jit(jax.vmap(counted)))
-    actions, scanned = bench.actions(pulse), bench.play(pulse).outcomes
+    batched = tested.once("batched", lambda: quick_jit(jax.vmap(counted)))
+    actions, scanned = tested.actions(pulse), tested.play(pulse).outcomes
     state = env.reset(episode_keys(0, 1)[0])[0]
     states = jax.tree.map(lambda leaf: jnp.stack([leaf] * 3), state)
     for index, action in enumerate(actions[:_STEPS]):

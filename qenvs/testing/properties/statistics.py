@@ -10,9 +10,9 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
-from qenvs.testing import apparatus, needs, reference, statistics, strategies
-from qenvs.testing.bench import Bench, Pulse, at, episode_keys
+from qenvs.testing import needs, noisy_setups, reference, statistics, strategies
 from qenvs.testing.property import Profile, holds
+from qenvs.testing.task_under_test import Pulse, TaskUnderTest, at, episode_keys
 from qenvs.wrappers import ObservationModel
 
 Entry = tuple[str, np.ndarray, np.ndarray, np.ndarray]
@@ -20,10 +20,10 @@ _STEPS = 2
 _MOST_COLUMNS = 24  # that are compared in pairs
 
 
-def _sample(bench: Bench, profile: Profile, _: int) -> dict[str, st.SearchStrategy]:
+def _sample(tested: TaskUnderTest, profile: Profile, _: int) -> dict[str, st.SearchStrategy]:
     return {
-        "pulse": strategies.pulses(bench.env),
-        "step": st.integers(0, max(0, bench.steps - _STEPS)),
+        "pulse": strategies.pulses(tested.env),
+        "step": st.integers(0, max(0, tested.steps - _STEPS)),
         "shots": st.sampled_from([1000, 3][: 1 + profile.is_thorough]),
         "seed": strategies.seeds(),
         "episodes": st.just(profile.episodes),
@@ -31,13 +31,13 @@ def _sample(bench: Bench, profile: Profile, _: int) -> dict[str, st.SearchStrate
 
 
 def _estimates(
-    bench: Bench, pulse: Pulse, step: int, shots: int, seed: int, episodes: int
+    tested: TaskUnderTest, pulse: Pulse, step: int, shots: int, seed: int, episodes: int
 ) -> Iterator[Entry]:
     """For each entry of two observations: its name, its estimates, and its exact distribution."""
-    names, probes = apparatus.measured(bench), apparatus.probes(bench)
+    names, probes = noisy_setups.measured(tested), noisy_setups.probes(tested)
 
     def prepare() -> Any:
-        env = ObservationModel(bench.env, "expectations", shots, observables=names, probes=probes)
+        env = ObservationModel(tested.env, "expectations", shots, observables=names, probes=probes)
 
         def observe(state: Any, actions: Array, key: Array) -> Array:
             def advance(state: Any, action: Array) -> tuple[Any, Array]:
@@ -49,17 +49,17 @@ def _estimates(
         # Only the keys differ, so the state is propagated once.
         return jax.jit(jax.vmap(observe, (None, None, 0)))
 
-    states, outcomes = bench.play(pulse)
-    actions = bench.actions(pulse)[step : step + _STEPS]
-    program = bench.once(("estimates", shots), prepare)
+    states, outcomes = tested.play(pulse)
+    actions = tested.actions(pulse)[step : step + _STEPS]
+    program = tested.once(("estimates", shots), prepare)
     seen = np.asarray(program(at(states, step), actions, episode_keys(seed, episodes)))
     for later in range(len(actions)):
         if later and outcomes.done[step + later]:
             return  # an ended episode repeats its last observation
-        exact = bench.dense(outcomes.observation[step + 1 + later])
+        exact = tested.dense(outcomes.observation[step + 1 + later])
         inputs = [exact] if probes is None else [reference.mapped(exact, p) for p in probes]
         for column, (probe, name) in enumerate((p, n) for p in range(len(inputs)) for n in names):
-            spectrum = apparatus.spectrum(bench, name)
+            spectrum = noisy_setups.spectrum(tested, name)
             label = f"{name} after step {step + 1 + later}" + f" on probe {probe}" * bool(probes)
             yield label, seen[:, later, column], spectrum.values, spectrum.chances(inputs[probe])
 
@@ -73,28 +73,28 @@ _statistical = functools.partial(
 
 
 @_statistical("unbiased")
-def unbiased(bench: Bench, **example: Any) -> None:
+def unbiased(tested: TaskUnderTest, **example: Any) -> None:
     """The mean of an estimate is Tr[O ρ]."""
-    _require(_mean, bench, example)
+    _require(_mean, tested, example)
 
 
 @_statistical("variance")
-def variance(bench: Bench, **example: Any) -> None:
+def variance(tested: TaskUnderTest, **example: Any) -> None:
     """The variance of an estimate is (<O²> − <O>²) / n."""
-    _require(_spread, bench, example)
+    _require(_spread, tested, example)
 
 
 @_statistical("uncorrelated")
-def uncorrelated(bench: Bench, **example: Any) -> None:
+def uncorrelated(tested: TaskUnderTest, **example: Any) -> None:
     """Shot noise is independent across observables, steps and episodes."""
-    _require(_independence, bench, example)
+    _require(_independence, tested, example)
 
 
-def _require(test: Callable[..., None], bench: Bench, example: dict[str, Any]) -> None:
+def _require(test: Callable[..., None], tested: TaskUnderTest, example: dict[str, Any]) -> None:
     """The three properties get the same examples, so a sample is drawn once and judged by all."""
 
     def findings() -> dict[Callable[..., None], str]:
-        entries, found = list(_estimates(bench, **example)), {}
+        entries, found = list(_estimates(tested, **example)), {}
         for each in (_mean, _spread, _independence):
             try:
                 each(entries, example)
@@ -102,7 +102,7 @@ def _require(test: Callable[..., None], bench: Bench, example: dict[str, Any]) -
                 found[each] = str(error)
         return found
 
-    finding = bench.once(("findings", repr(sorted(example.items()))), findings).get(test)
+    finding = tested.once(("findings", repr(sorted(example.items()))), findings).get(test)
     if finding is not None:
         raise AssertionError(finding)
 

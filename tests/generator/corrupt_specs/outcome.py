@@ -12,9 +12,9 @@ import pytest
 
 from qenvs.definition import rules
 from qenvs.definition.parameters import Parameters
-from qenvs_gen.compile import compile_project
-from qenvs_gen.ir import module_name
-from qenvs_gen.render import render
+from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.ir import module_name
+from qenvs_gen.emit.render import render
 
 CPU_SECONDS = 10  # for one spec, where an ordinary one takes some milliseconds
 

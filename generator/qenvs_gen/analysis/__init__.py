@@ -1,0 +1,1 @@
+"""From a validated tree to a lowered program, checked by running it."""

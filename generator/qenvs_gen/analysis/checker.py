@@ -1,0 +1,222 @@
+"""Resolving an expression's names and checking its types, in every branch.
+
+Types that depend on a function's arguments are left to the evaluation.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from qenvs import language
+from qenvs.algebra.systems import COMMON_MEMBERS, LEVELS_MEMBERS, SPIN_MEMBERS
+from qenvs.support.suggest import suggestion
+from qenvs_gen.analysis.scope import Meaning, Scope
+from qenvs_gen.syntax.diagnostics import Diagnostic
+from qenvs_gen.syntax.tree import BROKEN, Expr
+
+Checked = tuple[Expr, Meaning]
+_ANY = Meaning("")
+_METHODS = {
+    "proj": Meaning("", "function", arity=(1, 1), result="operator"),
+    "op": Meaning("", "function", arity=(2, 2), result="operator"),
+    "ket": Meaning("", "function", arity=(1, 1), result="ket"),
+    "coherent": Meaning("", "function", arity=(1, 1), result="ket"),
+    "thermal": Meaning("", "function", arity=(1, 1), result="operator"),
+}
+_MEMBERS = {
+    "levels": LEVELS_MEMBERS + COMMON_MEMBERS,
+    "spin": SPIN_MEMBERS + COMMON_MEMBERS,
+    "levels array": ("ket", "coherent", "thermal"),
+    "spin array": ("ket", "coherent", "thermal"),
+    "gates": tuple(vars(language.gates)),
+    "any": LEVELS_MEMBERS + SPIN_MEMBERS + COMMON_MEMBERS,
+}
+_WORDS = {"operator": "an operator", "text": "text", "gates": "`gates`", "levels": "a system"}
+_WORDS |= {
+    "spin": "a system",
+    "levels array": "an array of systems",
+    "spin array": "an array of systems",
+}
+_ARITHMETIC = {"number", "operator", "ket", "list", "any"}
+
+
+class Checker:
+    """`lookup` may supply names that are made on demand; it returns None for the rest."""
+
+    def __init__(
+        self, faults: list[Diagnostic], lookup: Callable[[str], Meaning | None] = lambda _: None
+    ) -> None:
+        self.faults, self.lookup = faults, lookup
+
+    def check(self, expr: Expr, scope: Scope) -> Checked:
+        if expr.form == "name":
+            return self._name(expr, scope)
+        if expr.form == "comprehension":
+            clauses, inner = self.clauses(expr.children[1:], scope)
+            element = self.value(expr.children[0], inner)[0]
+            return _rebuilt(expr, [element, *clauses]), Meaning("", "list")
+        if expr.form == "member" and (made := self._previous(expr, scope)):
+            return made
+        if expr.form == "call" and (clash := _parameter_for_a_level(expr, scope)):
+            return self._refuse(
+                clash,
+                f"`{clash.value}` is a parameter here. The level goes in quotes: '{clash.value}'.",
+            )
+        parts = [
+            (self.check if place == 0 and expr.form == "call" else self.value)(child, scope)
+            for place, child in enumerate(expr.children)
+        ]
+        result = _rebuilt(expr, [child for child, _ in parts])
+        if result.form == "broken":
+            return BROKEN, _ANY
+        meaning = self._meaning(expr, [meaning for _, meaning in parts])
+        if isinstance(meaning, str):
+            return self._refuse(expr, meaning)
+        is_structural = expr.form == "compare" and any(
+            child.form == "literal" and isinstance(child.value, str | None)
+            for child in expr.children
+        )
+        return replace(result, varies=result.varies and not is_structural), meaning
+
+    def value(self, expr: Expr, scope: Scope) -> Checked:
+        """As `check`, where a function that is not called would be a mistake."""
+        checked, meaning = self.check(expr, scope)
+        if meaning.kind == "function":
+            return self._refuse(expr, f"`{expr.value}` is a function; call it: {expr.value}(...).")
+        return checked, meaning
+
+    def clauses(self, clauses: tuple[Expr, ...], scope: Scope) -> tuple[tuple[Expr, ...], Scope]:
+        checked = []
+        for clause in clauses:
+            source = self.value(clause.children[0], scope)[0]
+            made = _rebuilt(clause, [source])
+            if clause.form == "for":
+                variable = scope.local_variable(clause.value)
+                made = replace(made, value=variable)
+                scope = scope.adding({clause.value: Meaning(variable, varies=source.varies)})
+            checked.append(made)
+        return tuple(checked), scope
+
+    def _name(self, expr: Expr, scope: Scope) -> Checked:
+        meaning = scope.names.get(expr.value)
+        # What is made on demand hides the module's names, but not a loop's or a function's.
+        if meaning is None or meaning.at is not None or meaning.is_library:
+            meaning = self.lookup(expr.value) or meaning
+        if meaning is None:
+            return self._refuse(expr, scope.why_unknown(expr.value))
+        owner, _, member = meaning.variable.partition(".")
+        if member:
+            return replace(
+                expr, form="member", value=member, children=(Expr("name", owner),)
+            ), meaning
+        resolved = replace(expr, value=meaning.variable, varies=meaning.varies)
+        return replace(resolved, form="library") if meaning.is_library else resolved, meaning
+
+    def _previous(self, expr: Expr, scope: Scope) -> Checked | None:
+        owner = expr.children[0]
+        if (owner.form, owner.value) != ("name", "previous") or "previous" in scope.names:
+            return None
+        known = [name.removeprefix("previous.") for name in scope.names if "previous." in name]
+        if known and expr.value not in known:
+            hint = suggestion(expr.value, known, "The controls are")
+            return self._refuse(expr, f"There is no control `{expr.value}`. {hint}")
+        named = replace(owner, value=f"previous.{expr.value}")
+        return self._name(named, scope) if known else None
+
+    def _meaning(self, expr: Expr, parts: list[Meaning]) -> Meaning | str:
+        """What `expr` is, or why it is nothing."""
+        kinds = [part.kind for part in parts]
+        match expr.form:
+            case "literal":
+                return Meaning("", "text" if isinstance(expr.value, str) else "number")
+            case "list":
+                return Meaning("", "list")
+            case "sum" | "product" | "power" | "unary":
+                return _arithmetic(expr, kinds)
+            case "compare" if {"operator", "ket"} & set(kinds):
+                return "Only numbers and text can be compared, not operators or states."
+            case "compare":
+                return Meaning("", "number")
+            case "if":
+                return Meaning("", kinds[1]) if kinds[1] == kinds[2] else _ANY
+            case "call":
+                return _called(expr, parts[0])
+            case "member":
+                return _member(expr, kinds[0])
+            case "index" if kinds[0].endswith(" array"):
+                return Meaning("", "levels" if kinds[0] == "levels array" else "spin")
+            case "index" if kinds[0] not in ("list", "any"):
+                return (
+                    f"Only lists and systems with a `count` take an index, not {_words(kinds[0])}."
+                )
+        return _ANY
+
+    def _refuse(self, expr: Expr, message: str) -> Checked:
+        self.faults.append(Diagnostic(expr.at, message))
+        return BROKEN, _ANY
+
+
+def _rebuilt(expr: Expr, children: list[Expr]) -> Expr:
+    if expr.form == "broken" or any(child.form == "broken" for child in children):
+        return BROKEN
+    return replace(expr, children=tuple(children), varies=any(c.varies for c in children))
+
+
+def _parameter_for_a_level(call: Expr, scope: Scope) -> Expr | None:
+    """With levels [g, e] and a coupling g = 1, ket(g) would silently be the level e."""
+    callee, *arguments = call.children
+    if callee.form not in ("name", "member") or callee.value not in ("ket", "proj", "op"):
+        return None
+    for argument in arguments:
+        for level in argument.children if argument.form == "list" else [argument]:
+            is_word = level.form == "name" and level.value in scope.words
+            if is_word and scope.names.get(level.value, _ANY).is_real_parameter:
+                return level
+    return None
+
+
+def _arithmetic(expr: Expr, kinds: list) -> Meaning | str:
+    for kind in kinds:
+        if kind not in _ARITHMETIC:
+            hint = " Use one of its operators, such as q.n." if kind != "text" else ""
+            return f"Cannot calculate with {_words(kind)}.{hint}"
+    if expr.form == "sum" and {"ket", "operator"} <= set(kinds):
+        return "Cannot add a ket and an operator. dm(ket) makes an operator of a ket."
+    if "any" in kinds or "list" in kinds:
+        return _ANY
+    return Meaning("", "ket" if "ket" in kinds else "operator" if "operator" in kinds else "number")
+
+
+def _called(expr: Expr, function: Meaning) -> Meaning | str:
+    callee, count = expr.children[0], len(expr.children) - 1
+    name = f"`{callee.value}`" if callee.form in ("name", "member") else "This"
+    if function.kind != "function":
+        return f"{name} is not a function. Remove the brackets, or write a product with *."
+    least, most = function.arity
+    if not least <= count <= most:
+        wanted = (
+            f"{least}"
+            if least == most
+            else f"at least {least}"
+            if count < least
+            else f"at most {most}"
+        )
+        return f"{name} takes {wanted} argument{'s' * (wanted[-2:].strip() != '1')}, not {count}."
+    return Meaning("", function.result)
+
+
+def _member(expr: Expr, kind: str) -> Meaning | str:
+    if kind not in _MEMBERS or (kind == "any" and expr.value == "dag"):
+        hint = (
+            "Write the adjoint as dag(A)." if expr.value == "dag" else "Only systems have members."
+        )
+        return f"There is no `.{expr.value}` on {_words(kind)}. {hint}"
+    if expr.value not in _MEMBERS[kind]:
+        hint = suggestion(expr.value, _MEMBERS[kind], "It has")
+        if kind.endswith(" array"):
+            hint = f"Pick one member, as in {expr.children[0].value}[0].{expr.value}."
+        return f"There is no `.{expr.value}` on {_words(kind)}. {hint}"
+    return _METHODS.get(expr.value, Meaning("", "operator"))
+
+
+def _words(kind: str) -> str:
+    return "this value" if kind == "any" else _WORDS.get(kind, f"a {kind}")

@@ -1,0 +1,115 @@
+"""Which names an expression can see, and what each stands for."""
+
+from __future__ import annotations
+
+import keyword
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from qenvs import language
+from qenvs.support.suggest import suggestion
+from qenvs_gen.syntax.diagnostics import Position
+
+Kind = Literal["number", "text", "list", "operator", "ket", "function", "gates", "any"]
+SystemKind = Literal["levels", "spin", "levels array", "spin array"]
+
+
+@dataclass(frozen=True)
+class Meaning:
+    variable: str  # in the generated code
+    kind: Kind | SystemKind = "any"
+    varies: bool = False
+    arity: tuple[int, float] = (0, math.inf)
+    result: Kind | SystemKind = "any"  # of a function
+    is_library: bool = False
+    at: Position | None = None
+    is_real_parameter: bool = False
+
+
+def _functions(names: str, least: int, most: float, result: Kind) -> dict[str, Meaning]:
+    return {n: Meaning(n, "function", False, (least, most), result, True) for n in names.split()}
+
+
+LIBRARY = {
+    "pi": Meaning("pi", "number", is_library=True),
+    "π": Meaning("pi", "number", is_library=True),
+    "gates": Meaning("gates", "gates", is_library=True),
+    **_functions("sqrt exp log sin cos tan tanh asin acos abs", 1, 1, "number"),
+    **_functions("min max", 1, math.inf, "number"),
+    **_functions("sum", 1, 2, "any"),
+    **_functions("prod dag plus_hc expm unit", 1, 1, "any"),
+    **_functions("range", 1, 3, "list"),
+    **_functions("matrix diag dm", 1, 1, "operator"),
+    **_functions("kron", 1, math.inf, "operator"),
+    **_functions("tensor", 1, math.inf, "any"),
+    **_functions("gibbs", 2, 2, "operator"),
+    **_functions("eigenstate", 2, 2, "ket"),
+}
+# Variables that the templates use themselves.
+_TEMPLATE_NAMES = "given space kept model hamiltonian define shared_model Arguments __debug__"
+_RESERVED = {*language.__all__, *keyword.kwlist, *_TEMPLATE_NAMES.split()}
+_FROM_OTHER_TOOLS = [
+    (r"sigma_?[xyzpm]|s[xyz]|σ_?[xyz]", "Operators belong to a system: q.x, q.y, q.z, q.a."),
+    (r"destroy|create|num|adag", "Operators belong to a system: q.a, q.adag, q.n."),
+    (r"basis|fock", "Write a basis state as ket(0)."),
+    (r"qeye|eye|identity", "A number stands for that multiple of the identity."),
+    (r"np|jnp|math|dq|qt", "Functions need no prefix: sqrt(2), pi."),
+    (r"(?i)nan|inf|infinity", "A number must be finite."),
+    (r"i|j", "The imaginary unit is 1j."),
+    (r"e", "Write e^x as exp(x)."),
+    (r"ln", "The natural logarithm is log."),
+    (r"hbar|ħ", "hbar is 1."),
+    (r"true|false", "Inside an expression write True or False."),
+]
+
+
+@dataclass(frozen=True)
+class Scope:
+    names: dict[str, Meaning] = field(default_factory=lambda: dict(LIBRARY))
+    elsewhere: dict[str, str] = field(default_factory=dict)  # why a name can't be seen from here
+    taken: set[str] = field(default_factory=lambda: set(_RESERVED))  # shared by one module's scopes
+    words: frozenset[str] = frozenset()  # names of levels, and choices
+
+    def adding(self, names: dict[str, Meaning]) -> Scope:
+        return replace(self, names=self.names | names)
+
+    def explaining(self, names: Iterable[str], reason: str) -> Scope:
+        return replace(self, elsewhere=self.elsewhere | dict.fromkeys(names, reason))
+
+    def quoting(self, words: Iterable[str]) -> Scope:
+        return replace(self, words=self.words.union(words))
+
+    def new_variable(self, name: str) -> str:
+        """A variable that nothing else in the module has, as near to `name` as can be."""
+        variable = self._plain(name)
+        while variable in self.taken:
+            variable += "_"
+        self.taken.add(variable)
+        return variable
+
+    def local_variable(self, name: str) -> str:
+        """For an argument or a loop: it may hide only what the spec's name hides."""
+        others = {meaning.variable for known, meaning in self.names.items() if known != name}
+        variable = self._plain(name)
+        while variable in _RESERVED or variable in others:
+            variable += "_"
+        return variable
+
+    def why_unknown(self, name: str) -> str:
+        if name in self.elsewhere:
+            return f"`{name}` cannot be used here. {self.elsewhere[name]}"
+        if name in self.words:
+            return f"Unknown name `{name}`. A level's name or a choice goes in quotes: '{name}'."
+        hints = (hint for pattern, hint in _FROM_OTHER_TOOLS if re.fullmatch(pattern, name))
+        hint = next(hints, None) or suggestion(name, self.names)
+        if hint.startswith("Known"):
+            hint = "Declare it under `parameters` or `let`."
+        return f"Unknown name `{name}`. {hint}"
+
+    @staticmethod
+    def _plain(name: str) -> str:
+        # Inside a class Python mangles names that start with two underscores.
+        return f"v{name}" if name.startswith("__") else name

@@ -1,0 +1,38 @@
+"""The `qenvs-gen` command. Exit status 0: fine. 1: findings. 2: wrong usage."""
+
+from typing import Any
+
+import click
+
+import qenvs
+from qenvs_gen.cli import check_build, init, list_show_run, lock_diff_bump, optimize, test
+from qenvs_gen.cli.common import report_failure
+from qenvs_gen.syntax.diagnostics import ProjectError, SpecError
+
+
+class _Commands(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except BrokenPipeError:
+            raise
+        except (SpecError, ProjectError, OSError) as error:
+            report_failure(error, context.meta.get("json", False))
+            context.exit(1)
+
+    def list_commands(self, context: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(qenvs.__version__)
+def main() -> None:
+    """Compile YAML quantum-control tasks into JAX environments."""
+
+
+for command in (
+    *(init.init, check_build.check, check_build.build, test.test_tasks),
+    *(lock_diff_bump.lock, lock_diff_bump.diff, lock_diff_bump.bump),
+    *(list_show_run.list_tasks, list_show_run.show, list_show_run.run, optimize.optimize),
+):
+    main.add_command(command)

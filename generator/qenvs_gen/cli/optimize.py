@@ -1,0 +1,175 @@
+"""`optimize`."""
+
+import dataclasses
+import tempfile
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+import qenvs
+from qenvs.support.files import write_file
+from qenvs_gen.cli.common import (
+    chosen_tasks,
+    make,
+    print_json,
+    print_table,
+    print_warnings,
+    project_options,
+)
+from qenvs_gen.cli.options import (
+    FILE,
+    NEW_FILE,
+    SEED,
+    in_a_folder,
+    plot_option,
+    read_pulse,
+    set_option,
+)
+from qenvs_gen.project import Project
+from qenvs_gen.syntax.diagnostics import ProjectError
+
+if TYPE_CHECKING:
+    from qenvs.optimize import Optimum
+
+_COUNT = click.IntRange(min=1)
+_INTERRUPTED = 130
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("task_id", metavar="ID")
+@click.option("--starts", type=_COUNT, default=4, help="How many random pulses to start from.")
+@click.option("--iterations", type=_COUNT, help="The most for one start: 1000, or 150 if robust.")
+@click.option("--seed", type=SEED, default=0, help="Of the starts and the noise.")
+@click.option("--maximize", default="return", metavar="NAME", help="Or a key of the final info.")
+@click.option(
+    "--robust", type=click.Choice(["mean", "cvar"]), is_flag=False, flag_value="mean",
+    help="Maximise the mean (if bare) or the lowest tenth over the task's noise.",
+)  # fmt: skip
+@click.option("--episodes", type=_COUNT, default=64, help="Draws of the noise, for --robust.")
+@click.option("--initial", type=FILE, help="A Pulse file that replaces the first start.")
+@click.option(
+    "-o", "--output", type=NEW_FILE, callback=in_a_folder,
+    help="The Pulse file to write. Default: <Name>-vN.pulse.json, numbered if that exists.",
+)  # fmt: skip
+@plot_option
+@set_option
+@project_options
+def optimize(
+    task_id: str,
+    initial: Path | None,
+    output: Path | None,
+    plot: Path | None,
+    settings: dict[str, Any],
+    project: Project | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Search for a task's best pulse, and save it as a Pulse file."""
+    from qenvs.optimize import Interrupted, NoFiniteStart
+    from qenvs.optimize import optimize as search
+    from qenvs.optimize.objective import has_noise
+
+    if output and plot and output.resolve() == plot.resolve():
+        raise click.UsageError("--output and --plot name the same file.")
+    (task_id,) = chosen_tasks(project, [task_id])
+    env, is_complete = make(task_id, settings), True
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            warnings.simplefilter("always", RuntimeWarning)
+            best = search(env, initial=read_pulse(initial, env) if initial else None, **options)
+    except Interrupted as interruption:
+        best, is_complete = interruption.best, False
+    except NoFiniteStart as error:
+        raise ProjectError(f"{task_id}: {error}") from None
+    except ValueError as error:
+        raise click.UsageError(f"{task_id}: {error}") from None
+
+    file = _save(best, task_id, output)
+    notes = list(dict.fromkeys(str(warning.message) for warning in caught))
+    if not is_complete:
+        notes.append("The search was interrupted; this is the best pulse so far.")
+    if has_noise(env) and not best.robust:
+        notes.append("The task's noise was left out. --robust takes it into account.")
+    if output and file != output:
+        notes.append(f"{output} could not be written, so the pulse is in {file}.")
+    if as_json:
+        print_json({"id": task_id, **_report(best), "output": str(file), "warnings": notes})
+    else:
+        _print(best, file)
+    print_warnings(notes)
+    if plot:
+        from qenvs.plotting import plot_episode
+
+        title = f"{task_id}: optimised pulse" + ", played without noise" * has_noise(env)
+        nominal, units = env.unobserved(noise=False), qenvs.registry[task_id].units
+        plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
+    if status := (_INTERRUPTED if not is_complete else int(output not in (None, file))):
+        click.get_current_context().exit(status)
+
+
+def _save(best: "Optimum", task_id: str, output: Path | None) -> Path:
+    """Only a file that the user named is overwritten; if it cannot be, a temporary one is made."""
+    name, content = task_id.rpartition("/")[2], best.pulse.to_json().encode()
+    try:
+        if output is None:
+            return _save_numbered(Path(), name, content)
+        write_file(output, content)
+        return output
+    except OSError as error:
+        try:
+            return _save_numbered(Path(tempfile.gettempdir()), name, content)
+        except OSError:
+            raise ProjectError(f"The pulse could not be saved: {error}") from None
+
+
+def _save_numbered(folder: Path, name: str, content: bytes) -> Path:
+    path, number = folder / f"{name}.pulse.json", 1
+    while True:
+        try:
+            write_file(path, content, exclusive=True)
+            return path
+        except FileExistsError:
+            number += 1
+            path = folder / f"{name}.{number}.pulse.json"
+
+
+def _report(best: "Optimum") -> dict[str, Any]:
+    report: dict[str, Any] = {
+        "maximize": best.maximize,
+        "robust": best.robust,
+        "value": best.value,
+        "return": best.nominal_return,
+        "metric": best.metric,
+        "info": dict(best.info),
+        "starts": [dataclasses.asdict(start) for start in best.starts],
+    }
+    if fresh := best.evaluation:
+        names = ("n", "mean", "mean_interval", "cvar", "cvar_interval", "min")
+        report["fresh"] = {"value": best.fresh_value} | {n: getattr(fresh, n) for n in names}
+    return report
+
+
+def _print(best: "Optimum", file: Path) -> None:
+    aim = f"{best.robust} {best.maximize}" if best.robust else best.maximize
+    starts = ((k, f"{s.value:.9g}", s.iterations, s.status) for k, s in enumerate(best.starts, 1))
+    print_table(["start", aim, "iterations", "status"], starts)
+
+    def metric(value: Any) -> str:
+        is_close = best.metric == "fidelity" and 0 < 1 - value < 0.01
+        return f"{value:.9g}" + f" (1 - {1 - value:.1e})" * is_close
+
+    nominal = " without noise" * bool(best.robust)
+    rows = [
+        (f"return{nominal}", f"{best.nominal_return:.9g}"),
+        (f"{best.metric}{nominal}", metric(best.metric_value)),
+    ]
+    if fresh := best.evaluation:
+        lines = {aim: f"{best.fresh_value:.9g}"}
+        lines |= {f"{n} {best.metric}": metric(getattr(fresh, n)) for n in ("mean", "cvar")}
+        rows += [(f"{name}, {fresh.n} fresh episodes", text) for name, text in lines.items()]
+    click.echo()
+    print_table(["", ""], rows)
+    click.echo(f"\nWrote {file}")

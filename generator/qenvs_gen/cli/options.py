@@ -1,0 +1,74 @@
+"""Options that several commands take: files, a seed and the arguments of `make`."""
+
+import ast
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+SEED = click.IntRange(0, 2**32 - 1)
+FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
+
+
+def in_a_folder(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+    """Fails now, and not after the work."""
+    if path and not path.parent.is_dir():
+        raise click.BadParameter(f"The folder {path.parent} does not exist.")
+    return path
+
+
+def _picture(context: click.Context, option: click.Parameter, path: Path | None) -> Path | None:
+    if path:
+        from qenvs.plotting import file_format
+
+        try:
+            file_format(path)
+        except ValueError as error:
+            raise click.BadParameter(str(error)) from None
+    return in_a_folder(context, option, path)
+
+
+plot_option = click.option(
+    "--plot", type=NEW_FILE, callback=_picture,
+    help="Draw the pulse, the observables and the metric into this .png, .svg or .pdf file.",
+)  # fmt: skip
+
+
+def _settings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, Any]:
+    words = {"true": True, "false": False, "null": None}
+    settings = {}
+    for entry in given:
+        name, equals, text = entry.replace("−", "-").partition("=")
+        if not equals:
+            raise click.BadParameter(f"{entry!r} is not NAME=VALUE.")
+        if re.fullmatch(r"[-+]?\d+,\d+(e[-+]?\d+)?", text):
+            raise click.BadParameter(f"{entry!r} has a decimal comma. Write a point, as in 0.1.")
+        try:
+            settings[name] = (
+                words[text.lower()] if text.lower() in words else ast.literal_eval(text)
+            )
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            settings[name] = text
+    return settings
+
+
+set_option = click.option(
+    "--set", "settings", multiple=True, callback=_settings, metavar="NAME=VALUE",
+    help="An argument of make, such as n_cells=4. May be repeated.",
+)  # fmt: skip
+
+
+def read_pulse(file: Path, env: Any) -> Any:
+    from qenvs.definition.playback import PulseWarning
+    from qenvs.pulses import Pulse, require_step
+
+    pulse = Pulse.from_json(file)
+    require_step(pulse.dt_ns, env.dt)
+    actions = pulse.to_actions(env.task.model.controls)
+    if note := pulse.placement(env.task.model.controls):
+        warnings.warn(note, PulseWarning, stacklevel=2)
+    return actions

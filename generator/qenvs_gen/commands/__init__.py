@@ -1,1 +1,0 @@
-"""The subcommands. Each imports what is slow only when it runs, so `--help` answers at once."""

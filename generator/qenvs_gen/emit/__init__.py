@@ -1,0 +1,1 @@
+"""From a lowered program to code and pages on disk."""

@@ -1,1 +1,0 @@
-"""The expression language: parsing, checking names and types, evaluating, and printing."""

@@ -1,0 +1,48 @@
+"""What a task needs to know of a distribution."""
+
+import abc
+from typing import TYPE_CHECKING, Self
+
+from qenvs.definition.parameters import ParameterSpec, real_number
+
+if TYPE_CHECKING:
+    from jax import Array
+
+
+class Distribution(abc.ABC):
+    unit: str
+
+    @property
+    @abc.abstractmethod
+    def offset_range(self) -> tuple[float, float]:
+        """The support of the offset."""
+
+    @abc.abstractmethod
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array": ...
+
+    @abc.abstractmethod
+    def scaled(self, strength: float) -> Self:
+        """The same distribution, with its width multiplied by `strength`."""
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """Bounds on every draw in floating point."""
+        return self.offset_range
+
+    def check_support(self, name: str, nominal: float, spec: ParameterSpec) -> None:
+        """Refuse to draw the parameter `name` if a draw could be invalid."""
+        if self.unit and spec.unit and self.unit != spec.unit:
+            raise ValueError(f"{name} is in {spec.unit!r}, but {self} is in {self.unit!r}.")
+        low, high = (nominal + offset for offset in self.offset_range)
+        if low < spec.support[0] or high > spec.support[1]:
+            raise ValueError(
+                f"{self} could take {name} anywhere in [{low:g}, {high:g}], outside its limits "
+                f"[{spec.support[0]:g}, {spec.support[1]:g}]. Draws are never clipped: use a "
+                "Uniform or TruncatedNormal distribution that stays inside."
+            )
+
+    def _store(self, field: str, *, at_least_zero: bool) -> None:
+        value = real_number(getattr(self, field), field)
+        if at_least_zero and value < 0:
+            raise ValueError(f"{field} must be at least 0, not {value!r}.")
+        object.__setattr__(self, field, value)

@@ -1,0 +1,210 @@
+"""The three kinds of task, for models given in Python."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs.algebra.scalars import whole
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.bound import BoundDefinition
+from qenvs.definition.parameters import SETTINGS, Parameters, plain
+from qenvs.definition.physics import Physics
+from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget, Target
+from qenvs.definition.task import Reward, Task
+from qenvs.envs.base import Packed, real_array
+from qenvs.envs.episode import Episode
+from qenvs.envs.task import TaskEnvironment
+from qenvs.models.base import Model
+from qenvs.numerics.arrays import Dims, dims_of, require_dims, to_array, to_tensor
+from qenvs.numerics.backend import dense
+from qenvs.numerics.kernels import constant, to_stacked
+from qenvs.solver.densities import Densities
+
+
+class StateTransfer(TaskEnvironment):
+    """Reach `target`, a ket or a density matrix. The reward is the gain in fidelity."""
+
+    def __init__(
+        self,
+        model: Model,
+        target: Any,
+        horizon: int = 20,
+        dt: float = 0.1,
+        action_bound: float = 2.0,
+        method: Any = None,
+    ) -> None:
+        state, dims = to_tensor(target, "The target"), dims_of(target, "The target")
+        aim = functools.partial(_state_target, state, dims=dims)
+        self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
+
+    @property
+    def target(self) -> Any:
+        import dynamiqs as dq
+
+        assert isinstance(self.task.target, StateTarget)
+        goal = self.task.target.placed(self.task.model.space)
+        return dq.asqarray(dense(goal, {}), dims=tuple(site.size for site in goal.sites))
+
+
+class BatteryCharging(TaskEnvironment):
+    """Charge the model's battery. The reward is the gain in "energy" or in "ergotropy"."""
+
+    def __init__(
+        self,
+        model: Model,
+        horizon: int = 20,
+        dt: float = 0.1,
+        action_bound: float = 2.0,
+        reward: str = "energy",
+        method: Any = None,
+    ) -> None:
+        self.episode = _episode(
+            self, model, _battery_target, (horizon, dt, action_bound), reward, method
+        )
+
+
+class GateControl(TaskEnvironment):
+    """Make the k × k unitary `target` on the basis states `subspace` (default: the first k).
+
+    The state is the accumulated map: a unitary, or a column-stacking superoperator if the model
+    is open. The reward is the gain in average gate fidelity.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        target: Any,
+        horizon: int = 16,
+        dt: float = 2.0,
+        action_bound: float = 2 * math.pi * 0.05,
+        method: Any = None,
+        subspace: Sequence[int] | None = None,
+    ) -> None:
+        gate, dims = to_tensor(target, "The target"), dims_of(target, "The target")
+        aim = functools.partial(_gate_target, gate, subspace, dims=dims)
+        self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
+
+    @property
+    def gate(self) -> GateTarget:
+        assert isinstance(self.task.target, GateTarget)
+        return self.task.target
+
+    @property
+    def target(self) -> Array:
+        return dense(self.gate.unitary(), {})
+
+    @property
+    def n_comp(self) -> int:
+        return self.gate.unitary().size
+
+    @property
+    def subspace(self) -> tuple[int, ...] | None:
+        """The subspace's basis indices; None for the first k, or for other kets."""
+        indices = np.nonzero(self.gate.basis(self.task.model.space).T)[1]
+        listed = self.gate.subspace is not None and len(indices) == self.n_comp
+        return tuple(indices.tolist()) if listed else None
+
+    @property
+    def map_dim(self) -> int:
+        return self.episode.layout.shape[0]
+
+    def fidelity(self, qstate: Any) -> Array:
+        return self.episode.objective(self._stored(qstate), {})["fidelity"]
+
+    def leakage(self, qstate: Any) -> Array:
+        return self.episode.objective(self._stored(qstate), {})["leakage"]
+
+    def evolved_state(self, qstate: Any) -> Any:
+        """The map `qstate` applied to the initial state."""
+        import dynamiqs as dq
+
+        evolved = self.episode.layout.unpack(self.episode.evolved(self._stored(qstate), {}))[0]
+        return dq.asqarray(evolved, dims=self.task.model.space.dims)
+
+    def step_propagator(self, action: ArrayLike) -> Any:
+        """The map of a first step with `action`, held to its limits as in `step`."""
+        episode, amplitudes = self.episode, real_array(action, (self.action_dim,), "The action")
+        controls = episode.controls(episode.applied(amplitudes, jnp.zeros_like(amplitudes)))
+        moved = episode.plan.advance(episode.plan.initial({}), controls, jnp.zeros((), int))
+        return Packed(moved, episode.layout).qarray()
+
+    def _stored(self, qstate: Any) -> Array:
+        layout, values = self.episode.layout, constant(to_array(qstate))
+        if values.shape != layout.shape:
+            raise ValueError(
+                f"The {layout.form} must have shape {layout.shape}, not {values.shape}."
+            )
+        if isinstance(layout, Densities):
+            return layout.from_superoperator(values)
+        require_dims("The map", dims_of(qstate, "The map"), self.task.model.space.dims)
+        return to_stacked(values)
+
+
+KINDS: dict[type, type[TaskEnvironment]] = {
+    StateTarget: StateTransfer,
+    BatteryTarget: BatteryCharging,
+    GateTarget: GateControl,
+}
+
+
+def _episode(
+    env: TaskEnvironment,
+    model: Model,
+    aim: Callable[..., Target],
+    timing: tuple,
+    reward: str,
+    method: Any,
+) -> Episode:
+    if not isinstance(model, Model):
+        raise TypeError(f"model must be a qenvs.models.Model, not {model!r}.")
+    define = functools.partial(_define, model, aim, reward)
+    recipe = BoundDefinition(type(env).__name__, define, dict(zip(SETTINGS, timing, strict=True)))
+    return Episode(recipe, model, method=method)
+
+
+def _define(model: Model, aim: Callable[..., Target], reward: str, given: Parameters) -> Task:
+    values = {name: value for name, value in given.arguments.items() if name not in SETTINGS}
+    physics = model.physics(**values)
+    return Task(
+        model=physics,
+        target=aim(model, physics, values),
+        horizon=given.horizon(None),
+        dt=given.dt(None),
+        action_bound=given.action_bound(None),
+        reward=Reward.gain_of(reward),
+    )
+
+
+def _state_target(
+    state: Tensor, _: Model, physics: Physics, __: Any, dims: Dims | None = None
+) -> Target:
+    require_dims("The target", dims, physics.space.dims)
+    return StateTarget(state)
+
+
+def _battery_target(model: Model, physics: Physics, values: dict[str, Any]) -> Target:
+    return model.battery(physics, **values)
+
+
+def _gate_target(
+    gate: Tensor,
+    subspace: Sequence[int] | None,
+    _: Model,
+    physics: Physics,
+    __: Any,
+    dims: Dims | None = None,
+) -> Target:
+    if gate.size >= physics.space.size:  # the factors of a smaller gate are its subspace's own
+        require_dims("The target", dims, physics.space.dims)
+    if subspace is None:
+        return GateTarget(gate)
+    size, indices = physics.space.size, [whole(plain(k), "An index of subspace") for k in subspace]
+    if not all(0 <= index < size for index in indices):
+        raise ValueError(f"subspace={tuple(indices)} must hold indices from 0 to {size - 1}.")
+    return GateTarget(gate, [Tensor.of(np.eye(size, 1, -index), "ket") for index in indices])

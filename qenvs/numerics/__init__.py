@@ -1,0 +1,1 @@
+"""Array operations in JAX that know nothing of tasks."""

@@ -1,0 +1,36 @@
+"""The root fidelity of two density matrices, with a derivative where eigenvalues meet."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs.numerics.kernels import dot
+
+
+@jax.custom_jvp
+def root_fidelity(density: Array, factor: Array) -> Array:
+    """Tr √(W† ρ W), from singular values: eigenvalues would lose the small weights of a tail."""
+    return jnp.linalg.svdvals(dot(factor.conj().T, square_root_factor(density))).sum()
+
+
+@root_fidelity.defjvp
+def _root_fidelity_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def by_eigenvalues(density: Array, factor: Array) -> Array:
+        return _roots(jnp.linalg.eigvalsh(dot(factor.conj().T, dot(density, factor)))).sum()
+
+    # Eigenvectors have no derivative where eigenvalues meet.
+    return root_fidelity(*primals), jax.jvp(by_eigenvalues, primals, tangents)[1]
+
+
+def square_root_factor(density: Array) -> Array:
+    """W with W W† = `density`."""
+    weights, vectors = jnp.linalg.eigh(density)
+    return vectors * _roots(weights).astype(vectors.dtype)[None, :]
+
+
+def _roots(eigenvalues: Array) -> Array:
+    # The root of rounding residue would cost half the digits, and its slope is infinite.
+    residue = eigenvalues <= 4 * jnp.finfo(eigenvalues.dtype).eps * eigenvalues.max()
+    return jnp.where(residue, 0, jnp.sqrt(jnp.where(residue, 1, eigenvalues)))

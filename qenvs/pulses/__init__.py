@@ -1,0 +1,187 @@
+"""Piecewise-constant pulses, and their JSON files."""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qenvs.definition.parameters import positive_number
+from qenvs.pulses.channels import columns_by_name, misplaced
+from qenvs.registration import registry
+from qenvs.support.files import write_file
+
+SCHEMA = "qenvs.pulse/v1"
+_MOST_DIGITS = 300  # so that a whole number fits in a float
+
+
+@dataclass(frozen=True, eq=False)
+class Pulse:
+    """One row of `samples` a step, one column a channel. `dt_ns` is in the task's unit of time."""
+
+    samples: np.ndarray
+    dt_ns: float
+    channels: tuple[str, ...] = ()
+    units: str = "rad/ns"
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    # Lists of names that a file without "channels" has under other keys, perhaps misspelt ones.
+    _stray_names: Mapping[str, Sequence[str]] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        try:
+            samples = np.array(self.samples)
+        except ValueError:
+            raise ValueError("Every row of a pulse needs the same number of samples.") from None
+        if samples.dtype.kind not in "iuf" or not np.isfinite(samples).all():
+            raise ValueError("Every sample of a pulse must be a real, finite number.")
+        if samples.ndim != 2 or not samples.size:
+            raise ValueError(f"A pulse has shape (steps, channels), not {samples.shape}.")
+        channels = tuple(self.channels or _unnamed(samples.shape[1]))
+        if len(channels) != samples.shape[1] or not all(isinstance(c, str) for c in channels):
+            raise ValueError(f"The pulse has {samples.shape[1]} columns, but channels {channels}.")
+        object.__setattr__(self, "samples", samples.astype(float))
+        object.__setattr__(self, "channels", channels)
+        object.__setattr__(self, "dt_ns", positive_number(self.dt_ns, "dt"))
+
+    @classmethod
+    def from_actions(
+        cls,
+        actions: Any,
+        dt: float,
+        *,
+        task_id: str | None = None,
+        task_kwargs: Mapping[str, Any] | None = None,
+        channels: Sequence[str] | None = None,
+        units: str | None = None,
+        **metadata: Any,
+    ) -> "Pulse":
+        """`task_id` is recorded with `task_kwargs`, and gives the units unless `units` does."""
+        if task_id is not None:
+            units = units or registry[task_id].units.get("energy", "dimensionless")
+            metadata["task_id"] = task_id
+        if task_kwargs is not None:
+            metadata["task_kwargs"] = dict(task_kwargs)
+        return cls(actions, dt, tuple(channels or ()), units or "rad/ns", metadata)
+
+    def to_actions(self, controls: Sequence[str] | None = None) -> np.ndarray:
+        """The samples; in the order of `controls`, if the channels are named after those."""
+        if controls is None:
+            return self.samples.copy()
+        self._refuse_stray_names(controls)
+        if not self._is_named and sorted(self.channels) != sorted(controls):
+            return self.samples.copy()
+        if columns := columns_by_name(self.channels, controls):
+            return self.samples[:, columns]
+        if found := misplaced(self.channels, controls):
+            raise ValueError(
+                f"The pulse has the channels {', '.join(self.channels)}, but the controls are "
+                f"{', '.join(controls)}, and {found[0]!r} does not stand in the place of "
+                f"{found[1]}. Name each channel after its control."
+            )
+        return self.samples.copy()
+
+    def placement(self, controls: Sequence[str]) -> str | None:
+        """A note for the user, if several named channels go to `controls` by position."""
+        if not self._is_named or len(controls) < 2 or columns_by_name(self.channels, controls):
+            return None
+        pairs = (f"{own!r} drives {c}" for own, c in zip(self.channels, controls, strict=False))
+        return (
+            "The pulse's channels are not named after the controls, so they go by position: "
+            f"{', '.join(pairs)}."
+        )
+
+    @property
+    def _is_named(self) -> bool:
+        return self.channels != _unnamed(len(self.channels))
+
+    def _refuse_stray_names(self, controls: Sequence[str]) -> None:
+        for key, names in self._stray_names.items():
+            if misplaced(names, controls):
+                raise ValueError(
+                    f'The pulse has {", ".join(names)} under "{key}", but the controls are '
+                    f'{", ".join(controls)}. If those name its columns, call the key "channels".'
+                )
+
+    def to_json(self, path: str | PathLike[str] | None = None) -> str:
+        """The JSON text, which is also written to `path` if that is given."""
+        head = {"schema": SCHEMA, "dt_ns": self.dt_ns, "channels": self.channels}
+        head |= {"units": self.units, "metadata": dict(self.metadata), **self._stray_names}
+        entries = [f"{json.dumps(k)}: {json.dumps(v, default=_listed)}" for k, v in head.items()]
+        rows = ",\n    ".join(map(json.dumps, self.samples.tolist()))
+        text = "{\n  " + ",\n  ".join([*entries, f'"samples": [\n    {rows}\n  ]']) + "\n}\n"
+        if path is not None:
+            write_file(path, text.encode())
+        return text
+
+    @classmethod
+    def from_json(cls, source: str | PathLike[str]) -> "Pulse":
+        """From a file's path, or from JSON text."""
+        is_text = isinstance(source, str) and source.lstrip().startswith("{")
+        content = str(source) if is_text else Path(source).read_bytes()
+        record = _record(content)
+        kinds = {
+            "samples": list,
+            "dt_ns": int | float,
+            "channels": list,
+            "units": str,
+            "metadata": dict,
+        }
+        record = {"channels": [], "units": "rad/ns", "metadata": {}} | record
+        for key, kind in kinds.items():
+            if not isinstance(record.get(key), kind):  # type: ignore[arg-type]
+                raise ValueError(f'The pulse\'s "{key}" is missing, or of the wrong type.')
+        entries: list[Any] = [record[key] for key in kinds]
+        pulse = cls(*entries)
+        count = len(pulse.channels)
+        strays = {k: v for k, v in record.items() if k not in kinds and _are_names(v, count)}
+        return pulse if pulse._is_named else replace(pulse, _stray_names=strays)
+
+
+def require_step(pulse_dt: float, dt: float) -> None:
+    if not math.isclose(pulse_dt, dt, rel_tol=1e-6):
+        raise ValueError(f"The pulse has steps of {pulse_dt:g}, but dt is {dt:g}.")
+
+
+def _record(content: str | bytes) -> dict[str, Any]:
+    outermost: list[tuple[str, Any]] = []
+
+    def read_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        outermost[:] = pairs  # it is the last to be closed
+        return dict(pairs)
+
+    try:
+        record = json.loads(content, parse_int=_whole_number, object_pairs_hook=read_object)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise ValueError(f"This is not valid JSON: {error}.") from None
+    if not isinstance(record, dict) or record.get("schema") != SCHEMA:
+        raise ValueError(f'This is not a pulse: it must hold "schema": "{SCHEMA}".')
+    for key in ("channels", "samples", "dt_ns"):
+        given = [value for name, value in outermost if name == key]
+        if any(value != given[0] for value in given[1:]):
+            raise ValueError(f'The pulse has "{key}" twice, with different values. Keep one.')
+    return record
+
+
+def _are_names(value: Any, count: int) -> bool:
+    is_row = isinstance(value, list) and len(value) == count
+    return is_row and all(isinstance(entry, str) for entry in value)
+
+
+def _unnamed(count: int) -> tuple[str, ...]:
+    return tuple(f"u{k}" for k in range(count))
+
+
+def _whole_number(digits: str) -> int:
+    if len(digits) > _MOST_DIGITS:
+        raise ValueError(f"A number in the pulse has more than {_MOST_DIGITS} digits.")
+    return int(digits)
+
+
+def _listed(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"A pulse's metadata must fit in JSON, and {value!r} does not.")
+    return value.tolist()

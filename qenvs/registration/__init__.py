@@ -1,0 +1,167 @@
+"""The registry of tasks, and `make`."""
+
+import importlib
+import inspect
+import re
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from qenvs.support.suggest import suggestion
+
+API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays supported
+
+
+@dataclass(frozen=True)
+class TaskSpec:
+    """A registered task. `kwargs` describes its arguments; `reference` is `env -> actions`."""
+
+    id: str
+    factory: Callable[..., Any]
+    description: str
+    model: str
+    references: tuple[str, ...] = ()
+    kwargs: Mapping[str, str] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    reference: Callable[[Any], Any] | None = None
+    deprecated: str | bool = False  # the successor's id, if there is one
+    package: str = ""  # whose import registered it, for another process to import
+
+
+class UnknownTask(KeyError):
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Registry(Mapping[str, TaskSpec]):
+    """Tasks by id. The built-in ones are listed on first use, and imported when they are made."""
+
+    def __init__(self) -> None:
+        self.entries: dict[str, TaskSpec] = {}
+        self.watchers: list[Callable[[TaskSpec], None]] = []
+        self._packages: list[str] = []
+
+    def __getitem__(self, task_id: str) -> TaskSpec:
+        if task_id in self._loaded():
+            return self.entries[task_id]
+        family = re.sub(r"-v\d+$", "", str(task_id))
+        versions = sorted(known for known in self if known.rpartition("-v")[0] == family)
+        hint = f"Its versions are {', '.join(versions)}." if versions else suggestion(task_id, self)
+        raise UnknownTask(f"There is no task {task_id!r}. {hint}")
+
+    def __contains__(self, task_id: object) -> bool:
+        return task_id in self._loaded()
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._loaded())
+
+    def __len__(self) -> int:
+        return len(self._loaded())
+
+    def __repr__(self) -> str:
+        return f"Registry({sorted(self)})"
+
+    def __delitem__(self, task_id: str) -> None:
+        del self._loaded()[task_id]
+
+    def pop(self, task_id: str, *default: Any) -> Any:
+        return self._loaded().pop(task_id, *default)
+
+    def load_on_first_use(self, package: str) -> None:
+        """Import `package`, which registers tasks, before any task is looked up."""
+        self._packages.append(package)
+
+    def watch(self, watcher: Callable[[TaskSpec], None]) -> None:
+        """Call `watcher` with every task: those registered so far, and each later one."""
+        for task in list(self.values()):
+            watcher(task)
+        self.watchers.append(watcher)
+
+    def _loaded(self) -> dict[str, TaskSpec]:
+        for package in self._packages:
+            importlib.import_module(package)
+        return self.entries
+
+
+registry = Registry()
+
+
+def register(
+    task_id: str,
+    factory: Callable[..., Any],
+    *,
+    description: str,
+    model: str,
+    references: Sequence[str] = (),
+    kwargs: Mapping[str, str] | None = None,
+    units: Mapping[str, str] | None = None,
+    reference: Callable[[Any], Any] | None = None,
+    deprecated: str | bool = False,
+) -> None:
+    """Make `factory` available to `make`, under an id such as "namespace/Name-v0"."""
+    if task_id in registry:
+        first, second = (getattr(f, "__module__", f) for f in (registry[task_id].factory, factory))
+        raise ValueError(
+            f"{task_id!r} is already registered by {first}, and now again by {second}. "
+            "Give one of them another namespace, name or version."
+        )
+    details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
+    registry.entries[task_id] = TaskSpec(
+        task_id, factory, description, model, *details, package=_being_imported()
+    )
+    for watcher in registry.watchers:
+        watcher(registry.entries[task_id])
+    if sys.modules.get("gymnasium"):  # as in gymnasium.make("lab:t/Flip-v0")
+        importlib.import_module("qenvs.gym")
+
+
+def _being_imported() -> str:
+    """The module whose top level is running. A factory may well be defined in another one."""
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_name != "<module>":
+        frame = frame.f_back
+    name = frame.f_globals.get("__name__", "") if frame else ""
+    return "" if name in ("__main__", "__mp_main__") else name
+
+
+def register_generated(
+    task_id: str, module: str, *, api: int, has_reference: bool, **details: Any
+) -> None:
+    """Register a generated module without importing it."""
+    if api > API:
+        raise ImportError(f"{module} was built by a newer qenvs-gen. Upgrade it, or build again.")
+    factory = GeneratedFactory(module)
+    register(task_id, factory, reference=factory.reference if has_reference else None, **details)
+
+
+class GeneratedFactory:
+    def __init__(self, module: str) -> None:
+        self.__module__ = module
+
+    def __call__(self, /, **arguments: Any) -> Any:
+        return importlib.import_module(self.__module__).make(**arguments)
+
+    def reference(self, env: Any) -> Any:
+        from qenvs.registration.factory import reference_actions
+
+        return reference_actions(importlib.import_module(self.__module__).define, env)
+
+
+def make(task_id: str, **kwargs: Any) -> Any:
+    """Build a task. "package:namespace/Name-v0" imports `package` first."""
+    package, _, task_id = task_id.rpartition(":")
+    if package:
+        importlib.import_module(package)
+    factory, successor = registry[task_id].factory, registry[task_id].deprecated
+    if successor:
+        advice = f" Use {successor} for new work." if isinstance(successor, str) else ""
+        # A DeprecationWarning would be hidden from all but a main script.
+        warnings.warn(f"{task_id} is deprecated.{advice}", FutureWarning, stacklevel=2)
+    if isinstance(factory, GeneratedFactory):
+        return factory(**kwargs)
+    from qenvs.registration.factory import OBSERVING, observed
+
+    options = {name: kwargs.pop(name) for name in OBSERVING if name in kwargs}
+    return observed(factory(**kwargs), options, {})

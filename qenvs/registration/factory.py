@@ -1,0 +1,110 @@
+"""Turning a generated definition into an environment."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from qenvs.definition.bound import BoundDefinition
+from qenvs.definition.parameters import Parameters
+from qenvs.definition.task import Task
+from qenvs.support import limits
+
+if TYPE_CHECKING:
+    from jax import Array
+
+    from qenvs.envs import Environment
+
+
+class TaskArguments(TypedDict, total=False):
+    """What every generated task takes, beside its parameters."""
+
+    horizon: int
+    dt: float
+    action_bound: float
+    reward: str
+    method: Any
+    noise: bool
+    observation: str
+    shots: int | None
+    diagnostics: bool
+    observables: Sequence[str]
+    probes: Any
+    reward_shots: int
+    readout_error: Any
+    share_shots: bool
+
+
+OBSERVING = (
+    *("observation", "shots", "diagnostics", "observables"),
+    *("probes", "reward_shots", "readout_error", "share_shots"),
+)
+
+
+def build(
+    task_id: str,
+    define: Callable[[Parameters], Task],
+    arguments: Mapping[str, Any],
+    model: Any = None,
+) -> "Environment":
+    """The environment of `define` at `arguments`; `model` is the class of a shared model."""
+    from qenvs.envs.by_target import KINDS
+    from qenvs.envs.episode import Episode
+    from qenvs.models.defined import DefinedModel
+
+    values = dict(arguments)
+    reward, method = values.pop("reward", None), values.pop("method", None)
+    noise = values.pop("noise", True)
+    options = {name: values.pop(name) for name in OBSERVING if name in values}
+    recipe = BoundDefinition(
+        task_id, define, values, also_known=tuple(TaskArguments.__annotations__)
+    )
+    episode = Episode(recipe, (model or DefinedModel).from_recipe(recipe), reward, method)
+    env: Environment = KINDS[type(episode.task.target)].from_episode(episode)
+    env = observed(_noisy(env, episode.task, noise), options, episode.task.observation)
+    what = (
+        f"An observation would hold {{}} numbers ({8e-9 * env.observation_dim:.2g} GB in float64)"
+    )
+    remedy = 'Use observation="expectations", which never builds the whole state.'
+    limits.refuse_above(env.observation_dim, limits.OBSERVATION_ENTRIES, what, remedy)
+    return env
+
+
+def observed(
+    env: "Environment", options: Mapping[str, Any], defaults: Mapping[str, Any]
+) -> "Environment":
+    """`env` in an `ObservationModel`, if `options` or a spec's `defaults` ask for anything."""
+    given = {k: v for k, v in options.items() if v is not None and v is not False}
+    if "mode" in defaults:
+        given.setdefault("observation", defaults["mode"])
+    measures = given.get("observation") not in ("state", "time")
+    if measures and "shots" not in options and defaults.get("shots") is not None:
+        given["shots"] = defaults["shots"]
+    if not given:
+        return env
+    from qenvs.wrappers.observation import ObservationModel
+
+    return ObservationModel(env, **given)
+
+
+def _noisy(env: "Environment", task: Task, wanted: Any) -> "Environment":
+    from qenvs.wrappers import ControlErrors, ParameterRandomization
+    from qenvs.wrappers.base import flag
+
+    if not flag(wanted, "noise"):
+        return env
+    noise = task.noise()
+    if noise.parameters:
+        env = ParameterRandomization(env, noise.parameters)
+    errors: Any = noise.controls
+    return ControlErrors(env, **errors) if errors else env
+
+
+def reference_actions(define: Callable[[Parameters], Task], env: Any) -> "Array":
+    """The reference pulse of `define`, at the parameters and the timing of `env`."""
+    from qenvs.definition.playback import warn_of_reference
+    from qenvs.numerics.kernels import constant
+
+    model_values = env.model.recipe.parameters.values if hasattr(env.model, "recipe") else {}
+    task = define(Parameters(model_values | env.episode.recipe.parameters.values))
+    assert task.reference_pulse is not None
+    warn_of_reference(define, task)
+    return constant(task.sample(task.reference_pulse))

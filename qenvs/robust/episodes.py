@@ -1,0 +1,150 @@
+"""Running many episodes of a policy, in batches of bounded size."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.typing import ArrayLike
+
+from qenvs import keys
+from qenvs.envs.base import Environment, real_array
+from qenvs.numerics.kernels import real_dtype
+from qenvs.numerics.staging import Staged, largest_array, staged
+from qenvs.support.suggest import suggestion
+
+Policy = ArrayLike | Callable[[Array, Array], ArrayLike]
+Metric = str | Callable[[Any], ArrayLike]
+
+_AXIS = "episodes"
+_BATCH_EPISODES = 1024
+_BATCH_BYTES = 2**25  # of the largest array of a batch; a step holds a few of that size
+
+
+class Player(eqx.Module):
+    """Plays the episode of a key, and gives its final metric and its return."""
+
+    env: Environment
+    policy: Array | Staged
+    metric: str | Staged
+
+    def __call__(self, key: Array) -> tuple[Array, Array]:
+        def step(before: tuple, t: Array) -> tuple[tuple, None]:
+            state, observation, done, total = before
+            if isinstance(self.policy, Staged):
+                action = self.policy(observation, keys.policy_key(key, t))
+                action = real_array(action, (self.env.action_dim,), "The policy's action")
+            else:
+                action = self.policy[t]
+            state, outcome = self.env.step(state, action)
+            after = state, self._seen(outcome.observation), outcome.done, total + outcome.reward
+            # An environment written by hand may go on moving after it has ended.
+            return jax.tree.map(lambda old, new: jnp.where(done, old, new), before, after), None
+
+        state, first = self.env.reset(key)
+        start = state, self._seen(first.observation), first.done, jnp.zeros((), real_dtype())
+        (state, _, _, total), _ = jax.lax.scan(step, start, jnp.arange(self.env.horizon))
+        return self._score(state), total
+
+    def _seen(self, observation: Array) -> Array | None:
+        """A pulse reads nothing, so its observations are never computed."""
+        return observation if isinstance(self.policy, Staged) else None
+
+    def _score(self, state: Any) -> Array:
+        if isinstance(self.metric, Staged):
+            return real_array(self.metric(state), (), "The metric")
+        info = self.env.info(state)
+        if self.metric not in info:
+            hint = suggestion(self.metric, info, "Its keys are")
+            raise ValueError(f"The metric {self.metric!r} is not in env.info(state). {hint}")
+        return real_array(info[self.metric], (), f"The metric {self.metric!r}")
+
+
+def player(env: Environment, policy: Policy, metric: Metric, key: Array) -> Player:
+    if callable(policy) or callable(metric):
+        state, first = eqx.filter_eval_shape(_reset, env, key)
+    return Player(
+        env,
+        staged(policy, first.observation, key) if callable(policy) else _pulse(env, policy),
+        staged(metric, state) if callable(metric) else metric,
+    )
+
+
+def play(
+    player: Player,
+    run_key: Array,
+    n: int,
+    batch_size: int | None,
+    advance: Callable[[int], None],
+    devices: Sequence[Any] = (),
+) -> tuple[np.ndarray, np.ndarray]:
+    """The metric and the return of episodes 0 to n − 1 of a run; each device takes a batch."""
+    count = max(1, len(devices))
+    size = count * min(-(-n // count), batch_size or _default_batch_size(player, run_key))
+    mesh = Mesh(np.array(devices), (_AXIS,)) if devices else None
+    player, run_key = _replicated((player, run_key), mesh)
+    values, returns = np.empty(n), np.empty(n)
+    for start in range(0, n, size):
+        # A ragged last batch repeats the last episode, so that it has the compiled shape.
+        numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
+        values[numbers], returns[numbers] = np.asarray(
+            _batch(player, run_key, _replicated(numbers, mesh), mesh)
+        )
+        advance(min(size, n - start))
+    return values, returns
+
+
+def _replicated(tree: Any, mesh: Mesh | None) -> Any:
+    """On every device. Each host gives its own copy, which must equal the others'."""
+
+    def place(leaf: Any) -> Any:
+        if mesh is None or not eqx.is_array(leaf):
+            return leaf
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            data = place(jax.random.key_data(leaf))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
+        return jax.device_put(np.asarray(leaf), NamedSharding(mesh, PartitionSpec()))
+
+    return jax.tree.map(place, tree)
+
+
+def _pulse(env: Environment, policy: Any) -> Array:
+    if not isinstance(policy, Array) and np.asarray(policy).dtype.kind not in "biufc":
+        raise TypeError(
+            "policy must be an array of shape (horizon, action_dim) or a function "
+            f"(observation, key) -> action, not {type(policy).__name__}."
+        )
+    return real_array(policy, (env.horizon, env.action_dim), "The pulse")
+
+
+def _reset(env: Environment, key: Array) -> Any:
+    return env.reset(key)
+
+
+@eqx.filter_jit  # for its cache: the answer is known after tracing
+def _default_batch_size(player: Player, key: Array) -> int:
+    fitting = _BATCH_BYTES // largest_array(lambda key: player(key), key)
+    return max(1, min(_BATCH_EPISODES, fitting))
+
+
+@eqx.filter_jit
+def _batch(player: Player, run_key: Array, numbers: Any, mesh: Mesh | None) -> Array:
+    arrays, rest = eqx.partition((player, run_key), eqx.is_array)
+
+    def played(arrays: Any, numbers: Array) -> Array:
+        player, run_key = eqx.combine(arrays, rest)
+        results = jnp.stack(jax.vmap(lambda i: player(keys.episode_key(run_key, i)))(numbers))
+        return results if mesh is None else jax.lax.all_gather(results, _AXIS, axis=1, tiled=True)
+
+    if mesh is None:
+        return played(arrays, numbers)
+    # Each device runs its own loops, and they meet only to share the results.
+    whole, split = PartitionSpec(), PartitionSpec(_AXIS)
+    sharded = jax.shard_map(
+        played, mesh=mesh, in_specs=(whole, split), out_specs=whole, check_vma=False
+    )
+    return sharded(arrays, numbers)

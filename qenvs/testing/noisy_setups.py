@@ -1,0 +1,156 @@
+"""A task under noise and measurement, in a drawn order of wrappers."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from hypothesis import strategies as st
+
+from qenvs.definition.task import Noise
+from qenvs.distributions import Distribution, Normal, TruncatedNormal
+from qenvs.envs import Environment
+from qenvs.measurement.outcomes import are_same
+from qenvs.testing import reference, strategies
+from qenvs.testing.property import Profile
+from qenvs.testing.task_under_test import (
+    Pulse,
+    Record,
+    TaskUnderTest,
+    episode_keys,
+    quick_jit,
+    record,
+    to_numpy,
+)
+from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomization
+
+BATCH = 3
+_MOST_STEPS = 6
+
+
+def distinct(tested: TaskUnderTest, names: Sequence[str]) -> list[str]:
+    """Without repeats of one operator, which a measurement refuses."""
+    declared = tested.task.all_observables | dict(tested.task.model.correlations)
+    operators = {name: tested.space.local_operator(declared[name]) for name in names}
+    kept: list[str] = []
+    for name, operator in operators.items():
+        kept += [] if any(are_same(operator, operators[other]) for other in kept) else [name]
+    return kept
+
+
+def measured(tested: TaskUnderTest) -> list[str]:
+    names = tested.task.default_observables or tuple(tested.task.all_observables)
+    return tested.once("measured", lambda: distinct(tested, names))
+
+
+def spectrum(tested: TaskUnderTest, name: str) -> reference.Spectrum:
+    operator = (tested.task.all_observables | dict(tested.task.model.correlations))[name]
+    return tested.once(
+        ("spectrum", name), lambda: reference.Spectrum(tested.space.operator(operator))
+    )
+
+
+def probes(tested: TaskUnderTest) -> list[np.ndarray] | None:
+    """Two input states, for a gate."""
+    if not tested.episode.plan.is_map:
+        return None
+    subspace = tested.task.target.basis(tested.space)  # type: ignore[union-attr]
+    return [subspace[:, :1], subspace @ reference.random_ket(subspace.shape[1], 0)]
+
+
+def inputs(tested: TaskUnderTest) -> int:
+    """On how many states each observable is measured."""
+    return 2 if tested.episode.plan.is_map else 1
+
+
+def noise(tested: TaskUnderTest) -> Noise:
+    """The task's own noise, with small errors where it has none."""
+
+    def choose() -> Noise:
+        own, model = tested.task.noise(), tested.env.model
+        parameters: dict[str, Distribution] = dict(own.parameters)
+        for name, spec in () if parameters else model.parameter_specs().items():
+            low, high = (end - float(model.parameter_values()[name]) for end in spec.support)
+            width = spec.w_ref or 0.01
+            # Half the room, so that rounding cannot take a draw past a limit.
+            with contextlib.suppress(ValueError):  # a requirement rules this one out
+                drawn = {name: TruncatedNormal(width, max(low / 2, -width), min(high / 2, width))}
+                if tested.env.with_draws(drawn).episode.layout.form == tested.episode.layout.form:
+                    parameters = {**drawn}
+                    break
+        errors = {"amplitude_scale": Normal(0.05), "step_noise": Normal(0.05)}
+        errors["offset"] = Normal(0.02 * tested.env.action_bound)
+        return Noise(parameters=parameters, controls=errors | dict(own.controls))
+
+    return tested.once("noise", choose)
+
+
+def wrapped(tested: TaskUnderTest, order: Sequence[str], **observing: Any) -> Environment:
+    return tested.once(
+        ("env", *order, repr(observing)), lambda: _wrapped(tested, order, **observing)
+    )
+
+
+def _wrapped(tested: TaskUnderTest, order: Sequence[str], **observing: Any) -> Environment:
+    errors: Any = noise(tested).controls
+    layers: dict[str, Callable[[Environment], Environment]] = {
+        "parameters": lambda env: ParameterRandomization(env, noise(tested).parameters),
+        "controls": lambda env: ControlErrors(env, **errors),
+        "observation": lambda env: ObservationModel(env, **observing),
+    }
+    if observing.get("observation") == "expectations":
+        observing["probes"] = probes(tested)
+    env: Environment = tested.env
+    for name in order:
+        env = layers[name](env)
+    return env
+
+
+def play(
+    tested: TaskUnderTest,
+    order: Sequence[str],
+    observing: dict[str, Any],
+    pulse: Pulse,
+    keys: np.ndarray,
+    start: np.ndarray | None = None,
+) -> Record:
+    """`BATCH` episodes, on the axis before time; from the stored values `start` if given."""
+
+    def prepare() -> tuple[Any, np.ndarray]:
+        env: Any = wrapped(tested, order, **observing)
+        layout = env.episode.layout
+        program = quick_jit(jax.vmap(functools.partial(record, env), (None, 0, 0)))
+        return program, np.full((BATCH, layout.size, layout.columns), np.nan)
+
+    program, usual = tested.once(("wrapped", *order, repr(observing)), prepare)
+    return to_numpy(program(actions(tested, pulse), keys, usual if start is None else start))
+
+
+def actions(tested: TaskUnderTest, pulse: Pulse) -> np.ndarray:
+    return strategies.stretched(pulse, min(tested.steps, _MOST_STEPS))
+
+
+def batch_keys(seed: int) -> np.ndarray:
+    return episode_keys(seed, BATCH)
+
+
+def with_shots(tested: TaskUnderTest, shots: int) -> dict[str, Any]:
+    return {"observation": "expectations", "shots": shots, "observables": measured(tested)}
+
+
+def a_pulse(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
+    return {"pulse": strategies.pulses(tested.env)}
+
+
+def set_ups(tested: TaskUnderTest, _: Profile, seed: int) -> dict[str, st.SearchStrategy]:
+    """Each order and number of shots is compiled, so the seed picks one for each tested."""
+    generator = np.random.default_rng([seed, tested.entries, len(str(tested.arguments))])
+    order = generator.permutation(strategies.WRAPPERS).tolist()
+    return {
+        # Few shots keep the lattice of their means small enough to list.
+        "set_up": st.just({"order": order, "shots": int(generator.integers(1, 3))}),
+        "pulse": strategies.pulses(tested.env),
+        "seed": strategies.seeds(),
+    }
