@@ -1,4 +1,4 @@
-"""Quantum-control environments in JAX.
+"""Quantum-control environments in JAX. `registry` maps the id of each task to its `TaskSpec`.
 
 >>> import qenvs
 >>> qenvs.make("battery/Dicke-v0", n_cells=4).action_dim
@@ -13,10 +13,19 @@ from qenvs import _moved  # noqa: F401
 from qenvs.registration import TaskSpec, make, register, registry
 
 if TYPE_CHECKING:
-    from qenvs.envs import Environment, EnvState, TimeStep
+    from qenvs.envs import Environment, EnvState, TimeStep, unroll
 
 __version__ = "0.1.0"
-__all__ = ["EnvState", "Environment", "TaskSpec", "TimeStep", "make", "register", "registry"]
+__all__ = [
+    "EnvState",
+    "Environment",
+    "TaskSpec",
+    "TimeStep",
+    "make",
+    "register",
+    "registry",
+    "unroll",
+]
 _SUBMODULES = (
     "cutoffs distributions envs keys models observables optimize plotting pulses robust tasks "
     "testing trajectories wrappers"

@@ -1,6 +1,6 @@
 """Population at the top of a truncated ladder, where the truncation can matter."""
 
-from typing import Any
+from typing import cast
 
 import jax
 import numpy as np
@@ -10,12 +10,15 @@ from jax.typing import ArrayLike
 from qenvs.algebra.sites import Site, reindex, without
 from qenvs.algebra.systems import System, SystemArray
 from qenvs.algebra.tensor import Tensor
-from qenvs.envs.base import real_array
+from qenvs.envs.base import Environment, real_array
 from qenvs.envs.episode import Episode
+from qenvs.envs.loop import run_steps
+from qenvs.envs.task import TaskEnvironment
 from qenvs.measurement.probes import stored_probes
 from qenvs.numerics.kernels import constant
 from qenvs.solver import reach
 
+__all__ = ["CutoffWarning", "cutoff_warning", "top_populations"]
 NOTABLE = 0.01
 
 
@@ -45,12 +48,13 @@ def inexact_cutoffs(episode: Episode) -> dict[System, int]:
     return {ladder: min(found) for ladder, found in climbs.items() if found}
 
 
-def top_populations(env: Any, actions: ArrayLike) -> dict[str, float]:
+def top_populations(env: Environment, actions: ArrayLike) -> dict[str, float]:
     """For each inexact cutoff, the largest population of its top after any step.
 
-    For a gate it is the mean over the subspace's kets. Noise is left out.
+    `actions` has shape (horizon, action_dim). A gate gives the mean over the subspace's kets.
+    Noise is left out.
     """
-    episode = env.unwrapped.episode
+    episode = cast(TaskEnvironment, env.unwrapped).episode
     if not (ladders := inexact_cutoffs(episode)):
         return {}
     space, layout = episode.task.model.space, episode.layout
@@ -66,17 +70,13 @@ def top_populations(env: Any, actions: ArrayLike) -> dict[str, float]:
         evolved = jax.vmap(layout.compose, (None, 0))(x, constant(inputs))
         return [jax.vmap(top)(evolved).mean() for top in tops]
 
-    def step(state: Any, action: Array) -> tuple[Any, list[Array]]:
-        state = episode.step(state, action)[0]
-        return state, read(state.stored.values)
-
-    start = episode.reset(jax.random.key(0))[0]
     pulse = real_array(actions, (env.horizon, env.action_dim), "The pulse")
-    found = jax.lax.scan(step, start, pulse)[1]
+    key = jax.random.key(0)
+    found = run_steps(episode, pulse, key, lambda step: read(step.state.stored.values)).records
     return {s.site.name: float(np.max(p)) for s, p in zip(ladders, found, strict=True)}
 
 
-def cutoff_warning(env: Any, actions: ArrayLike, pulse_name: str) -> str | None:
+def cutoff_warning(env: Environment, actions: ArrayLike, pulse_name: str) -> str | None:
     """What to tell the author, if `actions` put 1% or more into such a top."""
     crowded = {name: p for name, p in top_populations(env, actions).items() if p >= NOTABLE}
     if not crowded:

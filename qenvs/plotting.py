@@ -4,7 +4,7 @@ import io
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import equinox as eqx
 import jax
@@ -17,7 +17,9 @@ from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
 from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.envs.base import real_array
+from qenvs.envs.base import Environment, real_array
+from qenvs.envs.loop import prepended, run_steps
+from qenvs.envs.task import TaskEnvironment
 from qenvs.support.files import write_file
 
 __all__ = ["file_format", "plot_episode"]
@@ -35,7 +37,7 @@ _STYLE: Any = {
 
 
 def plot_episode(
-    env: Any,
+    env: Environment,
     actions: ArrayLike,
     path: str | PathLike[str] | None = None,
     title: str = "",
@@ -47,6 +49,7 @@ def plot_episode(
     """Play `actions` and draw the episode up to its end, with exact values at each step.
 
     Args:
+        actions: Of shape (horizon, action_dim).
         path: Where to save the figure, in the format of its suffix.
         units: Those of "time" and "energy", as in `qenvs.registry[id].units`.
         key: Of the episode, which matters if `env` has noise.
@@ -58,10 +61,11 @@ def plot_episode(
     info, applied, done = jax.tree.map(np.asarray, played)
     steps = int(done.argmax()) if done.any() else env.horizon
     info = {name: values[: steps + 1] for name, values in info.items()}
-    metric, units, task = metric or env.performance_metric, units or {}, env.task
-    if metric not in info:
+    task = cast(TaskEnvironment, env).task
+    metric, units = metric or env.performance_metric, units or {}
+    if metric is None or metric not in info:
         raise ValueError(f"The metric {metric!r} is not in env.info(state): {sorted(info)}.")
-    times = np.arange(steps + 1) * env.dt
+    times = np.arange(steps + 1) * task.dt
     observables = {name: info[name] for name in task.reported_observables if name != metric}
 
     with matplotlib.rc_context(_STYLE):
@@ -101,13 +105,9 @@ def _play(env: Any, actions: Array, key: Array) -> Any:
     def read(state: Any) -> Any:
         return env.info(state), state.applied, state.done
 
-    def step(state: Any, action: Array) -> tuple[Any, Any]:
-        state = env.step(state, action)[0]
-        return state, read(state)
-
-    start = env.reset(key)[0]
-    later = jax.lax.scan(step, start, actions)[1]
-    return jax.tree.map(lambda a, b: jax.numpy.concatenate([a[None], b]), read(start), later)
+    start = env.reset(key)
+    later = run_steps(env, actions, key, lambda step: read(step.state), start=start).records
+    return prepended(read(start[0]), later)
 
 
 def _column(figure: Figure, place: Any, rows: int) -> list[Axes]:

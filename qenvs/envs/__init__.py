@@ -2,14 +2,21 @@
 
 from qenvs.envs.base import Environment, EnvState, TimeStep
 from qenvs.envs.by_target import BatteryCharging, GateControl, StateTransfer
+from qenvs.envs.made import MadeEnvironment
+from qenvs.envs.policies import MemoryPolicy
 from qenvs.envs.task import TaskEnvironment
+from qenvs.envs.unrolling import Trajectory, unroll
 
 __all__ = [
     "BatteryCharging",
     "EnvState",
     "Environment",
     "GateControl",
+    "MadeEnvironment",
+    "MemoryPolicy",
     "StateTransfer",
     "TaskEnvironment",
     "TimeStep",
+    "Trajectory",
+    "unroll",
 ]

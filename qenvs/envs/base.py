@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -12,8 +12,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
+from qenvs.envs.loop import run_steps
+from qenvs.numerics.arrays import real_array as real_array
 from qenvs.numerics.kernels import real_dtype
 from qenvs.solver.layout import Layout
+
+if TYPE_CHECKING:
+    from qenvs.envs.episode import Episode
 
 
 class Packed(eqx.Module):
@@ -31,7 +36,14 @@ class Packed(eqx.Module):
 
 
 class EnvState(eqx.Module):
-    """Everything needed to go on: the quantum state, the time, the step count and the key."""
+    """Everything needed to go on: the quantum state, the time, the step count and the key.
+
+    Args:
+        qstate: The quantum state; `stored` holds it as given.
+        t: The time, a scalar in the task's units.
+        step: How many steps have been taken, an integer scalar.
+        key: The key that `reset` was given. Every draw of the episode derives from it.
+    """
 
     stored: Any
     t: Array
@@ -48,11 +60,19 @@ class EnvState(eqx.Module):
 
     @property
     def unwrapped(self) -> "EnvState":
+        """The state inside all wrappers' states."""
         return self
 
 
 class TimeStep(eqx.Module):
-    """What `reset` and `step` report. `done` is true once the episode has ended."""
+    """What `reset` and `step` report.
+
+    Attributes:
+        observation: Shape (observation_dim,).
+        reward: A scalar; 0 from `reset`.
+        done: A boolean scalar, true once the episode has ended.
+        info: Diagnostics by name.
+    """
 
     observation: Array
     reward: Array
@@ -65,11 +85,13 @@ class Environment(eqx.Module):
 
     @property
     @abc.abstractmethod
-    def action_dim(self) -> int: ...
+    def action_dim(self) -> int:
+        """The number of control channels."""
 
     @property
     @abc.abstractmethod
-    def observation_dim(self) -> int: ...
+    def observation_dim(self) -> int:
+        """The length of an observation."""
 
     @property
     @abc.abstractmethod
@@ -78,19 +100,34 @@ class Environment(eqx.Module):
 
     @property
     @abc.abstractmethod
-    def horizon(self) -> int: ...
+    def horizon(self) -> int:
+        """The most steps that an episode has."""
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, TimeStep]:
-        """Start the episode that `key` determines."""
+        """Start the episode that `key` determines; its state and its first timestep."""
 
     @abc.abstractmethod
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
-        """Hold `action` for one step."""
+        """Hold `action`, of shape (action_dim,), for one step; the next state and its timestep."""
 
     def info(self, state: Any) -> dict[str, Any]:
         """The exact diagnostics of `state`, whatever the observation mode hides."""
         return {}
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        """The measurement outcomes that each step records."""
+        return ()
+
+    def outcomes(self, state: Any) -> dict[str, Array]:
+        """The outcomes of the step that led to `state`: a scalar for each of `outcome_names`."""
+        return {}
+
+    @property
+    def planned(self) -> "Episode | None":
+        """The planned task that this runs; None for an environment written by hand."""
+        return None
 
     @property
     def unwrapped(self) -> "Environment":
@@ -99,10 +136,12 @@ class Environment(eqx.Module):
 
     @property
     def action_low(self) -> np.ndarray:
+        """Each channel's lower limit, of shape (action_dim,)."""
         return -self.action_high
 
     @property
     def action_high(self) -> np.ndarray:
+        """Each channel's upper limit, of shape (action_dim,)."""
         return np.full(self.action_dim, float(self.action_bound))
 
     @property
@@ -138,7 +177,15 @@ class Environment(eqx.Module):
         return self
 
     def rollout(self, actions: ArrayLike, key: Array | None = None) -> tuple[Any, Array]:
-        """Play `actions` of shape (horizon, action_dim); the final state and each step's reward."""
+        """Play a pulse. `qenvs.unroll` also takes feedback policies, and keeps the observations.
+
+        Args:
+            actions: Shape (horizon, action_dim).
+            key: The episode's key; `PRNGKey(0)` if omitted.
+
+        Returns:
+            The final state, and the rewards, of shape (horizon,).
+        """
         pulse = real_array(actions, (self.horizon, self.action_dim), "The pulse")
         return _rollout(self, pulse, jax.random.PRNGKey(0) if key is None else key)
 
@@ -149,20 +196,7 @@ def required(env: Any, name: str = "env") -> Environment:
     return env
 
 
-def real_array(values: ArrayLike, shape: tuple[int, ...], what: str) -> Array:
-    """`values` in the working precision; a wrong shape is never broadcast."""
-    array = jnp.asarray(values)
-    if jnp.iscomplexobj(array):
-        raise ValueError(f"{what} must be real, not {array.dtype}. Use a channel for each part.")
-    if array.shape != shape:
-        raise ValueError(f"{what} must have shape {shape}, not {array.shape}.")
-    return array.astype(real_dtype())
-
-
 @eqx.filter_jit
 def _rollout(env: Environment, actions: Array, key: Array) -> tuple[Any, Array]:
-    def step(state: Any, action: Array) -> tuple[Any, Array]:
-        state, outcome = env.step(state, action)
-        return state, outcome.reward
-
-    return jax.lax.scan(step, env.reset(key)[0], actions)
+    state, rewards, _ = run_steps(env, actions, key, lambda step: step.timestep.reward)
+    return state, rewards

@@ -58,6 +58,10 @@ class TaskEnvironment(Environment):
         return self.from_episode(Episode(old.recipe, old.model, old.reward, old.method))
 
     @property
+    def planned(self) -> Episode:
+        return self.episode
+
+    @property
     def task(self) -> Task:
         return self.episode.task
 

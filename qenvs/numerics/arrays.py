@@ -1,4 +1,4 @@
-"""Reading the operators and states that users hand in: NumPy, JAX, dynamiqs or QuTiP."""
+"""Reading the operators, states and numbers that users hand in: NumPy, JAX, dynamiqs or QuTiP."""
 
 import math
 from collections.abc import Mapping
@@ -8,11 +8,15 @@ from numbers import Integral
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
 
 from qenvs.algebra.deferred import traced
 from qenvs.algebra.tensor import Kind, Tensor
 from qenvs.definition.parameters import is_traced
+from qenvs.numerics.kernels import real_dtype
 
 Dims = tuple[int, ...]
 
@@ -97,3 +101,13 @@ def common_dims(values: Mapping[str, Any], default: Dims) -> Dims:
 
 def _factors(dims: Dims) -> Dims:
     return tuple(size for size in dims if size != 1)
+
+
+def real_array(values: ArrayLike, shape: tuple[int, ...], what: str) -> Array:
+    """`values` in the working precision; a wrong shape is never broadcast."""
+    array = jnp.asarray(values)
+    if jnp.iscomplexobj(array):
+        raise ValueError(f"{what} must be real, not {array.dtype}. Use a channel for each part.")
+    if array.shape != shape:
+        raise ValueError(f"{what} must have shape {shape}, not {array.shape}.")
+    return array.astype(real_dtype())

@@ -13,7 +13,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.extend import core
 
 
@@ -21,29 +20,31 @@ from jax.extend import core
 class _Program:
     jaxpr: Any = field(compare=False)  # also keeps alive the objects that `signature` names by id
     signature: tuple
+    output: Any  # the structure of what it returns
 
 
 class Staged(eqx.Module):
-    """A traced function that returns one array."""
+    """A traced function that returns a pytree of arrays."""
 
     constants: list[Any]
     weights: Any
     program: _Program = eqx.field(static=True)
 
-    def __call__(self, *arguments: Any) -> Array:
+    def __call__(self, *arguments: Any) -> Any:
         run = core.jaxpr_as_fun(core.ClosedJaxpr(self.program.jaxpr, self.constants))
-        return run(*jax.tree.leaves((self.weights, arguments)))[0]
+        return self.program.output.unflatten(run(*jax.tree.leaves((self.weights, arguments))))
 
 
 def staged(function: Callable[..., Any], *examples: Any) -> Staged:
     """`function`, for arguments with the shapes and types of `examples`."""
     weights, rest = eqx.partition(function, eqx.is_array)
 
-    def call(weights: Any, *arguments: Any) -> Array:
-        return jnp.asarray(eqx.combine(weights, rest)(*arguments))
+    def call(weights: Any, *arguments: Any) -> Any:
+        return eqx.combine(weights, rest)(*arguments)
 
-    closed = jax.make_jaxpr(call)(weights, *examples)
-    program = _Program(closed.jaxpr, (str(closed.jaxpr), *_unprinted(closed.jaxpr)))
+    closed, output = jax.make_jaxpr(call, return_shape=True)(weights, *examples)
+    signature = (str(closed.jaxpr), *_unprinted(closed.jaxpr))
+    program = _Program(closed.jaxpr, signature, jax.tree.structure(output))
     return Staged(list(map(jnp.asarray, closed.consts)), jax.tree.leaves(weights), program)
 
 

@@ -104,7 +104,7 @@ def optimize(
         maximize: "return", or a key of the final `info`, which is then also the metric.
         robust: "mean" or "cvar" of that over the noise. By default the noise is left out.
         episodes: How many fixed draws of the noise a robust search uses.
-        initial: Actions that replace the first random start.
+        initial: Actions of shape (horizon, action_dim) that replace the first random start.
     """
     env = make(env) if isinstance(env, str) else required(env)
     _check(env, seed, robust)
@@ -199,7 +199,7 @@ def _best(
 
 def _pulse(env: Any, actions: np.ndarray, search: dict[str, Any]) -> Pulse:
     described: dict[str, Any] = {}
-    if episode := getattr(env, "episode", None):
+    if episode := env.planned:
         described["channels"] = episode.task.model.controls
         if episode.recipe.owner in registry:
             given = episode.recipe.arguments
@@ -233,7 +233,7 @@ def _cautions(best: Optimum, nominal: Environment) -> list[Warning]:
             "counts steps or thresholds, maximise a smooth entry of info instead."
         )
         notes.append(RuntimeWarning(text))
-    if hasattr(nominal, "episode") and (
+    if nominal.planned is not None and (
         crowded := cutoff_warning(nominal, best.actions, "The optimum")
     ):
         notes.append(CutoffWarning(crowded))

@@ -19,7 +19,7 @@ _BATCH_PULSES = 64
 
 
 def has_noise(env: Any) -> bool:
-    draws = hasattr(env, "episode") and env.episode.draws
+    draws = env.planned is not None and env.planned.draws
     return bool(draws or getattr(env, "control_errors", None))
 
 

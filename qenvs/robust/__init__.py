@@ -11,6 +11,7 @@ from jax import Array
 
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, required
+from qenvs.envs.unrolling import one_key
 from qenvs.numerics.kernels import real_dtype
 from qenvs.robust import bootstrap, episodes
 from qenvs.robust.episodes import Metric, Policy
@@ -80,7 +81,8 @@ def evaluate(
     """Play `n` episodes; episode i has the key `keys.episode_key(fold_in(key, 0), i)`.
 
     Args:
-        policy: A pulse of shape (horizon, action_dim), or `(observation, key) -> action`.
+        policy: A pulse of shape (horizon, action_dim), `(observation, key) -> action`, or an
+            object with memory, as for `qenvs.unroll`.
         metric: A key of `env.info`, or a function of the final state.
         nominal_env: The task without noise, on which the policy is also scored.
         batch_size: Episodes at once on each device; by default 1024, fewer for large states.
@@ -233,12 +235,7 @@ def _metric(env: Environment, metric: Metric | None) -> Metric:
 def _check_options(key: Any, interval: str) -> None:
     if interval not in bootstrap.METHODS:
         raise ValueError(f"interval must be one of {bootstrap.METHODS}, not {interval!r}.")
-    try:
-        is_one_key = jax.random.key_data(key).ndim == 1
-    except TypeError:
-        is_one_key = False
-    if not is_one_key:
-        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
+    one_key(key)
 
 
 def _warn(message: str, category: type[Warning] = UserWarning, depth: int = 1) -> None:

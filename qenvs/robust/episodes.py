@@ -13,11 +13,12 @@ from jax.typing import ArrayLike
 
 from qenvs import keys
 from qenvs.envs.base import Environment, real_array
-from qenvs.numerics.kernels import real_dtype
+from qenvs.envs.loop import run_steps
+from qenvs.envs.policies import Agent, prepared
+from qenvs.envs.policies import Policy as Policy
 from qenvs.numerics.staging import Staged, largest_array, staged
 from qenvs.support.suggest import suggestion
 
-Policy = ArrayLike | Callable[[Array, Array], ArrayLike]
 Metric = str | Callable[[Any], ArrayLike]
 
 _AXIS = "episodes"
@@ -29,30 +30,12 @@ class Player(eqx.Module):
     """Plays the episode of a key, and gives its final metric and its return."""
 
     env: Environment
-    policy: Array | Staged
+    policy: Array | Agent
     metric: str | Staged
 
     def __call__(self, key: Array) -> tuple[Array, Array]:
-        def step(before: tuple, t: Array) -> tuple[tuple, None]:
-            state, observation, done, total = before
-            if isinstance(self.policy, Staged):
-                action = self.policy(observation, keys.policy_key(key, t))
-                action = real_array(action, (self.env.action_dim,), "The policy's action")
-            else:
-                action = self.policy[t]
-            state, outcome = self.env.step(state, action)
-            after = state, self._seen(outcome.observation), outcome.done, total + outcome.reward
-            # An environment written by hand may go on moving after it has ended.
-            return jax.tree.map(lambda old, new: jnp.where(done, old, new), before, after), None
-
-        state, first = self.env.reset(key)
-        start = state, self._seen(first.observation), first.done, jnp.zeros((), real_dtype())
-        (state, _, _, total), _ = jax.lax.scan(step, start, jnp.arange(self.env.horizon))
-        return self._score(state), total
-
-    def _seen(self, observation: Array) -> Array | None:
-        """A pulse reads nothing, so its observations are never computed."""
-        return observation if isinstance(self.policy, Staged) else None
+        run = run_steps(self.env, self.policy, key, freeze=True)
+        return self._score(run.state), run.total
 
     def _score(self, state: Any) -> Array:
         if isinstance(self.metric, Staged):
@@ -65,13 +48,10 @@ class Player(eqx.Module):
 
 
 def player(env: Environment, policy: Policy, metric: Metric, key: Array) -> Player:
-    if callable(policy) or callable(metric):
-        state, first = eqx.filter_eval_shape(_reset, env, key)
-    return Player(
-        env,
-        staged(policy, first.observation, key) if callable(policy) else _pulse(env, policy),
-        staged(metric, state) if callable(metric) else metric,
-    )
+    if not callable(metric):
+        return Player(env, prepared(env, policy, key), metric)
+    state = eqx.filter_eval_shape(lambda env, key: env.reset(key)[0], env, key)
+    return Player(env, prepared(env, policy, key), staged(metric, state))
 
 
 def play(
@@ -110,19 +90,6 @@ def _replicated(tree: Any, mesh: Mesh | None) -> Any:
         return jax.device_put(np.asarray(leaf), NamedSharding(mesh, PartitionSpec()))
 
     return jax.tree.map(place, tree)
-
-
-def _pulse(env: Environment, policy: Any) -> Array:
-    if not isinstance(policy, Array) and np.asarray(policy).dtype.kind not in "biufc":
-        raise TypeError(
-            "policy must be an array of shape (horizon, action_dim) or a function "
-            f"(observation, key) -> action, not {type(policy).__name__}."
-        )
-    return real_array(policy, (env.horizon, env.action_dim), "The pulse")
-
-
-def _reset(env: Environment, key: Array) -> Any:
-    return env.reset(key)
 
 
 @eqx.filter_jit  # for its cache: the answer is known after tracing

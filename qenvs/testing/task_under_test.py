@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.envs import Environment, TimeStep
+from qenvs.envs import Environment
+from qenvs.envs.loop import prepended, run_steps
 from qenvs.envs.task import TaskEnvironment
 from qenvs.testing.strategies import stretched
 
@@ -66,17 +67,13 @@ class TaskUnderTest:
 
 def record(env: Any, actions: Array, key: Array, start: Array | None = None) -> Record:
     """An episode; from the stored values `start` in place of the initial state, unless NaN."""
-
-    def step(state: Any, action: Array) -> tuple[Any, tuple[Any, TimeStep]]:
-        state, outcome = env.step(state, action)
-        return state, (state, outcome)
-
     state, first = env.reset(key)
     if start is not None:
         values = jnp.where(jnp.isnan(start), state.stored.values, start)
         state = eqx.tree_at(lambda s: s.stored.values, state, values)
-    later = jax.lax.scan(step, state, actions)[1]
-    return Record(*jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), (state, first), later))
+    # Not frozen: the properties check what the environment itself does after its end.
+    run = run_steps(env, actions, key, lambda s: (s.state, s.timestep), start=(state, first))
+    return Record(*prepended((state, first), run.records))
 
 
 def quick_jit(function: Callable[..., Any]) -> Any:

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
+from qenvs.envs.episode import Episode
 
 
 class WrapperState(eqx.Module):
@@ -26,7 +27,11 @@ class WrapperState(eqx.Module):
 
 
 class Wrapper(Environment):
-    """Passes everything on to `env`. A subclass overrides what it changes."""
+    """Passes everything on to `env`. A subclass overrides what it changes.
+
+    Args:
+        env: The environment to wrap. Its attributes show through.
+    """
 
     env: Environment
 
@@ -56,6 +61,9 @@ class Wrapper(Environment):
     def info(self, state: Any) -> dict[str, Any]:
         return self.inner.info(self.inner_state(state))
 
+    def outcomes(self, state: Any) -> dict[str, Array]:
+        return self.inner.outcomes(self.inner_state(state))
+
     def diagnostics(self, state: Any) -> dict[str, Any]:
         """The exact values. They are for evaluation, and not for a policy."""
         return self.info(state)
@@ -78,6 +86,14 @@ class Wrapper(Environment):
         for name, value in fields.items():
             object.__setattr__(changed, name, value)
         return changed
+
+    @property
+    def planned(self) -> Episode | None:
+        return self.inner.planned
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        return self.inner.outcome_names
 
     @property
     def action_dim(self) -> int:

@@ -21,6 +21,13 @@ class ControlErrors(Wrapper):
     The gain (`amplitude_scale`) and `offset` are drawn once an episode, and `step_noise` at every
     step: for each channel, or once for all if `correlated`. `info["clip_fraction"]` is the share
     of the channels that were clipped.
+
+    Args:
+        env: The environment to drive.
+        amplitude_scale: The distribution of the relative gain error.
+        offset: That of the additive error, in the controls' units.
+        step_noise: That of the relative error of one step.
+        correlated: Give all channels the same draws.
     """
 
     amplitude_scale: Distribution | None = eqx.field(static=True)

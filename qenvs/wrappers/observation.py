@@ -27,6 +27,18 @@ class ObservationModel(Wrapper):
     With `shots`, each value is the mean eigenvalue over that many measurements, which do not
     disturb the state. Its variance is (⟨O²⟩ − ⟨O⟩²) / shots, and its gradient is 0. Outside the
     "state" mode `info` holds costs alone, unless `diagnostics` adds the exact values.
+
+    Args:
+        env: The environment to observe.
+        observation: "state", "expectations", "correlations" or "time". In the last three, t / T
+            follows the measured values.
+        shots: Measurements for each value; None gives exact values.
+        diagnostics: Put the exact `env.info(state)` in `info["diagnostics"]`.
+        observables: The names to measure; the task's default ones if omitted.
+        probes: For a gate, the input states on which each observable is measured.
+        reward_shots: Measurements for each setting of an unbiased estimate of the reward.
+        readout_error: The chance of a wrong reading, or a confusion matrix.
+        share_shots: Read observables that can be measured together from the same shots.
     """
 
     observation: str = eqx.field(static=True)
@@ -70,10 +82,10 @@ class ObservationModel(Wrapper):
             design = (observables, observation == "correlations", self.shots, probes, readout_error)
             self.instrument = Instrument(_source(env), *design, share_shots)
         if reward_shots is not None:
-            if not hasattr(env, "episode"):
+            if env.planned is None:
                 raise TypeError(f"reward_shots cannot tell what {type(env).__name__} rewards.")
             count = shot_count(reward_shots, "reward_shots")
-            self.reward_estimator = RewardEstimator(env.episode, count)
+            self.reward_estimator = RewardEstimator(env.planned, count)
 
     @property
     def observable_names(self) -> tuple[str, ...]:
@@ -150,7 +162,7 @@ class ObservationModel(Wrapper):
 
 
 def _source(env: Environment) -> Any:
-    source = getattr(env, "episode", None) or getattr(env, "model", None)
+    source = env.planned or getattr(env, "model", None)
     if source is None:
         raise TypeError(f"{type(env).__name__} has no model, so it has no observables to measure.")
     return source

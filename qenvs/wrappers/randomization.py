@@ -18,8 +18,12 @@ from qenvs.wrappers.base import Wrapper, distribution, flag
 class ParameterRandomization(Wrapper):
     """Adds a drawn offset to each named parameter at every reset; `state.offsets` holds them.
 
-    `strength` multiplies the widths. With `oracle`, the observation ends with each offset over its
-    parameter's reference width, in the order given. `model` stays the nominal one.
+    Args:
+        env: An environment built on a model. `model` stays the nominal one.
+        distributions: The distribution of the offset, by parameter name.
+        strength: Multiplies the widths.
+        oracle: End the observation with each offset over its parameter's reference width, in the
+            order given.
     """
 
     sampled: Environment = eqx.field(repr=False)

@@ -10,7 +10,7 @@ import pytest
 from scipy.linalg import expm
 
 import qenvs
-from qenvs.envs import episode
+from qenvs.envs.stages import actuator
 from qenvs_gen.analysis.compile import compile_project
 from qenvs_gen.analysis.document import document
 from qenvs_gen.project import Project
@@ -86,8 +86,8 @@ def test_relocking_in_a_pull_request_hides_nothing(lab):
 def test_drift_in_the_runtime_is_caught_even_after_relocking(lab, monkeypatch):
     replay = ("test", "lab/Flip-v0", "--property", "lock")
     assert lab.run("build").exit_code == lab.run(*replay).exit_code == 0
-    original = episode.clip
-    monkeypatch.setattr(episode, "clip", lambda *given: original(*given) * (1 + 1e-6))
+    original = actuator.clip
+    monkeypatch.setattr(actuator, "clip", lambda *given: original(*given) * (1 + 1e-6))
     result = lab.run(*replay)
     assert result.exit_code == 1 and "the runtime or a dependency has changed" in result.stdout
     lab.run("lock", "lab/Flip-v0")

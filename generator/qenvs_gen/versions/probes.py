@@ -13,6 +13,7 @@ from jax import Array
 
 from qenvs.definition.parameters import as_keywords
 from qenvs.distributions import Normal, TruncatedNormal
+from qenvs.envs.loop import Transition, run_steps
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.document import document
@@ -128,14 +129,13 @@ def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
 
 
 def _play(env: Any, actions: Array) -> tuple[dict[str, Array], Array, Array]:
-    def step(state: Any, action: Array) -> tuple[Any, tuple[Array, Array]]:
-        state, outcome = env.step(state, action)
+    def record(step: Transition) -> tuple[Array, Array]:
         # One number stands for an observation: a sum in which every entry has its own weight.
-        weights = jnp.cos(jnp.arange(env.observation_dim) * 2.4 + state.step)
-        return state, (outcome.reward, (weights * outcome.observation).sum())
+        weights = jnp.cos(jnp.arange(env.observation_dim) * 2.4 + step.state.step)
+        return step.timestep.reward, (weights * step.timestep.observation).sum()
 
-    state, series = jax.lax.scan(step, env.reset(jax.random.key(0))[0], actions)
-    return env.info(state), series[0], series[1]
+    state, (rewards, seen), _ = run_steps(env, actions, jax.random.key(0), record)
+    return env.info(state), rewards, seen
 
 
 def _numbers(probe: Probe) -> Iterator[tuple[str, Any]]:

@@ -11,6 +11,7 @@ from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.targets import BatteryTarget
+from qenvs.envs.loop import run_steps
 from qenvs.testing import needs, reference, strategies
 from qenvs.testing.noisy_setups import a_pulse
 from qenvs.testing.property import holds
@@ -134,11 +135,8 @@ def gradients(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     env = tested.env
 
     def total(actions: Array) -> Array:
-        def step(state: Any, action: Array) -> tuple[Any, Array]:
-            state, outcome = env.step(state, action)
-            return state, outcome.reward
-
-        return jax.lax.scan(step, env.reset(jax.random.PRNGKey(0))[0], actions)[1].sum()
+        run = run_steps(env, actions, jax.random.PRNGKey(0), lambda step: step.timestep.reward)
+        return run.records.sum()
 
     program = tested.once("gradient", lambda: jax.jit(jax.value_and_grad(total)))
     actions, random = tested.actions(pulse), np.random.default_rng(seed)

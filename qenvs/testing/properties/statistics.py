@@ -10,6 +10,7 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
+from qenvs.envs.loop import run_steps
 from qenvs.testing import needs, noisy_setups, reference, statistics, strategies
 from qenvs.testing.property import Profile, holds
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, at, episode_keys
@@ -40,11 +41,9 @@ def _estimates(
         env = ObservationModel(tested.env, "expectations", shots, observables=names, probes=probes)
 
         def observe(state: Any, actions: Array, key: Array) -> Array:
-            def advance(state: Any, action: Array) -> tuple[Any, Array]:
-                state, outcome = env.step(state, action)
-                return state, outcome.observation
-
-            return jax.lax.scan(advance, eqx.tree_at(lambda s: s.key, state, key), actions)[1]
+            start = eqx.tree_at(lambda s: s.key, state, key), None
+            run = run_steps(env, actions, key, lambda s: s.timestep.observation, start=start)
+            return run.records
 
         # Only the keys differ, so the state is propagated once.
         return jax.jit(jax.vmap(observe, (None, None, 0)))

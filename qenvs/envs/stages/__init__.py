@@ -1,0 +1,1 @@
+"""The stages of a step: actuator → noise → evolution → objective → observer."""

@@ -1,0 +1,53 @@
+"""From an action to the controls that reach the system."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs.algebra.deferred import Symbol
+from qenvs.definition.task import Channel, Task
+from qenvs.envs.stages.base import Flow, Stage
+from qenvs.numerics.kernels import clip, constant
+
+
+class Actuator(Stage):
+    """Clips, rounds and filters. It carries the applied controls, and shows the filtered ones."""
+
+    carry_name = "applied"
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.filtered = [k for k, c in enumerate(task.channels) if c.lowpass is not None]
+
+    def start(self, flow: Flow) -> tuple[Flow, Array]:
+        applied = constant(np.zeros(len(self.task.channels)))
+        return flow.bound({}, observation=self._shown(flow, applied)), applied
+
+    def advance(self, flow: Flow, carry: Array) -> tuple[Flow, Array]:
+        applied = flow.if_running(self.applied(flow.action, carry), carry)
+        controls = self.controls(applied) | self.controls(carry, "previous")
+        return flow.bound(controls, observation=self._shown(flow, applied)), applied
+
+    def applied(self, action: Array, before: Array) -> Array:
+        pairs = enumerate(self.task.channels)
+        return jnp.stack([_amplitude(c, action[k], before[k], self.task.dt) for k, c in pairs])
+
+    def controls(self, applied: Array, role: Any = "control") -> dict[Symbol, Array]:
+        return {Symbol(role, name): applied[k] for k, name in enumerate(self.task.model.controls)}
+
+    def _shown(self, flow: Flow, applied: Array) -> tuple[Array, ...]:
+        return (*flow.observation, *(applied[k, None] for k in self.filtered))
+
+
+def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Array:
+    amplitude = clip(action, channel.low, channel.high)
+    if channel.values is not None:
+        allowed = constant(channel.values)
+        nearest = allowed[jnp.argmin(abs(allowed - amplitude))]
+        amplitude = jnp.where(jnp.isnan(action), jnp.nan, nearest)
+    if channel.lowpass is None:
+        return amplitude
+    memory = float(np.exp(-dt / channel.lowpass))
+    return memory * before + (1 - memory) * amplitude

@@ -1,0 +1,59 @@
+"""What a stage is, and what flows through it."""
+
+import abc
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs.algebra.deferred import Symbol
+
+
+@dataclass(frozen=True)
+class Flow:
+    """A reset or a step, as the stages so far have left it."""
+
+    x: Any  # the stored state; None in a reset until a stage prepares it
+    t: Array
+    step: Array  # the index of this step, from 0
+    key: Array  # the episode's
+    running: Array  # false in a reset, and once the episode has ended
+    done: Array
+    reward: Array
+    action: Any = None  # None in a reset
+    bindings: dict[Symbol, Array] = field(default_factory=dict)  # what expressions can read
+    info: dict[str, Array] = field(default_factory=dict)
+    observation: tuple[Array, ...] = ()  # its parts, in order
+
+    @property
+    def steps_taken(self) -> Array:
+        """With this one."""
+        return self.step + self.running.astype(int)
+
+    def bound(self, bindings: dict[Symbol, Array], **changes: Any) -> "Flow":
+        """This with more bindings, and with `changes` to its fields."""
+        return replace(self, bindings=self.bindings | bindings, **changes)
+
+    def if_running(self, new: Any, old: Any) -> Any:
+        """Every change goes through this, since an ended episode must stay as it is."""
+        return jax.tree.map(lambda a, b: jnp.where(self.running, a, b), new, old)
+
+
+class Stage(abc.ABC):
+    """A part of a step. Its carry, a pytree of fixed shapes, lasts from one step to the next."""
+
+    carry_name: str | None = None  # its key in `state.carries`; None if it carries nothing
+
+    @abc.abstractmethod
+    def start(self, flow: Flow) -> tuple[Flow, Any]:
+        """Its part in a reset, and its first carry."""
+
+    @abc.abstractmethod
+    def advance(self, flow: Flow, carry: Any) -> tuple[Flow, Any]:
+        """Its part in a step, and its next carry."""
+
+    def bindings(self, carry: Any) -> dict[Symbol, Array]:
+        """What expressions can read of its carry between steps, as in `env.info(state)`."""
+        return {}

@@ -1,0 +1,22 @@
+"""What the agent sees."""
+
+from dataclasses import replace
+
+from qenvs.envs.stages.base import Flow, Stage
+from qenvs.numerics.kernels import constant
+from qenvs.solver.layout import Layout
+
+
+class Observer(Stage):
+    """Puts the whole state and t / T before the parts that earlier stages show."""
+
+    def __init__(self, layout: Layout, horizon: int) -> None:
+        self.layout, self.horizon = layout, horizon
+
+    def start(self, flow: Flow) -> tuple[Flow, None]:
+        return self.advance(flow, None)
+
+    def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
+        elapsed = constant(flow.steps_taken)[None] / self.horizon
+        parts = (self.layout.flat(flow.x), elapsed, *flow.observation)
+        return replace(flow, observation=parts), None

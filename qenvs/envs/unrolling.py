@@ -1,0 +1,73 @@
+"""One episode of a policy, in full."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+from jax import Array
+
+from qenvs.envs.base import Environment, required
+from qenvs.envs.loop import Transition, prepended, run_steps
+from qenvs.envs.policies import Agent, Policy, prepared
+
+
+class Trajectory(eqx.Module):
+    """What `unroll` returns.
+
+    Attributes:
+        observations: Shape (horizon + 1, observation_dim), from the reset on.
+        actions: Shape (horizon, action_dim), as the policy gave them, before any clipping.
+        rewards: Shape (horizon,).
+        outcomes: For each of `env.outcome_names`, its reading in every step, of shape (horizon,).
+        state: The last state.
+    """
+
+    observations: Array
+    actions: Array
+    rewards: Array
+    outcomes: dict[str, Array]
+    state: Any
+
+
+def unroll(env: Environment, policy: Policy, key: Array) -> Trajectory:
+    """Play one episode. It works under `jit`, `vmap` and `grad`.
+
+    Action t is chosen from observation t, with the key `keys.policy_key(key, t)`. Once the
+    episode is done, the state and the observation stay as they are, the rewards are 0, and the
+    policy's further actions have no effect.
+
+    Args:
+        env: Any environment, wrapped or not.
+        policy: A pulse of shape (horizon, action_dim); a function `(observation, key) -> action`;
+            or an object with `start() -> memory` and
+            `__call__(memory, observation, key) -> (memory, action)`.
+        key: The episode's key, as `env.reset` takes it.
+
+    >>> import jax, qenvs
+    >>> env = qenvs.make("qubit/StateTransfer-v0", horizon=5)
+    >>> qenvs.unroll(env, lambda seen, key: seen[:1], jax.random.key(0)).rewards.shape
+    (5,)
+    """
+    return _unroll(required(env), prepared(env, policy, one_key(key)), key)
+
+
+def one_key(key: Any) -> Array:
+    try:
+        is_one_key = jax.random.key_data(key).ndim == 1
+    except TypeError:
+        is_one_key = False
+    if not is_one_key:
+        raise TypeError(f"key must be one JAX random key, such as jax.random.key(0), not {key!r}.")
+    return key
+
+
+@eqx.filter_jit
+def _unroll(env: Environment, policy: Array | Agent, key: Array) -> Trajectory:
+    def record(step: Transition) -> tuple:
+        outcomes = env.outcomes(step.state)
+        return step.timestep.observation, step.action, step.timestep.reward, outcomes
+
+    start = env.reset(key)
+    run = run_steps(env, policy, key, record, start=start, freeze=True)
+    later, actions, rewards, outcomes = run.records
+    return Trajectory(prepended(start[1].observation, later), actions, rewards, outcomes, run.state)
