@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint test-slow bench bench-scale
+.PHONY: run test lint api test-slow bench bench-scale
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -21,6 +21,9 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+api: $(READY)
+	$(BIN)/python tools/api_page.py
 
 test-slow: $(READY)
 	$(BIN)/pytest -q -s -m slow

@@ -1,6 +1,6 @@
 """Population at the top of a truncated ladder, where the truncation can matter."""
 
-from typing import cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -54,7 +54,7 @@ def top_populations(env: Environment, actions: ArrayLike) -> dict[str, float]:
     `actions` has shape (horizon, action_dim). A gate gives the mean over the subspace's kets.
     Noise is left out.
     """
-    episode = cast(TaskEnvironment, env.unwrapped).episode
+    episode: Any = cast(TaskEnvironment, env.unwrapped).episode
     if not (ladders := inexact_cutoffs(episode)):
         return {}
     space, layout = episode.task.model.space, episode.layout

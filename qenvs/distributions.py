@@ -9,6 +9,7 @@ from qenvs.definition.distribution import Distribution
 if TYPE_CHECKING:
     from jax import Array
 
+__all__ = ["Distribution", "Normal", "TruncatedNormal", "Uniform"]
 # jax.random.normal inverts a 52-bit uniform number, so no draw passes 8.3 standard deviations.
 _NORMAL_REACH = 8.5
 

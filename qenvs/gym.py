@@ -14,6 +14,7 @@ except ImportError as error:
 
 from qenvs.registration import GeneratedFactory, TaskSpec, UnknownTask, make, registry
 
+__all__ = ["make_env", "make_vector_env"]
 _ENTRY_POINT, _VECTOR_ENTRY_POINT = f"{__name__}:make_env", f"{__name__}:make_vector_env"
 # Keywords that Gymnasium keeps for itself, and those that it hands on for the adapters.
 _OF_MAKE = ("max_episode_steps", "disable_env_checker")

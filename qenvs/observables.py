@@ -1,4 +1,4 @@
-"""Figures of merit of a ket or a density matrix. Each works under `jit`, `vmap` and `grad`."""
+"""Real scalars of a ket (n, 1) or a density matrix (n, n), under `jit`, `vmap` and `grad` too."""
 
 from typing import Any
 
@@ -9,9 +9,11 @@ from qenvs.numerics.arrays import to_array
 from qenvs.numerics.fidelity import root_fidelity, square_root_factor
 from qenvs.numerics.kernels import constant, dot
 
+__all__ = ["energy", "ergotropy", "fidelity"]
+
 
 def energy(state: Any, hamiltonian: Any) -> Array:
-    """Tr[H ρ]."""
+    """Tr[H ρ], for a `hamiltonian` of shape (n, n)."""
     density, operator = _same_size(_density(state), _matrix(hamiltonian))
     return (operator.T * density).sum().real
 

@@ -18,6 +18,7 @@ from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant
 from qenvs.solver.plan import Plan
 
+__all__ = ["rollout_metrics"]
 Metric = Callable[[Model, Any], ArrayLike]
 
 

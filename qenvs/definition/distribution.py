@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 
 class Distribution(abc.ABC):
+    """The law of an offset from a nominal value. A `unit` must be the parameter's own."""
+
     unit: str
 
     @property
@@ -18,7 +20,8 @@ class Distribution(abc.ABC):
         """The support of the offset."""
 
     @abc.abstractmethod
-    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array": ...
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        """Independent offsets, of shape `shape`."""
 
     @abc.abstractmethod
     def scaled(self, strength: float) -> Self:

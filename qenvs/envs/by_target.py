@@ -28,7 +28,7 @@ from qenvs.solver.densities import Densities
 
 
 class StateTransfer(TaskEnvironment):
-    """Reach `target`, a ket or a density matrix. The reward is the gain in fidelity."""
+    """Reach `target`, a ket (dim, 1) or a density matrix (dim, dim). Pays the gain in fidelity."""
 
     def __init__(
         self,
@@ -115,9 +115,11 @@ class GateControl(TaskEnvironment):
         return self.episode.layout.shape[0]
 
     def fidelity(self, qstate: Any) -> Array:
+        """The average gate fidelity of `qstate`, a map of shape (map_dim, map_dim)."""
         return self.episode.objective(self._stored(qstate), {})["fidelity"]
 
     def leakage(self, qstate: Any) -> Array:
+        """The mean population that the map `qstate` takes out of the subspace."""
         return self.episode.objective(self._stored(qstate), {})["leakage"]
 
     def evolved_state(self, qstate: Any) -> Any:

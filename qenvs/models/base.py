@@ -34,27 +34,35 @@ class Model(eqx.Module):
 
     @property
     @abc.abstractmethod
-    def dim(self) -> int: ...
+    def dim(self) -> int:
+        """The size of the whole space."""
 
     @abc.abstractmethod
-    def drift(self) -> Any: ...
+    def drift(self) -> Any:
+        """The part of H without a control, of shape (dim, dim)."""
 
     @abc.abstractmethod
-    def controls(self) -> list[Any]: ...
+    def controls(self) -> list[Any]:
+        """The operator (dim, dim) that each control multiplies."""
 
     @abc.abstractmethod
-    def initial_state(self) -> Any: ...
+    def initial_state(self) -> Any:
+        """A ket (dim, 1) or a density matrix (dim, dim)."""
 
     def jump_ops(self) -> list[Any]:
+        """Lindblad operators (dim, dim), with √rate included."""
         return []
 
     def observables(self) -> dict[str, Any]:
+        """Hermitian operators (dim, dim) by name."""
         return {}
 
     def correlation_observables(self) -> dict[str, Any]:
+        """Those that `observation="correlations"` adds."""
         return {}
 
     def battery_hamiltonian(self) -> Any:
+        """The operator (dim, dim) of the stored energy."""
         raise NotImplementedError(f"{type(self).__name__} has no battery Hamiltonian.")
 
     def battery_reduced(self, state: Any) -> tuple[Any, Any]:
@@ -66,6 +74,7 @@ class Model(eqx.Module):
         return {}
 
     def parameter_values(self) -> dict[str, Any]:
+        """The present value of each of `parameter_specs`."""
         return {name: getattr(self, name) for name in self.parameter_specs()}
 
     def with_parameters(self, /, **values: Any) -> Self:

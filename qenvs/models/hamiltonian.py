@@ -23,10 +23,13 @@ from qenvs.numerics.arrays import Dims, common_dims, dims_of, require_dims, to_t
 class HamiltonianModel(DefinedModel):
     """H = drift + Σ u[k] controls[k], from NumPy, JAX, dynamiqs or QuTiP operators.
 
-    `initial_state` defaults to the first basis state. `parameters` maps a name to
-    `(nominal, operator, unit, support, w_ref)`, and adds value × operator to the drift.
-    A battery is either `battery_hamiltonian` on the whole space, or `subsystem_hamiltonian` on
-    the factors `battery_subsystems` of `dims`.
+    Args:
+        drift, controls, jump_ops, observables: Of shape (dim, dim), as in `Model`.
+        initial_state: A ket or a density matrix; by default the first basis state.
+        battery_hamiltonian: A battery on the whole space.
+        dims: Sizes of the tensor factors; by default, those that the operators declare.
+        parameters: `name: (nominal, operator, unit, support, w_ref)` adds value × operator to H.
+        battery_subsystems, subsystem_hamiltonian: A battery on these distinct factors; give both.
     """
 
     def __init__(

@@ -15,6 +15,7 @@ from qenvs.pulses.channels import columns_by_name, misplaced
 from qenvs.registration import registry
 from qenvs.support.files import write_file
 
+__all__ = ["Pulse"]
 SCHEMA = "qenvs.pulse/v1"
 _MOST_DIGITS = 300  # so that a whole number fits in a float
 
@@ -59,7 +60,10 @@ class Pulse:
         units: str | None = None,
         **metadata: Any,
     ) -> "Pulse":
-        """`task_id` is recorded with `task_kwargs`, and gives the units unless `units` does."""
+        """From `actions` of shape (steps, channels), each held for `dt`.
+
+        `task_id` is recorded with `task_kwargs`, and gives the units unless `units` does.
+        """
         if task_id is not None:
             units = units or registry[task_id].units.get("energy", "dimensionless")
             metadata["task_id"] = task_id

@@ -1,4 +1,4 @@
-"""The registry of tasks, and `make`."""
+"""The `registry` of tasks, and `make`."""
 
 import importlib
 import inspect
@@ -7,30 +7,41 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from qenvs.support.suggest import suggestion
 
+if TYPE_CHECKING:
+    from jax import Array
+
+    from qenvs.envs import Environment, MadeEnvironment
+
+__all__ = ["TaskSpec", "UnknownTask", "make", "register", "registry"]
 API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays supported
 
 
 @dataclass(frozen=True)
 class TaskSpec:
-    """A registered task. `kwargs` describes its arguments; `reference` is `env -> actions`."""
+    """A registered task. `kwargs` describes the arguments of `factory`.
+
+    `reference(env)` is its reference pulse, of shape (horizon, action_dim).
+    """
 
     id: str
-    factory: Callable[..., Any]
+    factory: Callable[..., "Environment"]
     description: str
     model: str
     references: tuple[str, ...] = ()
     kwargs: Mapping[str, str] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
-    reference: Callable[[Any], Any] | None = None
+    reference: Callable[["Environment"], "Array"] | None = None
     deprecated: str | bool = False  # the successor's id, if there is one
     package: str = ""  # whose import registered it, for another process to import
 
 
 class UnknownTask(KeyError):
+    """No task has that id. The message names the nearest."""
+
     def __str__(self) -> str:
         return str(self.args[0])
 
@@ -90,17 +101,20 @@ registry = Registry()
 
 def register(
     task_id: str,
-    factory: Callable[..., Any],
+    factory: Callable[..., "Environment"],
     *,
     description: str,
     model: str,
     references: Sequence[str] = (),
     kwargs: Mapping[str, str] | None = None,
     units: Mapping[str, str] | None = None,
-    reference: Callable[[Any], Any] | None = None,
+    reference: Callable[["Environment"], "Array"] | None = None,
     deprecated: str | bool = False,
 ) -> None:
-    """Make `factory` available to `make`, under an id such as "namespace/Name-v0"."""
+    """Make `factory` available to `make`, under an id such as "namespace/Name-v0".
+
+    The other arguments become the fields of its `TaskSpec`.
+    """
     if task_id in registry:
         first, second = (getattr(f, "__module__", f) for f in (registry[task_id].factory, factory))
         raise ValueError(
@@ -140,17 +154,24 @@ class GeneratedFactory:
     def __init__(self, module: str) -> None:
         self.__module__ = module
 
-    def __call__(self, /, **arguments: Any) -> Any:
+    def __call__(self, /, **arguments: Any) -> "Environment":
         return importlib.import_module(self.__module__).make(**arguments)
 
-    def reference(self, env: Any) -> Any:
+    def reference(self, env: "Environment") -> "Array":
         from qenvs.registration.factory import reference_actions
 
         return reference_actions(importlib.import_module(self.__module__).define, env)
 
 
-def make(task_id: str, **kwargs: Any) -> Any:
-    """Build a task. "package:namespace/Name-v0" imports `package` first."""
+def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
+    """Build the environment of a registered task.
+
+    Args:
+        task_id: "namespace/Name-v0"; "package:namespace/Name-v0" imports `package` first.
+        kwargs: The spec's parameters; `horizon`, `dt` and `action_bound`; `reward`, the name of a
+            quantity; `method`, a dynamiqs solver; `noise=False`, to leave out the spec's noise;
+            and the options of `ObservationModel`.
+    """
     package, _, task_id = task_id.rpartition(":")
     if package:
         importlib.import_module(package)
@@ -160,8 +181,8 @@ def make(task_id: str, **kwargs: Any) -> Any:
         # A DeprecationWarning would be hidden from all but a main script.
         warnings.warn(f"{task_id} is deprecated.{advice}", FutureWarning, stacklevel=2)
     if isinstance(factory, GeneratedFactory):
-        return factory(**kwargs)
+        return cast("MadeEnvironment", factory(**kwargs))
     from qenvs.registration.factory import OBSERVING, observed
 
     options = {name: kwargs.pop(name) for name in OBSERVING if name in kwargs}
-    return observed(factory(**kwargs), options, {})
+    return cast("MadeEnvironment", observed(factory(**kwargs), options, {}))

@@ -1,5 +1,8 @@
 """Property tests for any task or model. Needs the extra `test`.
 
+`PROPERTIES` holds the built-in ones, `DEFAULT` and `THOROUGH` are profiles, and `strategies` draws
+actions, keys and arguments with Hypothesis.
+
 >>> from qenvs import testing
 >>> testing.check("qubit/StateTransfer-v0", ["conserved", "gains"])  # doctest: +SKIP
 """

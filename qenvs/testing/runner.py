@@ -38,6 +38,7 @@ class Result:
     examples: int = 0  # how many were tried
 
     def replay_command(self) -> str:
+        """How to try the failed example again."""
         name = self.property.name
         if self.subject.task_id is None:
             return f"qenvs.testing.replay(subject, {name!r}, {self.example!r})"

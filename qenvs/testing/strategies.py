@@ -15,13 +15,18 @@ from qenvs.definition.parameters import Parameters
 from qenvs.measurement.binomial import INVERTED_UP_TO
 from qenvs.models.base import Model
 
+__all__ = [
+    "actions", "keys", "model_arguments", "pulses", "shots", "stretched", "task_arguments",
+    "wrapper_orders",
+]  # fmt: skip
 WRAPPERS = ("parameters", "controls", "observation")
 _SIZES = 4  # how many of the smallest values of a whole-numbered parameter are tried
 
 
 def task_arguments(task_id: str) -> st.SearchStrategy[dict[str, Any]]:
     """Keyword arguments of a generated task: inside its limits, and with small sizes."""
-    return declared_arguments(qenvs.make(task_id).episode.recipe.define)
+    env: Any = qenvs.make(task_id)
+    return declared_arguments(env.episode.recipe.define)
 
 
 @st.composite
@@ -45,7 +50,7 @@ def model_arguments(model: Model) -> st.SearchStrategy[dict[str, Any]]:
     return st.fixed_dictionaries({}, optional=near)
 
 
-def actions(env: Any) -> st.SearchStrategy[list[float]]:
+def actions(env: qenvs.Environment) -> st.SearchStrategy[list[float]]:
     """One action. Zero, the limits and values beyond them all occur."""
     channels = []
     for low, high in zip(env.action_low.tolist(), env.action_high.tolist(), strict=True):
@@ -55,12 +60,13 @@ def actions(env: Any) -> st.SearchStrategy[list[float]]:
     return st.tuples(*channels).map(list)
 
 
-def pulses(env: Any) -> st.SearchStrategy[list[list[float]]]:
+def pulses(env: qenvs.Environment) -> st.SearchStrategy[list[list[float]]]:
     """One to four actions, which `stretched` holds for equal times."""
     return st.lists(actions(env), min_size=1, max_size=min(4, env.horizon))
 
 
 def stretched(pulse: Sequence[Sequence[float]], steps: int) -> np.ndarray:
+    """`pulse` held over `steps`, of shape (steps, action_dim)."""
     return np.array(pulse, float)[np.arange(steps) * len(pulse) // steps]
 
 
@@ -69,6 +75,7 @@ def seeds() -> st.SearchStrategy[int]:
 
 
 def keys() -> st.SearchStrategy[Array]:
+    """JAX keys of 32-bit seeds."""
     return seeds().map(jax.random.key)
 
 
@@ -78,7 +85,7 @@ def shots(most: int = INVERTED_UP_TO) -> st.SearchStrategy[int]:
 
 
 def wrapper_orders() -> st.SearchStrategy[list[str]]:
-    """`WRAPPERS`, from the innermost to the outermost."""
+    """The names "parameters", "controls" and "observation", from the innermost to the outermost."""
     return st.permutations(WRAPPERS)
 
 

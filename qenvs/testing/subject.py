@@ -40,6 +40,7 @@ class Subject:
         self._variants: dict[tuple[Profile, int], list[TaskUnderTest]] = {}
 
     def make(self, /, **arguments: Any) -> Environment:
+        """The environment at `arguments`."""
         source = self._source
         if isinstance(source, str):
             return qenvs.make(source, **arguments)
@@ -49,6 +50,7 @@ class Subject:
         return source if isinstance(source, Environment) else source(**arguments)
 
     def bench(self, arguments: Arguments) -> TaskUnderTest:
+        """The same with its compiled programs, as a property receives it."""
         label = json.dumps(arguments, sort_keys=True, default=repr)
         if label not in self._benches:
             self._benches[label] = TaskUnderTest(self.make, arguments)
