@@ -26,7 +26,7 @@ api: $(READY)
 	$(BIN)/python tools/api_page.py
 
 test-slow: $(READY)
-	$(BIN)/pytest -q -s -m slow
+	$(BIN)/pytest -q -rP -m slow -n auto --maxprocesses 4 --dist worksteal
 
 # For some rows only: make bench ONLY="qubit dicke4"
 bench: $(VENV)/.compiled .venv-peer/.ready

@@ -26,6 +26,13 @@ if jax.__version_info__ < (0, 11):
     compiler.get_compile_options = _quicker_options
 
 
+def pytest_configure(config):
+    # Many tests compile the same programs, and the workers can share them.
+    if cache := getattr(config, "cache", None):
+        jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
+
+
 @pytest.fixture
 def optimised():
     jax.config.update("jax_disable_most_optimizations", False)

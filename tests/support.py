@@ -3,6 +3,7 @@
 import itertools
 import textwrap
 
+import pytest
 import yaml
 from click.testing import CliRunner
 
@@ -11,6 +12,13 @@ from qenvs_gen.cli import main
 from qenvs_gen.project import Project
 
 _NUMBERS = itertools.count()
+
+
+def some_slow(cases, every):
+    """Parameters of a test, of which only one in `every` is in the quick run."""
+    rows = (case if isinstance(case, tuple) else (case,) for case in cases)
+    marks = itertools.cycle([(), *[pytest.mark.slow] * (every - 1)])
+    return [pytest.param(*row, marks=next(marks)) for row in rows]
 
 
 def cli(*arguments):

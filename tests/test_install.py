@@ -62,7 +62,15 @@ def test_from_a_wheel(tmp_path):
     (wheel,) = tmp_path.glob("*.whl")
     tops = {name.split("/")[0] for name in zipfile.ZipFile(wheel).namelist()}
     assert {top for top in tops if "dist-info" not in top} == {"qenvs", "qenvs_gen", "qenvs_schema"}
-    adopt(wheel, tmp_path)
+    # The dependencies are this environment's; `adopt` installs them afresh.
+    zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    (tmp_path / "gate.yml").write_text(GATE)
+    use = (
+        "import sys; sys.path.insert(0, 'site'); import qenvs_gen, qenvs; "
+        "print(qenvs.make(qenvs_gen.load('gate.yml')).observation_dim, qenvs_gen.__file__)"
+    )
+    size, file = run(sys.executable, "-c", use, cwd=tmp_path).split()
+    assert (size, Path(file).parts[-3]) == ("19", "site")
 
 
 @pytest.mark.slow

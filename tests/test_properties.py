@@ -1,19 +1,37 @@
-"""Every registered task has every property, so a new spec needs no test of its own."""
+"""Every registered task is tested, so a new spec needs no test of its own.
 
+Each of them has its physics and its lock tried in every run, and all its properties in the slow one.
+"""
+
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import qenvs
 from qenvs import testing
+from qenvs_gen.versions import locks, probes
 from qenvs_gen.versions.replay import lock_property
 
 SPECS = Path(__file__).parents[1] / "specs"
+ALWAYS_IN_FULL = ["qubit/DampedHadamard-v0"]
+pytestmark = pytest.mark.filterwarnings("ignore::qenvs.cutoffs.CutoffWarning")
 
 
-@pytest.mark.filterwarnings("ignore::qenvs.cutoffs.CutoffWarning")
-@pytest.mark.parametrize("task_id", sorted(qenvs.registry))
-def test_task(task_id):
+@pytest.mark.parametrize("task_id", sorted(set(qenvs.registry) - set(ALWAYS_IN_FULL)))
+def test_the_checks_and_the_default_probe(task_id):
+    assert [result.status for result in testing.check(task_id, "checks")] == ["passed"]
+    lock = locks.read_all(SPECS)[task_id]
+    first = replace(lock, probes=lock.probes[:1])
+    assert probes.largest_change(first, partial(qenvs.make, task_id))[0] <= probes.TOLERANCE
+
+
+@pytest.mark.parametrize(
+    "task_id",
+    [i if i in ALWAYS_IN_FULL else pytest.param(i, marks=pytest.mark.slow) for i in qenvs.registry],
+)
+def test_every_property(task_id):
     results = testing.check(task_id, [*testing.PROPERTIES, lock_property(SPECS)])
     skipped = {result.property.name for result in results if result.status == "skipped"}
     assert not skipped & {"checks", "propagator"}

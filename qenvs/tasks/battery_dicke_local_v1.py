@@ -36,14 +36,11 @@ def define(given: Parameters) -> Task:
     dt = given.dt(0.2)
     action_bound = given.action_bound(0.5)
     duration = horizon * dt
-
     kept = space.only([cells])
+
     return Task(
         model=model,
-        target=BatteryTarget(
-            omega0 * charge,
-            of=kept,
-        ),
+        target=BatteryTarget(omega0 * charge, of=kept),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
@@ -71,37 +68,17 @@ def define(given: Parameters) -> Task:
             [0.5],
         ],
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "energy": 2.43121825214,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"energy": 2.43121825214}),
             Check(
                 name="without local noise the cells stay symmetric",
-                arguments=lambda: {
-                    "n_photons": 1,
-                    "gamma_local": 0,
-                    "gamma_phi_local": 0,
-                },
-                pulse=lambda: {
-                    "g": 0.3,
-                },
-                expect=lambda: {
-                    "energy": sin(0.3 * sqrt(n_cells) * duration) ** 2,
-                    "symmetric": 1,
-                },
+                arguments=lambda: {"n_photons": 1, "gamma_local": 0, "gamma_phi_local": 0},
+                pulse=lambda: {"g": 0.3},
+                expect=lambda: {"energy": sin(0.3 * sqrt(n_cells) * duration) ** 2, "symmetric": 1},
             ),
             Check(
                 name="one cell with local decay",
-                arguments=lambda: {
-                    "n_cells": 1,
-                    "gamma_local": 0.4,
-                    "gamma_phi_local": 0,
-                },
-                pulse=lambda: {
-                    "g": 0.3,
-                },
+                arguments=lambda: {"n_cells": 1, "gamma_local": 0.4, "gamma_phi_local": 0},
+                pulse=lambda: {"g": 0.3},
                 expect=lambda: {
                     "energy": (
                         0.3**2
@@ -113,14 +90,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="one cell with local dephasing",
-                arguments=lambda: {
-                    "n_cells": 1,
-                    "gamma_local": 0,
-                    "gamma_phi_local": 1.2,
-                },
-                pulse=lambda: {
-                    "g": 0.25,
-                },
+                arguments=lambda: {"n_cells": 1, "gamma_local": 0, "gamma_phi_local": 1.2},
+                pulse=lambda: {"g": 0.25},
                 expect=lambda: {
                     "energy": (
                         (
@@ -136,14 +107,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="uncoupled cells balance pumping against decay",
-                arguments=lambda: {
-                    "n_cells": 2,
-                    "gamma_local": 0.3,
-                    "pumping_local": 0.2,
-                },
-                pulse=lambda: {
-                    "g": 0,
-                },
+                arguments=lambda: {"n_cells": 2, "gamma_local": 0.3, "pumping_local": 0.2},
+                pulse=lambda: {"g": 0},
                 expect=lambda: {
                     "energy": n_cells * 0.2 / 0.5 * (1 - exp(-0.5 * duration)),
                     "ergotropy": 0,

@@ -36,14 +36,11 @@ def define(given: Parameters) -> Task:
     dt = given.dt(0.2)
     action_bound = given.action_bound(0.5)
     duration = horizon * dt
-
     kept = space.only([cells])
+
     return Task(
         model=model,
-        target=BatteryTarget(
-            omega0 * charge,
-            of=kept,
-        ),
+        target=BatteryTarget(omega0 * charge, of=kept),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
@@ -72,32 +69,17 @@ def define(given: Parameters) -> Task:
             [0.22389494456963682],
         ],
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "energy": 2.58761503351,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"energy": 2.58761503351}),
             Check(
                 name="one cell follows the Jaynes-Cummings formula",
-                arguments=lambda: {
-                    "n_cells": 1,
-                },
-                pulse=lambda: {
-                    "g": 0.3,
-                },
-                expect=lambda: {
-                    "energy": sin(0.3 * duration) ** 2,
-                },
+                arguments=lambda: {"n_cells": 1},
+                pulse=lambda: {"g": 0.3},
+                expect=lambda: {"energy": sin(0.3 * duration) ** 2},
             ),
             Check(
                 name="one photon couples at g times the root of the number of cells",
-                arguments=lambda: {
-                    "n_photons": 1,
-                },
-                pulse=lambda: {
-                    "g": 0.3,
-                },
+                arguments=lambda: {"n_photons": 1},
+                pulse=lambda: {"g": 0.3},
                 expect=lambda: {
                     "energy": sin(0.3 * sqrt(n_cells) * duration) ** 2,
                     "excitation": 1,
@@ -105,14 +87,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="equal losses damp one cell's oscillation",
-                arguments=lambda: {
-                    "n_cells": 1,
-                    "kappa": 0.1,
-                    "gamma": 0.1,
-                },
-                pulse=lambda: {
-                    "g": 0.3,
-                },
+                arguments=lambda: {"n_cells": 1, "kappa": 0.1, "gamma": 0.1},
+                pulse=lambda: {"g": 0.3},
                 expect=lambda: {
                     "energy": exp(-kappa * duration) * sin(0.3 * duration) ** 2,
                     "ergotropy": max(0, 2 * exp(-kappa * duration) * sin(0.3 * duration) ** 2 - 1),
@@ -120,28 +96,14 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="an uncoupled cavity decays",
-                arguments=lambda: {
-                    "kappa": 0.2,
-                },
-                pulse=lambda: {
-                    "g": 0,
-                },
-                expect=lambda: {
-                    "n_photons": 3 * exp(-kappa * duration),
-                    "energy": 0,
-                },
+                arguments=lambda: {"kappa": 0.2},
+                pulse=lambda: {"g": 0},
+                expect=lambda: {"n_photons": 3 * exp(-kappa * duration), "energy": 0},
             ),
             Check(
                 name="the counter-rotating terms excite the vacuum",
-                arguments=lambda: {
-                    "n_cells": 1,
-                    "rwa": False,
-                    "n_photons": 0,
-                    "n_max": 1,
-                },
-                pulse=lambda: {
-                    "g": 0.3,
-                },
+                arguments=lambda: {"n_cells": 1, "rwa": False, "n_photons": 0, "n_max": 1},
+                pulse=lambda: {"g": 0.3},
                 expect=lambda: {
                     "energy": 0.3**2 / (1 + 0.3**2) * sin(sqrt(1 + 0.3**2) * duration) ** 2,
                 },

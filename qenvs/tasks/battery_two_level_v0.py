@@ -35,23 +35,17 @@ def define(given: Parameters) -> Task:
 
     return Task(
         model=model,
-        target=BatteryTarget(
-            omega0 * q.n,
-        ),
+        target=BatteryTarget(omega0 * q.n),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
         observables=["energy"],
         reward=Reward.gain_of("energy"),
-        reference_pulse=lambda: {
-            "u": pi / duration,
-        },
+        reference_pulse=lambda: {"u": pi / duration},
         checks=[
             Check(
                 name="the reference pulse fills the battery",
-                arguments=lambda: {
-                    "omega0": 1.5,
-                },
+                arguments=lambda: {"omega0": 1.5},
                 expect=lambda: {
                     "energy": omega0,
                     "ergotropy": omega0,
@@ -61,13 +55,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="the bath heats an empty battery",
-                arguments=lambda: {
-                    "gamma1": 0.4,
-                    "n_th": 0.7,
-                },
-                pulse=lambda: {
-                    "u": 0,
-                },
+                arguments=lambda: {"gamma1": 0.4, "n_th": 0.7},
+                pulse=lambda: {"u": 0},
                 expect=lambda: {
                     "energy": (
                         n_th / (2 * n_th + 1) * (1 - exp(-gamma1 * (2 * n_th + 1) * duration))
@@ -77,14 +66,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="the thermal state is steady and passive",
-                arguments=lambda: {
-                    "gamma1": 0.4,
-                    "n_th": 0.7,
-                    "initial": "thermal",
-                },
-                pulse=lambda: {
-                    "u": 0,
-                },
+                arguments=lambda: {"gamma1": 0.4, "n_th": 0.7, "initial": "thermal"},
+                pulse=lambda: {"u": 0},
                 expect=lambda: {
                     "energy": n_th / (2 * n_th + 1),
                     "ergotropy": 0,
@@ -93,10 +76,7 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="a pi pulse swaps the thermal populations",
-                arguments=lambda: {
-                    "n_th": 0.7,
-                    "initial": "thermal",
-                },
+                arguments=lambda: {"n_th": 0.7, "initial": "thermal"},
                 expect=lambda: {
                     "energy": (n_th + 1) / (2 * n_th + 1),
                     "ergotropy": 1 / (2 * n_th + 1),

@@ -32,76 +32,47 @@ def define(given: Parameters) -> Task:
     delta = given.real("delta", 1.0, spread=0.01)
     nbar = given.real("nbar", 0.5, min=0)
     fock_levels = given.integer("fock_levels", 16, min=2)
-
-    space = Space.of(
-        ion=Levels(2, count=2),
-        mode=Levels(fock_levels),
-    )
+    space = Space.of(ion=Levels(2, count=2), mode=Levels(fock_levels))
     ion = space["ion"]
     mode = space["mode"]
-    horizon = given.horizon(20)
-    dt = given.dt(2 * pi / 20)
-
     t = time()
     g = control("g")
-    hamiltonian = g * (ion[0].x + ion[1].x) / 2 * plus_hc(exp(1j * delta * t) * mode.a)
-
+    horizon = given.horizon(20)
+    dt = given.dt(2 * pi / 20)
+    duration = horizon * dt
     model = Physics(
         space=space,
         controls=["g"],
-        hamiltonian=hamiltonian,
+        hamiltonian=g * (ion[0].x + ion[1].x) / 2 * plus_hc(exp(1j * delta * t) * mode.a),
         initial_state=tensor(ion.ket(0), mode.thermal(nbar)),
-        observables={
-            "phonons": mode.n,
-            "top_fock": mode.proj(fock_levels - 1),
-        },
+        observables={"phonons": mode.n, "top_fock": mode.proj(fock_levels - 1)},
     )
     kept = space.only([ion])
+
     return Task(
         model=model,
-        target=StateTarget(
-            (kept.ket(0) - 1j * kept.ket(1)) / sqrt(2),
-            of=kept,
-        ),
+        target=StateTarget((kept.ket(0) - 1j * kept.ket(1)) / sqrt(2), of=kept),
         horizon=horizon,
         dt=dt,
-        actions={
-            "g": Action(min=0, max=1),
-        },
+        actions={"g": Action(min=0, max=1)},
         reward=Reward.gain_of("fidelity"),
-        reference_pulse=lambda: {
-            "g": delta / 2,
-        },
+        reference_pulse=lambda: {"g": delta / 2},
         checks=[
             Check(
                 name="one closed loop makes the Bell state from a warm mode",
-                arguments=lambda: {
-                    "fock_levels": 32,
-                },
-                expect=lambda: {
-                    "fidelity": 1,
-                    "phonons": nbar,
-                },
+                arguments=lambda: {"fock_levels": 32},
+                expect=lambda: {"fidelity": 1, "phonons": nbar},
             ),
             Check(
                 name="the reference pulse, with the default cut-off",
-                expect=lambda: {
-                    "fidelity": 1,
-                },
+                expect=lambda: {"fidelity": 1},
                 tolerance=2e-05,
             ),
             Check(
                 name="half a loop displaces the mode by 2 g / delta for half of the spin states",
-                arguments=lambda: {
-                    "nbar": 0,
-                    "delta": 0.5,
-                },
-                pulse=lambda: {
-                    "g": 0.1,
-                },
-                expect=lambda: {
-                    "phonons": (2 * 0.1 / delta) ** 2 / 2,
-                },
+                arguments=lambda: {"nbar": 0, "delta": 0.5},
+                pulse=lambda: {"g": 0.1},
+                expect=lambda: {"phonons": (2 * 0.1 / delta) ** 2 / 2},
             ),
         ],
     )

@@ -28,39 +28,26 @@ from qenvs.language import (
 
 def define(given: Parameters) -> Task:
     gamma = given.real("gamma", 0.1, min=0, unit="omega0")
-
-    space = Space.of(
-        q=Levels(2),
-    )
+    space = Space.of(q=Levels(2))
     q = space["q"]
+    uz = control("uz")
+    ux = control("ux")
     horizon = given.horizon(10)
     dt = given.dt(0.2)
     action_bound = given.action_bound(10)
     duration = horizon * dt
-
-    uz = control("uz")
-    ux = control("ux")
-    hamiltonian = (0.5 + uz) * q.z + (0.05 + ux) * q.x
-
     model = Physics(
         space=space,
         controls=["uz", "ux"],
-        hamiltonian=hamiltonian,
-        dissipators=[
-            Dissipator(q.adag, rate=gamma),
-        ],
+        hamiltonian=(0.5 + uz) * q.z + (0.05 + ux) * q.x,
+        dissipators=[Dissipator(operator=q.adag, rate=gamma)],
         initial_state=space.ket(0),
-        observables={
-            "x": q.x,
-            "y": q.y,
-            "z": q.z,
-        },
+        observables={"x": q.x, "y": q.y, "z": q.z},
     )
+
     return Task(
         model=model,
-        target=GateTarget(
-            gates.H,
-        ),
+        target=GateTarget(gates.H),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
@@ -78,32 +65,19 @@ def define(given: Parameters) -> Task:
             [6.149673563071572, 3.138988875027145],
         ],
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "fidelity": 0.93800881745,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"fidelity": 0.93800881745}),
             Check(
                 name="without decay, a pi rotation about x + z is the gate",
-                arguments=lambda: {
-                    "gamma": 0,
-                },
+                arguments=lambda: {"gamma": 0},
                 pulse=lambda: {
                     "uz": pi / (sqrt(8) * duration) - 0.5,
                     "ux": pi / (sqrt(8) * duration) - 0.05,
                 },
-                expect=lambda: {
-                    "fidelity": 1,
-                    "x": 1,
-                },
+                expect=lambda: {"fidelity": 1, "x": 1},
             ),
             Check(
                 name="with the Hamiltonian cancelled, the qubit only decays",
-                pulse=lambda: {
-                    "uz": -0.5,
-                    "ux": -0.05,
-                },
+                pulse=lambda: {"uz": -0.5, "ux": -0.05},
                 expect=lambda: {
                     "z": 2 * exp(-gamma * duration) - 1,
                     "fidelity": 1 / 2 - exp(-gamma * duration / 2) / 6,

@@ -37,26 +37,18 @@ def define(given: Parameters) -> Task:
 
     return Task(
         model=model,
-        target=StateTarget(
-            space.ket(1),
-        ),
+        target=StateTarget(space.ket(1)),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
         observables=["p1"],
         reward=Reward.gain_of("fidelity"),
-        reference_pulse=lambda: {
-            "u": pi / duration,
-        },
+        reference_pulse=lambda: {"u": pi / duration},
         checks=[
             Check(
                 name="Rabi formula",
-                arguments=lambda: {
-                    "detuning": 0.7,
-                },
-                pulse=lambda: {
-                    "u": 1.3,
-                },
+                arguments=lambda: {"detuning": 0.7},
+                pulse=lambda: {"u": 1.3},
                 expect=lambda: {
                     "p1": (
                         1.3**2
@@ -67,31 +59,15 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="free decay",
-                arguments=lambda: {
-                    "gamma1": 0.4,
-                    "initial": "excited",
-                },
-                pulse=lambda: {
-                    "u": 0,
-                },
-                expect=lambda: {
-                    "p1": exp(-gamma1 * duration),
-                },
+                arguments=lambda: {"gamma1": 0.4, "initial": "excited"},
+                pulse=lambda: {"u": 0},
+                expect=lambda: {"p1": exp(-gamma1 * duration)},
             ),
-            Check(
-                name="the reference pulse inverts the qubit",
-                expect=lambda: {
-                    "fidelity": 1,
-                },
-            ),
+            Check(name="the reference pulse inverts the qubit", expect=lambda: {"fidelity": 1}),
             Check(
                 name="dephasing damps the Rabi oscillation",
-                arguments=lambda: {
-                    "gamma_phi": 0.6,
-                },
-                pulse=lambda: {
-                    "u": 0.5,
-                },
+                arguments=lambda: {"gamma_phi": 0.6},
+                pulse=lambda: {"u": 0.5},
                 expect=lambda: {
                     "p1": (
                         (

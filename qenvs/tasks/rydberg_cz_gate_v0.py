@@ -34,14 +34,13 @@ from qenvs.language import (
 
 def define(given: Parameters) -> Task:
     detuning = given.real("detuning", 0.0, spread=0.02, unit="Omega")
-
-    space = Space.of(
-        atom=Levels(["q0", "q1", "r"], count=2),
-    )
+    space = Space.of(atom=Levels(["q0", "q1", "r"], count=2))
     atom = space["atom"]
     allowed = 1 - atom[0].proj("r") * atom[1].proj("r")
     excited = sum(atom[i].proj("r") for i in range(2))
     raising = allowed * sum(atom[i].op("r", "q1") for i in range(2))
+    t = time()
+    phi = control("phi")
     horizon = given.horizon(100)
     dt = given.dt(7.61141034 / 100)
     action_bound = given.action_bound(pi)
@@ -52,19 +51,14 @@ def define(given: Parameters) -> Task:
             -0.61765787 * sin(2 * pi * (1 + tanh(1.83253308) / 2) * s / duration) - 0.078847771 * s
         )
 
-    t = time()
-    phi = control("phi")
-    hamiltonian = plus_hc(exp(1j * phi) / 2 * raising) - detuning * excited
-
     model = Physics(
         space=space,
         controls=["phi"],
-        hamiltonian=hamiltonian,
+        hamiltonian=plus_hc(exp(1j * phi) / 2 * raising) - detuning * excited,
         initial_state=space.ket("q1"),
-        observables={
-            "rydberg": excited,
-        },
+        observables={"rydberg": excited},
     )
+
     return Task(
         model=model,
         target=GateTarget(
@@ -76,22 +70,12 @@ def define(given: Parameters) -> Task:
         dt=dt,
         action_bound=action_bound,
         reward=Reward.gain_of("fidelity"),
-        reference_pulse=lambda: {
-            "phi": shift(t - duration / 2),
-        },
+        reference_pulse=lambda: {"phi": shift(t - duration / 2)},
         checks=[
-            Check(
-                name="the time-optimal pulse",
-                expect=lambda: {
-                    "fidelity": 1,
-                },
-                tolerance=1e-06,
-            ),
+            Check(name="the time-optimal pulse", expect=lambda: {"fidelity": 1}, tolerance=1e-06),
             Check(
                 name="the blockade speeds up the Rabi oscillation by the root of 2",
-                pulse=lambda: {
-                    "phi": 0,
-                },
+                pulse=lambda: {"phi": 0},
                 expect=lambda: {
                     "rydberg": sin(sqrt(2) * duration / 2) ** 2,
                     "leakage": (2 * sin(duration / 2) ** 2 + sin(sqrt(2) * duration / 2) ** 2) / 4,

@@ -33,47 +33,36 @@ def define(given: Parameters) -> Task:
     n_spins = given.integer("n_spins", 1, min=1)
     J = given.real("J", 1.0)
     hz = given.real("hz", 1.0, unit="J")
-
-    space = Space.of(
-        s=Spin(1 / 2, count=n_spins),
-    )
+    space = Space.of(s=Spin(1 / 2, count=n_spins))
     s = space["s"]
     ising = sum(s[i].jz * s[(i + 1) % n_spins].jz for i in range(n_spins)) if n_spins > 1 else 0
 
     def H(hx: Value) -> Value:
         return -J * ising - sum(hz * s[i].jz + hx * s[i].jx for i in range(n_spins))
 
+    h = control("h")
     horizon = given.horizon(50)
     dt = given.dt(0.05)
     duration = horizon * dt
-
-    h = control("h")
     fidelity = measured("fidelity")
-    hamiltonian = H(h)
-
     model = Physics(
         space=space,
         controls=["h"],
-        hamiltonian=hamiltonian,
+        hamiltonian=H(h),
         initial_state=eigenstate(H(-2), 0),
         observables={
             "mx": sum(s[i].jx for i in range(n_spins)) / n_spins,
             "mz": sum(s[i].jz for i in range(n_spins)) / n_spins,
         },
     )
+
     return Task(
         model=model,
-        target=StateTarget(
-            eigenstate(H(2), 0),
-        ),
+        target=StateTarget(eigenstate(H(2), 0)),
         horizon=horizon,
         dt=dt,
-        actions={
-            "h": Action(values=[-4, 4]),
-        },
-        reward=Reward(
-            final=fidelity,
-        ),
+        actions={"h": Action(values=[-4, 4])},
+        reward=Reward(final=fidelity),
         metric="fidelity",
         reference_pulse=lambda: [
             [4.0],
@@ -128,21 +117,11 @@ def define(given: Parameters) -> Task:
             [-4.0],
         ],
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "fidelity": 0.99999735227,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"fidelity": 0.99999735227}),
             Check(
                 name="uncoupled spins precess about the field (4, 0, 1)",
-                arguments=lambda: {
-                    "n_spins": 3,
-                    "J": 0,
-                },
-                pulse=lambda: {
-                    "h": 4,
-                },
+                arguments=lambda: {"n_spins": 3, "J": 0},
+                pulse=lambda: {"h": 4},
                 expect=lambda: {
                     "fidelity": ((1 - 63 / 85 + 12 / 85 * cos(sqrt(17) * duration)) / 2) ** n_spins,
                 },

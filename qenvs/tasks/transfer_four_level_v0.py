@@ -33,49 +33,39 @@ from qenvs.language import (
 def define(given: Parameters) -> Task:
     gamma = given.real("gamma", 2 * pi, min=0, unit="1/us")
     splitting = given.real("splitting", 2 * pi * 100, spread=2 * pi, unit="rad/us")
-
-    space = Space.of(
-        atom=Levels(["g1", "e1", "g2", "e2", "sink"]),
-    )
+    space = Space.of(atom=Levels(["g1", "e1", "g2", "e2", "sink"]))
     atom = space["atom"]
-    horizon = given.horizon(50)
-    dt = given.dt(0.02)
-    duration = horizon * dt
-
     delta_p = control("delta_p")
     delta_s = control("delta_s")
     omega_p = control("omega_p")
     omega_s = control("omega_s")
+    horizon = given.horizon(50)
+    dt = given.dt(0.02)
+    duration = horizon * dt
     excited = measured("excited")
     fidelity = measured("fidelity")
-    hamiltonian = (
-        delta_p * atom.proj("e1")
-        + delta_s * atom.proj("g2")
-        + (delta_p + splitting) * atom.proj("e2")
-        + plus_hc(
-            omega_p / 2 * (atom.op("g1", "e1") + atom.op("g1", "e2"))
-            + omega_s / 2 * (atom.op("e1", "g2") - atom.op("g2", "e2"))
-        )
-    )
-
     model = Physics(
         space=space,
         controls=["delta_p", "delta_s", "omega_p", "omega_s"],
-        hamiltonian=hamiltonian,
+        hamiltonian=(
+            delta_p * atom.proj("e1")
+            + delta_s * atom.proj("g2")
+            + (delta_p + splitting) * atom.proj("e2")
+            + plus_hc(
+                omega_p / 2 * (atom.op("g1", "e1") + atom.op("g1", "e2"))
+                + omega_s / 2 * (atom.op("e1", "g2") - atom.op("g2", "e2"))
+            )
+        ),
         dissipators=[
-            Dissipator((atom.op("sink", "e1") + atom.op("sink", "e2")) / 2, rate=gamma),
+            Dissipator(operator=(atom.op("sink", "e1") + atom.op("sink", "e2")) / 2, rate=gamma),
         ],
         initial_state=space.ket("g1"),
-        observables={
-            "excited": atom.proj("e1"),
-            "sink": atom.proj("sink"),
-        },
+        observables={"excited": atom.proj("e1"), "sink": atom.proj("sink")},
     )
+
     return Task(
         model=model,
-        target=StateTarget(
-            space.ket("g2"),
-        ),
+        target=StateTarget(space.ket("g2")),
         horizon=horizon,
         dt=dt,
         actions={
@@ -84,10 +74,7 @@ def define(given: Parameters) -> Task:
             "omega_p": Action(min=0, max=2 * pi * 30),
             "omega_s": Action(min=0, max=2 * pi * 30),
         },
-        reward=Reward(
-            step=-0.5 * excited / horizon,
-            final=-3 * log(max(1 - fidelity, 1e-07)),
-        ),
+        reward=Reward(step=-0.5 * excited / horizon, final=-3 * log(max(1 - fidelity, 1e-07))),
         metric="fidelity",
         reference_pulse=lambda: [
             [-121.25609250022275, 71.7040203569737, 5.114852552970206, 183.98211220775826],
@@ -142,21 +129,11 @@ def define(given: Parameters) -> Task:
             [-80.83319959965047, 0.041106311831424575, 188.49555921538757, 2.251608621809112],
         ],
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "fidelity": 0.9995790615,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"fidelity": 0.9995790615}),
             Check(
                 name="without the splitting, the pump drives a damped oscillation with e1 + e2",
-                arguments=lambda: {
-                    "splitting": 0,
-                    "gamma": 4,
-                },
-                pulse=lambda: {
-                    "omega_p": 5,
-                },
+                arguments=lambda: {"splitting": 0, "gamma": 4},
+                pulse=lambda: {"omega_p": 5},
                 expect=lambda: {
                     "excited": 12.5 / 12.25 * exp(-duration) * sin(3.5 * duration) ** 2 / 2,
                     "fidelity": 0,

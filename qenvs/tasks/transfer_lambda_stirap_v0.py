@@ -27,6 +27,7 @@ from .models import lambda_system_v0 as shared_model
 def define(given: Parameters) -> Task:
     model = shared_model.define(given)
     space = model.space
+    t = time()
 
     horizon = given.horizon(100)
     dt = given.dt(0.2)
@@ -36,12 +37,9 @@ def define(given: Parameters) -> Task:
     def bump(x: Value) -> Value:
         return action_bound * exp(-(x / 0.3) ** 2)
 
-    t = time()
     return Task(
         model=model,
-        target=StateTarget(
-            space.ket("g2"),
-        ),
+        target=StateTarget(space.ket("g2")),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
@@ -53,31 +51,18 @@ def define(given: Parameters) -> Task:
         checks=[
             Check(
                 name="Stokes before pump transfers the population",
-                expect=lambda: {
-                    "fidelity": 0.9964,
-                },
+                expect=lambda: {"fidelity": 0.9964},
                 tolerance=0.0001,
             ),
             Check(
                 name="g1 is dark to the Stokes field",
-                arguments=lambda: {
-                    "gamma": 0.5,
-                },
-                pulse=lambda: {
-                    "pump": 0,
-                    "stokes": 1,
-                },
-                expect=lambda: {
-                    "p1": 1,
-                    "fidelity": 0,
-                },
+                arguments=lambda: {"gamma": 0.5},
+                pulse=lambda: {"pump": 0, "stokes": 1},
+                expect=lambda: {"p1": 1, "fidelity": 0},
             ),
             Check(
                 name="only the bright state oscillates",
-                pulse=lambda: {
-                    "pump": 0.6,
-                    "stokes": 0.8,
-                },
+                pulse=lambda: {"pump": 0.6, "stokes": 0.8},
                 expect=lambda: {
                     "p1": (0.8**2 + 0.6**2 * cos(duration / 2)) ** 2,
                     "p2": (0.6 * sin(duration / 2)) ** 2,
@@ -86,32 +71,15 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="the pump alone follows the Rabi formula",
-                arguments=lambda: {
-                    "delta_one_photon": 0.8,
-                },
-                pulse=lambda: {
-                    "pump": 0.6,
-                    "stokes": 0,
-                },
-                expect=lambda: {
-                    "p2": (0.6 * sin(duration / 2)) ** 2,
-                },
+                arguments=lambda: {"delta_one_photon": 0.8},
+                pulse=lambda: {"pump": 0.6, "stokes": 0},
+                expect=lambda: {"p2": (0.6 * sin(duration / 2)) ** 2},
             ),
             Check(
                 name="decay traps the atom in the dark state",
-                arguments=lambda: {
-                    "gamma": 1,
-                    "dt": 4,
-                },
-                pulse=lambda: {
-                    "pump": 0.6,
-                    "stokes": 0.8,
-                },
-                expect=lambda: {
-                    "p1": 0.8**2,
-                    "p2": 0,
-                    "fidelity": 0.6**2,
-                },
+                arguments=lambda: {"gamma": 1, "dt": 4},
+                pulse=lambda: {"pump": 0.6, "stokes": 0.8},
+                expect=lambda: {"p1": 0.8**2, "p2": 0, "fidelity": 0.6**2},
             ),
         ],
     )

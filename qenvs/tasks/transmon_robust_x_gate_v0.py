@@ -33,27 +33,17 @@ def define(given: Parameters) -> Task:
 
     return Task(
         model=model,
-        target=GateTarget(
-            gates.X,
-        ),
+        target=GateTarget(gates.X),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
         observables=["p1", "leakage"],
         reward=Reward.gain_of("fidelity"),
         noise=lambda: Noise(
-            parameters={
-                "detuning_ghz": Normal(0.002),
-            },
-            controls={
-                "amplitude_scale": Normal(0.03),
-                "step_noise": Normal(0.01),
-            },
+            parameters={"detuning_ghz": Normal(0.002)},
+            controls={"amplitude_scale": Normal(0.03), "step_noise": Normal(0.01)},
         ),
-        observation={
-            "mode": "expectations",
-            "shots": 200,
-        },
+        observation={"mode": "expectations", "shots": 200},
         reference_pulse=lambda: [
             [-0.07953705528770552, -0.022674466100839372],
             [-0.29940597023384163, -0.028631596363577247],
@@ -81,23 +71,12 @@ def define(given: Parameters) -> Task:
             [-0.13429135193190875, 0.007254253623687481],
         ],
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "fidelity": 0.99996656995,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"fidelity": 0.99996656995}),
             Check(
                 name="without noise, two levels make the gate under a constant pi pulse",
-                arguments=lambda: {
-                    "levels": 2,
-                },
-                pulse=lambda: {
-                    "omega_i": pi / duration,
-                },
-                expect=lambda: {
-                    "fidelity": 1,
-                },
+                arguments=lambda: {"levels": 2},
+                pulse=lambda: {"omega_i": pi / duration},
+                expect=lambda: {"fidelity": 1},
             ),
         ],
     )

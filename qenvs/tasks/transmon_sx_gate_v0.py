@@ -32,8 +32,9 @@ def define(given: Parameters) -> Task:
     detuning_ghz = given["detuning_ghz"]
     t2_us = given["t2_us"]
     alpha = model.names["alpha"]
-    max_rabi_ghz = given.real("max_rabi_ghz", 0.05, above=0, unit="GHz")
+    t = time()
 
+    max_rabi_ghz = given.real("max_rabi_ghz", 0.05, above=0, unit="GHz")
     horizon = given.horizon(16)
     dt = given.dt(2.0)
     action_bound = given.action_bound(2 * pi * max_rabi_ghz)
@@ -45,12 +46,9 @@ def define(given: Parameters) -> Task:
 
     height = pi / 2 / (dt * sum(gauss((k + 0.5) * dt) - gauss(0) for k in range(horizon)))
 
-    t = time()
     return Task(
         model=model,
-        target=GateTarget(
-            gates.SX,
-        ),
+        target=GateTarget(gates.SX),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
@@ -61,52 +59,23 @@ def define(given: Parameters) -> Task:
             "omega_q": height * gauss(t) * (t - duration / 2) / (2 * alpha * sigma**2),
         },
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "fidelity": 0.99999817643,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"fidelity": 0.99999817643}),
             Check(
                 name="a pulse of area pi/2 is exact on two levels",
-                arguments=lambda: {
-                    "levels": 2,
-                },
-                pulse=lambda: {
-                    "omega_i": pi / 2 / duration,
-                    "omega_q": 0,
-                },
-                expect=lambda: {
-                    "fidelity": 1,
-                    "leakage": 0,
-                    "p1": 1 / 2,
-                },
+                arguments=lambda: {"levels": 2},
+                pulse=lambda: {"omega_i": pi / 2 / duration, "omega_q": 0},
+                expect=lambda: {"fidelity": 1, "leakage": 0, "p1": 1 / 2},
             ),
             Check(
                 name="the Q quadrature turns about y",
-                arguments=lambda: {
-                    "levels": 2,
-                },
-                pulse=lambda: {
-                    "omega_i": 0,
-                    "omega_q": pi / 2 / duration,
-                },
-                expect=lambda: {
-                    "fidelity": 1 / 2,
-                    "p1": 1 / 2,
-                },
+                arguments=lambda: {"levels": 2},
+                pulse=lambda: {"omega_i": 0, "omega_q": pi / 2 / duration},
+                expect=lambda: {"fidelity": 1 / 2, "p1": 1 / 2},
             ),
             Check(
                 name="idling off resonance with T1 and T2",
-                arguments=lambda: {
-                    "t1_us": 0.1,
-                    "t2_us": 0.07,
-                    "detuning_ghz": 0.004,
-                },
-                pulse=lambda: {
-                    "omega_i": 0,
-                    "omega_q": 0,
-                },
+                arguments=lambda: {"t1_us": 0.1, "t2_us": 0.07, "detuning_ghz": 0.004},
+                pulse=lambda: {"omega_i": 0, "omega_q": 0},
                 expect=lambda: {
                     "fidelity": (
                         1 / 2

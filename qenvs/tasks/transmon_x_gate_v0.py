@@ -33,8 +33,9 @@ def define(given: Parameters) -> Task:
     model = shared_model.define(given)
     t1_us = given["t1_us"]
     alpha = model.names["alpha"]
-    max_rabi_ghz = given.real("max_rabi_ghz", 0.05, above=0, unit="GHz")
+    t = time()
 
+    max_rabi_ghz = given.real("max_rabi_ghz", 0.05, above=0, unit="GHz")
     horizon = given.horizon(16)
     dt = given.dt(2.0)
     action_bound = given.action_bound(2 * pi * max_rabi_ghz)
@@ -46,12 +47,9 @@ def define(given: Parameters) -> Task:
 
     height = pi / (dt * sum(gauss((k + 0.5) * dt) - gauss(0) for k in range(horizon)))
 
-    t = time()
     return Task(
         model=model,
-        target=GateTarget(
-            gates.X,
-        ),
+        target=GateTarget(gates.X),
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
@@ -62,22 +60,11 @@ def define(given: Parameters) -> Task:
             "omega_q": height * gauss(t) * (t - duration / 2) / (2 * alpha * sigma**2),
         },
         checks=[
-            Check(
-                name="the reference pulse's score",
-                expect=lambda: {
-                    "fidelity": 0.99999514924,
-                },
-            ),
+            Check(name="the reference pulse's score", expect=lambda: {"fidelity": 0.99999514924}),
             Check(
                 name="two levels follow the Rabi formula",
-                arguments=lambda: {
-                    "levels": 2,
-                    "detuning_ghz": 0.04 / (2 * pi),
-                },
-                pulse=lambda: {
-                    "omega_i": 0.03,
-                    "omega_q": 0,
-                },
+                arguments=lambda: {"levels": 2, "detuning_ghz": 0.04 / (2 * pi)},
+                pulse=lambda: {"omega_i": 0.03, "omega_q": 0},
                 expect=lambda: {
                     "p1": (0.6 * sin(0.05 * duration / 2)) ** 2,
                     "fidelity": (1 + 2 * (0.6 * sin(0.05 * duration / 2)) ** 2) / 3,
@@ -85,14 +72,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="idling with T1 and T2",
-                arguments=lambda: {
-                    "t1_us": 0.1,
-                    "t2_us": 0.07,
-                },
-                pulse=lambda: {
-                    "omega_i": 0,
-                    "omega_q": 0,
-                },
+                arguments=lambda: {"t1_us": 0.1, "t2_us": 0.07},
+                pulse=lambda: {"omega_i": 0, "omega_q": 0},
                 expect=lambda: {
                     "fidelity": 1 / 2 - exp(-duration / (1000 * t1_us)) / 6,
                     "leakage": 0,
@@ -100,13 +81,8 @@ def define(given: Parameters) -> Task:
             ),
             Check(
                 name="three harmonic levels leak",
-                arguments=lambda: {
-                    "anharmonicity_ghz": 0,
-                },
-                pulse=lambda: {
-                    "omega_i": 0.1 / sqrt(3),
-                    "omega_q": 0,
-                },
+                arguments=lambda: {"anharmonicity_ghz": 0},
+                pulse=lambda: {"omega_i": 0.1 / sqrt(3), "omega_q": 0},
                 expect=lambda: {
                     "state_leakage": 2 / 9 * (1 - cos(0.05 * duration)) ** 2,
                     "leakage": (1 - cos(0.05 * duration)) ** 2 / 9 + sin(0.05 * duration) ** 2 / 3,
@@ -119,13 +95,8 @@ def define(given: Parameters) -> Task:
                     "detuning_ghz": 0.4 / pi,
                     "max_rabi_ghz": 0.06,
                 },
-                pulse=lambda: {
-                    "omega_i": 0.6 / sqrt(3),
-                    "omega_q": 0,
-                },
-                expect=lambda: {
-                    "p1": (0.6 * sin(duration / 2)) ** 2 / 3,
-                },
+                pulse=lambda: {"omega_i": 0.6 / sqrt(3), "omega_q": 0},
+                expect=lambda: {"p1": (0.6 * sin(duration / 2)) ** 2 / 3},
             ),
         ],
     )

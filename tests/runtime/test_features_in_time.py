@@ -10,6 +10,7 @@ import qenvs
 import qenvs_gen
 from qenvs import testing
 from tests.language.specimens import qubit, qubit_file
+from tests.support import some_slow
 
 # A function of x = (t − centre) / width, and its integral.
 SHAPES = {
@@ -30,7 +31,7 @@ def turned(env, action):
     return jax.numpy.arctan2(-info["y"], info["z"])
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("shape", some_slow(SHAPES, every=2))
 def test_drawn_features_have_their_areas(tmp_path, shape):
     """The controls set the centre and the width, so one compiled task plays every draw."""
     random = np.random.default_rng(list(SHAPES).index(shape))

@@ -16,7 +16,7 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.project import Project
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import evaluated
-from qenvs_gen.versions.meaning import Meaning, differences
+from qenvs_gen.versions.witness.meaning import Meaning, differences
 from tests.oracle import X, Y, Z
 from tests.support import cli
 from tests.versions.conftest import FLIP, HOLD, MODEL, Lab

@@ -84,7 +84,7 @@ def test_a_harmless_change_may_merge(lab, change, verdict):
     found = lab.diff()
     for task_id in affected(change[0]):
         assert found[task_id]["verdict"] == verdict
-        assert ("agree to 1e-10 at" in found[task_id]["reason"]) == (verdict != "nothing to do")
+        assert ("is proved" in found[task_id]["reason"]) == (verdict != "nothing to do")
 
 
 @pytest.mark.parametrize("change", BEHAVIOURAL, ids=str)

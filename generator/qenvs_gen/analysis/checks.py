@@ -1,14 +1,19 @@
-"""The faults of a resolved spec's physics, its pulses, its noise and its `checks`."""
+"""The faults of a lowered spec's physics, its pulses, its noise and its `checks`."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from qenvs.definition import rules
 from qenvs.definition.parameters import positive_count, positive_number, real_number
+from qenvs.definition.physics import Physics
 from qenvs.definition.playback import clipping
 from qenvs.definition.rules import Place
-from qenvs.definition.task import Task
+from qenvs.definition.targets import StateTarget
+from qenvs.definition.task import Reward, Task
 from qenvs.pulses import require_step
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
@@ -16,9 +21,8 @@ from qenvs_gen.analysis.interpreter import Interpreter, maker
 from qenvs_gen.syntax.diagnostics import Diagnostic
 from qenvs_gen.syntax.reading import Node
 
-_OF_THE_MODEL = {"hamiltonian", "dissipators", "correlations"}
 # Rules about names, which cannot be judged while a list of them is incomplete.
-_NAMING = {("reward",), ("quantities",), ("stop_when",), ("metric",)}
+_NAMING = [("reward",), ("quantities",), ("stop_when",), ("metric",)]
 _PLACES = {"A draw could": "noise", "Shorten dt": "dt", "observ": "observation"}  # by its message
 
 
@@ -27,7 +31,7 @@ _PLACES = {"A draw could": "noise", "Shorten dt": "dt", "observ": "observation"}
 def model_faults(spec: ir.Model) -> list[Diagnostic]:
     interpreter = Interpreter()
     if physics := interpreter.model(spec):
-        interpreter.report(rules.physics_faults(physics), spec.source.find)
+        _report(interpreter, rules.physics_faults(_patched(physics)), spec.source.find)
     return interpreter.faults
 
 
@@ -38,22 +42,20 @@ def task_faults(spec: ir.Task) -> list[Diagnostic]:
     if task is None:
         return interpreter.faults
     # Each part is judged unless it rests on something that has already failed.
-    is_playable = None not in (task.horizon, task.dt) and interpreter.is_sound("actions")
+    is_playable = all(map(interpreter.is_sound, ["horizon", "dt", "actions"]))
     if is_playable:
-        _pulse(interpreter, task, spec.reference_pulse, spec.source.find(["reference_pulse"]))
+        _pulse(interpreter, spec, task, task.reference_pulse, spec.source.get("reference_pulse"))
     if all(parameter.variable in interpreter.variables for parameter in spec.all_parameters):
         _noise(interpreter, task, spec)
     if interpreter.is_sound("observation"):
         _observation(interpreter, task, spec.source.find(["observation"]))
     is_flawless = not interpreter.failed
-    knows_info = not _NAMING.issubset(interpreter.failed)
+    knows_info = not set(_NAMING).issubset(interpreter.failed)
     if is_playable and knows_info and interpreter.is_sound("reference_pulse"):
-        for check, source in zip(spec.checks, spec.source.entries("checks"), strict=True):
-            if is_flawless or not check.arguments:
-                _check(interpreter, task, spec, check, source)
-    if not interpreter.failed and all(f.severity != "error" for f in interpreter.faults):
-        return interpreter.faults + _faults_of_make(spec)
-    return interpreter.faults
+        for index, source in enumerate(spec.source.entries("checks")):
+            if is_flawless or not source.get("with"):
+                _check(interpreter, task, spec, index)
+    return interpreter.faults + ([] if interpreter.failed else _faults_of_make(spec))
 
 
 def _faults_of_make(spec: ir.Task) -> list[Diagnostic]:
@@ -72,33 +74,55 @@ def _faults_of_make(spec: ir.Task) -> list[Diagnostic]:
 def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
     task = interpreter.task(spec)
     if ("observables",) in interpreter.failed or {("target",), ("quantities",)} & spec.damaged:
-        interpreter.failed |= _NAMING
+        interpreter.failed += _NAMING
+    if not interpreter.is_sound("action_bound"):
+        interpreter.failed.append(("actions",))
     if task is not None:
-        interpreter.report(rules.task_faults(task), partial(_locate, spec))
+        target, reward = task.target or StateTarget(None), task.reward or Reward()
+        task = replace(task, model=_patched(task.model), target=target, reward=reward)
+        _report(interpreter, rules.task_faults(task), partial(_locate, spec))
     return task
 
 
+def _patched(physics: Physics) -> Physics:
+    """With a stand-in for each entry that has failed as a whole, so the rest can be judged."""
+    return replace(physics, dissipators=[each or (None, None) for each in physics.dissipators])
+
+
+def _report(
+    interpreter: Interpreter, faults: rules.Faults, locate: Callable[[Place], Node]
+) -> None:
+    for place, message in faults:
+        if interpreter.is_sound(*place):
+            node = locate(place)
+            is_written = isinstance(node.value, str) and node.value
+            start = node.position_of(0) if is_written else node.key_at
+            interpreter.faults.append(Diagnostic(interpreter.positions.get(place, start), message))
+    interpreter.failed += [place for place, _ in faults]
+
+
 def _locate(spec: ir.Task, place: Place) -> Node:
-    if place[0] == "actions" and spec.source.find(place[:1]).get(str(place[1])) is None:
+    own = spec.source.get(str(place[0]))
+    if place[0] == "actions" and not (own and own.get(str(place[1]))):
         if spec.model.name:
             return spec.source.find(["model"])
         return spec.model.source.find(["controls", spec.model.controls.index(str(place[1]))])
-    if place[0] in _OF_THE_MODEL or (place[0] == "initial_state" and spec.initial_state is None):
-        return spec.model.source.find(place)
-    if place[0] == "observables" and spec.selected and place[1] in spec.selected:
-        return spec.source.find(["observables", spec.selected.index(str(place[1]))])
-    return spec.source.find(place)
+    if own and isinstance(own.value, list):
+        return next((node for node in own.value if node.value == place[1]), own.find(place[1:]))
+    is_the_models = own is None and spec.model.source.get(str(place[0]))
+    return (spec.model.source if is_the_models else spec.source).find(place)
 
 
-def _pulse(interpreter: Interpreter, task: Task, pulse: ir.Pulse | None, source: Node) -> None:
-    shape = interpreter.pulse(pulse)
-    if pulse and shape:
+def _pulse(
+    interpreter: Interpreter, spec: ir.Task, task: Task, shape: Any, source: Node | None
+) -> None:
+    if shape and source:
         with interpreter.at(source):
             actions = task.unclipped(shape)
-            if pulse.dt is not None:
-                require_step(pulse.dt, task.dt)
-            if pulse.file and (note := clipping(pulse.file.name, actions, task.channels)):
-                interpreter.faults.append(Diagnostic(source.key_at, note, "warning"))
+            if file := spec.pulses.get(source.at):
+                require_step(file.dt, task.dt)
+                if note := clipping(file.path.name, actions, task.channels):
+                    interpreter.faults.append(Diagnostic(source.key_at, note, "warning"))
 
 
 def _noise(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
@@ -109,9 +133,8 @@ def _noise(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
                 if name not in specs:
                     hint = suggestion(name, specs, "Those with one")
                     raise ValueError(f"`{name}` is not a parameter with a `spread`. {hint}")
-                distribution.check_support(
-                    name, real_number(interpreter.given[name], name), specs[name]
-                )
+                nominal = real_number(interpreter.given[name], name)
+                distribution.check_support(name, nominal, specs[name])
 
 
 def _observation(interpreter: Interpreter, task: Task, source: Node) -> None:
@@ -126,32 +149,32 @@ def _observation(interpreter: Interpreter, task: Task, source: Node) -> None:
             raise ValueError("There is nothing to measure. Add `observables`.")
 
 
-def _check(defaults: Interpreter, task: Task, spec: ir.Task, check: ir.Check, source: Node) -> None:
+def _check(defaults: Interpreter, task: Task, spec: ir.Task, index: int) -> None:
+    source, interpreter = spec.source.find(["checks", index]), defaults
     with defaults.at(source.find(["with"])):
-        interpreter, changed = defaults, task
-        if check.arguments:
-            interpreter = Interpreter(defaults.values(check.arguments))
-            interpreter.evaluator = defaults.evaluator  # one budget for the whole file
-            made = _checked(interpreter, spec)
+        if arguments := task.checks[index].arguments():
+            interpreter = Interpreter(arguments)
+            interpreter.work = defaults.work  # one budget for the whole file
+            made, defaults.work = _checked(interpreter, spec), interpreter.work
             if made is None or interpreter.faults or interpreter.failed:
                 reasons = " ".join(dict.fromkeys(fault.message for fault in interpreter.faults))
                 raise ValueError(f"With these values the task is not valid. {reasons}")
             interpreter.given.refuse_unknown(spec.id)
-            interpreter.faults, changed = defaults.faults, made
+            interpreter.faults, interpreter.failed, task = defaults.faults, defaults.failed, made
+        check, own = task.checks[index], source.get("pulse")
         with interpreter.at(source):
-            if not (check.pulse or spec.reference_pulse):
+            if not (own or task.reference_pulse):
                 raise ValueError(
                     "This check has no `pulse`, and the task no reference pulse. Add one."
                 )
-            if check.tolerance:
-                positive_number(interpreter.value(check.tolerance), "tolerance")
-        if check.pulse or check.arguments:
-            pulse = check.pulse or spec.reference_pulse
-            _pulse(interpreter, changed, pulse, source.find(["pulse"]))
-        for name, expr in check.expect:
+            if check.tolerance is not None:
+                positive_number(check.tolerance, "tolerance")
+        if own:
+            _pulse(interpreter, spec, task, check.pulse, own)
+        elif arguments and (reference := spec.source.get("reference_pulse")):
+            _pulse(interpreter, spec, task, task.reference_pulse, reference)
+        for name, value in check.expect().items():
             with interpreter.at(source.find(["expect", name])):
-                if name not in changed.info_names:
-                    raise ValueError(
-                        f"`info` has no `{name}`. {suggestion(name, changed.info_names)}"
-                    )
-                real_number(interpreter.value(expr), f"The expected {name}")
+                if name not in task.info_names:
+                    raise ValueError(f"`info` has no `{name}`. {suggestion(name, task.info_names)}")
+                real_number(value, f"The expected {name}")

@@ -8,8 +8,8 @@ from qenvs.definition.rules import Place
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import checks, ir
 from qenvs_gen.analysis.lowering.common import Resolver
-from qenvs_gen.analysis.lowering.model import ResolvedModel, resolve_model
-from qenvs_gen.analysis.lowering.task import resolve_task
+from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
+from qenvs_gen.analysis.lowering.task import lower_task
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError, in_order, shown_path
 from qenvs_gen.syntax.reading import SUFFIXES, Node, load
 from qenvs_gen.syntax.validate import validate
@@ -98,7 +98,7 @@ class Compiler:
         self.specs, self.check_physics, self.is_placed = specs, check_physics, is_placed
         self.result, self.seen = Compiled(), set[Path]()
         self._faults = self.result.diagnostics
-        self._shared: dict[Path, ResolvedModel | None] = {}
+        self._shared: dict[Path, LoweredModel | None] = {}
         self._ids: dict[str, Position] = {}
         self._model_files = {
             path.stem: path
@@ -142,7 +142,7 @@ class Compiler:
             return None
         return _without(document, damaged), damaged
 
-    def _model(self, path: Path) -> ResolvedModel | None:
+    def _model(self, path: Path) -> LoweredModel | None:
         if path.resolve() not in self._shared:
             self._shared[path.resolve()] = None
             document = self._load(path)
@@ -152,7 +152,7 @@ class Compiler:
                     path.parent != builtin_models()
                     or self.specs.resolve() == builtin_models().parent.resolve()
                 )
-                resolved = resolve_model(valid[0], Resolver(self._faults), valid[1])
+                resolved = lower_model(valid[0], Resolver(self._faults), valid[1])
                 self._shared[path.resolve()] = resolved
                 if is_own:
                     self._identify(valid[0].get("name"), "models")
@@ -179,7 +179,7 @@ class Compiler:
             if (shared := self._model(self._model_files[named.text])) is None:
                 return
         root = self.specs if self.is_placed else source.at.path.parent
-        task = resolve_task(source, shared, Resolver(self._faults), damaged, root)
+        task = lower_task(source, shared, Resolver(self._faults), damaged, root)
         self.result.tasks[task.id] = task
         self._faults += checks.task_faults(task) if self.check_physics else []
 

@@ -1,19 +1,24 @@
-"""A task as one spec with its model inlined, its prose dropped and its spelling made uniform."""
+"""A task as one spec with its model inlined, its prose dropped and its spelling made uniform.
+
+It knows no key. What the schema does not mark as prose is kept, so a new key is reviewed at once.
+"""
 
 import json
 import re
+from collections.abc import Container
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from qenvs.definition.parameters import SETTINGS
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiler
 from qenvs_gen.analysis.lowering.common import normalised
 from qenvs_gen.syntax import printer
+from qenvs_gen.syntax.diagnostics import SpecError
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.reading import parse as parse_yaml
+from qenvs_gen.syntax.schemas import Rule
 from qenvs_gen.syntax.tree import Expr
 
 Document = dict[str, Any]
@@ -22,40 +27,24 @@ _TYPES = {"real": "float", "integer": "int", "flag": "bool"}
 
 def document(task: ir.Task) -> Document:
     """Only what decides behaviour. It is itself a spec, so the task can be built from it again."""
-    source, model = task.source, task.model
-    kinds = {parameter.name: parameter for parameter in model.parameters}
-    selected = None if task.selected is None else list(task.selected)
-    observation = source.get("observation")
-    written = _filled(
-        model=_filled(
-            parameters=_parameters(model.parameters),
-            require=[_text(entry.get("that")) for entry in model.source.entries("require")],
-            systems={
-                normalised(name): _system(node) for name, node in model.source.items("systems")
-            },
-            let=_lets(model.source),
-            controls=list(model.controls),
-            hamiltonian=_text(model.source.get("hamiltonian")),
-            dissipators=[_tree(entry) for entry in model.source.entries("dissipators")],
-            initial_state=_text(model.source.get("initial_state")),
-            observables=_observables(model.source, "observables"),
-            correlations=_observables(model.source, "correlations"),
-        ),
-        **{"with": {n: _value(kinds[n], e) for n, e in sorted(task.new_defaults, key=_name)}},
-        parameters=_parameters(task.parameters),
-        let=_lets(source),
-        initial_state=_text(source.get("initial_state")),
-        target=_tree(source.get("target")),
-        **{name: _text(source.get(name)) for name in SETTINGS},
-        actions=_tree(source.get("actions")),
-        quantities={normalised(name): _text(node) for name, node in source.items("quantities")},
-        reward=task.reward if isinstance(task.reward, str) else _tree(source.get("reward")),
-        stop_when=_text(source.get("stop_when")),
-        metric=task.metric,
-        noise=_tree(source.get("noise")),
-        observation=observation and _tree(observation),
-    ) | _chosen_observables(task, selected)
+    written = _whole(task, ())
+    declared = written["model"].get("parameters", {}) | written.get("parameters", {})
+    for parameter in task.all_parameters:
+        # What a default means depends on its parameter: `yes` may be a flag, and `0.10` a choice.
+        entry = declared[parameter.name]
+        entry = entry if isinstance(entry, dict) else {"default": entry}
+        entry["default"] = _as_declared(parameter.default, entry["default"])
+        kind = {"type": _TYPES[parameter.type]} if parameter.type in _TYPES else {}
+        owner = written if parameter in task.parameters else written["model"]
+        owner["parameters"][parameter.name] = {"default": None, **kind} | entry
+    for name, value in task.new_defaults:
+        written["with"][name] = _as_declared(value, written["with"][name])
     return _without_idle_lets(written)
+
+
+def unlowered(task: ir.Task) -> Document:
+    """The part of its document that the lowering has not read, so no proof can speak for."""
+    return _whole(task, {id(expr.source) for expr in task.expressions()})
 
 
 def are_identical(one: Document, other: Document) -> bool:
@@ -66,7 +55,8 @@ def are_identical(one: Document, other: Document) -> bool:
 def compiled(task_id: str, written: Document, path: Path) -> ir.Task:
     """The task of a document; `path` is where faults are said to be."""
     model = dict(written["model"])
-    model["require"] = [{"that": c, "message": f"{c} must hold."} for c in model.get("require", [])]
+    required = (c if isinstance(c, dict) else {"that": c} for c in model.get("require", []))
+    model["require"] = [c | {"message": f"{c['that']} must hold."} for c in required]
     spec = {"spec": 1, "id": task_id, **written, "model": model}
     compiler = Compiler(path.parent, check_physics=False, is_placed=False)
     compiler.add_task(parse_yaml(json.dumps(spec, ensure_ascii=False, indent=1).encode(), path))
@@ -86,57 +76,56 @@ def _uniform(expr: Expr) -> Expr:
     return replace(expr, children=tuple(map(_uniform, expr.children)))
 
 
-def _text(node: Node | None) -> Any:
-    if node is None:
+def _whole(task: ir.Task, left_out: Container[int]) -> Document:
+    own = replace(task.source, value={k: v for k, v in task.source.value.items() if k != "model"})
+    model = _written(task.model.source, Rule.of("model"), left_out)
+    return {"model": model or {}} | (_written(own, Rule.of("task"), left_out) or {})
+
+
+def _written(node: Node, rule: Rule, left_out: Container[int]) -> Any:
+    """None for what does not count: prose, a default, and the nodes whose id is `left_out`."""
+    rule = rule.applied_to(node)
+    if rule.get("x-holds") == "prose" or (node.to_json() == rule.get("default") is not None):
         return None
-    return (
-        [_text(entry) for entry in node.value]
-        if isinstance(node.value, list)
-        else spelled(parse(node))
-    )
+    if not node.value or isinstance(node.value, str):
+        return None if id(node) in left_out else _text(node, rule.get("x-holds"))
+    if isinstance(node.value, list) and not rule.get("items") and id(node) not in left_out:
+        return _as_expression(node)
+    if isinstance(node.value, list):
+        entries = [_written(entry, rule.child(None), left_out) for entry in node.value]
+        return [entry for entry in entries if entry is not None] or None
+    fixed = list(rule.get("properties") or ())
+    keys = [key for key in fixed if key in node.value]
+    free = [key for key in node.value if key not in fixed]
+    made = {}
+    for key in keys + (sorted(free, key=normalised) if rule.get("x-unordered") else free):
+        if (value := _written(node.value[key], rule.child(key), left_out)) is not None:
+            made[re.sub(r"\s*([(),])\s*", r"\1", normalised(key)).replace(",", ", ")] = value
+    return made[rule.get("x-short")] if list(made) == [rule.get("x-short")] else made or None
 
 
-def _tree(node: Node | None) -> Any:
-    """Expressions under keys whose order means nothing."""
-    if node is None or not isinstance(node.value, dict):
-        return _text(node)
-    made = {normalised(key): _tree(child) for key, child in node.value.items() if key != "for"}
-    if loop := node.get("for"):
-        made["for"] = " ".join(map(spelled, parse_loop(loop))).removeprefix("for ")
-    return _filled(**dict(sorted(made.items())))
+def _text(node: Node, holds: str | None) -> Any:
+    if not isinstance(node.value, str):
+        return node.to_json()
+    if holds in ("word", "name"):
+        return normalised(node.text) if holds == "name" else node.text
+    if holds == "loop":
+        return " ".join(map(spelled, parse_loop(node))).removeprefix("for ")
+    return _as_expression(node)
 
 
-def _parameters(parameters: tuple[ir.Parameter, ...]) -> Document:
-    return {
-        parameter.name: _filled(
-            default=_value(parameter, parameter.default),
-            type=_TYPES.get(parameter.type),
-            choices=list(parameter.choices),
-            **{key: _text(expr.source) for key, expr in parameter.bounds},
-        )
-        for parameter in parameters
-    }
+def _as_expression(node: Node) -> Any:
+    try:
+        return spelled(parse(node))
+    except SpecError:  # such as a choice, which is a bare word
+        return node.to_json()
 
 
-def _value(parameter: ir.Parameter, expr: Expr) -> str:
-    """A choice is a bare word, and a flag may be `yes`, so neither is parsed again."""
-    if expr.form != "literal":
-        return str(_text(expr.source))
-    return expr.value if parameter.choices and isinstance(expr.value, str) else spelled(expr)
-
-
-def _system(node: Node) -> Document:
-    levels = node.get("levels")
-    if levels and isinstance(levels.value, list):
-        return _filled(
-            count=_text(node.get("count")), levels=[entry.text for entry in levels.value]
-        )
-    return dict(_tree(node))
-
-
-def _lets(owner: Node) -> Document:
-    heads = ((re.sub(r"\s", "", normalised(head)), node) for head, node in owner.items("let"))
-    return {head.replace(",", ", "): spelled(parse(node)) for head, node in heads}
+def _as_declared(value: Expr, text: str) -> str:
+    is_word = value.form == "literal" and value.source and value.source.text == value.value
+    if is_word:
+        return value.value
+    return spelled(value) if value.form == "literal" else text
 
 
 def _without_idle_lets(written: Document) -> Document:
@@ -158,25 +147,3 @@ def _without_idle_lets(written: Document) -> Document:
 
 def _words(value: Any) -> set[str]:
     return set(re.split(r"""[][\s{}()"'.,:*/%<>=!+-]+""", json.dumps(value, ensure_ascii=False)))
-
-
-def _observables(owner: Node, key: str) -> Document:
-    entries = {normalised(name): _tree(node) for name, node in owner.items(key)}
-    return {
-        n: e["operator"] if isinstance(e, dict) and len(e) == 1 else e for n, e in entries.items()
-    }
-
-
-def _chosen_observables(task: ir.Task, selected: list[str] | None) -> Document:
-    """Even an empty choice is one: it leaves nothing to measure."""
-    if task.observables is not None:
-        return {"observables": _observables(task.source, "observables")}
-    return {} if selected is None else {"observables": selected}
-
-
-def _name(entry: tuple[str, Expr]) -> str:
-    return entry[0]
-
-
-def _filled(**entries: Any) -> Document:
-    return {key: value for key, value in entries.items() if value not in (None, [], {})}

@@ -35,11 +35,11 @@ class Unavailable(Exception):
 
 class Evaluator:
     def __init__(self) -> None:
-        self.work = 0
+        self.work, self._has_complained = 0, False
 
     def evaluate(self, expr: Expr, variables: Variables) -> Any:
         """The value; a failure is a `SpecError` at the innermost part that failed."""
-        if self.work > limits.WORK:
+        if self._has_complained:
             raise Unavailable
         try:
             value = self._value(expr, variables)
@@ -48,6 +48,8 @@ class Evaluator:
             return self._counted(value)
         except SpecError:
             raise
+        except KeyError:  # of a parameter that has failed
+            raise Unavailable from None
         except ZeroDivisionError:
             message = "This divides by zero, so it is not a finite number."
         except OverflowError:
@@ -58,12 +60,10 @@ class Evaluator:
             message = (
                 str(error)[:1].upper() + str(error)[1:] if type(error) is TypeError else str(error)
             )
-        raise fault(expr.at, message)
+        raise fault(expr.at, message) if expr.source else ValueError(message)
 
     def spend(self, work: int) -> None:
         """Count work that is done outside an expression."""
-        if self.work > limits.WORK:
-            raise Unavailable
         self.work += work
         self._counted(None)
 
@@ -170,7 +170,10 @@ class Evaluator:
             self.work += len(value) // 10
         elif isinstance(value, int | float | complex) and not cmath.isfinite(value):
             raise OverflowError
+        if self._has_complained:
+            raise Unavailable
         if self.work > limits.WORK:
+            self._has_complained = True
             raise ValueError(
                 f"Evaluating this spec takes more than the limit of {limits.WORK:,} steps. "
                 "Shorten its loops, and name repeated values under `let`."

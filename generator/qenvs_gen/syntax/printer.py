@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ WIDTH = 100
 _BINDING = {"lambda": 0, "if": 1, "or": 2, "and": 3, "not": 4, "compare": 5, "sum": 6}
 _BINDING |= {"product": 7, "unary": 8, "power": 9}
 _TIGHTEST = 10
+_BRACKETS = {"list": "[]", "entries": "[]", "mapping": "{}"}
 _CONSUMERS = {"sum", "prod", "min", "max"}  # they take a generator, without the list's brackets
 
 
@@ -29,11 +31,7 @@ def literal(value: object) -> str:
 
 def python(expr: Expr, indent: int = 0, used: int = 0) -> str:
     """`expr` as it goes on a line that is indented by `indent` and holds `used` more columns."""
-    return _wrapped(_lowered(expr), indent, used, in_brackets=False)
-
-
-def clauses(loop: tuple[Expr, ...]) -> str:
-    return " ".join(flat(_lowered(clause)) for clause in loop)
+    return _wrapped(_waiting(expr), indent, used, in_brackets=False)
 
 
 def flat(expr: Expr, at_least: int = 0) -> str:
@@ -56,8 +54,16 @@ def flat(expr: Expr, at_least: int = 0) -> str:
             return f"({owner}).{expr.value}" if owner.isdigit() else f"{owner}.{expr.value}"
         case "index":
             return f"{flat(parts[0], _TIGHTEST)}[{flat(parts[1])}]"
-        case "lambda":
-            return f"lambda: {flat(parts[0])}"
+        case "lambda" | "field":
+            return _lead(expr) + flat(parts[0])
+        case "pair" | "entry":
+            count = 2 if expr.form == "pair" else 1
+            once, loop = ": ".join(map(flat, parts[:count])), " ".join(map(flat, parts[count:]))
+            if not loop:
+                return once
+            return f"**{{{once} {loop}}}" if expr.form == "pair" else f"*({once} {loop})"
+        case "format":
+            return _formatted(parts)
         case "for":
             return f"for {expr.value} in {flat(parts[0], _BINDING['or'])}"
         case "filter":
@@ -72,6 +78,11 @@ def _wrapped(expr: Expr, indent: int, used: int, in_brackets: bool, at_least: in
     line = flat(expr, at_least)
     if indent + used + len(line) < WIDTH:
         return line
+    if expr.form == "literal" and isinstance(expr.value, tuple):
+        expr = Expr("list", None, tuple(Expr("literal", entry) for entry in expr.value))
+    if expr.form in ("lambda", "field") or _is_single(expr):
+        lead = _lead(expr)
+        return lead + _wrapped(expr.children[-1], indent, used + len(lead), False)
     inner, outer = "\n" + " " * (indent + 4), "\n" + " " * indent
     if expr.form in ("sum", "product", "logic", "if"):
         if not in_brackets or _binding(expr) < at_least:
@@ -80,12 +91,35 @@ def _wrapped(expr: Expr, indent: int, used: int, in_brackets: bool, at_least: in
             lead + _wrapped(part, indent, len(lead), False, tightness)
             for lead, part, tightness in _operands(expr)
         )
-    if expr.form not in ("call", "list", "comprehension"):
+    if expr.form not in ("call", "construct", "comprehension", *_BRACKETS):
         return line
     opening, entries, separator, closing = _bracketed(expr)
     lines = [_wrapped(entry, indent + 4, 0, len(entries) == 1) for entry in entries]
-    last = separator if len(entries) > 1 else ""
+    last = separator if len(entries) > 1 or expr.form in ("construct", *_BRACKETS) else ""
     return opening + inner + (separator + inner).join(lines) + last + outer + closing
+
+
+def _is_single(expr: Expr) -> bool:
+    """An entry or a pair without a loop."""
+    return (expr.form, len(expr.children)) in (("entry", 1), ("pair", 2))
+
+
+def _lead(expr: Expr) -> str:
+    """What stands before its last child."""
+    if expr.form == "field" and expr.value.keyword:
+        return f"{expr.value.keyword}="
+    if expr.form == "pair":
+        return f"{flat(expr.children[0])}: "
+    return "lambda: " if expr.form == "lambda" else ""
+
+
+def _formatted(parts: tuple[Expr, ...]) -> str:
+    is_text = [part.form == "literal" and isinstance(part.value, str) for part in parts]
+    pattern = "".join(p.value if text else "{}" for p, text in zip(parts, is_text, strict=True))
+    holes = [flat(part) for part, text in zip(parts, is_text, strict=True) if not text]
+    if all(re.fullmatch(r"[\w +*/%()\[\],.-]+", hole) for hole in holes):
+        return "f" + literal(pattern.format(*(f"{{{hole}}}" for hole in holes)))
+    return f"{literal(pattern)}.format({', '.join(holes)})"
 
 
 def _binding(expr: Expr) -> int:
@@ -105,8 +139,10 @@ def _operands(expr: Expr) -> list[tuple[str, Expr, int]]:
 
 
 def _bracketed(expr: Expr) -> tuple[str, tuple[Expr, ...], str, str]:
-    if expr.form != "call":
-        return "[", expr.children, "," if expr.form == "list" else "", "]"
+    if expr.form == "comprehension":
+        return "[", expr.children, "", "]"
+    if expr.form in _BRACKETS:
+        return _BRACKETS[expr.form][0], expr.children, ",", _BRACKETS[expr.form][1]
     function, *arguments = expr.children
     opening = f"{flat(function, _TIGHTEST)}("
     takes_generator = function.form == "library" and function.value in _CONSUMERS
@@ -115,9 +151,9 @@ def _bracketed(expr: Expr) -> tuple[str, tuple[Expr, ...], str, str]:
     return opening, tuple(arguments), ",", ")"
 
 
-def _lowered(expr: Expr) -> Expr:
+def _waiting(expr: Expr) -> Expr:
     """Python's `if`, `and`, `or` and `not` cannot wait for a deferred condition; calls can."""
-    parts = tuple(map(_lowered, expr.children))
+    parts = tuple(map(_waiting, expr.children))
 
     def call(function: str, first: Expr, *later: Expr) -> Expr:
         lambdas = (Expr("lambda", None, (part,)) for part in later)

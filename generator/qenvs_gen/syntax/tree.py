@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from qenvs_gen.syntax.diagnostics import Position
 from qenvs_gen.syntax.reading import Node
@@ -27,9 +27,23 @@ Form = Literal[
     "comprehension",  # children: element, then "for" and "filter" clauses
     "for",  # value: the variable
     "filter",
-    "lambda",  # made only by the printer
+    # The rest are made by the lowering.
+    "lambda",
+    "construct",  # children: function, then fields; value: whether a failed one may be None
+    "field",  # value: a Field
+    "entries",  # a list of "entry": a value, then the clauses of its loop
+    "entry",
+    "mapping",  # of "pair": a name, a value, then clauses; value: whether a value may be None
+    "pair",
+    "format",  # a text, joined from its children
     "broken",  # stands in for what has already been reported
 ]
+
+
+class Field(NamedTuple):
+    keyword: str | None  # None for an argument by position
+    key: str | None  # of the spec, where a fault in it belongs; None for that of the whole call
+    is_needed: bool = False  # the call cannot be made without it
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,18 @@ class Expr:
 
     @property
     def variables(self) -> set[str]:
-        return {part.value for part in self.walk() if part.form == "name"}
+        """Those that it reads from outside itself."""
+        if self.form == "name":
+            return {self.value}
+        loop = [child for child in self.children if child.form in ("for", "filter")]
+        free = set().union(*(c.variables for c in self.children[: len(self.children) - len(loop)]))
+        for clause in reversed(loop):
+            free = free - {clause.value} | clause.variables
+        return free
+
+    @property
+    def is_broken(self) -> bool:
+        return any(part.form == "broken" for part in self.walk())
 
 
 BROKEN = Expr("broken")

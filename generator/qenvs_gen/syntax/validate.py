@@ -12,6 +12,7 @@ from referencing import Registry, Resource
 import qenvs_schema
 from qenvs.definition.rules import Place
 from qenvs.support.suggest import suggestion
+from qenvs_gen.syntax import schemas
 from qenvs_gen.syntax.diagnostics import Diagnostic
 from qenvs_gen.syntax.reading import Node
 
@@ -19,7 +20,6 @@ _WORDS = {"object": "a mapping", "array": "a list", "string": "text", "number": 
 _WORDS |= {"boolean": "true or false", "null": "null"}
 _PROSE = {"description", "unit", "units", "references", "message", "version_note"}
 _SURELY_MEANT = 0.75  # similarity from which a key is read as the one it resembles
-_schema = functools.cache(qenvs_schema.load)
 
 
 @dataclass(frozen=True)
@@ -66,9 +66,9 @@ def _violations(document: Node, kind: qenvs_schema.Kind) -> list[Violation]:
 
 @functools.cache
 def _validator(kind: qenvs_schema.Kind) -> Draft202012Validator:
-    model = Resource.from_contents(_schema("model"))
+    model = Resource.from_contents(schemas.loaded("model"))
     registry: Registry = Registry().with_resource("model.schema.json", model)
-    return Draft202012Validator(_schema(kind), registry=registry)
+    return Draft202012Validator(schemas.loaded(kind), registry=registry)
 
 
 def _explained(error: ValidationError, document: Node) -> Iterator[Violation]:
@@ -133,7 +133,7 @@ def _cause(error: ValidationError, node: Node, expected: Any) -> str:
 
 def _enclosing(error: ValidationError, keyword: str) -> Any:
     """`keyword` of the innermost schema around the error that has it."""
-    root = _schema("task"), _schema("model")
+    root = schemas.loaded("task"), schemas.loaded("model")
     schema: Any = error.schema
     if keyword in schema:
         return schema[keyword]

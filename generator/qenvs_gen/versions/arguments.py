@@ -65,7 +65,7 @@ def evaluated(spec: ir.Task, arguments: Mapping[str, Any]) -> tuple[Task, Interp
 def domains(spec: ir.Task) -> dict[str, Domain]:
     interpreter, found = evaluated(spec, {})[1], {}
     for parameter in spec.all_parameters:
-        bounds = {k: v for k, v in interpreter.values(parameter.bounds).items() if v is not None}
+        bounds = {k: v for k, e in parameter.bounds if (v := interpreter.value(e)) is not None}
         low = bounds.get("min", -math.inf)
         if "above" in bounds:
             low = max(low, math.nextafter(bounds["above"], math.inf))
@@ -94,7 +94,7 @@ def sweep(old: ir.Task, new: ir.Task) -> Iterator[Arguments]:
     ]
     values["horizon"] = [task.horizon + 1, 1, min(20 * task.horizon, task.horizon + 1_000)]
     values["dt"] = [task.dt * 0.75, task.dt * 20]
-    if old.setting("action_bound") and task.action_bound is not None:
+    if task.action_bound is not None:
         values["action_bound"] = [task.action_bound * 1.25, task.action_bound * 10]
     yield {}
     yield from ({name: value} for name, others in values.items() for value in others)
@@ -115,7 +115,7 @@ def _thresholds(spec: ir.Task) -> set[tuple[str, float]]:
     """Numbers that a parameter is compared with: behaviour may change past one of them."""
     names = {parameter.variable: parameter.name for parameter in spec.all_parameters}
     interpreter, found = evaluated(spec, {})[1], set()
-    for part in (part for expr in ir.expressions(spec) for part in expr.walk()):
+    for part in spec.expressions():
         is_extreme = part.form == "call" and part.children[0].value in ("min", "max")
         if part.form == "compare" or is_extreme:
             numbers = [side.value for side in part.walk() if side.form == "literal"]

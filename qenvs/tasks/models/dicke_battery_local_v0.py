@@ -34,11 +34,7 @@ def define(given: Parameters) -> Physics:
     gamma_local = given.real("gamma_local", 0.05, min=0, unit="omega0")
     gamma_phi_local = given.real("gamma_phi_local", 0.05, min=0, unit="omega0")
     pumping_local = given.real("pumping_local", 0.0, min=0, unit="omega0")
-
-    space = Space.of(
-        cells=Levels(2, count=n_cells),
-        cavity=Levels(n_max + 1),
-    )
+    space = Space.of(cells=Levels(2, count=n_cells), cavity=Levels(n_max + 1))
     cells = space["cells"]
     cavity = space["cavity"]
     jm = sum(cells[i].a for i in range(n_cells))
@@ -55,19 +51,18 @@ def define(given: Parameters) -> Physics:
         return (n_cells / 2 - k) * (n_cells / 2 - k + 1)
 
     g = control("g")
-    hamiltonian = omega0 * charge + omega_c * cavity.n + g * coupling
 
     return Physics(
         space=space,
         controls=["g"],
-        hamiltonian=hamiltonian,
+        hamiltonian=omega0 * charge + omega_c * cavity.n + g * coupling,
         dissipators=[
-            Dissipator(cavity.a, rate=kappa),
-            Dissipator(jm, rate=gamma),
-            Dissipator(jz, rate=gamma_phi),
-            *(Dissipator(cells[i].a, rate=gamma_local) for i in range(n_cells)),
-            *(Dissipator(cells[i].z / 2, rate=gamma_phi_local) for i in range(n_cells)),
-            *(Dissipator(cells[i].adag, rate=pumping_local) for i in range(n_cells)),
+            Dissipator(operator=cavity.a, rate=kappa),
+            Dissipator(operator=jm, rate=gamma),
+            Dissipator(operator=jz, rate=gamma_phi),
+            *(Dissipator(operator=cells[i].a, rate=gamma_local) for i in range(n_cells)),
+            *(Dissipator(operator=cells[i].z / 2, rate=gamma_phi_local) for i in range(n_cells)),
+            *(Dissipator(operator=cells[i].adag, rate=pumping_local) for i in range(n_cells)),
         ],
         initial_state=space.ket(0, n_photons),
         observables={

@@ -29,11 +29,7 @@ def define(given: Parameters) -> Physics:
     kappa = given.real("kappa", 0.0, min=0, unit="omega0")
     gamma = given.real("gamma", 0.0, min=0, unit="omega0")
     gamma_phi = given.real("gamma_phi", 0.0, min=0, unit="omega0")
-
-    space = Space.of(
-        cells=Spin(n_cells / 2),
-        cavity=Levels(n_max + 1),
-    )
+    space = Space.of(cells=Spin(n_cells / 2), cavity=Levels(n_max + 1))
     cells = space["cells"]
     cavity = space["cavity"]
     charge = cells.jz + n_cells / 2
@@ -45,16 +41,15 @@ def define(given: Parameters) -> Physics:
         return (a * b + b * a) / 2
 
     g = control("g")
-    hamiltonian = omega0 * charge + omega_c * cavity.n + g * coupling
 
     return Physics(
         space=space,
         controls=["g"],
-        hamiltonian=hamiltonian,
+        hamiltonian=omega0 * charge + omega_c * cavity.n + g * coupling,
         dissipators=[
-            Dissipator(cavity.a, rate=kappa),
-            Dissipator(cells.jm, rate=gamma),
-            Dissipator(cells.jz, rate=gamma_phi),
+            Dissipator(operator=cavity.a, rate=kappa),
+            Dissipator(operator=cells.jm, rate=gamma),
+            Dissipator(operator=cells.jz, rate=gamma_phi),
         ],
         initial_state=space.ket(0, n_photons),
         observables={
@@ -71,11 +66,7 @@ def define(given: Parameters) -> Physics:
             "JyJz": sym(cells.jy, cells.jz),
             "JzJx": sym(cells.jz, cells.jx),
         },
-        names={
-            "charge": charge,
-            "coupling": coupling,
-            "sym": sym,
-        },
+        names={"charge": charge, "coupling": coupling, "sym": sym},
     )
 
 

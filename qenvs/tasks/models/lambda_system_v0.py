@@ -21,34 +21,25 @@ def define(given: Parameters) -> Physics:
     delta_one_photon = given.real("delta_one_photon", 0.0, spread=0.05, unit="Rabi frequency")
     delta_two_photon = given.real("delta_two_photon", 0.0, spread=0.01, unit="Rabi frequency")
     gamma = given.real("gamma", 0.0, min=0, unit="Rabi frequency")
-
-    space = Space.of(
-        atom=Levels(["g1", "e", "g2"]),
-    )
+    space = Space.of(atom=Levels(["g1", "e", "g2"]))
     atom = space["atom"]
-
     pump = control("pump")
     stokes = control("stokes")
-    hamiltonian = (
-        delta_one_photon * atom.proj("e")
-        + delta_two_photon * atom.proj("g2")
-        + plus_hc(pump / 2 * atom.op("g1", "e") + stokes / 2 * atom.op("g2", "e"))
-    )
 
     return Physics(
         space=space,
         controls=["pump", "stokes"],
-        hamiltonian=hamiltonian,
+        hamiltonian=(
+            delta_one_photon * atom.proj("e")
+            + delta_two_photon * atom.proj("g2")
+            + plus_hc(pump / 2 * atom.op("g1", "e") + stokes / 2 * atom.op("g2", "e"))
+        ),
         dissipators=[
-            Dissipator(atom.op("g1", "e"), rate=gamma / 2),
-            Dissipator(atom.op("g2", "e"), rate=gamma / 2),
+            Dissipator(operator=atom.op("g1", "e"), rate=gamma / 2),
+            Dissipator(operator=atom.op("g2", "e"), rate=gamma / 2),
         ],
         initial_state=space.ket("g1"),
-        observables={
-            "p1": atom.proj("g1"),
-            "p2": atom.proj("e"),
-            "p3": atom.proj("g2"),
-        },
+        observables={"p1": atom.proj("g1"), "p2": atom.proj("e"), "p3": atom.proj("g2")},
     )
 
 

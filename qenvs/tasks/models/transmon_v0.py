@@ -26,14 +26,8 @@ def define(given: Parameters) -> Physics:
     detuning_ghz = given.real("detuning_ghz", 0.0, spread=0.002, unit="GHz")
     t1_us = given.real("t1_us", None, above=0, unit="us")
     t2_us = given.real("t2_us", None, above=0, unit="us")
-
-    given.require(
-        t1_us is None or t2_us is None or t2_us <= 2 * t1_us,
-        "T2 cannot exceed 2 T1.",
-    )
-    space = Space.of(
-        q=Levels(levels),
-    )
+    given.require(t1_us is None or t2_us is None or t2_us <= 2 * t1_us, "T2 cannot exceed 2 T1.")
+    space = Space.of(q=Levels(levels))
     q = space["q"]
     alpha = 2 * pi * anharmonicity_ghz
 
@@ -42,30 +36,26 @@ def define(given: Parameters) -> Physics:
 
     omega_i = control("omega_i")
     omega_q = control("omega_q")
-    hamiltonian = (
-        2 * pi * detuning_ghz * q.n
-        + alpha / 2 * q.n * (q.n - 1)
-        + omega_i / 2 * (q.a + q.adag)
-        + omega_q / 2 * 1j * (q.adag - q.a)
-    )
 
     return Physics(
         space=space,
         controls=["omega_i", "omega_q"],
-        hamiltonian=hamiltonian,
+        hamiltonian=(
+            2 * pi * detuning_ghz * q.n
+            + alpha / 2 * q.n * (q.n - 1)
+            + omega_i / 2 * (q.a + q.adag)
+            + omega_q / 2 * 1j * (q.adag - q.a)
+        ),
         dissipators=[
-            Dissipator(q.a, rate=rate(t1_us)),
-            Dissipator(q.n, rate=max(0, 2 * rate(t2_us) - rate(t1_us))),
+            Dissipator(operator=q.a, rate=rate(t1_us)),
+            Dissipator(operator=q.n, rate=max(0, 2 * rate(t2_us) - rate(t1_us))),
         ],
         initial_state=space.ket(0),
         observables={
             **{f"p{k}": q.proj(k) for k in range(levels)},
             "leakage": 1 - q.proj(0) - q.proj(1),
         },
-        names={
-            "alpha": alpha,
-            "rate": rate,
-        },
+        names={"alpha": alpha, "rate": rate},
     )
 
 

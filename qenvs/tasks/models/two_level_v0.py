@@ -23,33 +23,25 @@ def define(given: Parameters) -> Physics:
     n_th = given.real("n_th", 0.0, min=0)
     gamma_phi = given.real("gamma_phi", 0.0, min=0, unit="omega0")
     initial = given.choice("initial", "ground", choices=["ground", "excited", "thermal"])
-
-    space = Space.of(
-        q=Levels(2),
-    )
+    space = Space.of(q=Levels(2))
     q = space["q"]
-
     u = control("u")
-    hamiltonian = detuning / 2 * q.z + u / 2 * q.x
 
     return Physics(
         space=space,
         controls=["u"],
-        hamiltonian=hamiltonian,
+        hamiltonian=detuning / 2 * q.z + u / 2 * q.x,
         dissipators=[
-            Dissipator(q.a, rate=gamma1 * (n_th + 1)),
-            Dissipator(q.adag, rate=gamma1 * n_th),
-            Dissipator(q.z, rate=gamma_phi / 2),
+            Dissipator(operator=q.a, rate=gamma1 * (n_th + 1)),
+            Dissipator(operator=q.adag, rate=gamma1 * n_th),
+            Dissipator(operator=q.z, rate=gamma_phi / 2),
         ],
         initial_state=(
             q.thermal(n_th)
             if initial == "thermal" and n_th > 0
             else space.ket(1) if initial == "excited" else space.ket(0)
         ),
-        observables={
-            "energy": omega0 * q.n,
-            "p1": q.proj(1),
-        },
+        observables={"energy": omega0 * q.n, "p1": q.proj(1)},
     )
 
 

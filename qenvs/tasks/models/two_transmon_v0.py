@@ -31,7 +31,6 @@ def define(given: Parameters) -> Physics:
     t2_c_us = given.real("t2_c_us", None, above=0, unit="us")
     t1_t_us = given.real("t1_t_us", None, above=0, unit="us")
     t2_t_us = given.real("t2_t_us", None, above=0, unit="us")
-
     given.require(
         t1_c_us is None or t2_c_us is None or t2_c_us <= 2 * t1_c_us,
         "The control's T2 cannot exceed 2 T1.",
@@ -40,10 +39,7 @@ def define(given: Parameters) -> Physics:
         t1_t_us is None or t2_t_us is None or t2_t_us <= 2 * t1_t_us,
         "The target's T2 cannot exceed 2 T1.",
     )
-    space = Space.of(
-        ctl=Levels(levels),
-        tgt=Levels(levels),
-    )
+    space = Space.of(ctl=Levels(levels), tgt=Levels(levels))
     ctl = space["ctl"]
     tgt = space["tgt"]
 
@@ -60,24 +56,23 @@ def define(given: Parameters) -> Physics:
     omega_cq = control("omega_cq")
     omega_ti = control("omega_ti")
     omega_tq = control("omega_tq")
-    hamiltonian = (
-        2 * pi * detuning_ghz * ctl.n
-        + duffing(ctl.n, anharmonicity_c_ghz)
-        + duffing(tgt.n, anharmonicity_t_ghz)
-        + 2 * pi * coupling_ghz * plus_hc(ctl.adag * tgt.a)
-        + drive(ctl.a, omega_ci, omega_cq)
-        + drive(tgt.a, omega_ti, omega_tq)
-    )
 
     return Physics(
         space=space,
         controls=["omega_ci", "omega_cq", "omega_ti", "omega_tq"],
-        hamiltonian=hamiltonian,
+        hamiltonian=(
+            2 * pi * detuning_ghz * ctl.n
+            + duffing(ctl.n, anharmonicity_c_ghz)
+            + duffing(tgt.n, anharmonicity_t_ghz)
+            + 2 * pi * coupling_ghz * plus_hc(ctl.adag * tgt.a)
+            + drive(ctl.a, omega_ci, omega_cq)
+            + drive(tgt.a, omega_ti, omega_tq)
+        ),
         dissipators=[
-            Dissipator(ctl.a, rate=rate(t1_c_us)),
-            Dissipator(ctl.n, rate=max(0, 2 * rate(t2_c_us) - rate(t1_c_us))),
-            Dissipator(tgt.a, rate=rate(t1_t_us)),
-            Dissipator(tgt.n, rate=max(0, 2 * rate(t2_t_us) - rate(t1_t_us))),
+            Dissipator(operator=ctl.a, rate=rate(t1_c_us)),
+            Dissipator(operator=ctl.n, rate=max(0, 2 * rate(t2_c_us) - rate(t1_c_us))),
+            Dissipator(operator=tgt.a, rate=rate(t1_t_us)),
+            Dissipator(operator=tgt.n, rate=max(0, 2 * rate(t2_t_us) - rate(t1_t_us))),
         ],
         initial_state=space.ket(0, 0),
         observables={
@@ -87,11 +82,7 @@ def define(given: Parameters) -> Physics:
             "p11": dm(space.ket(1, 1)),
             "leakage": 1 - (ctl.proj(0) + ctl.proj(1)) * (tgt.proj(0) + tgt.proj(1)),
         },
-        names={
-            "rate": rate,
-            "duffing": duffing,
-            "drive": drive,
-        },
+        names={"rate": rate, "duffing": duffing, "drive": drive},
     )
 
 

@@ -1,1 +1,1 @@
-"""From a validated YAML tree to the intermediate form."""
+"""From a validated YAML tree to statements and one call. Only this knows what each key means."""

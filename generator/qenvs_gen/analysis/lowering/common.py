@@ -1,11 +1,12 @@
-"""What models and tasks both hold: parameters, definitions and observables."""
+"""What models and tasks both hold: names, parameters, definitions and observables."""
 
 import graphlib
 import keyword
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from qenvs.definition.parameters import SETTINGS
@@ -13,6 +14,7 @@ from qenvs.registration.factory import TaskArguments
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.checker import Checker
+from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.syntax.parser import parse, parse_loop
@@ -28,6 +30,10 @@ _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 def normalised(name: str) -> str:
     """As Python's parser spells it inside expressions: µ becomes μ."""
     return unicodedata.normalize("NFKC", name.strip())
+
+
+def name(source: Node) -> Expr:
+    return nodes.literal(normalised(source.text), source)
 
 
 class Resolver:
@@ -51,20 +57,35 @@ class Resolver:
     def expression(self, source: Node | None, scope: Scope) -> Expr:
         return self.checker.value(self.parsed(source), scope)[0]
 
-    def optional(self, source: Node | None, scope: Scope) -> Expr | None:
-        return None if source is None else self.expression(source, scope)
+    def within(self, scope: Scope) -> nodes.Lowering:
+        return lambda source: self.expression(source, scope)
 
-    def named(self, entries: Iterable[tuple[str, Node]], scope: Scope) -> ir.Named:
-        return tuple((normalised(name), self.expression(node, scope)) for name, node in entries)
+    def by_name(self, source: Node, each: nodes.Lowering, allows_none: bool = False) -> Expr:
+        pairs = ((normalised(key), each(node)) for key, node in source.value.items())
+        return nodes.mapping(source, pairs, allows_none)
 
-    def loop(self, entry: Node, scope: Scope) -> tuple[ir.Loop, Scope | None]:
-        """The clauses under `for`, and the scope inside them if they can be read."""
+    def are_controls(self, source: Node, controls: Sequence[str]) -> bool:
+        """Whether its keys are."""
+        unknown = [text for text in source.value if normalised(text) not in controls]
+        for text in unknown:
+            hint = suggestion(text, controls, "The controls are")
+            self.refuse(source.value[text].key_at, f"There is no control `{text}`. {hint}")
+        return not unknown
+
+    def looped(
+        self, entry: Node, scope: Scope, body: Callable[[Scope], tuple[Expr, ...]]
+    ) -> tuple[Expr, ...]:
+        """`body` inside the entry's `for`, if it has one, and then that loop's clauses."""
         source = entry.get("for")
         try:
-            return self.checker.clauses(parse_loop(source) if source else (), scope)
+            clauses, inner = self.checker.clauses(parse_loop(source) if source else (), scope)
         except SpecError as error:
             self.faults += error.diagnostics
-            return (BROKEN,), None
+            return (BROKEN,)
+        if any(clause.is_broken for clause in clauses):
+            body(inner)  # for its faults
+            return (BROKEN,)
+        return (*body(inner), *clauses)
 
     def identifier(self, text: str, at: Position) -> str:
         name = normalised(text)
@@ -87,19 +108,22 @@ class Resolver:
         self.declared[name] = at
         return name, Meaning(scope.new_variable(name), at=at, **meaning)
 
-    def parameters(self, owner: Node, scope: Scope) -> tuple[tuple[ir.Parameter, ...], Scope]:
+    def parameters(
+        self, owner: Node, scope: Scope
+    ) -> tuple[tuple[ir.Parameter, ...], list[ir.Statement], Scope]:
         later = [normalised(name) for name, _ in owner.items("parameters")]
-        made = []
+        made, statements = [], []
         for text, node in owner.items("parameters"):
             visible = scope.explaining(later, "A parameter sees only the parameters before it.")
             name, meaning = self.declare(text, node.key_at, scope)
             made.append(self._parameter(name, meaning.variable, node, visible))
+            statements.append(_declaration(made[-1], node))
             kind: Any = "text" if made[-1].choices else "number"
             varies = "spread" in dict(made[-1].bounds)
             is_real = made[-1].type == "real"
             meaning = replace(meaning, kind=kind, varies=varies, is_real_parameter=is_real)
             scope = scope.adding({name: meaning}).quoting(made[-1].choices)
-        return tuple(made), scope
+        return tuple(made), statements, scope
 
     def parameter_value(self, kind: str, choices: Sequence[str], node: Node, scope: Scope) -> Expr:
         """A default or an argument: a choice and a flag are written as bare words."""
@@ -134,7 +158,7 @@ class Resolver:
             )
         return heads
 
-    def lets(self, heads: list[Any], scope: Scope) -> tuple[list[ir.Let], Scope]:
+    def lets(self, heads: list[Any], scope: Scope) -> tuple[list[ir.Statement], Scope]:
         made, later = [], [name for name, *_ in heads]
         inner = scope.explaining(later, "A `let` sees only what stands before it, and not itself.")
         for name, meaning, arguments, node in heads:
@@ -150,47 +174,45 @@ class Resolver:
                 meaning = replace(
                     meaning, result=result.kind, varies=any(p.varies for p in outside)
                 )
-            made.append(
-                ir.Let(
-                    name, meaning.variable, None if arguments is None else tuple(variables), value
-                )
-            )
+            taken = None if arguments is None else tuple(variables)
+            export = nodes.entry_of("model.names", name)
+            made.append(ir.Statement(meaning.variable, value, name, taken, export))
             inner = inner.adding({name: meaning})
         return made, replace(inner, elsewhere=scope.elsewhere)
 
-    def observables(self, owner: Node, key: str, scope: Scope) -> tuple[ir.Observable, ...]:
-        made = []
-        for text, node in owner.items(key):
-            loop, inner = self.loop(node, scope)
-            source = node.get("operator") or node
-            operator = self.expression(source, inner) if inner else BROKEN
-            parts: list[Any] = re.split(r"\{([^{}]*)\}", normalised(text))
-            if not re.fullmatch(r"[\w+-]+", "0".join(parts[::2])):
-                self.refuse(node.key_at, f"`{text}` is not a name. Use letters, digits and _.")
-            if bool(loop) != (len(parts) > 1):
-                self.refuse(
-                    node.key_at, "A family needs both `for: k in range(n)` and {k} in its name."
-                )
-                inner = None
-            for place in range(1, len(parts), 2):
-                hole = Node(parts[place], node.key_at, node.key_at, raw=node.key_at.text)
-                parts[place] = self.expression(hole, inner) if inner else BROKEN
-            made.append(
-                ir.Observable(tuple(part for part in parts if part != ""), loop, operator, node)
-            )
-        return tuple(made)
+    def observables(self, source: Node, scope: Scope) -> Expr:
+        def lowered(text: str, node: Node, inner: Scope) -> tuple[Expr, Expr]:
+            operator = self.expression(node.get("operator") or node, inner)
+            return self.family_name(text, node.key_at, inner, bool(node.get("for"))), operator
 
-    def ordered(self, steps: Sequence[ir.Step], source: Node) -> tuple[ir.Step, ...]:
-        """In the given order, except that each step comes after those that it uses."""
-        owners = {variable: k for k, step in enumerate(steps) for variable in _defines(step)}
+        pairs = (
+            Expr("pair", None, self.looped(node, scope, partial(lowered, text, node)), node)
+            for text, node in source.value.items()
+        )
+        return Expr("mapping", False, tuple(pairs), source)
+
+    def family_name(self, text: str, at: Position, scope: Scope, is_looped: bool) -> Expr:
+        """A name such as p{k}, with its loop's variables in the holes."""
+        parts = name_parts(text)
+        if not re.fullmatch(r"[\w+-]+", "0".join(parts[::2])):
+            self.refuse(at, f"`{text}` is not a name. Use letters, digits and _.")
+        if is_looped != (len(parts) > 1):
+            self.refuse(at, "A family needs both `for: k in range(n)` and {k} in its name.")
+            return BROKEN
+        made = [nodes.literal(part) for part in parts]
+        made[1::2] = [self.expression(Node(p, at, at, raw=at.text), scope) for p in parts[1::2]]
+        return Expr("format", None, tuple(made)) if is_looped else made[0]
+
+    def ordered(self, steps: Sequence[ir.Statement], source: Node) -> tuple[ir.Statement, ...]:
+        """In the given order, except that each comes after those that it uses."""
+        owners = {step.variable: k for k, step in enumerate(steps)}
         needs = {
-            k: sorted({owners[v] for v in _uses(step) if v in owners})
-            for k, step in enumerate(steps)
+            k: sorted({owners[v] for v in step.uses if v in owners}) for k, step in enumerate(steps)
         }
         try:
             graphlib.TopologicalSorter(needs).prepare()
         except graphlib.CycleError as error:
-            cycle = [getattr(steps[k], "name", "systems") for k in reversed(error.args[1])]
+            cycle = [steps[k].name for k in reversed(error.args[1]) if steps[k].name]
             place = source.get(next((name for name in cycle if source.get(name)), "")) or source
             self.refuse(
                 place.at, f"These depend on each other: {' → '.join(cycle)}. Fix one of them."
@@ -223,24 +245,33 @@ class Resolver:
                 bounds.append((key, self.expression(entry, scope)))
         value = self.parameter_value(kind, choices, default, scope)
         prose = node.text_of("unit"), node.text_of("description")
-        return ir.Parameter(name, variable, kind, value, tuple(bounds), choices, *prose, node)
+        return ir.Parameter(name, variable, kind, value, tuple(bounds), choices, *prose)
 
 
-def _defines(step: ir.Step) -> list[str]:
-    if isinstance(step, ir.Systems):
-        return ["space", *(system.variable for system in step.members)]
-    return [step.variable] if isinstance(step, ir.Let) else []
+def name_parts(text: str) -> list[str]:
+    """By turns the texts and the holes of a family's name."""
+    return re.split(r"\{([^{}]*)\}", normalised(text))
 
 
-def _uses(step: ir.Step) -> set[str]:
-    arguments = getattr(step, "arguments", None) or ()
-    return set().union(*(_free(expr) for expr in ir.expressions(step))) - set(arguments)
+def placeholder(meaning: Meaning, function: str, *names: str) -> ir.Statement:
+    """A variable that stands for a value of the running episode."""
+    value = nodes.call(function, *map(nodes.literal, names))
+    return ir.Statement(meaning.variable, value, export=value, is_optional=True)
 
 
-def _free(expr: Expr) -> set[str]:
-    if expr.form != "comprehension":
-        return {expr.value} if expr.form == "name" else set().union(*map(_free, expr.children))
-    free = _free(expr.children[0])
-    for clause in reversed(expr.children[1:]):
-        free = free - {clause.value} | _free(clause)
-    return free
+def without_idle(statements: Sequence[ir.Statement], result: Expr) -> tuple[ir.Statement, ...]:
+    used = result.variables.union(*(s.uses for s in statements if not s.is_optional))
+    return tuple(s for s in statements if not s.is_optional or s.variable in used)
+
+
+def _declaration(parameter: ir.Parameter, source: Node) -> ir.Statement:
+    details = dict(parameter.bounds)
+    if choices := source.get("choices"):
+        details["choices"] = nodes.listed(choices, nodes.word)
+    if parameter.unit and parameter.type == "real":
+        details["unit"] = nodes.literal(parameter.unit)
+    read = nodes.named(f"given.{parameter.type}", source.get("type"))
+    arguments = (nodes.literal(parameter.name), parameter.default)
+    value = nodes.construct(read, source.get("default") or source, *arguments, **details)
+    export = nodes.entry_of("given", parameter.name)
+    return ir.Statement(parameter.variable, value, parameter.name, export=export)

@@ -1,12 +1,12 @@
-"""Resolving a model, shared or written in its task."""
+"""Lowering a model, shared or written in its task."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 from qenvs.definition.parameters import SETTINGS
 from qenvs.definition.rules import Place
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.lowering.common import Resolver, normalised
+from qenvs_gen.analysis.lowering import nodes
+from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, placeholder
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
@@ -18,73 +18,89 @@ _THROUGH_ARGUMENTS = (
 
 
 @dataclass(frozen=True)
-class ResolvedModel:
+class LoweredModel:
     model: ir.Model
     scope: Scope  # what a task sees of it
     running: dict[str, Meaning]  # the controls and `t`
 
 
-def resolve_model(
+def lower_model(
     source: Node,
     resolver: Resolver,
     damaged: frozenset[Place] = frozenset(),
     timing: dict[str, Meaning] | None = None,
-) -> ResolvedModel:
-    """`timing` is given for a model inside a task, which sees it and orders the steps itself."""
+) -> LoweredModel:
+    """`timing` is given for a model inside a task, which sees it and orders the statements."""
     scope = Scope().explaining([*SETTINGS, "duration"], "Only a task and its own model can see it.")
     scope.taken.update(["t", *SETTINGS, "duration"])
-    parameters, scope = resolver.parameters(
+    parameters, declarations, scope = resolver.parameters(
         source, scope.explaining(timing or (), "A parameter sees only parameters.")
     )
     scope = replace(scope, names=(timing or {}) | scope.names)
-    running, placeholders = (
-        {"t": Meaning("t", "number", True, at=source.at)},
-        [ir.Placeholder("t", "time")],
-    )
+    running = {"t": Meaning("t", "number", True, at=source.at)}
+    placeholders = [placeholder(running["t"], "time")]
     for node in source.entries("controls"):
-        name, running[name] = resolver.declare(
-            node.text, node.at, scope, kind="number", varies=True
-        )
-        placeholders.append(ir.Placeholder(running[name].variable, "control", name))
+        control, meaning = resolver.declare(node.text, node.at, scope, kind="number", varies=True)
+        running[control] = meaning
+        placeholders.append(placeholder(meaning, "control", control))
     scope = scope.explaining(running, _THROUGH_ARGUMENTS)
-    systems = {
-        text: _declare_system(text, node, resolver, scope) for text, node in source.items("systems")
-    }
+    systems = [_declare_system(*each, resolver, scope) for each in source.items("systems")]
     for _, node in source.items("systems"):
         scope = scope.quoting(level.text for level in node.entries("levels"))
     heads = resolver.let_names(source, scope)
     ket = Meaning("space.ket", "function", arity=(1, 64), result="ket", at=source.at)
-    scope = replace(scope, names={"ket": ket} | scope.names).adding(dict(systems.values()))
+    scope = replace(scope, names={"ket": ket} | scope.names).adding(dict(systems))
     lets, scope = resolver.lets(heads, scope)
-    members = [
-        _system(*systems[text], node, resolver, scope) for text, node in source.items("systems")
-    ]
-    requirements = [
-        ir.Requirement(resolver.expression(node.get("that"), scope), node.text_of("message"))
-        for node in source.entries("require")
-    ]
-    steps: tuple[ir.Step, ...] = (*requirements, ir.Systems(tuple(members)), *lets)
+    space = _space(source.value["systems"], systems, resolver, scope)
+    requirements = [_requirement(node, resolver, scope) for node in source.entries("require")]
+    statements = (*declarations, *requirements, *space, *lets, *placeholders)
+    result = _physics(source, resolver, scope, scope.adding(running))
     model = ir.Model(
         name=source.text_of("name") or None,
         description=source.text_of("description"),
         version_note=source.text_of("version_note"),
         units=tuple((key, node.text) for key, node in source.items("units")),
         parameters=parameters,
-        steps=steps if timing else resolver.ordered(steps, source),
         controls=tuple(normalised(node.text) for node in source.entries("controls")),
-        placeholders=tuple(placeholders),
-        hamiltonian=resolver.expression(source.get("hamiltonian"), scope.adding(running)),
-        dissipators=tuple(
-            _dissipator(n, resolver, scope.adding(running)) for n in source.entries("dissipators")
-        ),
-        initial_state=resolver.optional(source.get("initial_state"), scope),
-        observables=resolver.observables(source, "observables", scope),
-        correlations=resolver.observables(source, "correlations", scope),
+        statements=statements if timing else resolver.ordered(statements, source),
+        result=result if timing else _exporting(result, lets, source),
         source=source,
         damaged=damaged,
     )
-    _refuse_unused_controls(model, running, resolver)
-    return ResolvedModel(model, scope, running)
+    if ("dissipators",) not in damaged:
+        _refuse_unused_controls(model, running, resolver)
+    return LoweredModel(model, scope, running)
+
+
+def _physics(source: Node, resolver: Resolver, scope: Scope, running: Scope) -> Expr:
+    def dissipator(node: Node, inner: Scope) -> tuple[Expr]:
+        keys = dict.fromkeys(["operator", "rate"], resolver.within(inner))
+        return (nodes.record("Dissipator", node, keys),)
+
+    keys: dict[str, nodes.Lowering] = {
+        "controls": lambda node: nodes.listed(node, name),
+        "hamiltonian": resolver.within(running),
+        "dissipators": lambda node: nodes.entries(
+            node, lambda entry: resolver.looped(entry, running, lambda s: dissipator(entry, s))
+        ),
+        "initial_state": resolver.within(scope),
+        "observables": lambda node: resolver.observables(node, scope),
+        "correlations": lambda node: resolver.observables(node, scope),
+    }
+    space = nodes.field("space", nodes.variable("space"), None, is_needed=True)
+    return nodes.record("Physics", source, keys, [space], required=["hamiltonian"])
+
+
+def _exporting(physics: Expr, lets: list[ir.Statement], source: Node) -> Expr:
+    pairs = [(let.name, nodes.variable(str(let.variable))) for let in lets]
+    names = nodes.field("names", nodes.mapping(source, pairs, allows_none=True), "let")
+    return replace(physics, children=(*physics.children, names)) if lets else physics
+
+
+def _requirement(node: Node, resolver: Resolver, scope: Scope) -> ir.Statement:
+    condition, message = resolver.expression(node.get("that"), scope), node.text_of("message")
+    value = nodes.call("given.require", condition, nodes.literal(message), source=node.get("that"))
+    return ir.Statement(None, value)
 
 
 def _declare_system(text: str, node: Node, resolver: Resolver, scope: Scope) -> tuple[str, Meaning]:
@@ -92,38 +108,39 @@ def _declare_system(text: str, node: Node, resolver: Resolver, scope: Scope) -> 
     return resolver.declare(text, node.key_at, scope, kind=kind)
 
 
-def _system(name: str, meaning: Meaning, node: Node, resolver: Resolver, scope: Scope) -> ir.System:
-    source = node.get("spin") or node.get("levels")
-    assert source is not None
-    if isinstance(source.value, list):
-        names = tuple(Expr("literal", level.text, source=level) for level in source.value)
-        size = Expr("list", None, names, source)
-    else:
-        size = resolver.expression(source, scope)
-    count = resolver.optional(node.get("count"), scope)
+def _space(
+    source: Node, systems: list[tuple[str, Meaning]], resolver: Resolver, scope: Scope
+) -> list[ir.Statement]:
+    written = list(source.value.values())
+    pairs = zip(systems, written, strict=True)
+    shapes = {system: _shape(node, resolver, scope) for (system, _), node in pairs}
+    space = nodes.construct(nodes.named("Space.of"), written[-1], **shapes)
+    statements = [ir.Statement("space", space, "systems", export=nodes.named("model.space"))]
+    for system, meaning in systems:
+        own, export = (nodes.entry_of(owner, system) for owner in ("space", "model.space"))
+        statements.append(ir.Statement(meaning.variable, own, export=export))
+    return statements
+
+
+def _shape(node: Node, resolver: Resolver, scope: Scope) -> Expr:
+    source = node.get("spin") or node.value["levels"]
+    is_named = isinstance(source.value, list)
+    size = nodes.listed(source, nodes.word) if is_named else resolver.expression(source, scope)
+    count = resolver.expression(node.get("count"), scope) if node.get("count") else None
     if size.varies or (count and count.varies):
         resolver.refuse(node.at, "A size cannot depend on a parameter with a `spread`. Remove one.")
-    constructor: Any = "Spin" if node.get("spin") else "Levels"
-    return ir.System(name, meaning.variable, constructor, size, count, node)
-
-
-def _dissipator(node: Node, resolver: Resolver, scope: Scope) -> ir.Dissipator:
-    loop, inner = resolver.loop(node, scope)
-    operator, rate = (node.get(key) if inner else None for key in ("operator", "rate"))
-    return ir.Dissipator(loop, *(resolver.expression(n, inner or scope) for n in (operator, rate)))
+    constructor = nodes.named("Spin" if node.get("spin") else "Levels")
+    return nodes.construct(constructor, node, size, count=count)
 
 
 def _refuse_unused_controls(
     model: ir.Model, running: dict[str, Meaning], resolver: Resolver
 ) -> None:
-    dynamics = (model.hamiltonian, model.dissipators)
-    if ("dissipators",) in model.damaged or any(
-        e.form == "broken" for e in ir.expressions(dynamics)
-    ):
+    fields = model.result.children[1:]
+    dynamics = [f for f in fields if f.value.key in ("hamiltonian", "dissipators")]
+    if any(field.is_broken for field in dynamics):
         return
-    for name, node in zip(model.controls, model.source.entries("controls"), strict=True):
-        if running[name].variable not in ir.variables(dynamics):
-            message = (
-                f"The control `{name}` is never used. Put it in the Hamiltonian, or remove it."
-            )
-            resolver.refuse(node.at, message)
+    for control, node in zip(model.controls, model.source.entries("controls"), strict=True):
+        if running[control].variable not in model.result.variables:
+            advice = "Put it in the Hamiltonian, or remove it."
+            resolver.refuse(node.at, f"The control `{control}` is never used. {advice}")

@@ -1,40 +1,48 @@
-"""Resolving a pulse: expressions in `t`, or a Pulse file beside the spec."""
+"""Lowering a pulse: expressions in `t`, or a Pulse file beside the spec."""
 
 from pathlib import Path
 
 from qenvs.pulses import Pulse
-from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.lowering.common import Resolver, normalised
+from qenvs_gen.analysis.lowering import nodes
+from qenvs_gen.analysis.lowering.common import Resolver
 from qenvs_gen.analysis.scope import Scope
 from qenvs_gen.syntax import limits
-from qenvs_gen.syntax.diagnostics import Diagnostic
+from qenvs_gen.syntax.diagnostics import Diagnostic, Position
 from qenvs_gen.syntax.reading import Node
-from qenvs_gen.syntax.tree import BROKEN
+from qenvs_gen.syntax.tree import BROKEN, Expr
 
 
-def resolve_pulse(
-    source: Node, controls: tuple[str, ...], resolver: Resolver, scope: Scope, root: Path
-) -> ir.Pulse:
-    file = source.get("file")
-    if file and "file" not in controls and len(source.value) == 1:
+class Pulses:
+    """Files may be read under `root` alone. `files` lists those that were."""
+
+    def __init__(
+        self, controls: tuple[str, ...], resolver: Resolver, scope: Scope, root: Path
+    ) -> None:
+        self.controls, self.resolver, self.scope, self.root = controls, resolver, scope, root
+        self.files: dict[Position, ir.PulseFile] = {}
+
+    def lowered(self, source: Node) -> Expr:
+        resolver, file = self.resolver, source.get("file")
+        if file and "file" not in self.controls and len(source.value) == 1:
+            return self._stored(source, file)
+        if not resolver.are_controls(source, self.controls):
+            return BROKEN
+        return nodes.lazily(resolver.by_name(source, resolver.within(self.scope), True))
+
+    def _stored(self, source: Node, file: Node) -> Expr:
         try:
             path = source.at.path.parent / file.text
-            pulse = _opened(path, root)
-            samples = tuple(map(tuple, pulse.to_actions(controls).tolist()))
+            pulse = _opened(path, self.root)
+            rows = pulse.to_actions(self.controls).tolist()
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
-            resolver.refuse(file.at, f"The pulse file {file.text} cannot be used: {reason}")
-            return ir.Pulse((("file", BROKEN),))
-        if note := pulse.placement(controls):
-            resolver.faults.append(Diagnostic(file.at, note, "warning"))
-        return ir.Pulse(samples=samples, dt=pulse.dt_ns, file=path.resolve())
-    for text, node in source.value.items():
-        if normalised(text) not in controls:
-            hint = suggestion(text, controls, "The controls are")
-            resolver.refuse(node.key_at, f"There is no control `{text}`. {hint}")
-            return ir.Pulse(((text, BROKEN),))
-    return ir.Pulse(resolver.named(source.value.items(), scope))
+            self.resolver.refuse(file.at, f"The pulse file {file.text} cannot be used: {reason}")
+            return BROKEN
+        if note := pulse.placement(self.controls):
+            self.resolver.faults.append(Diagnostic(file.at, note, "warning"))
+        self.files[source.at] = ir.PulseFile(path.resolve(), pulse.dt_ns)
+        return nodes.lazily(nodes.literal(tuple(map(tuple, rows)), source))
 
 
 def _opened(path: Path, root: Path) -> Pulse:

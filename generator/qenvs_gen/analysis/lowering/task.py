@@ -1,6 +1,5 @@
-"""Resolving a task."""
+"""Lowering a task."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,20 +8,21 @@ from qenvs.definition.rules import Place
 from qenvs.definition.targets import TARGETS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.lowering.common import Resolver, normalised
-from qenvs_gen.analysis.lowering.model import ResolvedModel, resolve_model
+from qenvs_gen.analysis.lowering import nodes
+from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, without_idle
+from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
 from qenvs_gen.analysis.lowering.outcomes import Outcomes
-from qenvs_gen.analysis.lowering.pulses import resolve_pulse
+from qenvs_gen.analysis.lowering.pulses import Pulses
 from qenvs_gen.analysis.scope import LIBRARY, Meaning, Scope
 from qenvs_gen.syntax.reading import Node
-from qenvs_gen.syntax.tree import BROKEN, Expr
+from qenvs_gen.syntax.tree import Expr
 
 _DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "truncated_normal": "TruncatedNormal"}
 
 
-def resolve_task(
+def lower_task(
     source: Node,
-    shared: ResolvedModel | None,
+    shared: LoweredModel | None,
     resolver: Resolver,
     damaged: frozenset[Place],
     root: Path,
@@ -30,80 +30,151 @@ def resolve_task(
     """`shared` is the model that the task names; files may be read under `root` alone."""
     timing = {name: Meaning(name, "number", at=source.at) for name in (*SETTINGS, "duration")}
     inner = frozenset(place[1:] for place in damaged if place[0] == "model")
-    resolved = shared or resolve_model(source.value["model"], resolver, inner, timing)
-    model, scope = resolved.model, replace(resolved.scope, taken=set(resolved.scope.taken))
+    lowered = shared or lower_model(source.value["model"], resolver, inner, timing)
+    model, scope = lowered.model, replace(lowered.scope, taken=set(lowered.scope.taken))
     # A task may reuse the name of a model's `let`, but not of a parameter, control or system.
-    own_lets = {step.name for step in model.steps if isinstance(step, ir.Let)}
-    visible = scope.names | resolved.running
+    free = {normalised(head.partition("(")[0]) for head, _ in model.source.items("let")}
+    visible = (scope.names | lowered.running).items()
     resolver.declared = {
-        n: m.at for n, m in visible.items() if m.at and n not in {*own_lets, "ket", "duration"}
+        n: m.at for n, m in visible if m.at and n not in {*free, "ket", "duration"}
     }
     only_parameters = _only(scope, [p.name for p in model.parameters])
-    parameters, only_parameters = resolver.parameters(source, only_parameters)
-    scope = replace(scope, names=timing | scope.names).adding(
-        {p.name: only_parameters.names[p.name] for p in parameters}
-    )
-    scope = scope.quoting(only_parameters.words)
+    parameters, declarations, only_parameters = resolver.parameters(source, only_parameters)
+    own = {p.name: only_parameters.names[p.name] for p in parameters}
+    scope = replace(scope, names=timing | scope.names).adding(own).quoting(only_parameters.words)
     lets, scope = resolver.lets(resolver.let_names(source, scope), scope)
-    actions = _actions(source, model, resolver, scope)
-    steps = (*(() if shared else model.steps), *_timing(source, actions, resolver, scope), *lets)
-    listed = source.get("observables")
-    is_list = listed is not None and isinstance(listed.value, list)
-    observables = (
-        None if is_list or not listed else resolver.observables(source, "observables", scope)
-    )
-    target = _target(source.get("target"), resolver, scope)
-    outcomes = Outcomes(
-        resolver, scope, resolved, target, (*model.observables, *(observables or ())), bool(damaged)
-    )
-    quantities = outcomes.quantities(source)
-    in_time = scope.adding({"t": resolved.running["t"]})
-
-    def pulse(node: Node | None) -> ir.Pulse | None:
-        return resolve_pulse(node, model.controls, resolver, in_time, root) if node else None
-
-    deprecated = source.get("deprecated")
+    settings = {
+        name: resolver.expression(source.get(name), scope)
+        for name in SETTINGS
+        if name != "action_bound" or source.get(name)
+    }
+    keys = _Keys(source, resolver, scope, lowered, model.parameters + parameters, root, damaged)
+    result = keys.task()
+    timing_statements = _timing(source, settings, result)
+    # A default sees only parameters, but a model inside the task may see the timing and its lets.
+    first = () if shared else model.statements[: len(model.parameters)]
+    rest = () if shared else model.statements[len(model.parameters) :]
+    statements = resolver.ordered((*first, *declarations, *rest, *timing_statements, *lets), source)
+    statements += tuple(keys.outcomes.placeholders())
+    statements += () if shared else (ir.Statement("model", model.result),)
+    new_defaults, deprecated = _new_defaults(source, lowered, resolver), source.get("deprecated")
     return ir.Task(
         id=source.text_of("id"),
         description=source.text_of("description"),
         version_note=source.text_of("version_note"),
         references=tuple(node.text for node in source.entries("references")),
         deprecated=deprecated.to_json() if deprecated else False,
-        model=model if shared else replace(model, steps=()),
-        new_defaults=_new_defaults(source, model, resolver, resolved.scope),
+        model=model,
         parameters=parameters,
-        steps=resolver.ordered(steps, source),
-        initial_state=resolver.optional(source.get("initial_state"), scope),
-        target=target,
-        actions=actions,
-        selected=tuple(normalised(n.text) for n in source.entries("observables"))
-        if is_list
-        else None,
-        observables=observables,
-        quantities=quantities,
-        reward=outcomes.reward(source.get("reward")),
-        stop_when=outcomes.stop_when(source.get("stop_when")),
-        placeholders=outcomes.placeholders(),
-        metric=normalised(source.text_of("metric")) or None,
-        parameter_noise=_draws(source, "parameters", resolver, scope),
-        control_noise=_draws(source, "controls", resolver, scope),
-        observation=tuple(
-            (
-                key,
-                Expr("literal", node.text, source=node)
-                if key == "mode"
-                else resolver.expression(node, scope),
-            )
-            for key, node in source.items("observation")
-        ),
-        reference_pulse=pulse(source.get("reference_pulse")),
-        checks=tuple(
-            _check(n, model.parameters + parameters, pulse, resolver, scope)
-            for n in source.entries("checks")
-        ),
+        new_defaults=new_defaults,
+        settings=settings,
+        pulses=keys.pulses.files,
+        opening=_opening(source, new_defaults, model.parameters),
+        statements=without_idle((*statements, *keys.statements), result),
+        result=result,
         source=source,
         damaged=damaged,
     )
+
+
+class _Keys:
+    """The keys of a task that become arguments of `Task`."""
+
+    def __init__(
+        self,
+        source: Node,
+        resolver: Resolver,
+        scope: Scope,
+        model: LoweredModel,
+        parameters: tuple[ir.Parameter, ...],
+        root: Path,
+        damaged: frozenset[Place],
+    ) -> None:
+        self.source, self.resolver, self.scope = source, resolver, scope
+        self.controls, self.parameters = model.model.controls, {p.name: p for p in parameters}
+        self.value = resolver.within(scope)
+        self.outcomes = Outcomes(resolver, scope, model, source, bool(damaged))
+        self.pulses = Pulses(self.controls, resolver, scope.adding({"t": model.running["t"]}), root)
+        self.statements: list[ir.Statement] = []  # that some keys need before the call
+
+    def task(self) -> Expr:
+        keys: dict[str, nodes.Lowering] = {
+            "initial_state": self.value,
+            "target": self._target,
+            "horizon": lambda _: nodes.variable("horizon"),
+            "dt": lambda _: nodes.variable("dt"),
+            "action_bound": lambda _: nodes.variable("action_bound"),
+            "actions": self._actions,
+            "observables": self._observables,
+            "quantities": self.outcomes.quantities,
+            "reward": self.outcomes.reward,
+            "stop_when": self.outcomes.of_a_step,
+            "metric": name,
+            "noise": self._noise,
+            "observation": self._observation,
+            "reference_pulse": self.pulses.lowered,
+            "checks": lambda node: nodes.entries(node, self._check),
+        }
+        model = nodes.field("model", nodes.variable("model"), None, is_needed=True)
+        required = ["target", "horizon", "dt", "reward"]
+        return nodes.record("Task", self.source, keys, [model], required)
+
+    def _target(self, source: Node) -> Expr:
+        kind, scope = next(kind for kind in TARGETS if source.get(kind)), self.scope
+        options = {"subspace": self.value, "up_to": nodes.word}
+        given = {key: options[key](source.value[key]) for key in options if source.get(key)}
+        if of := source.get("of"):
+            kept = nodes.call("space.only", self.value(of), source=of)
+            self.statements.append(ir.Statement("kept", kept))
+            given["of"] = nodes.variable("kept")
+            if kind == "state" and scope.names["ket"].variable == "space.ket":
+                scope = scope.adding({"ket": replace(scope.names["ket"], variable="kept.ket")})
+        value = self.resolver.expression(source.get(kind), scope)
+        fields = [nodes.field(key, each, None) for key, each in [(None, value), *given.items()]]
+        return nodes.record(TARGETS[kind].__name__, source, {}, fields)
+
+    def _actions(self, source: Node) -> Expr:
+        self.resolver.are_controls(source, self.controls)
+        keys = dict.fromkeys(["min", "max", "values", "lowpass"], self.value)
+        return self.resolver.by_name(source, lambda node: nodes.record("Action", node, keys))
+
+    def _observables(self, source: Node) -> Expr:
+        if isinstance(source.value, list):
+            return nodes.listed(source, name)
+        return self.resolver.observables(source, self.scope)
+
+    def _noise(self, source: Node) -> Expr:
+        def distribution(node: Node) -> Expr:
+            ((kind, value),) = node.value.items()
+            parts = [value.value[key] for key in ("std", "low", "high") if value.get(key)]
+            return nodes.call(_DISTRIBUTIONS[kind], *map(self.value, parts or [value]), source=node)
+
+        def group(node: Node) -> Expr:
+            return self.resolver.by_name(node, distribution)
+
+        return nodes.lazily(nodes.record("Noise", source, {"parameters": group, "controls": group}))
+
+    def _observation(self, source: Node) -> Expr:
+        keys = {"mode": nodes.word, "shots": self.value}
+        pairs = [(key, keys[key](source.value[key])) for key in keys if source.get(key)]
+        return nodes.mapping(source, pairs, allows_none=True)
+
+    def _check(self, source: Node) -> tuple[Expr]:
+        def argument(text: str, node: Node) -> tuple[str, Expr]:
+            known = self.parameters.get(normalised(text))
+            kind, choices = (known.type, known.choices) if known else ("real", ())
+            return normalised(text), self.resolver.parameter_value(kind, choices, node, self.scope)
+
+        first = [nodes.field("name", nodes.word(source.value["name"]), "name")]
+        if pairs := [argument(*each) for each in source.items("with")]:
+            arguments = nodes.mapping(source.value["with"], pairs, allows_none=True)
+            first.append(nodes.field("arguments", nodes.lazily(arguments), "with"))
+        keys: dict[str, nodes.Lowering] = {
+            "pulse": self.pulses.lowered,
+            "expect": lambda node: nodes.lazily(self.resolver.by_name(node, self.value, True)),
+            "tolerance": self.value,
+        }
+        return (nodes.record("Check", source, keys, first),)
 
 
 def _only(scope: Scope, parameters: list[str]) -> Scope:
@@ -112,111 +183,63 @@ def _only(scope: Scope, parameters: list[str]) -> Scope:
     return replace(scope, names=names).explaining(hidden, "A default sees only earlier parameters.")
 
 
-def _new_defaults(source: Node, model: ir.Model, resolver: Resolver, scope: Scope) -> ir.Named:
-    names, made = [parameter.name for parameter in model.parameters], []
+def _new_defaults(source: Node, lowered: LoweredModel, resolver: Resolver) -> ir.Named:
+    parameters, made = lowered.model.parameters, []
+    names = [parameter.name for parameter in parameters]
     for text, node in source.items("with"):
         if (name := normalised(text)) not in names:
             hint = suggestion(name, names, "It has")
             resolver.refuse(node.key_at, f"The model has no parameter `{name}`. {hint}")
             continue
-        parameter, visible = (
-            model.parameters[names.index(name)],
-            _only(scope, names[: names.index(name)]),
+        own, visible = (
+            parameters[names.index(name)],
+            _only(lowered.scope, names[: names.index(name)]),
         )
-        made.append(
-            (name, resolver.parameter_value(parameter.type, parameter.choices, node, visible))
-        )
+        made.append((name, resolver.parameter_value(own.type, own.choices, node, visible)))
     return tuple(made)
 
 
-def _actions(
-    source: Node, model: ir.Model, resolver: Resolver, scope: Scope
-) -> tuple[tuple[str, ir.Named], ...]:
-    for text, node in source.items("actions"):
-        if normalised(text) not in model.controls:
-            hint = suggestion(text, model.controls, "The controls are")
-            resolver.refuse(node.key_at, f"There is no control `{text}`. {hint}")
-    entries = source.items("actions")
-    return tuple(
-        (normalised(text), resolver.named(node.value.items(), scope)) for text, node in entries
-    )
+def _opening(
+    source: Node, new_defaults: ir.Named, parameters: tuple[ir.Parameter, ...]
+) -> tuple[ir.Statement, ...]:
+    later = {name: nodes.lazily(_from_given(value, parameters)) for name, value in new_defaults}
+    value = nodes.construct(nodes.named("given.new_defaults"), source, **later)
+    return (ir.Statement(None, value),) if later else ()
 
 
-def _timing(
-    source: Node, actions: tuple[tuple[str, ir.Named], ...], resolver: Resolver, scope: Scope
-) -> list[ir.Let]:
-    given = [name for name in SETTINGS if name != "action_bound" or source.get(name)]
-    lets = [
-        ir.Let(name, name, None, resolver.expression(source.get(name), scope), True)
-        for name in given
+def _from_given(expr: Expr, parameters: tuple[ir.Parameter, ...]) -> Expr:
+    """`expr` reading `parameters` from `given`, for where they are not variables yet."""
+    bound = {part.value for part in expr.children if part.form == "for"}
+    visible = tuple(parameter for parameter in parameters if parameter.variable not in bound)
+    for parameter in visible:
+        if (expr.form, expr.value) == ("name", parameter.variable):
+            entry = nodes.entry_of("given", parameter.name)
+            return replace(expr, form="index", value=None, children=entry.children)
+    return replace(expr, children=tuple(_from_given(child, visible) for child in expr.children))
+
+
+def _timing(source: Node, settings: dict[str, Expr], task: Expr) -> list[ir.Statement]:
+    made = [
+        ir.Statement(key, nodes.call(f"given.{key}", value, source=source.get(key)), key)
+        for key, value in settings.items()
     ]
-    product = Expr("product", ("*",), (Expr("name", "horizon"), Expr("name", "dt")), source)
-    lets.append(ir.Let("duration", "duration", None, product))
-    limits = [(key, expr) for _, entries in actions for key, expr in entries if key != "lowpass"]
-    if "action_bound" not in given and limits and "action_bound" not in ir.variables(tuple(limits)):
-        lets.append(ir.Let("action_bound", "action_bound", None, _largest(limits, source)))
-    return lets
-
-
-def _largest(limits: list[tuple[str, Expr]], source: Node) -> Expr:
-    """The largest magnitude among the controls' own limits."""
-
-    def call(function: str, *arguments: Expr) -> Expr:
-        return Expr("call", None, (Expr("library", function), *arguments), source)
-
-    ends = [[call("min", e), call("max", e)] if key == "values" else [e] for key, e in limits]
-    return call(
-        "max", Expr("list", None, tuple(call("abs", e) for pair in ends for e in pair), source)
-    )
-
-
-def _target(source: Node | None, resolver: Resolver, scope: Scope) -> ir.Target:
-    if source is None:
-        return ir.Target("state", BROKEN, None, None, None)
-    kind = next(kind for kind in TARGETS if source.get(kind))
-    of, inner = resolver.optional(source.get("of"), scope), scope
-    if of and kind == "state" and scope.names["ket"].variable == "space.ket":
-        inner = scope.adding({"ket": replace(scope.names["ket"], variable="kept.ket")})
-    subspace = resolver.optional(source.get("subspace"), scope)
-    return ir.Target(
-        kind,
-        resolver.expression(source.get(kind), inner),
-        of,
-        subspace,
-        source.text_of("up_to") or None,
-    )
-
-
-def _draws(source: Node, group: str, resolver: Resolver, scope: Scope) -> tuple[ir.Draw, ...]:
-    noise, made = source.get("noise"), []
-    for text, node in noise.items(group) if noise else ():
-        ((kind, value),) = node.value.items()
-        parts = [value.get(key) for key in ("std", "low", "high")] if value.get("std") else [value]
-        arguments = tuple(resolver.expression(part, scope) for part in parts)
-        made.append(ir.Draw(normalised(text), _DISTRIBUTIONS[kind], arguments))
-    return tuple(made)
-
-
-def _check(
-    source: Node,
-    parameters: tuple[ir.Parameter, ...],
-    pulse: Callable[[Node | None], ir.Pulse | None],
-    resolver: Resolver,
-    scope: Scope,
-) -> ir.Check:
-    kinds = {p.name: (p.type, p.choices) for p in parameters}
-    arguments = tuple(
-        (
-            normalised(text),
-            resolver.parameter_value(*kinds.get(normalised(text), ("real", ())), node, scope),
-        )
-        for text, node in source.items("with")
-    )
-    expect, tolerance = resolver.named(source.items("expect"), scope), source.get("tolerance")
-    return ir.Check(
-        source.text_of("name"),
-        arguments,
-        pulse(source.get("pulse")),
-        expect,
-        resolver.optional(tolerance, scope),
-    )
+    product = Expr("product", ("*",), (nodes.variable("horizon"), nodes.variable("dt")), source)
+    made.append(ir.Statement("duration", product, "duration"))
+    limits = [
+        f for f in task.walk() if f.form == "field" and f.value.key in ("min", "max", "values")
+    ]
+    if (
+        "action_bound" in settings
+        or not limits
+        or any("action_bound" in f.variables for f in limits)
+    ):
+        return made
+    # The largest magnitude among the controls' own limits.
+    ends = []
+    for field in limits:
+        (value,) = field.children
+        is_list = field.value.key == "values"
+        ends += [nodes.call("min", value), nodes.call("max", value)] if is_list else [value]
+    sizes = Expr("list", None, tuple(nodes.call("abs", end) for end in ends))
+    largest = nodes.call("max", sizes, source=source)
+    return [*made, ir.Statement("action_bound", largest, "action_bound", is_optional=True)]

@@ -52,7 +52,9 @@ def _equations(spec: ir.Task, written: dict[str, Any]) -> dict[str, list[str]]:
         "hamiltonian": [latex.aligned("H", parse(model.value["hamiltonian"]))],
         "dissipators": list(map(_dissipator, model.entries("dissipators"))),
         "start": [latex.typeset(parse(start))] if start else [],
-        "target": [latex.typeset(parse(spec.source.find(["target", spec.target.kind])))],
+        "target": [
+            latex.typeset(parse(spec.source.find(["target", next(iter(written["target"]))])))
+        ],
         "lets": [
             f"{latex.head(head)} = {latex.typeset(parse(node))}"
             for head, node in lets

@@ -17,7 +17,7 @@ from qenvs.algebra.sites import Sites, dimension
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.targets import BatteryTarget, GateTarget
 from qenvs.definition.task import Task
-from qenvs_gen.versions.agreement import Function, agree
+from qenvs_gen.versions.witness.agreement import Function, agree
 
 
 class Meaning:

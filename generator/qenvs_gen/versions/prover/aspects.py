@@ -1,0 +1,104 @@
+"""What a task's fields mean together, under a reviewer's word for each.
+
+A field that has no rule here is an aspect of its own, and must have the same form in both tasks.
+"""
+
+from typing import Any
+
+from qenvs.definition.targets import TARGETS
+from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, free_in, total
+from qenvs_gen.versions.prover.functions import RUNNING, symbol
+from qenvs_gen.versions.prover.operators import Operators
+from qenvs_gen.versions.prover.values import Record, Run, is_listed
+
+Fields = dict[Any, Any]
+
+
+def aspects(task: Record, operators: Operators) -> dict[str, Any]:
+    own = dict(task.fields)
+    model, numbers = dict(own.pop("model").fields), operators.numbers
+    controls, target = model.pop("controls"), own.pop("target")
+    jumps = [Run.of(entry) for entry in model.pop("dissipators", ())]
+    hamiltonian, opening = model.pop("hamiltonian"), _opening(jumps, operators)
+    start = own.pop("initial_state", model.pop("initial_state", None))
+    if opening is True:  # an offset of the energy shows only in a ket's phase
+        hamiltonian = Form((term, w) for term, w in hamiltonian.terms.items() if term[1])
+    if start is not None and (opening is True or target.name == "GateTarget"):
+        start = operators.density(start), opening is True or operators.kind(start)
+    observables = model.pop("observables", ())
+    names = tuple(name for name, _ in observables) if is_listed(observables) else None
+    reward, rewarded = _reward(own.pop("reward"))
+    first = next(kind.quantities[0] for kind in TARGETS.values() if kind.__name__ == target.name)
+    found = {
+        "the size of the systems": [(s.size, s.count) for s in model.pop("space").systems],
+        "the horizon": own.pop("horizon"),
+        "the bounds": _channels(controls, own.pop("actions", ()), own.pop("action_bound", None)),
+        "the dynamics": (hamiltonian, _lindbladian(jumps, operators), opening),
+        "the initial state": start,
+        "the target": _target(target, operators),
+        "the observables": (observables, own.pop("observables", names)),
+        "the quantities": dict(own.pop("quantities", ())),
+        "the reward": reward,
+        "the early end": numbers.nonzero(own.pop("stop_when", ZERO)),
+        "the metric": own.pop("metric", rewarded or first),
+        "the noise": own.pop("noise")() if "noise" in own else None,
+        "the observation mode": {"mode": "state", "shots": None} | dict(own.pop("observation", ())),
+    }
+    return found | {f"the model's {key}": value for key, value in model.items()} | own
+
+
+def _lindbladian(jumps: list[Run], operators: Operators) -> Form:
+    """Σ rate × L ⊗ conj(L), which is the same however a jump is split from its rate."""
+    numbers, terms = operators.numbers, []
+    for run in jumps:
+        fields = dict(run.value.fields)
+        operator, rate = fields.pop("operator"), fields.pop("rate")
+        numbers.guard = run.guard
+        numbers.assume(rate)
+        numbers.guard = ONE
+        pairs = total(
+            a * numbers.conjugate(b) * Form.of(Atom("jump", v, w, sites=()))
+            for a, v in operator.each()
+            for b, w in operator.each()
+        )
+        # With a field that has no rule, the entry counts as it is written.
+        term = Form.of(Atom("entry", run.value, sites=())) if fields else rate * pairs
+        terms.append(operators.summed(Run(run.loops, run.condition, term)))
+    return total(terms)
+
+
+def _opening(jumps: list[Run], operators: Operators) -> Any:
+    """True if the state is surely a density matrix; else the rates on which that depends."""
+    numbers, deciding = operators.numbers, set()
+    for run in jumps:
+        rate = dict(run.value.fields)["rate"]
+        parts = [part for part, _ in rate.each()]
+        for part in parts if all(numbers.sign(part) >= 0 for part in parts) else [rate]:
+            roles = [{atom.parts[0] for atom in free_in(term)} for term, _ in part.each()]
+            always_varies = any(each and each <= set(RUNNING) for each in roles)
+            if run.guard == ONE and (always_varies or numbers.sign(part) > 0):
+                return True
+            deciding.add((run.guard, part * (1 / abs(part.leading))))
+    return deciding
+
+
+def _channels(controls: tuple[str, ...], actions: Any, bound: Form | None) -> list[Fields]:
+    written = {name: dict(action.fields) for name, action in actions}
+    limits = {} if bound is None else {"min": -bound, "max": bound}
+    own = [written.get(name, {}) for name in controls]
+    return [fields if "values" in fields else limits | fields for fields in own]
+
+
+def _target(target: Record, operators: Operators) -> Any:
+    fields = dict(target.fields)
+    if target.name == "StateTarget":
+        fields[0] = operators.density(fields[0])
+    return target.name, fields
+
+
+def _reward(reward: Record) -> tuple[Fields, str | None]:
+    """Its parts, and the name of what it pays if it is written as one."""
+    fields, nothing = dict(reward.fields), dict.fromkeys(["gain", "step", "final"], ZERO)
+    if reward.name == "Reward":
+        return nothing | fields, None
+    return nothing | {"gain": symbol("measured", fields[0])}, fields[0]

@@ -1,0 +1,90 @@
+"""A spec's parameters in a symbolic run.
+
+A number is a symbol. A flag, a choice, and whether an optional parameter is None each have one
+value in a run, and the proof makes a run for every such case.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Unprovable, free_in
+from qenvs_gen.versions.prover.functions import Numbers, symbol
+
+Case = Mapping[str, Any]
+
+
+class Declared(NamedTuple):
+    type: str
+    default: Any
+    spread: Form | None
+
+
+class OpenCase(Exception):
+    """The case does not say yet which of its `options` a parameter has."""
+
+    def __init__(self, name: str, options: Sequence[Any]) -> None:
+        self.name, self.options = name, options
+
+
+class RefusedCase(Exception):
+    """A requirement rules this case out."""
+
+
+class Declarations:
+    """Stands in for `Parameters`. One that is not among the `released` keeps its default."""
+
+    def __init__(self, case: Case, numbers: Numbers, released: "Declarations | None") -> None:
+        self.case, self.numbers, self.released = case, numbers, released
+        self.declared: dict[str, Declared] = {}
+        self.values: dict[str, Any] = {}
+        self._new_defaults: dict[str, Callable[[], Any]] = {}
+        self.real, self.integer, self.flag, self.choice = (
+            functools.partial(self._declare, kind) for kind in ("real", "integer", "flag", "choice")
+        )
+        self.dt, self.action_bound = (
+            functools.partial(self.real, name, above=ZERO) for name in ("dt", "action_bound")
+        )
+        self.horizon = functools.partial(self.integer, "horizon", min=ONE)
+
+    def __getitem__(self, name: str) -> Any:
+        return self.values[name]
+
+    def new_defaults(self, /, **defaults: Callable[[], Any]) -> None:
+        self._new_defaults = defaults
+
+    def require(self, condition: Any, _: str) -> None:
+        holds = self.numbers.nonzero(condition) if isinstance(condition, Form) else None
+        if holds is None:
+            raise Unprovable("a requirement is not a number")
+        if holds == ZERO:
+            raise RefusedCase
+        self.numbers.need(holds)
+
+    def _declare(self, kind: str, name: str, default: Any, **details: Any) -> Any:
+        options = {"flag": [ZERO, ONE], "choice": list(details.get("choices", ()))}
+        allowed: list[Any] = options.get(kind, [symbol("parameter", name)])
+        allowed += [None] if default is None else []
+        default = self._new_defaults[name]() if name in self._new_defaults else default
+        self.declared[name] = Declared(kind, default, details.get("spread"))
+        if self.released and name not in self.released.declared:
+            value = self._nominal(default)
+        elif self.released or name in self.case or len(allowed) == 1:
+            value = self.released[name] if self.released else self.case.get(name, allowed[0])
+            if value not in allowed:
+                raise RefusedCase
+        else:
+            raise OpenCase(name, allowed)
+        if isinstance(value, Form):
+            for key, way in (("min", 1), ("above", 1), ("max", -1)):
+                if details.get(key) is not None:
+                    self.numbers.assume((value - details[key]) * way, strictly=key == "above")
+            if kind == "integer" and value.rational is None and value != allowed[0]:
+                self.numbers.defined("whole", value)
+        self.values[name] = value
+        return value
+
+    def _nominal(self, default: Any) -> Any:
+        """Unlike an argument, a draw leaves the defaults that rest on it where they are."""
+        drawn = (symbol("parameter", n) for n, each in self.declared.items() if each.spread)
+        return default.atom("nominal") if free_in(default) & free_in(tuple(drawn)) else default

@@ -1,0 +1,108 @@
+"""The names of `qenvs.language`, on normal forms. One that is not listed here stays opaque."""
+
+import functools
+from types import SimpleNamespace
+from typing import Any
+
+from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Site, Unprovable, product, total
+from qenvs_gen.versions.prover.functions import PI, symbol
+from qenvs_gen.versions.prover.operators import Operators
+from qenvs_gen.versions.prover.values import (
+    Range,
+    Record,
+    Run,
+    Space,
+    System,
+    are_numbers,
+    is_listed,
+    opaque,
+)
+
+_OF_NUMBERS = {"log", "tan", "tanh", "asin", "acos"}
+_DEFINED_EVERYWHERE = {"tanh", "expm"}
+
+
+class Library:
+    def __init__(self, operators: Operators, controls: tuple[str, ...]) -> None:
+        self.operators, self.numbers = operators, operators.numbers
+        self.systems: dict[str, System] = {}
+        self._known: dict[str, Any] = {
+            "pi": PI,
+            "gates": operators.gate,
+            "Space": SimpleNamespace(of=self._space),
+            "time": lambda: symbol("time", "t"),
+            "measured": lambda name: symbol("measured", name),
+            # A control goes by its place in the action, so it may be renamed.
+            "control": lambda name: symbol("control", controls.index(name)),
+            "previous": lambda name: symbol("previous", controls.index(name)),
+            "range": lambda a, b=None, stride=ONE: Range(a if b else ZERO, b or a, stride),
+            "sum": self._sum,
+            "prod": self._product,
+            "min": functools.partial(self._extreme, "min"),
+            "max": functools.partial(self._extreme, "max"),
+            "dag": operators.dag,
+            "plus_hc": lambda value: value + operators.dag(value),
+            "dm": operators.density,
+            "unit": operators.unit,
+            "tensor": operators.tensor,
+            "matrix": self._matrix,
+            "diag": self._diagonal,
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        if name in self._known:
+            return self._known[name]
+        return functools.partial(record if name[0].isupper() else self._function, name)
+
+    def _function(self, name: str, *arguments: Any) -> Form:
+        is_number = name in _OF_NUMBERS and are_numbers(arguments)
+        if name in ("sqrt", "exp", "sin", "cos", "abs") and are_numbers(arguments):
+            return getattr(self.numbers, name)(*arguments)
+        if name not in _DEFINED_EVERYWHERE:
+            self.numbers.defined(name, *arguments)
+        return opaque(name, *arguments, is_number=is_number)
+
+    def _space(self, /, **shapes: Record) -> Space:
+        for place, (name, shape) in enumerate(shapes.items()):
+            size, count = dict(shape.fields)[0], dict(shape.fields).get("count")
+            levels, is_spin = size if isinstance(size, tuple) else (), shape.name == "Spin"
+            size = Form.of(len(levels)) if levels else size * 2 + 1 if is_spin else size
+            for whole in (size, count or ONE):
+                self.numbers.assume(whole - 1)
+            self.systems[name] = System(Site(place), size, is_spin, levels, count)
+        return Space(tuple(self.systems.values()))
+
+    def _sum(self, values: Any, start: Form = ZERO) -> Form:
+        if isinstance(values, Range):
+            return start + opaque("sum of", values, is_number=True)
+        runs = list(map(Run.of, values))
+        if not all(isinstance(each, Form) for each in (start, *(run.value for run in runs))):
+            raise Unprovable("it adds up lists")
+        return total([start, *map(self.operators.summed, runs)])
+
+    def _product(self, values: Any) -> Form:
+        if is_listed(values):
+            return product(values)
+        return opaque("prod", values, is_number=isinstance(values, Range) or are_numbers(values))
+
+    def _extreme(self, name: str, *values: Any) -> Form:
+        entries = values[0] if len(values) == 1 else values
+        if is_listed(entries) and entries and are_numbers(entries):
+            return self.numbers.extreme(name, list(entries))
+        self.numbers.defined(name, entries)
+        return opaque(f"{name} of", entries, is_number=True)
+
+    def _matrix(self, rows: Any) -> Form:
+        if is_listed(rows) and all(map(is_listed, rows)):
+            return self.operators.matrix(rows)
+        return opaque("matrix", rows)
+
+    def _diagonal(self, entries: Any) -> Form:
+        if not is_listed(entries):
+            return opaque("diag", entries)
+        places = range(len(entries))
+        return self._matrix(tuple(tuple(entries[i] * int(i == j) for j in places) for i in places))
+
+
+def record(name: str, /, *arguments: Any, **keywords: Any) -> Record:
+    return Record(name, (*enumerate(arguments), *keywords.items()))
