@@ -1,6 +1,6 @@
 """Every registered task is tested, so a new spec needs no test of its own.
 
-Each of them has its physics and its lock tried in every run, and all its properties in the slow one.
+Its checks and its lock are tried in every run, and all its properties in the slow one.
 """
 
 from dataclasses import replace
