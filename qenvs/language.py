@@ -3,23 +3,24 @@
 from math import pi
 from typing import Any
 
-from qenvs.algebra.matrices import dag, diag, expm, gates, kron, matrix, plus_hc
+from qenvs.algebra.choices import pick
+from qenvs.algebra.matrices import cos, dag, diag, expm, gates, kron, matrix, plus_hc, sin, sqrt
 from qenvs.algebra.scalars import (
     abs,
     acos,
     asin,
+    atan2,
     both,
-    cos,
     either,
     exp,
+    floor,
     log,
     max,
     min,
     negation,
     prod,
     range,
-    sin,
-    sqrt,
+    sign,
     sum,
     tan,
     tanh,
@@ -28,19 +29,43 @@ from qenvs.algebra.scalars import (
 from qenvs.algebra.states import dm, eigenstate, gibbs, tensor, unit
 from qenvs.algebra.systems import Levels, Space, Spin
 from qenvs.definition.parameters import Parameters
-from qenvs.definition.physics import Dissipator, Physics, control, time
+from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
+from qenvs.definition.policy import PolicyMemory, ReferencePolicy, remembered
+from qenvs.definition.stages import (
+    ChannelStage,
+    EvolveStage,
+    GateStage,
+    MeasureStage,
+    ResetStage,
+    outcome,
+    step_index,
+)
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
-from qenvs.definition.task import Action, Check, Noise, Reward, Task, measured, previous
+from qenvs.definition.task import (
+    Action,
+    Check,
+    Noise,
+    Reward,
+    Task,
+    entropy,
+    measured,
+    measured_before,
+    previous,
+    purity,
+)
 from qenvs.distributions import Normal, TruncatedNormal, Uniform
 from qenvs.registration.factory import TaskArguments, build
 
 Value = Any  # a number, a deferred number, an operator, a state or a list
 
 __all__ = [
-    "Action", "BatteryTarget", "Check", "Dissipator", "GateTarget", "Levels", "Noise", "Normal",
-    "Parameters", "Physics", "Reward", "Space", "Spin", "StateTarget", "Task", "TaskArguments",
-    "TruncatedNormal", "Uniform", "Value", "abs", "acos", "asin", "both", "build", "control",
-    "cos", "dag", "diag", "dm", "eigenstate", "either", "exp", "expm", "gates", "gibbs", "kron",
-    "log", "matrix", "max", "measured", "min", "negation", "pi", "plus_hc", "previous", "prod",
-    "range", "sin", "sqrt", "sum", "tan", "tanh", "tensor", "time", "unit", "where",
+    "Action", "BatteryTarget", "ChannelStage", "Check", "Dissipator", "EvolveStage", "GateStage",
+    "GateTarget", "Levels", "MeasureStage", "MonitoredDissipator", "Noise", "Normal", "Parameters",
+    "Physics", "PolicyMemory", "ReferencePolicy", "ResetStage", "Reward", "Space", "Spin",
+    "StateTarget", "Task", "TaskArguments", "TruncatedNormal", "Uniform", "Value", "abs", "acos",
+    "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm", "eigenstate", "either",
+    "entropy", "exp", "expm", "floor", "gates", "gibbs", "kron", "log", "matrix", "max", "measured",
+    "measured_before", "min", "negation", "outcome", "pi", "pick", "plus_hc", "previous", "prod",
+    "purity", "range", "remembered", "sign", "sin", "sqrt", "step_index", "sum", "tan", "tanh",
+    "tensor", "time", "unit", "where",
 ]  # fmt: skip

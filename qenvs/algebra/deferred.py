@@ -9,18 +9,31 @@ from __future__ import annotations
 import math
 import numbers
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 
 class Symbol(NamedTuple):
-    role: Literal["control", "previous", "time", "parameter", "measured", "traced"]
+    role: Literal[
+        "control",
+        "previous",  # a control, one step earlier
+        "time",
+        "step",
+        "parameter",
+        "traced",
+        "measured",  # an entry of `info`
+        "before",  # the same, before this step
+        "reduced",  # the purity or the entropy of some systems
+        "outcome",
+        "memory",
+        "clock",  # when a stage's evolution starts, and how long it takes
+    ]
     name: str
 
 
 TIME = Symbol("time", "t")
 _REAL_VALUED = {"abs", "real", "imag", "less", "less_equal", "equal", "floor"}
-_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum", "floor"}
+_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum", "floor", "arctan2"}
 # Equal expressions are one object, so like terms of an operator merge.
 _interned: weakref.WeakValueDictionary[tuple, Deferred] = weakref.WeakValueDictionary()
 
@@ -200,6 +213,18 @@ def timed_inputs(values: Iterable[Any]) -> list[Deferred]:
         for x in timed
         for part in ([apply("real", x), apply("imag", x)] if x.is_complex else [x])
     ]
+
+
+def substituted(value: Any, replacements: Mapping[Symbol, Deferred]) -> Any:
+    made: dict[Deferred, Deferred] = {}
+    for current in in_order([value]):
+        if current.symbols.isdisjoint(replacements):
+            made[current] = current
+        elif current.op == "symbol":
+            made[current] = replacements[current.data]
+        else:
+            made[current] = node(current.op, tuple(made[a] for a in current.args), current.data)
+    return made[value] if isinstance(value, Deferred) else value
 
 
 def symbols_of(*values: Any) -> frozenset[Symbol]:

@@ -53,6 +53,9 @@ def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Back
         return sum(terms[1:], terms[0])
     if op == "within":
         return args[0]
+    if op == "index":
+        is_inside = (args[0] % 1 == 0) & (args[0] >= -current.data) & (args[0] < current.data)
+        return xp.where(is_inside, args[0], xp.nan)
     if op == "traced":
         return current.data()
     if op == "array":

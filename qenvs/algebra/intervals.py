@@ -140,6 +140,10 @@ def _real_function(current: Deferred, args: list[Span], unknown: Span) -> tuple[
             return x**2 if current.args[0] is current.args[1] else x * y, True
         case "within", [x]:
             return x.within(*current.data), True
+        case "index", [x]:  # a rule of its own holds it inside its list
+            return x.within(-current.data, current.data), True
+        case "arctan2", [y, x]:
+            return Rectangle(x, y).log().imag, True
         case "whole_power", [x]:
             return x**current.data, True
         case "divide", [x, y]:

@@ -1,17 +1,23 @@
 """The language's functions of operators, and its plain matrices."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import schur
 
 from qenvs.algebra import scalars
-from qenvs.algebra.deferred import is_scalar
+from qenvs.algebra.adjoints import is_surely_hermitian
+from qenvs.algebra.deferred import Deferred, is_scalar, node
+from qenvs.algebra.evaluation import Backend
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
+
+_DIAGONALISED_UP_TO, _WRITTEN_OUT_UP_TO = 256, 4  # states
 
 
 def dag(value: Any) -> Any:
@@ -33,21 +39,87 @@ def expm(value: Any) -> Any:
     if is_scalar(value):
         return scalars.exp(value)
     exponent = require_operator(value, "expm")
-    if exponent.opaque is None and all(map(is_diagonal, exponent.terms.values())):
-        # Frame rotations stay sparse, with one coefficient for each distinct diagonal entry.
-        weighted = exponent.weighted()
-        diagonals = np.array([m.diagonal() for _, m in weighted]).reshape(-1, exponent.size)
-        distinct, labels = np.unique(diagonals.T, axis=0, return_inverse=True)
-        if exponent.is_constant:
-            return exponent.with_terms([(1, _diagonal(np.exp(diagonals.sum(axis=0))))])
-        return exponent.with_terms(
-            (
-                scalars.exp(sum(c * complex(e) for (c, _), e in zip(weighted, row, strict=True))),
-                _diagonal(labels.ravel() == label),
-            )
-            for label, row in enumerate(distinct)
-        )
-    return exponent.through(lambda backend, dense: backend.expm(dense))
+    if (diagonal := _of_diagonal(exponent, scalars.exp, np.exp)) is not None:
+        return diagonal
+    if (spectral := _along_one_axis(exponent)) is not None:
+        return replace(exponent, terms={}, opaque=spectral, factors=(), exponent=exponent)
+    return exponent.through(lambda backend, dense: backend.expm(dense), exponent=exponent)
+
+
+def _of_diagonal(value: Tensor, function: Callable[[Any], Any], of_array: Any) -> Tensor | None:
+    """It stays sparse, with one coefficient for each distinct entry; None unless it is diagonal."""
+    if value.opaque is not None or not all(map(is_diagonal, value.terms.values())):
+        return None
+    weighted = value.weighted()
+    diagonals = np.array([m.diagonal() for _, m in weighted]).reshape(-1, value.size)
+    if value.is_constant:
+        return value.with_terms([(1, _diagonal(of_array(diagonals.sum(axis=0))))])
+    distinct, labels = np.unique(diagonals.T, axis=0, return_inverse=True)
+    entries = (
+        sum(c * complex(e) for (c, _), e in zip(weighted, row, strict=True)) for row in distinct
+    )
+    entries = (
+        entry.real if isinstance(entry, complex) and not entry.imag else entry for entry in entries
+    )
+    return value.with_terms(
+        (function(entry), _diagonal(labels.ravel() == label)) for label, entry in enumerate(entries)
+    )
+
+
+def _along_one_axis(exponent: Tensor) -> Deferred | None:
+    """exp(c M) for one deferred number c, from the eigenvalues of M if that is normal."""
+    if len(exponent.terms) != 1 or exponent.is_constant or exponent.size > _DIAGONALISED_UP_TO:
+        return None
+    ((factor, axis),) = exponent.weighted()
+    triangle, vectors = schur(axis.toarray(), output="complex")
+    levels = triangle.diagonal()
+    if abs(triangle - np.diag(levels)).max() > 1e-14 * abs(levels).max():
+        return None
+    # Rounding must not give a phase a modulus, which a large factor would magnify.
+    real, imag = (
+        np.where(abs(p) > 1e-14 * abs(levels).max(), p, 0) for p in (levels.real, levels.imag)
+    )
+
+    def exponential(backend: Backend, factor: Any) -> Any:
+        columns = backend.xp.asarray(vectors) * backend.xp.exp(factor * (real + 1j * imag))[None, :]
+        if len(vectors) > _WRITTEN_OUT_UP_TO:
+            return columns @ vectors.conj().T
+        return sum(columns[:, k, None] * vectors[None, :, k].conj() for k in range(len(vectors)))
+
+    return node("array", (factor,), exponential)
+
+
+def _of_hermitian(name: str) -> Callable[[Any], Any]:
+    """A function of numbers that also takes a Hermitian operator, through its eigenvalues."""
+    of_number = getattr(scalars, name)
+
+    def function(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return of_number(value)
+        operator = require_operator(value, name)
+        if operator.opaque is None and not is_surely_hermitian(operator, 1e-11):
+            raise ValueError(f"{name} needs a Hermitian operator; this one is not Hermitian.")
+        if (diagonal := _of_diagonal(operator, of_number, getattr(np, name))) is not None:
+            return diagonal
+        if name != "sqrt" and not operator.is_constant:
+            # Unlike eigenvectors, these have a derivative where eigenvalues meet.
+            turn = expm(1j * operator)
+            return (turn + turn.dag()) / 2 if name == "cos" else (turn - turn.dag()) / 2j
+        return operator.through(lambda backend, dense: _by_eigenvalues(backend, name, dense))
+
+    function.__name__ = name
+    return function
+
+
+def _by_eigenvalues(backend: Backend, name: str, dense: Any) -> Any:
+    if name == "sqrt" and "root of a matrix" in backend.replacements:
+        return backend.replacements["root of a matrix"](dense)
+    levels, vectors = backend.xp.linalg.eigh(dense)
+    levels = backend.xp.where(abs(levels) < 1e-14 * abs(levels).max(), 0, levels)
+    return (vectors * getattr(backend.xp, name)(levels + 0j)[None, :]) @ vectors.conj().T
+
+
+sin, cos, sqrt = map(_of_hermitian, ("sin", "cos", "sqrt"))
 
 
 def matrix(rows: Any) -> Any:

@@ -57,6 +57,27 @@ def abs(value: Any) -> Any:
     return apply("abs", value) if deferred else builtins.abs(value)
 
 
+def _real(value: Any, function: str) -> Any:
+    if isinstance(_number(value, function), complex):
+        raise TypeError(f"{function} takes a real number, not {describe(value)}.")
+    return value
+
+
+def atan2(y: Any, x: Any) -> Any:
+    if isinstance(_real(y, "atan2"), Deferred) | isinstance(_real(x, "atan2"), Deferred):
+        return apply("arctan2", y, x)
+    return math.atan2(y, x)
+
+
+def floor(value: Any) -> Any:
+    is_deferred = isinstance(_real(value, "floor"), Deferred)
+    return apply("floor", value) if is_deferred else math.floor(value)
+
+
+def sign(value: Any) -> Any:
+    return (_real(value, "sign") > 0) - (value < 0)
+
+
 def _extreme(name: str, recorded_as: str) -> Callable[..., Any]:
     def pair(a: Any, b: Any) -> Any:
         if isinstance(a, Deferred) or isinstance(b, Deferred):
@@ -106,16 +127,16 @@ def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -
     if not all(is_scalar(value) or isinstance(value, Tensor) for value in (first, second)):
         raise TypeError(f"The condition is {condition!r}, so it cannot choose a level or a list.")
     holds = condition != 0
-    return _only_where(holds, first) + _only_where(1 - holds, second)
+    return only_where(holds, first) + only_where(1 - holds, second)
 
 
-def _only_where(holds: Any, value: Any) -> Any:
+def only_where(holds: Any, value: Any) -> Any:
     """`holds` × `value`, but 0 even if the branch that is not taken is infinite or NaN."""
     if not isinstance(value, Tensor):
         return apply("where", holds, value, 0) if isinstance(value, Deferred) else holds * value
     if value.opaque is not None:
         return value.through(lambda b, dense, flag: b.xp.where(flag != 0, dense, 0), holds)
-    return value.with_terms((_only_where(holds, c), matrix) for c, matrix in value.weighted())
+    return value.with_terms((only_where(holds, c), matrix) for c, matrix in value.weighted())
 
 
 def both(first: Any, second: Callable[[], Any]) -> Any:

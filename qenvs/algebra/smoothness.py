@@ -122,6 +122,9 @@ def _continued(current: Deferred, args: list[_Continued], real: list[Rectangle])
         case "abs", [(box, error)]:
             turned = pick(real[0].real.high <= 0, _Continued(box * -1, error), lost)
             return pick(real[0].real.low >= 0, args[0], turned)
+        case "arctan2", [(y, _), (x, _)]:
+            angle = ((x + y * 1j).log() + (x + y * -1j).log() * -1) * -0.5j
+            return _Continued(angle.given((errors[0] == 0) & (errors[1] == 0)), 0.0)
         case "conj", [(box, error)]:
             # It continues as conj(f(conj t)), and the region is symmetric about the real axis.
             return _Continued(box.conj(), error)

@@ -20,6 +20,7 @@ _PARTS = 8  # of a box that is split
 _BEAM = 240  # boxes that are split at once; beyond that only a violation can be found
 _WORK = 10_000  # nodes evaluated over all boxes, for one domain: about half a second
 _RANDOM_POINTS = 6
+_FAR = 10.0
 
 
 class Verdict(NamedTuple):
@@ -73,11 +74,16 @@ class _Search(abc.ABC):
         low, high = self.low[None], self.high[None]
         if self._slack(low, high)[0] >= 0:
             return Verdict(True)
+        is_complete = bool(np.isfinite([low, high]).all())
+        # An outcome can take any value, so a violation at a moderate one is real.
+        is_outcome = np.array([key.role == "outcome" for key in self.keys])
+        self.low = np.where(is_outcome & np.isinf(self.low), -_FAR, self.low)
+        self.high = np.where(is_outcome & np.isinf(self.high), _FAR, self.high)
+        low, high = self.low[None], self.high[None]
         if not np.isfinite([low, high]).all():
             return Verdict(False)
         if witness := self._witness(self._first_points(), self.margins):
             return Verdict(False, witness)
-        is_complete = True
         while len(low) and not self.is_opaque and self.domain.work < _WORK:
             self.domain.work += len(self.nodes) * (3 + len(self.keys))
             low, high = self._split(low, high)
@@ -195,17 +201,24 @@ class _Finite(_Search):
         values = self.at(points)
         is_broken = ~np.isfinite(values)
         for key, side in zip(self.keys, np.eye(len(self.keys)), strict=True):
-            if key.role in ("time", "parameter") and is_broken.any():
+            if self._is_passed_through(key) and is_broken.any():
                 lasts = ~np.isfinite(self._beside(points, 8 * np.finfo(float).eps * side))
                 is_broken &= lasts.any(axis=0) | (np.isinf(values) & (key == TIME))
         return np.where(is_broken, -1.0, 1 / (1 + abs(values)))
 
     def last_look(self, points: np.ndarray) -> np.ndarray:
         """A pole that lies between two floats shows in how the value grows towards it."""
-        nudges = 1e-6 * np.diag([key.role != "parameter" for key in self.keys])
+        nudges = 1e-6 * np.diag(
+            [key == TIME or not self._is_passed_through(key) for key in self.keys]
+        )
         beside = np.array([np.fmax.reduce(abs(self._beside(points, n))) for n in nudges])
         is_pole = (abs(self.at(points)) > 1e3 * beside) & (beside > 0)
         return np.where(is_pole.any(axis=0), -1.0, 0.0)
+
+    def _is_passed_through(self, key: Symbol) -> bool:
+        """Whether an episode stays at no single value of it, except with probability 0."""
+        is_weak = key.role == "outcome" and self.domain.ranges.get(key, (0, 0))[0] == -np.inf
+        return is_weak or key.role in ("time", "parameter")
 
     def _beside(self, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The values to either side; at an end of the range, twice on the inner side."""

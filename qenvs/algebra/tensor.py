@@ -47,6 +47,9 @@ class Tensor:
     space: Sites = ()
     opaque: Deferred | None = None
     rounding: float = float(np.finfo(float).eps)  # of the numbers that it was made from
+    # How an opaque value came about, as far as that can show it to be unitary.
+    factors: tuple[Tensor, ...] = ()
+    exponent: Tensor | None = None
 
     __array_ufunc__ = None
 
@@ -123,6 +126,7 @@ class Tensor:
             value = Sparse(function(NUMPY, *evaluate(args, {})), dtype=complex)
             return replace(self, terms={None: value}, **changes)
         result = deferred.node("array", deferred.apply("arguments", *args).args, function)
+        changes = {"factors": (), "exponent": None} | changes
         return replace(self, terms={}, opaque=result, **changes)._held_to_dense_limit()
 
     def _held_to_dense_limit(self) -> Tensor:
@@ -175,12 +179,17 @@ class Tensor:
         if self.opaque is not None:
             return self.through(
                 lambda b, m: b.xp.kron(m, b.xp.eye(copies, dtype=m.dtype))[np.ix_(rows, columns)],
+                factors=(self,),
                 **placed,
             )
         refuse_entries(copies * sum(matrix.nnz for matrix in self.terms.values()))
         identity = sparse.eye_array(copies)
         spread = [(c, sparse.kron(m, identity, format="csr")) for c, m in self.weighted()]
         return self.with_terms(((c, m[rows][:, columns]) for c, m in spread), **placed)
+
+    def substituted(self, replacements: Mapping[Symbol, Deferred]) -> Tensor:
+        terms = ((deferred.substituted(c, replacements), m) for c, m in self.weighted())
+        return self.with_terms(terms, opaque=deferred.substituted(self.opaque, replacements))
 
     def identity(self) -> Tensor:
         unit = sparse.eye_array(self.size, dtype=complex, format="csr")
@@ -189,7 +198,7 @@ class Tensor:
     def dag(self) -> Tensor:
         kind = _ADJOINT[self.kind]
         if self.opaque is not None:
-            return self.through(lambda _, m: m.conj().T, kind=kind)
+            return self.through(lambda _, m: m.conj().T, kind=kind, factors=(self,))
         flipped = ((deferred.conjugate(a), m.conj().T.tocsr()) for a, m in self.terms.items())
         return self.with_terms(flipped, kind=kind)
 
@@ -224,7 +233,7 @@ class Tensor:
         is_number = (left.kind, right.kind) == ("bra", "ket")
         result = {"kind": _PRODUCT[left.kind, right.kind], "size": 1 if is_number else left.size}
         if multiplies_densely(left, right):
-            product = left.through(lambda _, a, b: a @ b, right, **result)
+            product = left.through(lambda _, a, b: a @ b, right, factors=(left, right), **result)
         else:
             pairs = len(left.terms) * len(right.terms)
             limits.refuse_above(pairs, 10 * limits.OPERATOR_TERMS, "This product has {} terms")

@@ -9,7 +9,10 @@ Built = TypeVar("Built")
 
 
 class BoundDefinition(Generic[Built]):
-    """`built` is `define` at `arguments`. Recipes compare by identity, and pickle unbuilt."""
+    """`built` is `define` at `arguments`. It compares by identity, and pickles unbuilt.
+
+    Arguments named in `spare` go to the definition if it declares them, and else to `unclaimed`.
+    """
 
     def __init__(
         self,
@@ -17,11 +20,16 @@ class BoundDefinition(Generic[Built]):
         define: Callable[[Parameters], Built],
         arguments: Mapping[str, Any],
         also_known: Sequence[str] = (),
+        spare: Sequence[str] = (),
     ) -> None:
         self.owner, self.define, self.arguments = owner, define, dict(arguments)
         self.parameters = Parameters(arguments)
         self.built = self._build(self.parameters)
-        self.parameters.refuse_unknown(owner, also_known)
+        left = [name for name in spare if name in arguments and name not in self.parameters.values]
+        self.unclaimed = {name: self.arguments.pop(name) for name in left}
+        for name in left:
+            del self.parameters.arguments[name]
+        self.parameters.refuse_unknown(owner, [*also_known, *spare])
 
     def at(self, /, **changes: Any) -> Built:
         """Built with `changes`; every other parameter, and the timing, keeps its value."""

@@ -8,7 +8,7 @@ from scipy import sparse
 from scipy.linalg import qr
 
 from qenvs.algebra import scalars
-from qenvs.algebra.adjoints import is_surely_hermitian
+from qenvs.algebra.adjoints import is_surely_hermitian, is_surely_zero
 from qenvs.algebra.deferred import TIME, Deferred, combination, node
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.intervals import bounds
@@ -41,6 +41,8 @@ def undecided(claims: list[Claim], domain: Domain) -> list[Claim]:
     left = []
     for claim in claims:
         margin = claim.margin()
+        if isinstance(margin, Deferred) and not margin.symbols:
+            margin = evaluate([margin], {})[0]
         if isinstance(margin, Deferred):
             is_proved, point = domain.nonnegative(margin)
         else:
@@ -48,7 +50,9 @@ def undecided(claims: list[Claim], domain: Domain) -> list[Claim]:
         if point is not None:
             excess = -evaluate([claim.value], point)[0]
             if "{}" not in claim.fault:
-                raise ValueError(f"{claim.fault} This fails{located(point)}.")
+                raise ValueError(
+                    f"{claim.fault} This fails{located(point)}." if point else claim.fault
+                )
             raise ValueError(claim.fault.replace("{}", f"{excess:.3g}{located(point)}", 1))
         if not is_proved:
             left.append(claim)
@@ -81,17 +85,24 @@ def hermitian(operator: Tensor, what: str) -> list[Claim]:
     if is_surely_hermitian(operator, tolerance):
         return []
     if operator.opaque is not None:
-        largest = _largest_entry(operator - operator.dag())
-        return [Claim(-largest, _largest_entry(operator), tolerance, fault)]
-    scale = combination((abs(m).max(), scalars.abs(c)) for c, m in operator.weighted())
-    entries = _independent_entries(operator - operator.dag())
-    return [Claim(-scalars.abs(entry), scale, tolerance, fault) for entry in entries]
+        scale = _largest_entry(operator)
+    else:
+        scale = combination((abs(m).max(), scalars.abs(c)) for c, m in operator.weighted())
+    return zero(operator - operator.dag(), scale, tolerance, fault)
+
+
+def zero(operator: Tensor, scale: Any, tolerance: float, fault: str) -> list[Claim]:
+    if operator.opaque is not None:
+        return [Claim(-_largest_entry(operator), scale, tolerance, fault)]
+    if is_surely_zero(operator, tolerance, 0.0 if isinstance(scale, Deferred) else scale):
+        return []
+    return [Claim(-scalars.abs(e), scale, tolerance, fault) for e in _independent_entries(operator)]
 
 
 def nonnegative_rate(rate: Deferred, domain: Domain) -> list[Claim]:
     """Up to rounding, as in 1 − t / duration, and only while that is too little to matter."""
     real, duration = real_part(rate), domain.ranges[TIME][1]
-    scale = min(max(map(abs, bounds(real, domain.ranges))), 1e4 / duration)
+    scale = min(max(map(abs, bounds(real, domain.ranges))), 1e4 / duration if duration else 1.0)
     negative = "A rate cannot be negative, and this one is -{}. Check its sign."
     claims = [Claim(real, scale, 1e-13, negative)]
     if rate.is_complex:
@@ -111,8 +122,13 @@ def physical(state: Tensor, tolerance: float) -> list[Claim]:
     return found
 
 
-def holds(condition: Deferred, message: str) -> Claim:
-    return Claim(-(condition == 0), 0.0, 0.0, message)
+def of_a_state(state: Tensor, tolerance: float) -> list[Claim]:
+    own = [] if state.kind == "ket" else hermitian(state, "The density matrix")
+    return own + physical(state, tolerance)
+
+
+def holds(condition: Any, message: str) -> Claim:
+    return Claim(-1.0 * (condition == 0), 0.0, 0.0, message)
 
 
 def _largest_entry(value: Tensor) -> Deferred:

@@ -9,7 +9,7 @@ from qenvs.algebra.intervals import Interval
 from qenvs.algebra.subdivision import Domain
 from qenvs.definition import claims
 from qenvs.definition.bound import BoundDefinition
-from qenvs.definition.claims import Claim
+from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import varying
 from qenvs.definition.rules import task_faults
 from qenvs.definition.targets import BatteryTarget
@@ -18,9 +18,7 @@ from qenvs.definition.task import Task
 _CORNERS_UP_TO = 3  # drawn parameters; more are tried one at a time
 
 
-def drawn_task(
-    recipe: BoundDefinition[Task], reach: Mapping[str, Interval]
-) -> tuple[Task, list[Claim]]:
+def drawn_task(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> tuple[Task, Faults]:
     """With these parameters deferred, and the rules to guard. Raises if a draw could be invalid."""
     _try_ends(recipe, reach)
     task, conditions = recipe.with_conditions(**{n: varying(n, reach[n]) for n in reach})
@@ -28,13 +26,15 @@ def drawn_task(
     ranges = {Symbol("parameter", name): span for name, span in reach.items()}
     # The limits, and a target state or gate, stay at their nominal values.
     target = task.target if isinstance(task.target, BatteryTarget) else nominal.target
-    faults = task_faults(replace(task, actions=nominal.actions, target=target), ranges)
+    task = replace(task, actions=nominal.actions, target=target)
+    faults = task_faults(task, ranges)
     try:
         required = claims.undecided([claims.holds(*each) for each in conditions], Domain(ranges))
         faults.raise_if_any()
     except ValueError as error:
         raise ValueError(f"A draw could be invalid. {error}") from None
-    return task, required + faults.undecided
+    faults.undecided += required
+    return task, faults
 
 
 def _try_ends(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> None:

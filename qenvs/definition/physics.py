@@ -1,9 +1,9 @@
 """A model at given parameter values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol
 from qenvs.algebra.states import real_part
@@ -28,15 +28,33 @@ class Dissipator(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
+class MonitoredDissipator:
+    """A dissipator whose emission is watched with this `efficiency`; `name` is the outcome's."""
+
+    operator: Any
+    rate: Any
+    monitor: Literal["homodyne", "counting"]
+    name: str
+    efficiency: Any = 1
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.operator, self.rate))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Physics:
     space: Space
     controls: Sequence[str]
-    hamiltonian: Any
-    dissipators: Sequence[Dissipator] = ()
+    hamiltonian: Any = 0
+    dissipators: Sequence[Dissipator | MonitoredDissipator] = ()
     initial_state: Any = None
     observables: Mapping[str, Any] = field(default_factory=dict)
     correlations: Mapping[str, Any] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)  # its `let`s, for tasks to use
+    # What a task's stages add: operators that they apply or measure, and whether they forget.
+    applied: Sequence[Tensor] = ()
+    measured: Sequence[Tensor] = ()
+    loses_information: bool = False
 
     @cached_property
     def whole_hamiltonian(self) -> Tensor:
@@ -44,12 +62,17 @@ class Physics:
 
     @cached_property
     def jumps(self) -> list[tuple[Tensor, Any]]:
-        """The dissipators that can act, on the whole space."""
+        """The dissipators that can act, on the whole space. The monitored ones are among them."""
         return [
             (self.space.operator(operator), real_part(rate))
             for operator, rate in self.dissipators
-            if isinstance(rate, Deferred) or rate.real > 0
+            if _can_act(rate)
         ]
+
+    @cached_property
+    def monitors(self) -> list[MonitoredDissipator]:
+        """Also those whose rate is 0, which still have an outcome."""
+        return [each for each in self.dissipators if isinstance(each, MonitoredDissipator)]
 
     @cached_property
     def start(self) -> Tensor:
@@ -57,4 +80,15 @@ class Physics:
 
     @property
     def is_open(self) -> bool:
-        return bool(self.jumps) or (self.initial_state is not None and self.start.kind != "ket")
+        """Whether the state is a density matrix."""
+        is_mixed = self.initial_state is not None and self.start.kind != "ket"
+        return is_mixed or self.loses_information or any(map(_is_lossy, self.dissipators))
+
+
+def _can_act(rate: Any) -> bool:
+    return isinstance(rate, Deferred) or rate.real > 0
+
+
+def _is_lossy(entry: Dissipator | MonitoredDissipator) -> bool:
+    efficiency, (_, rate) = getattr(entry, "efficiency", 0), entry
+    return _can_act(rate) and (isinstance(efficiency, Deferred) or efficiency < 1)

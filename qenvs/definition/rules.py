@@ -1,8 +1,7 @@
 """The rules of physics that a definition must meet, for `build` and for `make` alike."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,37 +10,16 @@ from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.spectra import block_eigh
 from qenvs.algebra.subdivision import Domain
 from qenvs.algebra.tensor import Tensor, describe
-from qenvs.definition import claims
+from qenvs.definition import claims, feedback_rules
 from qenvs.definition.claims import Claim
+from qenvs.definition.faults import Fault as Fault
+from qenvs.definition.faults import Faults
+from qenvs.definition.faults import Place as Place
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
 from qenvs.support.suggest import suggestion
-
-Place = tuple[str | int, ...]  # keys from the top of a spec down to an entry
-
-
-class Fault(NamedTuple):
-    place: Place
-    message: str
-
-
-class Faults(list[Fault]):
-    def __init__(self) -> None:
-        self.undecided: list[Claim] = []  # rules to guard as an episode runs
-
-    @contextmanager
-    def at(self, *place: str | int) -> Iterator[None]:
-        try:
-            yield
-        except (TypeError, ValueError, ArithmeticError) as error:
-            self.append(Fault(place, str(error)))
-
-    def raise_if_any(self) -> None:
-        if self:
-            lines = (f"{'.'.join(map(str, place))}: {message}" for place, message in self)
-            raise ValueError("\n".join(lines))
 
 
 def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
@@ -51,12 +29,17 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
     likely = domain or Domain(dict.fromkeys(keys, (0.1, 0.9)))
     with faults.at("hamiltonian"):
         hamiltonian = physics.whole_hamiltonian
+        faults.undecided += _indices([hamiltonian], domain)
         faults.undecided += _hermitian(hamiltonian, "The Hamiltonian", likely, domain is not None)
     for index, (operator, rate) in enumerate(physics.dissipators):
         with faults.at("dissipators", index, "operator"):
+            faults.undecided += _indices([operator], domain)
             _finite(space.local_operator(operator), domain)
         with faults.at("dissipators", index, "rate"):
-            faults.undecided += _rate(rate, domain)
+            faults.undecided += _indices([rate], domain) + _rate(rate, domain)
+        with faults.at("dissipators", index, "efficiency"):
+            efficiency = getattr(physics.dissipators[index], "efficiency", 1)
+            faults.undecided += _efficiency(efficiency, domain)
     if physics.initial_state is not None:
         with faults.at("initial_state"):
             faults.undecided += require_state(physics.start, likely)
@@ -77,9 +60,10 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
         with faults.at("actions", name):
             task.channel(name)
     if not faults and task.horizon is not None and task.dt is not None:
-        discrete = (c for c in task.channels if c.values and not c.lowpass)
-        values = {Symbol("control", c.name): c.values or () for c in discrete}
-        domain = Domain({**task.ranges, **(draws or {})}, values)
+        with faults.at("step"):
+            schedule = task.schedule(draws)
+            domain = schedule.domain
+            feedback_rules.stage_faults(task, schedule, faults)
     of_the_model = physics_faults(task.model, domain)
     faults += of_the_model
     faults.undecided, domain = of_the_model.undecided, domain or Domain({})
@@ -93,7 +77,7 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
         with faults.at("observables", name):
             faults.undecided += _task_observable(task, name, domain)
     if not draws:  # a drawn parameter may make a real number complex on the way
-        _outcomes(task, faults)
+        _outcomes(task, faults, domain)
     return faults
 
 
@@ -134,7 +118,12 @@ def _target(task: Task, faults: Faults, domain: Domain) -> None:
                     _orthonormal(target.basis(space), 0.0, problem)
 
 
-def _outcomes(task: Task, faults: Faults) -> None:
+def _outcomes(task: Task, faults: Faults, domain: Domain) -> None:
+    def of_a_step(value: Any) -> None:
+        _outcome(value, known)
+        feedback_rules.require_earlier([value], list(task.outcome_names), task)
+        _indices([value], domain)  # what stays undecided shows as NaN
+
     known = [*task.reported_observables, *task.target.quantities]
     for name, value in task.quantities.items():
         with faults.at("quantities", name):
@@ -144,12 +133,12 @@ def _outcomes(task: Task, faults: Faults) -> None:
         known.append(name)
     for part in ("gain", "step", "final"):
         with faults.at("reward", *([] if task.reward.name else [part])):
-            _outcome(getattr(task.reward, part), known)
+            of_a_step(getattr(task.reward, part))
     with faults.at("stop_when"):
-        _outcome(task.stop_when, known)
+        of_a_step(task.stop_when)
     with faults.at("metric"):
         if task.metric is not None:
-            _in_info(task.metric, known)
+            _in_info(task.metric, [*known, "return"])
 
 
 def _outcome(value: Any, known: list[str]) -> None:
@@ -162,13 +151,23 @@ def _outcome(value: Any, known: list[str]) -> None:
     elif value.is_complex:
         raise TypeError("This can be complex; a real number is needed. Take abs(...) of it.")
     for role, name in sorted(symbols_of(value)):
-        if role == "measured":
+        if role in ("measured", "before"):
             _in_info(name, known)
 
 
 def _in_info(name: str, known: list[str]) -> None:
     if name not in known:
         raise ValueError(f"{name!r} names no quantity or observable. {suggestion(name, known)}")
+
+
+def _indices(values: list[Any], domain: Domain | None) -> list[Claim]:
+    return claims.undecided(feedback_rules.indices(values), domain) if domain else []
+
+
+def _efficiency(value: Any, domain: Domain | None) -> list[Claim]:
+    value = value if isinstance(value, Deferred) else real_number(value, "An efficiency")
+    claim = claims.holds((value >= 0) * (value <= 1), "An efficiency lies between 0 and 1.")
+    return claims.undecided([claim], domain or Domain({}))
 
 
 def _finite(value: Tensor, domain: Domain | None) -> None:
@@ -199,9 +198,10 @@ def require_state(state: Tensor, domain: Domain | None = None) -> list[Claim]:
     """Raises unless it is a state; the claims that are undecided, if it is not constant."""
     tolerance, domain = _tolerance(state.rounding), domain or Domain({})
     _finite(state, domain)
-    left = [] if state.kind == "ket" else _hermitian(state, "The density matrix", domain)
     if not state.is_constant:
-        return left + claims.undecided(claims.physical(state, tolerance), domain)
+        return claims.undecided(claims.of_a_state(state, tolerance), domain)
+    if state.kind == "operator":
+        _hermitian(state, "The density matrix", domain)
     matrix = state.matrix
     if state.kind == "ket":
         size, measure = float(np.linalg.norm(matrix.data)), "norm"

@@ -83,5 +83,12 @@ class BatteryTarget:
         return own.on(sites)
 
 
-Target = StateTarget | GateTarget | BatteryTarget
+@dataclass(frozen=True)
+class NoTarget:
+    """The reward reads observables and outcomes alone."""
+
+    quantities: ClassVar[tuple[str, ...]] = ()
+
+
+Target = StateTarget | GateTarget | BatteryTarget | NoTarget
 TARGETS: dict[str, Any] = {"state": StateTarget, "gate": GateTarget, "battery": BatteryTarget}

@@ -9,12 +9,18 @@ import numpy as np
 
 from qenvs.algebra.deferred import TIME, Symbol, is_scalar, symbol
 from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import Interval
+from qenvs.algebra.intervals import Interval, Ranges
+from qenvs.algebra.sites import names
+from qenvs.algebra.systems import System, SystemArray
 from qenvs.algebra.tensor import Tensor, describe
+from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.physics import Physics
-from qenvs.definition.targets import GateTarget, Target
+from qenvs.definition.policy import ReferencePolicy
+from qenvs.definition.schedule import Schedule, control_domain
+from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
+from qenvs.definition.targets import GateTarget, NoTarget, Target
 from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
@@ -29,6 +35,29 @@ def measured(name: str) -> Any:
 def previous(name: str) -> Any:
     """The amplitude that was applied to a control one step earlier."""
     return symbol(Symbol("previous", name))
+
+
+def measured_before(name: str) -> Any:
+    """The value of an observable or a quantity before this step."""
+    return symbol(Symbol("before", name))
+
+
+def purity(*systems: Any) -> Any:
+    """Tr ρ² of the reduced state of `systems`."""
+    return _of_reduced_state("purity", systems)
+
+
+def entropy(*systems: Any) -> Any:
+    """−Tr ρ ln ρ of the reduced state of `systems`."""
+    return _of_reduced_state("entropy", systems)
+
+
+def _of_reduced_state(function: str, systems: Sequence[Any]) -> Any:
+    for system in systems:
+        if not isinstance(system, System | SystemArray):
+            raise TypeError(f"{function} takes systems, such as q, not {describe(system)}.")
+    sites = sorted({site for system in systems for site in system.sites})
+    return symbol(Symbol("reduced", f"{function}({names(sites)})"))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +108,16 @@ class Noise:
 
 @dataclass(frozen=True, kw_only=True)
 class Check:
-    """Known values of the final `info`, for the task made with `arguments`."""
+    """Known values of the final `info`, for the task made with `arguments`.
+
+    With a policy or `episodes` they are means, and `return` may be among them.
+    """
 
     name: str
     arguments: Callable[[], Mapping[str, Any]] = dict
     pulse: PulseShape | None = None
+    policy: Callable[[], ReferencePolicy] | None = None
+    episodes: int | None = None
     expect: Callable[[], Mapping[str, Any]]
     tolerance: float = 1e-8
 
@@ -92,7 +126,8 @@ class Check:
 class Task:
     model: Physics
     initial_state: Any = None
-    target: Target
+    target: Target = NoTarget()
+    step: Sequence[StepStage] | None = None  # None evolves for dt
     horizon: int
     dt: float
     action_bound: float | None = None
@@ -105,16 +140,38 @@ class Task:
     noise: Callable[[], Noise] = Noise
     observation: Mapping[str, Any] = field(default_factory=dict)
     reference_pulse: PulseShape | None = None
+    reference_policy: Callable[[], ReferencePolicy] | None = None
     checks: Sequence[Check] = ()
 
     @cached_property
     def physics(self) -> Physics:
-        """The model, starting from this task's initial state."""
+        """The model, starting from this task's initial state, and with what its stages add."""
         start = self.model.initial_state if self.initial_state is None else self.initial_state
         if start is None and isinstance(self.target, GateTarget):
             first = self.target.basis(self.model.space)[:, :1]
             start = Tensor.of(first, "ket", self.model.space.sites)
-        return replace(self.model, initial_state=start)
+        acting, space = [stage for stage in self.stages if stage.can_act], self.model.space
+        return replace(
+            self.model,
+            initial_state=start,
+            applied=[k for stage in acting for k in operations.kraus_operators(stage, space)],
+            measured=[o for s in acting if (o := operations.observable(s, space)) is not None],
+            loses_information=any(map(operations.loses_information, acting)),
+        )
+
+    @property
+    def stages(self) -> Sequence[StepStage]:
+        return [EvolveStage(evolve=self.dt)] if self.step is None else self.step
+
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        """Those of the stages in order, then those of the monitors."""
+        measures = [stage for stage in self.stages if isinstance(stage, MeasureStage)]
+        return tuple(each.name for each in (*measures, *self.model.monitors))  # type: ignore[attr-defined]
+
+    def schedule(self, draws: Ranges | None = None) -> Schedule:
+        """`draws` has the range of each parameter that is deferred here."""
+        return Schedule(self.model, self.stages, self.horizon, control_domain(self.channels, draws))
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:
@@ -125,9 +182,8 @@ class Task:
 
     @property
     def ranges(self) -> dict[Symbol, Interval]:
-        """Where the controls and the time stay during an episode."""
-        applied = {Symbol("control", c.name): c.applied_range for c in self.channels}
-        return applied | {TIME: (0.0, self.horizon * self.dt)}
+        """Where the controls, the time and the outcomes stay during an episode."""
+        return self.schedule().ranges
 
     @property
     def all_observables(self) -> dict[str, Any]:
@@ -156,7 +212,7 @@ class Task:
 
     @property
     def performance_metric(self) -> str:
-        return self.metric or self.reward.name or self.target.quantities[0]
+        return self.metric or self.reward.name or (*self.target.quantities, "return")[0]
 
     def sample(self, pulse: PulseShape) -> np.ndarray:
         """The actions of `pulse`, clipped to the limits."""

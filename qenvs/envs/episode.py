@@ -97,7 +97,8 @@ class Episode:
         ranges = self.task.ranges | {Symbol("parameter", name): reach[name] for name in reach}
         claims = faults.undecided + [holds(*each) for each in recipe.parameters.pending]
         if self.draws:
-            drawn, claims = drawn_task(recipe, reach)
+            drawn, faults = drawn_task(recipe, reach)
+            claims = faults.undecided
             self.drawn = self._rewarded(drawn)
         self.scales, self._outputs = scales_of(self.drawn, ranges)
         self.plan = Plan(

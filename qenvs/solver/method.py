@@ -1,6 +1,7 @@
 """What every way of taking a step offers."""
 
 import abc
+from typing import NamedTuple
 
 from jax import Array
 
@@ -16,3 +17,17 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def describe(self) -> str: ...
+
+
+class Watched(NamedTuple):
+    x: Array  # normalised, and conditioned on the signals
+    signals: dict[str, Array]  # by monitor: ∫dy over the step, or its clicks
+    score: Array  # of what was drawn without a derivative: its log-probability, up to a constant
+
+
+class MonitoredMethod(Method):
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        raise TypeError("A monitored step draws its signals, so it needs a key.")
+
+    @abc.abstractmethod
+    def watch(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched: ...

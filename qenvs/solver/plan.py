@@ -24,7 +24,8 @@ from qenvs.solver.generator import Generator
 from qenvs.solver.guards import guarded
 from qenvs.solver.kets import Kets
 from qenvs.solver.layout import Layout
-from qenvs.solver.method import Method
+from qenvs.solver.method import Method, MonitoredMethod, Watched
+from qenvs.solver.monitored import monitored_method
 from qenvs.solver.series import Series
 from qenvs.solver.squaring import Squaring
 from qenvs.solver.table import Table
@@ -40,6 +41,7 @@ class Plan:
     """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`.
 
     `claims` are the rules that could not be proved there; a step that breaks one raises.
+    `tolerance` is that of a monitored step.
     """
 
     def __init__(
@@ -52,12 +54,14 @@ class Plan:
         is_map: bool = False,
         solver: Any = None,
         claims: Sequence[Claim] = (),
+        layout: Layout | None = None,
+        tolerance: float | None = None,
     ) -> None:
         self.physics, self.dt, self.horizon, self.ranges = physics, dt, horizon, ranges
-        self.is_map, self.solver = is_map, solver
+        self.is_map, self.solver, self.tolerance = is_map, solver, tolerance
         self._timed_claims = [c for c in claims if TIME in symbols_of(c.margin())]
         self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
-        self.layout = self._layout()
+        self.layout = layout or layout_for(physics, is_map, solver)
         self._methods: dict[np.dtype, Method] = {}
         self.method()
 
@@ -73,6 +77,13 @@ class Plan:
         # A batch goes on stepping its ended episodes, and nothing is proved past the horizon.
         step = jnp.minimum(step, self.horizon - 1)
         return self.method().advance(guarded(x, self._steady_claims, bindings), bindings, step)
+
+    def watch(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        """The same for a model with monitors."""
+        method = self.method()
+        assert isinstance(method, MonitoredMethod)
+        step = jnp.minimum(step, self.horizon - 1)
+        return method.watch(guarded(x, self._steady_claims, bindings), bindings, step, key)
 
     def describe(self) -> str:
         stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
@@ -104,27 +115,6 @@ class Plan:
         density = state * state.dag() if state.kind == "ket" else state
         return layout.coordinates(density.matrix).real[:, None]
 
-    def _layout(self) -> Layout:
-        physics, sites, size = self.physics, self.physics.space.sites, self.physics.space.size
-        # dynamiqs checks the pruning as well, so it is given the whole space.
-        whole = self.is_map or self.solver is not None or not reach.is_structured(physics)
-        if whole:
-            limits.refuse_above(size, limits.DENSE_DIMENSION, "This needs all {} states, dense")
-        can_be_kets = not physics.jumps and not whole and physics.start.is_constant
-        if physics.is_open and not can_be_kets:
-            if whole:
-                reach.refuse_state(size**4 if self.is_map else size**2)
-            rows, cols = (
-                np.divmod(np.arange(size**2), size) if whole else reach.reachable_entries(physics)
-            )
-            return Densities(sites, rows, cols, "superoperator" if self.is_map else "density")
-        states = np.arange(size) if whole else reach.reachable_states(physics)
-        if self.is_map:
-            return Kets(sites, states, size, "propagator")
-        if physics.is_open:
-            return Kets(sites, states, _columns(physics.start).shape[1], "density")
-        return Kets(sites, states, 1, "ket")
-
     @cached_property
     def _generator(self) -> Generator:
         return Generator(self.physics, self.layout, self.dt, self.ranges)
@@ -132,6 +122,8 @@ class Plan:
     def _choose(self, tolerance: float) -> Method:
         problem = (self.physics, self.layout, self.dt)
         timing = (self.horizon, self.ranges, self._timed_claims)
+        if self.physics.monitors:
+            return monitored_method(*problem, *timing, self.tolerance, self.solver)
         is_timed = depends_on_time(self.physics)
         if self.solver is not None:
             return Dynamiqs(*problem, self.solver, *timing)
@@ -153,6 +145,29 @@ class Plan:
                 f"{limits.STEP_PRODUCTS:,} products in a space this large. Shorten dt."
             )
         return best
+
+
+def layout_for(physics: Physics, is_map: bool, solver: Any) -> Layout:
+    sites, size = physics.space.sites, physics.space.size
+    # dynamiqs checks the pruning as well, so it is given the whole space.
+    whole = is_map or solver is not None or not reach.is_structured(physics)
+    if whole:
+        limits.refuse_above(size, limits.DENSE_DIMENSION, "This needs all {} states, dense")
+    is_unitary = not (physics.jumps or physics.monitors or physics.applied or physics.measured)
+    can_be_kets = is_unitary and not whole and physics.start.is_constant
+    if physics.is_open and not can_be_kets:
+        if whole:
+            reach.refuse_state(size**4 if is_map else size**2)
+        rows, cols = (
+            np.divmod(np.arange(size**2), size) if whole else reach.reachable_entries(physics)
+        )
+        return Densities(sites, rows, cols, "superoperator" if is_map else "density")
+    states = np.arange(size) if whole else reach.reachable_states(physics)
+    if is_map:
+        return Kets(sites, states, size, "propagator")
+    if physics.is_open:
+        return Kets(sites, states, _columns(physics.start).shape[1], "density")
+    return Kets(sites, states, 1, "ket")
 
 
 def _columns(state: Tensor) -> Any:

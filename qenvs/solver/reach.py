@@ -4,6 +4,8 @@ It follows from where the operators have entries, whatever their coefficients, s
 every control and for every draw of a parameter.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
@@ -20,8 +22,9 @@ def is_structured(physics: Physics) -> bool:
 
 
 def reachable_states(physics: Physics) -> np.ndarray:
-    """The basis states that a model without dissipation can populate."""
-    labels = _blocks(physics)
+    """The basis states that a model that keeps its kets can populate."""
+    jumps = (operator for operator, _ in physics.jumps)
+    labels = _blocks(physics, [*physics.applied, *jumps])
     return np.flatnonzero(np.isin(labels, labels[pattern(physics.start).nonzero()[0]]))
 
 
@@ -31,7 +34,8 @@ def reachable_entries(physics: Physics) -> tuple[np.ndarray, np.ndarray]:
     members = Sparse((np.ones(len(labels)), (np.arange(len(labels)), labels)))
     start = members.T @ pattern(physics.start)
     reached = (start @ start.T if physics.start.kind == "ket" else start @ members) > 0
-    hops = [members.T @ pattern(operator) @ members for operator, _ in physics.jumps]
+    moving = [*physics.applied, *(operator for operator, _ in physics.jumps)]
+    hops = [members.T @ _whole_pattern(operator, physics) @ members for operator in moving]
     sizes, frontier = np.bincount(labels).astype(float), reached
     while frontier.nnz:
         refuse_state(sizes @ reached @ sizes)
@@ -46,12 +50,21 @@ def refuse_state(entries: float) -> None:
     limits.refuse_above(entries, limits.STATE_ENTRIES, what, remedy)
 
 
-def _blocks(physics: Physics) -> np.ndarray:
-    """Blocks of basis states that only a jump can leave."""
+def _blocks(physics: Physics, joining: Sequence[Tensor] = ()) -> np.ndarray:
+    """Blocks of basis states that only a jump or a stage can leave."""
     links = pattern(physics.whole_hamiltonian)
     for operator, _ in physics.jumps:
         links = links + pattern(operator).T @ pattern(operator)
+    # A measured operator, and a current, act on one side of the density matrix at a time.
+    currents = [m.operator for m in physics.monitors if m.monitor == "homodyne"]
+    for operator in (*joining, *physics.measured, *currents):
+        links = links + _whole_pattern(physics.space.local_operator(operator), physics)
     return block_labels(links)
+
+
+def _whole_pattern(operator: Tensor, physics: Physics) -> Sparse:
+    local = Tensor.of(pattern(operator), "operator", operator.sites, operator.space)
+    return pattern(local.on(physics.space.sites))
 
 
 def pattern(value: Tensor) -> Sparse:

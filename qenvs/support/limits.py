@@ -10,6 +10,10 @@ OPERATOR_TERMS = 1_000  # differently controlled terms of one operator
 STATE_ENTRIES = 4_000_000  # real numbers that one episode propagates
 OBSERVATION_ENTRIES = 50_000_000
 READOUT_ENTRIES = 250_000  # of one observable's confusion matrix
+STAGES = 256  # of one step, with loops written out
+OUTCOMES = 64  # of one step, monitors included
+KRAUS_OPERATORS = 1_024  # of one stage, or distinct eigenvalues that it measures
+HISTORY = 10_000  # blocks of a record, and steps of its delay
 HORIZON = 10_000_000
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
 

@@ -1,0 +1,181 @@
+"""The rules of stages, of what they read, and of policies."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from qenvs.algebra import scalars
+from qenvs.algebra.adjoints import is_surely_unitary
+from qenvs.algebra.deferred import Deferred, Symbol, apply, in_order, is_scalar, node, symbols_of
+from qenvs.algebra.states import real_part
+from qenvs.algebra.subdivision import Domain
+from qenvs.algebra.tensor import Tensor, describe
+from qenvs.definition import claims, operations
+from qenvs.definition.claims import Claim
+from qenvs.definition.faults import Faults
+from qenvs.definition.policy import ReferencePolicy
+from qenvs.definition.schedule import Schedule, Scheduled
+from qenvs.definition.stages import EvolveStage, GateStage, MeasureStage, ResetStage
+from qenvs.definition.targets import GateTarget
+from qenvs.definition.task import Task
+from qenvs.support import limits
+from qenvs.support.suggest import suggestion
+
+_TOLERANCE = 1e-8
+
+
+def stage_faults(task: Task, schedule: Schedule, faults: Faults) -> None:
+    for place, message in schedule.errors:
+        with faults.at("step", place):
+            raise ValueError(message)
+    _names(task, faults)
+    domain, known = schedule.domain, list[str]()
+    for each in schedule.stages:
+        with faults.at("step", each.place):
+            fields = list(_parts(vars(each.stage).values()))
+            require_earlier(fields, known, task)
+            own = [*indices(fields), *_claims(each, task, domain)]
+            # A rule need not hold where the stage is skipped.
+            own = [c._replace(value=_where(each.when, c.value)) for c in own if each.stage.can_act]
+            faults.of_stages[each.place] = claims.undecided(own, domain)
+        failed = (task.stages[place] for place, _ in schedule.errors)
+        known += [s.name for s in (each.stage, *failed) if isinstance(s, MeasureStage)]
+        known += [m.name for m in task.model.monitors] if each.time is not None else []
+
+
+def require_earlier(values: Iterable[Any], known: list[str], task: Task) -> None:
+    for role, name in sorted(symbols_of(*values)):
+        if role == "outcome" and name not in known:
+            if name in task.outcome_names:
+                raise ValueError(f"{name} is read before it is measured. Put its stage first.")
+            hint = suggestion(name, task.outcome_names, "The outcomes are")
+            raise ValueError(f"There is no outcome {name!r}. {hint}")
+
+
+def indices(values: Iterable[Any]) -> list[Claim]:
+    """That each deferred index of a list is a whole number inside it."""
+    atoms = [a for v in values for a in ((*v.terms, v.opaque) if isinstance(v, Tensor) else [v])]
+    return [
+        claims.holds(
+            (index == index // 1) * (index >= -found.data) * (index < found.data),
+            f"The index of a list must be a whole number from 0 to {found.data - 1}; a control "
+            "needs such `values` for that.",
+        )
+        for found in in_order(atoms)
+        if found.op == "index"
+        for index in found.args
+    ]
+
+
+def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: str | int) -> None:
+    """It must be an honest agent: one that reads only what the default observation shows."""
+    mode = task.observation.get("mode", "state")
+    measured = task.default_observables if mode in ("expectations", "correlations") else ()
+    measured += tuple(task.model.correlations) if mode == "correlations" else ()
+    if isinstance(task.target, GateTarget):  # it shows them once for each probe
+        measured = ()
+    seen = [Symbol("measured", name) for name in measured]
+    seen += [Symbol("outcome", name) for name in task.outcome_names if mode == "record"]
+    parts = {("actions", name): value for name, value in policy.actions.items()}
+    for name, memory in policy.memory.items():
+        parts |= {("memory", name, key): value for key, value in vars(memory).items()}  # type: ignore[misc]
+    for keys, value in parts.items():
+        with faults.at(*place, *keys):
+            if not is_scalar(value) or getattr(value, "is_complex", isinstance(value, complex)):
+                raise TypeError(f"A real number is needed here, not {describe(value)}.")
+            for key in sorted(symbols_of(value)):
+                if keys[-1] == "start" and key.role != "traced":
+                    raise ValueError(f"A memory starts before anything is seen, {key.name} too.")
+                if key.role in ("measured", "outcome", "before", "reduced") and key not in seen:
+                    shown = ", ".join(each.name for each in seen) or "nothing by name"
+                    raise ValueError(
+                        f"A policy cannot read {key.name}, which its observation does not hold: "
+                        f"in the mode {mode} that is {shown}."
+                    )
+
+
+def _names(task: Task, faults: Faults) -> None:
+    owners: list[tuple[tuple[str | int, ...], str]] = [
+        (("step", k), s.name) for k, s in enumerate(task.stages) if isinstance(s, MeasureStage)
+    ]
+    listed = enumerate(task.model.dissipators)
+    owners += [(("dissipators", k), d.name) for k, d in listed if d in task.model.monitors]  # type: ignore[union-attr]
+    taken = [*task.model.controls, *task.all_observables, *task.info_names]
+    for count, (place, name) in enumerate(owners, 1):
+        with faults.at(*place):
+            limits.refuse_above(
+                min(count, limits.OUTCOMES + 1), limits.OUTCOMES, "A step has {} outcomes"
+            )
+            if isinstance(task.target, GateTarget):
+                raise ValueError("A gate target has no state to measure. Use a state target.")
+            if name in taken:
+                raise ValueError(f"The name {name} is taken. Give the outcome another one.")
+        taken.append(name)
+
+
+def _claims(each: Scheduled, task: Task, domain: Domain) -> Iterator[Claim]:
+    stage = each.stage
+    for value in (each.time, *each.kraus, each.observable, getattr(stage, "noise", None)):
+        claims.require_finite(value if value is None else _where(each.when, value), domain)
+    if isinstance(stage, EvolveStage):
+        yield Claim(each.time, 0.0, 0.0, "A time cannot be negative, and this one is -{}.")
+    elif isinstance(stage, GateStage) and not is_surely_unitary(each.kraus[0], _TOLERANCE):
+        yield from _complete(each, "The gate is not unitary: U†U")
+    elif isinstance(stage, ResetStage):
+        yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
+    elif each.kraus and not isinstance(stage, GateStage):
+        yield from _complete(each, "The Kraus operators are not complete: Σ K†K")
+    if each.observable is not None:
+        yield from claims.hermitian(each.observable, "The measured operator")
+        if stage.noise is None:
+            yield from _fixed_eigenvalues(each)
+        elif not is_scalar(stage.noise) or isinstance(stage.noise, bool | complex):
+            raise TypeError(f"`noise` is a number above 0, not {describe(stage.noise)}.")
+        else:
+            yield claims.holds(stage.noise > 0, "`noise` must be above 0.")
+    for row in each.confusion or ():
+        fault = (
+            "Each row of a readout error holds probabilities that add up to 1; one is off by {}."
+        )
+        yield from (Claim(real_part(entry), 1.0, _TOLERANCE, fault) for entry in row)
+        yield Claim(-scalars.abs(scalars.sum(row) - 1), 1.0, _TOLERANCE, fault)
+
+
+def _complete(each: Scheduled, what: str) -> list[Claim]:
+    excess = scalars.sum(operator.dag() * operator for operator in each.kraus) - 1
+    fault = f"{what} differs from the identity by {{}}. Check its factors."
+    return claims.zero(excess, 1.0, max(_TOLERANCE, 100 * excess.rounding), fault)
+
+
+def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
+    operator, spectrum = each.observable, each.spectrum
+    if operator is None or spectrum is None or operator.is_constant:
+        return []
+    expected, first = (
+        spectrum.values[spectrum.labels],
+        np.searchsorted(spectrum.labels, spectrum.labels),
+    )
+    is_drawn = any(key.role == "parameter" for key in operator.symbols)
+
+    def departure(backend: Any, dense: Any) -> Any:
+        levels = backend.xp.linalg.eigvalsh(dense)
+        return abs(levels - (levels[first] if is_drawn else expected)).max()
+
+    fault = "The eigenvalues of a measured operator depend on parameters alone; these move by {}."
+    value = -real_part(node("array", (operator.as_node(),), departure))
+    return [Claim(value, float(abs(expected).max()), 10 * operations.RESOLUTION, fault)]
+
+
+def _where(condition: Any, value: Any) -> Any:
+    if isinstance(condition, Deferred) and not isinstance(value, Tensor):
+        return apply("where", condition, value, 0)
+    return scalars.where(condition, lambda: value, lambda: 0)
+
+
+def _parts(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, list | tuple):
+            yield from _parts(value)
+        elif isinstance(value, Deferred | Tensor):
+            yield value

@@ -1,0 +1,139 @@
+"""The stages of a task in their order, and where everything that they read can lie."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from qenvs.algebra import scalars
+from qenvs.algebra.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
+from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
+from qenvs.algebra.subdivision import Domain
+from qenvs.algebra.tensor import Tensor, describe
+from qenvs.definition import operations
+from qenvs.definition.operations import Spectrum
+from qenvs.definition.parameters import real_number
+from qenvs.definition.physics import Physics
+from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, StepStage
+from qenvs.support import limits
+
+_LISTED_STEPS = 100_000  # beyond this the step's index counts as continuous
+
+
+@dataclass(frozen=True, eq=False)
+class Scheduled:
+    """A stage, and its place in the step. What does not apply to its kind is empty or None."""
+
+    place: int
+    stage: Any
+    when: Any  # 1 or 0
+    time: Any = None  # 0 where it is skipped
+    kraus: Sequence[Tensor] = ()
+    observable: Tensor | None = None
+    spectrum: Spectrum | None = None
+    confusion: list[list[Any]] | None = None
+
+
+class Schedule:
+    """`errors` has the place of each stage that could not be worked out, and why."""
+
+    def __init__(
+        self, physics: Physics, stages: Sequence[StepStage], horizon: int, domain: Domain
+    ) -> None:
+        limits.refuse_above(len(stages), limits.STAGES, "A step has {} stages")
+        self.physics, self.errors = physics, list[tuple[int, str]]()
+        self.ranges: dict[Symbol, Interval] = {**domain.ranges, TIME: (0.0, math.inf)}
+        self.values = dict(domain.values)
+        self._reads(
+            STEP_INDEX, (0, horizon - 1), range(horizon) if horizon <= _LISTED_STEPS else ()
+        )
+        for monitor in physics.monitors:
+            low = 0.0 if monitor.monitor == "counting" else -math.inf
+            self._reads(Symbol("outcome", monitor.name), (low, math.inf))
+        self.stages: list[Scheduled] = []
+        for place, stage in enumerate(stages):
+            try:
+                self.stages.append(self._scheduled(place, stage))
+            except (TypeError, ValueError, ArithmeticError) as error:
+                self.errors.append((place, str(error)))
+                if isinstance(stage, MeasureStage):
+                    self._reads(Symbol("outcome", stage.name), EVERYTHING)
+        self.evolutions = [each for each in self.stages if each.time is not None]
+        longest = sum(max(bounds(each.time, self.ranges)[1], 0) for each in self.evolutions)
+        self.ranges[TIME] = (0.0, horizon * longest)
+
+    @property
+    def domain(self) -> Domain:
+        return Domain(self.ranges, self.values)
+
+    @property
+    def step_length(self) -> float | None:
+        """The time that passes in a step, if it is always the same."""
+        times = [each.time for each in self.evolutions]
+        return None if any(isinstance(time, Deferred) for time in times) else float(sum(times))
+
+    def _scheduled(self, place: int, stage: StepStage) -> Scheduled:
+        if not isinstance(stage, StepStage):
+            raise TypeError(f"A step is a list of stages, and this is {describe(stage)}.")
+        if not is_scalar(stage.when):
+            raise TypeError(f"`when` is a condition, not {describe(stage.when)}.")
+        when, space = 1.0 * (stage.when != 0), self.physics.space
+        if isinstance(stage, EvolveStage):
+            return Scheduled(place, stage, when, time=self._time(stage))
+        kraus, observable = operations.kraus_operators(stage, space), None
+        if not isinstance(stage, MeasureStage):
+            return Scheduled(place, stage, when, kraus=kraus)
+        spectrum, readings = None, [float(k) for k in range(len(kraus))]
+        if (observable := operations.observable(stage, space)) is not None:
+            spectrum = self._spectrum(observable)
+            readings = spectrum.values.tolist()
+        elif stage.noise is not None:
+            raise ValueError("`noise` makes the measurement of one operator weak, not of a list.")
+        limits.refuse_above(len(readings), limits.KRAUS_OPERATORS, "This has {} outcomes")
+        key = Symbol("outcome", stage.name)
+        if stage.noise is not None or any(s.role == "parameter" for s in symbols_of(observable)):
+            self._reads(key, EVERYTHING)
+        else:
+            possible = readings if stage.can_act else []
+            possible += [] if stage.can_act and not symbols_of(when) else [0.0]
+            self._reads(key, (min(possible), max(possible)), possible)
+        confusion = operations.confusion(stage, len(readings))
+        return Scheduled(place, stage, when, None, kraus, observable, spectrum, confusion)
+
+    def _time(self, stage: EvolveStage) -> Any:
+        time = stage.evolve
+        if not isinstance(time, Deferred):
+            time = real_number(time, "The time of `evolve`")
+        elif time.is_complex:
+            raise TypeError("The time of `evolve` must be real.")
+        elif bounds(time, self.ranges)[1] == math.inf:
+            raise ValueError("The time of `evolve` has no upper bound. Give it one with min(...).")
+        return scalars.where(stage.when, lambda: time, lambda: 0.0)
+
+    def _spectrum(self, observable: Tensor) -> Spectrum:
+        """At a point that is as good as any; a rule holds the eigenvalues to it everywhere."""
+        if controls := sorted(s.name for s in observable.symbols if s.role == "control"):
+            raise ValueError(
+                f"A measured operator cannot depend on the control {controls[0]}. Turn the state "
+                "with a gate first, or give a list of Kraus operators."
+            )
+        if any(key.role == "traced" for key in observable.symbols):
+            raise TypeError("A measured operator cannot depend on a traced parameter.")
+        return Spectrum.of(observable, {key: self._typical(key) for key in observable.symbols})
+
+    def _typical(self, key: Symbol) -> float:
+        if key in self.values:
+            return self.values[key][-1]
+        low, high = self.ranges.get(key, EVERYTHING)
+        return low + 0.618 * (high - low) if math.isfinite(high - low) else 0.618
+
+    def _reads(self, key: Symbol, span: Interval, values: Sequence[float] = ()) -> None:
+        self.ranges[key] = (float(span[0]), float(span[1]))
+        if values:
+            self.values[key] = values
+
+
+def control_domain(channels: Sequence[Any], draws: Ranges | None) -> Domain:
+    ranges = {Symbol("control", c.name): c.applied_range for c in channels}
+    values = {Symbol("control", c.name): c.values for c in channels if c.values and not c.lowpass}
+    return Domain({**ranges, **(draws or {})}, values)
