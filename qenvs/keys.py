@@ -13,12 +13,13 @@ from jax.typing import ArrayLike
 from qenvs.numerics.threefry import fold_in
 
 __all__ = [
-    "GAIN", "OFFSET", "calibration_key", "episode_key", "measurement_key", "name_tag",
-    "parameter_key", "policy_key", "probe_key", "readout_key", "reward_key", "shared_key",
-    "step_noise_key",
+    "GAIN", "OFFSET", "calibration_key", "episode_key", "measurement_key", "monitor_key",
+    "name_tag", "outcome_key", "parameter_key", "policy_key", "probe_key", "readout_key",
+    "reward_key", "shared_key", "step_noise_key",
 ]  # fmt: skip
 GAIN, OFFSET = 0, 1
 _PARAMETERS, _CONTROLS, _MEASUREMENT, _POLICY, _PROBES, _REWARD, _READOUT, _SHARED = range(8)
+_OUTCOMES, _MONITORS = 8, 9
 
 
 def _chain(key: Array, *path: ArrayLike) -> Array:
@@ -80,3 +81,13 @@ def readout_key(key: Array, t: ArrayLike, j: ArrayLike, probe: ArrayLike) -> Arr
 def shared_key(key: Array, t: ArrayLike, j: ArrayLike, probe: ArrayLike) -> Array:
     """Observables that share their shots, of which `j` is the first: 7, t, j, probe."""
     return _chain(key, _SHARED, t, j, probe)
+
+
+def outcome_key(key: Array, step: ArrayLike, stage: ArrayLike) -> Array:
+    """The `measure` at place `stage` of a step, with loops written out: 8, step, stage."""
+    return _chain(key, _OUTCOMES, step, stage)
+
+
+def monitor_key(key: Array, step: ArrayLike, stage: ArrayLike) -> Array:
+    """The signals of all monitors during the `evolve` at place `stage`: 9, step, stage."""
+    return _chain(key, _MONITORS, step, stage)

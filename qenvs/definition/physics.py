@@ -1,7 +1,7 @@
 """A model at given parameter values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -77,6 +77,24 @@ class Physics:
     @cached_property
     def start(self) -> Tensor:
         return self.space.state(self.initial_state)
+
+    def rewritten(
+        self,
+        hamiltonian: Tensor,
+        jump: Callable[[Tensor, Any], tuple[Tensor, Any]],
+        efficiency: Callable[[Any], Any],
+    ) -> "Physics":
+        """With `jump` applied to each dissipator's operator and rate. Monitors stay monitors."""
+        dissipators: list[Dissipator | MonitoredDissipator] = []
+        for entry in self.dissipators:
+            operator, rate = entry
+            operator, rate = jump(self.space.operator(operator), real_part(rate))
+            if isinstance(entry, MonitoredDissipator):
+                share = efficiency(entry.efficiency)
+                dissipators.append(replace(entry, operator=operator, rate=rate, efficiency=share))
+            else:
+                dissipators.append(Dissipator(operator, rate))
+        return replace(self, hamiltonian=hamiltonian, dissipators=dissipators)
 
     @property
     def is_open(self) -> bool:

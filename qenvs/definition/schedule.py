@@ -41,7 +41,7 @@ class Schedule:
         self, physics: Physics, stages: Sequence[StepStage], horizon: int, domain: Domain
     ) -> None:
         limits.refuse_above(len(stages), limits.STAGES, "A step has {} stages")
-        self.physics, self.errors = physics, list[tuple[int, str]]()
+        self.physics, self.horizon, self.errors = physics, horizon, list[tuple[int, str]]()
         self.ranges: dict[Symbol, Interval] = {**domain.ranges, TIME: (0.0, math.inf)}
         self.values = dict(domain.values)
         self._reads(

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
 from qenvs.envs.loop import run_steps
+from qenvs.envs.replay import checked_record, replaying
 from qenvs.numerics.arrays import real_array as real_array
 from qenvs.numerics.kernels import real_dtype
 from qenvs.solver.layout import Layout
@@ -124,6 +125,13 @@ class Environment(eqx.Module):
         """The outcomes of the step that led to `state`: a scalar for each of `outcome_names`."""
         return {}
 
+    def log_probability(self, state: Any) -> Array:
+        """Of the outcomes of `measure` stages so far; a density for weak ones.
+
+        It is differentiable in the actions, and −inf for a replayed record that is impossible.
+        """
+        return jnp.zeros(jnp.shape(state.step), real_dtype())
+
     @property
     def planned(self) -> "Episode | None":
         """The planned task that this runs; None for an environment written by hand."""
@@ -160,6 +168,16 @@ class Environment(eqx.Module):
         return 0
 
     @property
+    def appended_names(self) -> tuple[str, ...]:
+        """The names of those entries."""
+        return tuple(f"appended[{k}]" for k in range(self.appended_dim))
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        """A name for each entry of the observation."""
+        return tuple(f"observation[{k}]" for k in range(self.observation_dim))
+
+    @property
     def performance_metric(self) -> str | None:
         """The `info` key that measures success."""
         return None
@@ -176,18 +194,26 @@ class Environment(eqx.Module):
         """This with no measurements, so with exact rewards; and without noise unless `noise`."""
         return self
 
-    def rollout(self, actions: ArrayLike, key: Array | None = None) -> tuple[Any, Array]:
+    def rollout(
+        self,
+        actions: ArrayLike,
+        key: Array | None = None,
+        outcomes: Mapping[str, ArrayLike] | None = None,
+    ) -> tuple[Any, Array]:
         """Play a pulse. `qenvs.unroll` also takes feedback policies, and keeps the observations.
 
         Args:
             actions: Shape (horizon, action_dim).
             key: The episode's key; `PRNGKey(0)` if omitted.
+            outcomes: A record to replay: for each `measure` stage's name its readings, of shape
+                (horizon,). Monitors are still drawn from `key`.
 
         Returns:
             The final state, and the rewards, of shape (horizon,).
         """
         pulse = real_array(actions, (self.horizon, self.action_dim), "The pulse")
-        return _rollout(self, pulse, jax.random.PRNGKey(0) if key is None else key)
+        record = {} if outcomes is None else checked_record(self, outcomes)
+        return _rollout(self, pulse, jax.random.PRNGKey(0) if key is None else key, record)
 
 
 def required(env: Any, name: str = "env") -> Environment:
@@ -197,6 +223,9 @@ def required(env: Any, name: str = "env") -> Environment:
 
 
 @eqx.filter_jit
-def _rollout(env: Environment, actions: Array, key: Array) -> tuple[Any, Array]:
-    state, rewards, _ = run_steps(env, actions, key, lambda step: step.timestep.reward)
-    return state, rewards
+def _rollout(
+    env: Environment, actions: Array, key: Array, record: dict[str, Array]
+) -> tuple[Any, Array]:
+    start = (replaying(env.reset(key)[0], record), None)
+    state, rewards, _ = run_steps(env, actions, key, lambda step: step.timestep.reward, start=start)
+    return replaying(state, {}), rewards

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -15,7 +16,7 @@ from qenvs.algebra.tensor import Tensor
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import SETTINGS, Parameters, plain
 from qenvs.definition.physics import Physics
-from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget, Target
+from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget, StateTarget, Target
 from qenvs.definition.task import Reward, Task
 from qenvs.envs.base import Packed, real_array
 from qenvs.envs.episode import Episode
@@ -133,6 +134,8 @@ class GateControl(TaskEnvironment):
         """The map of a first step with `action`, held to its limits as in `step`."""
         episode, amplitudes = self.episode, real_array(action, (self.action_dim,), "The action")
         controls = episode.controls(episode.applied(amplitudes, jnp.zeros_like(amplitudes)))
+        if self.task.step is not None:  # the first step's map is the accumulated one
+            return self.step(self.reset(jax.random.PRNGKey(0))[0], amplitudes)[0].qstate
         moved = episode.plan.advance(episode.plan.initial({}), controls, jnp.zeros((), int))
         return Packed(moved, episode.layout).qarray()
 
@@ -152,6 +155,7 @@ KINDS: dict[type, type[TaskEnvironment]] = {
     StateTarget: StateTransfer,
     BatteryTarget: BatteryCharging,
     GateTarget: GateControl,
+    NoTarget: TaskEnvironment,
 }
 
 

@@ -18,6 +18,7 @@ from qenvs.definition.claims import holds
 from qenvs.definition.draws import drawn_task
 from qenvs.definition.parameters import real_number
 from qenvs.definition.rules import task_faults
+from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.distributions import Distribution
@@ -25,14 +26,14 @@ from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.envs.stages.actuator import Actuator
 from qenvs.envs.stages.base import Flow, Stage
-from qenvs.envs.stages.evolution import Evolution
+from qenvs.envs.stages.dynamics import Dynamics
+from qenvs.envs.stages.lookback import Lookback
 from qenvs.envs.stages.noise import Noise
 from qenvs.envs.stages.objective import Objective
 from qenvs.envs.stages.observer import Observer
 from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.solver import precision
-from qenvs.solver.plan import Plan
 
 _warned: weakref.WeakSet[BoundDefinition] = weakref.WeakSet()  # adding draws plans a recipe again
 # A pickled Gymnasium adapter holds a row of the state's leaves, so these must keep their places.
@@ -46,6 +47,7 @@ class EpisodeState(EnvState):
         done: Whether the episode has ended.
         carries: Among them `score`, the value whose gain is rewarded; `applied`, the controls of
             the last step, of shape (action_dim,); and `offsets`, of the drawn parameters by name.
+            A task that measures adds `record`, which `env.outcomes` reads.
     """
 
     done: Array
@@ -61,6 +63,11 @@ class EpisodeState(EnvState):
         if name == "carries" or name not in self.carries:
             raise AttributeError(f"An episode's state has no attribute {name!r}.")
         return self.carries[name]
+
+    def carrying(self, **carries: Any) -> "EpisodeState":
+        """This state with other carries."""
+        place = (self.stored, self.t, self.step, self.key)
+        return EpisodeState(*place, done=self.done, **self.carries | carries)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         fields = dict(fields)
@@ -87,36 +94,40 @@ class Episode:
         reward: str | None = None,
         method: Any = None,
         draws: Mapping[str, Distribution] | None = None,
+        tolerance: float | None = None,
     ) -> None:
         self.recipe, self.model, self.reward, self.method = recipe, model, reward, method
-        self.draws = dict(draws or {})
+        self.draws, self.tolerance = dict(draws or {}), tolerance
         self.task = self.drawn = self._rewarded(recipe.built)
         faults = task_faults(self.task)
         faults.raise_if_any()
         reach = self._reach_of_draws()
-        ranges = self.task.ranges | {Symbol("parameter", name): reach[name] for name in reach}
-        claims = faults.undecided + [holds(*each) for each in recipe.parameters.pending]
+        drawn_ranges = {Symbol("parameter", name): reach[name] for name in reach}
+        faults.undecided += [holds(*each) for each in recipe.parameters.pending]
         if self.draws:
             drawn, faults = drawn_task(recipe, reach)
-            claims = faults.undecided
             self.drawn = self._rewarded(drawn)
-        self.scales, self._outputs = scales_of(self.drawn, ranges)
-        self.plan = Plan(
+        schedule = self.drawn.schedule(drawn_ranges)
+        self.scales, self._outputs = scales_of(self.drawn, schedule.ranges)
+        dynamics = Dynamics(
             rescaled_physics(self.drawn.physics, self.scales),
-            dt=self.task.dt,
-            horizon=self.task.horizon,
-            ranges=ranges,
+            schedule,
+            self.scales,
+            faults,
+            self.task.outcome_names,
             is_map=isinstance(self.task.target, GateTarget),
             solver=method,
-            claims=[claim.rewritten(self.scales.rescaled) for claim in claims],
+            tolerance=tolerance,
         )
+        self.plans, self.plan = dynamics.plans, dynamics.plans[0]
         self.layout = self.plan.layout
         actuator = Actuator(self.task)
         self._objective = objective = Objective(self.task, self.drawn, self.plan, self.scales)
         self.stages: list[Stage] = [
             actuator,
             Noise(model, self.draws),
-            Evolution(self.plan, self.task.dt),
+            *([Lookback(objective)] if objective.looks_back else []),
+            *dynamics.stages,
             objective,
             Observer(self.layout, self.task.horizon),
         ]
@@ -129,7 +140,14 @@ class Episode:
         self._warn_of_float32()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Episode, (self.recipe, self.model, self.reward, self.method, self.draws)
+        return Episode, self._arguments(self.draws)
+
+    def drawing(self, draws: Mapping[str, Distribution]) -> "Episode":
+        """The same task, planned for other draws."""
+        return Episode(*self._arguments(draws))
+
+    def _arguments(self, draws: Mapping[str, Distribution]) -> tuple[Any, ...]:
+        return self.recipe, self.model, self.reward, self.method, draws, self.tolerance
 
     def __repr__(self) -> str:
         return repr(self.recipe)
@@ -150,7 +168,7 @@ class Episode:
     ) -> tuple[Array, Array]:
         """The next score and the reward of a step, if the quantities were `measured`."""
         controls = self.controls(after.applied) | self.controls(before.applied, "previous")
-        bindings = self.bindings(after) | controls | measured
+        bindings = self.bindings(after) | controls | measured | {STEP_INDEX: constant(before.step)}
         return self._objective.paid(bindings, score, ~before.done, after.done)
 
     def _reset(self, key: Array) -> tuple[EpisodeState, TimeStep]:
@@ -167,7 +185,9 @@ class Episode:
     def _through(
         self, flow: Flow, run: Callable[[Stage, Flow], tuple[Flow, Any]]
     ) -> tuple[EpisodeState, TimeStep]:
-        flow, carries = flow.bound({TIME: flow.t}), {}
+        # A batch goes on stepping its ended episodes, and nothing is proved past the horizon.
+        index = constant(jnp.minimum(flow.step, self.task.horizon - 1))
+        flow, carries = flow.bound({TIME: flow.t, STEP_INDEX: index}), {}
         for stage in self.stages:
             flow, carry = run(stage, flow)
             if stage.carry_name is not None:
@@ -181,7 +201,7 @@ class Episode:
 
     def _warn_of_float32(self) -> None:
         if real_dtype() == np.float32 and self.recipe not in _warned:
-            losses = precision.losses(self.task, self.plan, self.scales, self._outputs)
+            losses = precision.losses(self.task, self.plans, self.scales, self._outputs)
             if message := precision.complaint(losses):
                 precision.warn(message)
                 _warned.add(self.recipe)

@@ -9,7 +9,7 @@ from jax import Array
 from scipy import sparse
 
 from qenvs import observables
-from qenvs.algebra.deferred import TIME
+from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.scaling import Scales
 from qenvs.algebra.sites import dimension, reindex, without
@@ -21,7 +21,7 @@ from qenvs.envs.base import Packed
 from qenvs.numerics.backend import JAX, dense
 from qenvs.numerics.kernels import constant
 from qenvs.solver.generator import hermitian_terms
-from qenvs.solver.layout import Layout
+from qenvs.solver.layout import Layout, Readout
 
 Reading = Callable[[Array, Bindings], Array]
 Objective = Callable[[Array, Bindings], dict[str, Array]]
@@ -92,6 +92,21 @@ def battery_objective(
         }
 
     return read
+
+
+def of_reduced_state(key: Symbol, layout: Layout) -> Readout:
+    """The purity or the entropy that `key` stands for."""
+    function, _, listed = key.name.removesuffix(")").partition("(")
+    kept = tuple(site for site in layout.sites if site.name in listed.split(", "))
+    if function == "purity":
+        return layout.reduced_purity(kept)
+    spectrum = layout.spectrum(kept)
+
+    def entropy(x: Array) -> Array:
+        weights = spectrum(x)
+        return -(weights * jnp.log(jnp.where(weights <= 0, 1, weights))).sum()
+
+    return entropy
 
 
 def power(energy: Array, t: Array) -> Array:

@@ -6,7 +6,8 @@ from typing import Any
 from qenvs.algebra.deferred import Symbol
 from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.scaling import Scales
-from qenvs.definition.physics import Dissipator, Physics
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
 
@@ -26,7 +27,8 @@ def scales_of(task: Task, ranges: Ranges) -> tuple[Scales, dict[str, Any]]:
     read |= task.quantities
     for name, value in read.items():
         largest = scales.magnitude(value)
-        scales.ranges[Symbol("measured", name)] = (-largest, largest)
+        for key in (Symbol("measured", name), Symbol("before", name)):
+            scales.ranges[key] = (-largest, largest)
     paid = {
         f"the reward's {part}": getattr(task.reward, part) for part in ("gain", "step", "final")
     }
@@ -35,16 +37,16 @@ def scales_of(task: Task, ranges: Ranges) -> tuple[Scales, dict[str, Any]]:
 
 def rescaled_physics(physics: Physics, scales: Scales) -> Physics:
     """The same object if all its sizes are ordinary."""
-    parts = [physics.whole_hamiltonian, physics.start]
-    hamiltonian, start = map(scales.rescaled, parts)
-    jumps = []
-    for operator, rate in physics.jumps:
-        parts += [operator, rate]
+
+    def jump(operator: Tensor, rate: Any) -> tuple[Tensor, Any]:
         # Only rate × operator² has to be of a size that float32 holds.
         if _ORDINARY_JUMP < abs(size := scales.size(operator)) < 500:
             operator, rate = operator / 2.0 ** round(size), rate * 4.0 ** round(size)
-        jumps.append(Dissipator(scales.rescaled(operator), scales.rescaled(rate)))
-    rescaled = [hamiltonian, start, *(part for jump in jumps for part in jump)]
-    if all(new is old for new, old in zip(rescaled, parts, strict=True)):
+        return scales.rescaled(operator), scales.rescaled(rate)
+
+    hamiltonian, start = map(scales.rescaled, (physics.whole_hamiltonian, physics.start))
+    pairs = [((hamiltonian, start), (physics.whole_hamiltonian, physics.start))]
+    pairs += [(jump(*each), each) for each in physics.jumps]
+    if all(new is old for pair in pairs for new, old in zip(*pair, strict=True)):
         return physics
-    return replace(physics, hamiltonian=hamiltonian, dissipators=jumps, initial_state=start)
+    return replace(physics.rewritten(hamiltonian, jump, scales.rescaled), initial_state=start)

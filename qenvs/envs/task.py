@@ -41,6 +41,18 @@ class TaskEnvironment(Environment):
     def info(self, state: Any) -> dict[str, Array]:
         return self.episode.info(self._own(state))
 
+    @property
+    def outcome_names(self) -> tuple[str, ...]:
+        return self.task.outcome_names
+
+    def outcomes(self, state: Any) -> dict[str, Array]:
+        return {name: state.record.outcomes[name] for name in self.outcome_names}
+
+    def log_probability(self, state: Any) -> Array:
+        if not self.outcome_names:
+            return super().log_probability(state)
+        return state.record.log_probability
+
     def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
         old = self.episode
         if twice := sorted(old.draws.keys() & distributions.keys()):
@@ -49,13 +61,13 @@ class TaskEnvironment(Environment):
                 "make(..., noise=False) leaves out a task's own noise."
             )
         draws = {**old.draws, **distributions}
-        return self.from_episode(Episode(old.recipe, old.model, old.reward, old.method, draws))
+        return self.from_episode(old.drawing(draws))
 
     def unobserved(self, *, noise: bool) -> Environment:
         old = self.episode
         if noise or not old.draws:
             return self
-        return self.from_episode(Episode(old.recipe, old.model, old.reward, old.method))
+        return self.from_episode(old.drawing({}))
 
     @property
     def planned(self) -> Episode:
@@ -122,6 +134,17 @@ class TaskEnvironment(Environment):
     @property
     def appended_dim(self) -> int:
         return len(self.episode.filtered)
+
+    @property
+    def appended_names(self) -> tuple[str, ...]:
+        return tuple(f"filtered {self.task.model.controls[k]}" for k in self.episode.filtered)
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        rows, columns = self.episode.layout.shape
+        places = [f"{i}, {j}" if columns > 1 else i for i in range(rows) for j in range(columns)]
+        entries = (f"{part}[{place}]" for part in ("real", "imag") for place in places)
+        return (*entries, "t/T", *self.appended_names)
 
     @property
     def performance_metric(self) -> str:

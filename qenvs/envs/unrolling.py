@@ -4,6 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from qenvs.envs.base import Environment, required
@@ -33,8 +34,8 @@ def unroll(env: Environment, policy: Policy, key: Array) -> Trajectory:
     """Play one episode. It works under `jit`, `vmap` and `grad`.
 
     Action t is chosen from observation t, with the key `keys.policy_key(key, t)`. Once the
-    episode is done, the state and the observation stay as they are, the rewards are 0, and the
-    policy's further actions have no effect.
+    episode is done, the state and the observation stay as they are, rewards and outcomes are 0,
+    and the policy's further actions have no effect.
 
     Args:
         env: Any environment, wrapped or not.
@@ -64,10 +65,12 @@ def one_key(key: Any) -> Array:
 @eqx.filter_jit
 def _unroll(env: Environment, policy: Array | Agent, key: Array) -> Trajectory:
     def record(step: Transition) -> tuple:
-        outcomes = env.outcomes(step.state)
-        return step.timestep.observation, step.action, step.timestep.reward, outcomes
+        seen = step.timestep
+        return seen.observation, step.action, seen.reward, seen.done, env.outcomes(step.state)
 
     start = env.reset(key)
     run = run_steps(env, policy, key, record, start=start, freeze=True)
-    later, actions, rewards, outcomes = run.records
+    later, actions, rewards, done, outcomes = run.records
+    had_ended = prepended(start[1].done, done)[:-1]
+    outcomes = {name: jnp.where(had_ended, 0, outcomes[name]) for name in env.outcome_names}
     return Trajectory(prepended(start[1].observation, later), actions, rewards, outcomes, run.state)

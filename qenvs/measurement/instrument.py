@@ -57,6 +57,12 @@ class Instrument:
     def __reduce__(self) -> tuple[Any, ...]:
         return Instrument, (self.source, *self.options)
 
+    @property
+    def entry_names(self) -> tuple[str, ...]:
+        if self.probes is None:
+            return self.names
+        return tuple(f"{name}[{k}]" for k in range(len(self.probes)) for name in self.names)
+
     def __call__(self, state: Any) -> Array:
         x = self.measurables.stored(state)
         if self.probes is None:

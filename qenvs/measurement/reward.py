@@ -76,6 +76,11 @@ class RewardEstimator:
         return values
 
     def _plan(self, value: Any, what: str) -> None:
+        for role, name in sorted(symbols_of(value)):
+            if role == "reduced":
+                raise _refusal(what, f"{name} is not linear in the state")
+            if role == "before":
+                raise _refusal(what, f"it reads previous.{name}, which `gain` can do instead")
         read = sorted(symbol for symbol in symbols_of(value) if symbol.role == "measured")
         if degree(value, read) > 1:
             raise _refusal(what, f"it is not linear in {', '.join(name for _, name in read)}")

@@ -16,7 +16,7 @@ _UNROLLED_SIDE = 10  # up to here a library call costs more than the arithmetic
 LANE_SIDE = 20  # the same, with episodes side by side in a vector unit
 _UNROLLED_WIDTH = 64
 _SMALL_MATRIX = 256  # entries; one product then beats a gather and a scatter
-_GATHER_COST = 12  # multiply-adds of a dense product that one gathered entry costs
+GATHER_COST = 12  # multiply-adds of a dense product that one gathered entry costs
 
 
 def real_dtype() -> np.dtype:
@@ -114,7 +114,7 @@ class LinearMap:
         self._width = int(np.diff(self._rows.indptr).max(initial=0))
         dense_cost, gather_cost = (
             len(self._filled) * length,
-            _GATHER_COST * len(self._filled) * self._width,
+            GATHER_COST * len(self._filled) * self._width,
         )
         self._is_dense = dense_cost <= gather_cost
         self._is_identity = height == length == entries.nnz and (entries.diagonal() == 1).all()

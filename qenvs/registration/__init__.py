@@ -24,7 +24,8 @@ API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays
 class TaskSpec:
     """A registered task. `kwargs` describes the arguments of `factory`.
 
-    `reference(env)` is its reference pulse, of shape (horizon, action_dim).
+    `reference(env)` is its reference pulse, of shape (horizon, action_dim), and
+    `reference_policy(env)` its feedback policy for `env`. Either is None if the task has none.
     """
 
     id: str
@@ -37,6 +38,7 @@ class TaskSpec:
     reference: Callable[["Environment"], "Array"] | None = None
     deprecated: str | bool = False  # the successor's id, if there is one
     package: str = ""  # whose import registered it, for another process to import
+    reference_policy: Callable[["Environment"], Any] | None = None
 
 
 class UnknownTask(KeyError):
@@ -110,6 +112,7 @@ def register(
     units: Mapping[str, str] | None = None,
     reference: Callable[["Environment"], "Array"] | None = None,
     deprecated: str | bool = False,
+    reference_policy: Callable[["Environment"], Any] | None = None,
 ) -> None:
     """Make `factory` available to `make`, under an id such as "namespace/Name-v0".
 
@@ -123,7 +126,7 @@ def register(
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
     registry.entries[task_id] = TaskSpec(
-        task_id, factory, description, model, *details, package=_being_imported()
+        task_id, factory, description, model, *details, _being_imported(), reference_policy
     )
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])
@@ -141,12 +144,19 @@ def _being_imported() -> str:
 
 
 def register_generated(
-    task_id: str, module: str, *, api: int, has_reference: bool, **details: Any
+    task_id: str,
+    module: str,
+    *,
+    api: int,
+    has_reference: bool,
+    has_policy: bool = False,
+    **details: Any,
 ) -> None:
     """Register a generated module without importing it."""
     if api > API:
         raise ImportError(f"{module} was built by a newer qenvs-gen. Upgrade it, or build again.")
     factory = GeneratedFactory(module)
+    details["reference_policy"] = factory.reference_policy if has_policy else None
     register(task_id, factory, reference=factory.reference if has_reference else None, **details)
 
 
@@ -162,6 +172,11 @@ class GeneratedFactory:
 
         return reference_actions(importlib.import_module(self.__module__).define, env)
 
+    def reference_policy(self, env: "Environment") -> Any:
+        from qenvs.registration.factory import reference_agent
+
+        return reference_agent(importlib.import_module(self.__module__).define, env)
+
 
 def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
     """Build the environment of a registered task.
@@ -170,7 +185,7 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
         task_id: "namespace/Name-v0"; "package:namespace/Name-v0" imports `package` first.
         kwargs: The spec's parameters; `horizon`, `dt` and `action_bound`; `reward`, the name of a
             quantity; `method`, a dynamiqs solver; `noise=False`, to leave out the spec's noise;
-            and the options of `ObservationModel`.
+            `tolerance`, the accuracy of monitored steps; and the options of `ObservationModel`.
     """
     package, _, task_id = task_id.rpartition(":")
     if package:
@@ -182,7 +197,8 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
         warnings.warn(f"{task_id} is deprecated.{advice}", FutureWarning, stacklevel=2)
     if isinstance(factory, GeneratedFactory):
         return cast("MadeEnvironment", factory(**kwargs))
-    from qenvs.registration.factory import OBSERVING, observed
+    from qenvs.registration.factory import OBSERVING, RECORDING, observed
 
-    options = {name: kwargs.pop(name) for name in OBSERVING if name in kwargs}
+    names = (*OBSERVING, *RECORDING) if kwargs.get("observation") == "record" else OBSERVING
+    options = {name: kwargs.pop(name) for name in names if name in kwargs}
     return cast("MadeEnvironment", observed(factory(**kwargs), options, {}))

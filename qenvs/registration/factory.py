@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from qenvs.definition.bound import BoundDefinition
-from qenvs.definition.parameters import Parameters
+from qenvs.definition.parameters import Parameters, positive_number
 from qenvs.definition.task import Task
 from qenvs.support import limits
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jax import Array
 
     from qenvs.envs import Environment
+    from qenvs.envs.policies import MemoryPolicy
 
 
 class TaskArguments(TypedDict, total=False):
@@ -37,6 +38,9 @@ OBSERVING = (
     *("observation", "shots", "diagnostics", "observables"),
     *("probes", "reward_shots", "readout_error", "share_shots"),
 )
+RECORDING = ("history", "delay")
+# Also taken by every generated task, unless it has a parameter of that name.
+SHADOWED = (*RECORDING, "tolerance")
 
 
 def build(
@@ -55,9 +59,13 @@ def build(
     noise = values.pop("noise", True)
     options = {name: values.pop(name) for name in OBSERVING if name in values}
     recipe = BoundDefinition(
-        task_id, define, values, also_known=tuple(TaskArguments.__annotations__)
+        task_id, define, values, also_known=tuple(TaskArguments.__annotations__), spare=SHADOWED
     )
-    episode = Episode(recipe, (model or DefinedModel).from_recipe(recipe), reward, method)
+    options |= recipe.unclaimed
+    tolerance = options.pop("tolerance", None)
+    tolerance = None if tolerance is None else positive_number(tolerance, "tolerance")
+    own_model = (model or DefinedModel).from_recipe(recipe)
+    episode = Episode(recipe, own_model, reward, method, tolerance=tolerance)
     env: Environment = KINDS[type(episode.task.target)].from_episode(episode)
     env = observed(_noisy(env, episode.task, noise), options, episode.task.observation)
     what = (
@@ -75,9 +83,11 @@ def observed(
     given = {k: v for k, v in options.items() if v is not None and v is not False}
     if "mode" in defaults:
         given.setdefault("observation", defaults["mode"])
-    measures = given.get("observation") not in ("state", "time")
+    measures = given.get("observation") not in ("state", "time", "record")
     if measures and "shots" not in options and defaults.get("shots") is not None:
         given["shots"] = defaults["shots"]
+    if given.get("observation") == "record":
+        given = {name: defaults[name] for name in RECORDING if name in defaults} | given
     if not given:
         return env
     from qenvs.wrappers.observation import ObservationModel
@@ -103,8 +113,21 @@ def reference_actions(define: Callable[[Parameters], Task], env: Any) -> "Array"
     from qenvs.definition.playback import warn_of_reference
     from qenvs.numerics.kernels import constant
 
-    model_values = env.model.recipe.parameters.values if hasattr(env.model, "recipe") else {}
-    task = define(Parameters(model_values | env.episode.recipe.parameters.values))
+    task = _as_in(env, define)
     assert task.reference_pulse is not None
     warn_of_reference(define, task)
     return constant(task.sample(task.reference_pulse))
+
+
+def reference_agent(define: Callable[[Parameters], Task], env: Any) -> "MemoryPolicy":
+    """The same for its reference policy."""
+    from qenvs.envs.written_policy import WrittenPolicy
+
+    task = _as_in(env, define)
+    assert task.reference_policy is not None
+    return WrittenPolicy(task.reference_policy(), task, env)
+
+
+def _as_in(env: Any, define: Callable[[Parameters], Task]) -> Task:
+    model_values = env.model.recipe.parameters.values if hasattr(env.model, "recipe") else {}
+    return define(Parameters(model_values | env.episode.recipe.parameters.values))

@@ -27,7 +27,7 @@ class Densities(Layout):
         self.sites, self.dimension, self.form = sites, dimension(sites), form
         self._places = np.sort(rows.astype(np.int64) * self.dimension + cols)
         self.rows, self.cols = np.divmod(self._places, self.dimension)
-        self.size = len(rows)
+        self.size, self.states = len(rows), np.unique(self.rows)
         self.columns = self.size if form == "superoperator" else 1
         self.signature = ("densities", sites, form, self._places.tobytes())
         refuse_state(self.size * self.columns)
@@ -64,13 +64,31 @@ class Densities(Layout):
         """Complex unless `operator` is Hermitian."""
         return self.basis.conj().T @ np.asarray(operator[self.rows, self.cols])
 
+    @property
+    def places_in_states(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and the column of each stored entry, counted among `states`."""
+        return np.searchsorted(self.states, self.rows), np.searchsorted(self.states, self.cols)
+
+    def stored_at(self, rows: np.ndarray, cols: np.ndarray) -> np.ndarray:
+        """The inverse of that; `size` for an entry that is not stored."""
+        rows, cols = self.states[rows], self.states[cols]
+        found = np.minimum(self._find(rows, cols), self.size - 1)
+        return np.where((self.rows[found] == rows) & (self.cols[found] == cols), found, self.size)
+
+    def entries(self, x: Array) -> Array:
+        """The stored entries of ρ, complex."""
+        return to_complex(_stacked(self.basis)(x))
+
+    def from_entries(self, entries: Array) -> Array:
+        return self._contraction(to_stacked(entries))
+
     def unpack(self, x: Array) -> Array:
         entries = to_complex(self._expansion(x))
         return entries.T.reshape(-1, self.dimension, self.dimension)
 
     def pack(self, states: Array) -> Array:
         entries = states.reshape(len(states), -1)[:, kernels.indices(self._places)].T
-        return self._contraction(to_stacked(entries))
+        return self.from_entries(entries)
 
     def flat(self, x: Array) -> Array:
         if self.form == "superoperator":
@@ -97,6 +115,11 @@ class Densities(Layout):
 
     def purity(self, x: Array) -> Array:
         return kernels.weighted_sum(1, x * x)
+
+    def reduced_purity(self, kept: Sites) -> Readout:
+        trace_out = self._partial_trace(kept)[1]
+        reduced = _stacked(trace_out[np.flatnonzero(np.diff(trace_out.indptr))])
+        return lambda x: kernels.weighted_sum(1, reduced(x) ** 2)
 
     def spectrum(self, kept: Sites) -> Readout:
         present, trace_out = self._partial_trace(kept)

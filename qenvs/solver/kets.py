@@ -71,20 +71,18 @@ class Kets(Layout):
         amplitudes = to_complex(x)
         return weighted_sum(1, to_stacked(dot(amplitudes.conj().T, amplitudes)) ** 2)
 
+    def reduced_purity(self, kept: Sites) -> Readout:
+        reduced = self._reduced(kept)
+        return lambda x: weighted_sum(1, to_stacked(reduced(x)) ** 2)
+
     def spectrum(self, kept: Sites) -> Readout:
         own, rest = self._split(kept)
         if rest.max() + 1 == len(rest):
             # No two states agree on the traced-out systems: the reduced state is diagonal.
             everything = sparse.eye_array(self.dimension, format="csr")
             return self.probabilities(everything[self.states], own)[1]
-        arrange = self._arrangement(kept)
-
-        def eigenvalues(x: Array) -> Array:
-            m = arrange(x)
-            small = m if m.shape[0] <= m.shape[1] else m.T
-            return jnp.linalg.eigvalsh(dot(small, small.conj().T))
-
-        return eigenvalues
+        reduced = self._reduced(kept)
+        return lambda x: jnp.linalg.eigvalsh(reduced(x))
 
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         arrange, present = self._arrangement(kept), np.unique(self._split(kept)[0])
@@ -104,6 +102,17 @@ class Kets(Layout):
         """For each state, its index on `kept`, and its rank among the indices on the rest."""
         rest = reindex(self.states, self.sites, without(self.sites, kept))
         return reindex(self.states, self.sites, kept), np.unique(rest, return_inverse=True)[1]
+
+    def _reduced(self, kept: Sites) -> Readout:
+        """The reduced state of `kept` or of the rest, whichever is smaller: one spectrum."""
+        arrange = self._arrangement(kept)
+
+        def reduced(x: Array) -> Array:
+            m = arrange(x)
+            small = m if m.shape[0] <= m.shape[1] else m.T
+            return dot(small, small.conj().T)
+
+        return reduced
 
     def _arrangement(self, kept: Sites) -> Readout:
         """x ↦ M, where M M† is the reduced state on the indices of `kept` that occur."""

@@ -19,6 +19,7 @@ class Layout(abc.ABC):
 
     sites: Sites
     dimension: int  # of the whole space
+    states: np.ndarray  # the basis states that can be populated, rising
     form: Form  # of what a user sees
     size: int
     columns: int
@@ -68,6 +69,10 @@ class Layout(abc.ABC):
 
     @abc.abstractmethod
     def purity(self, x: Array) -> Array: ...
+
+    @abc.abstractmethod
+    def reduced_purity(self, kept: Sites) -> Readout:
+        """Of the state reduced to `kept`."""
 
     @abc.abstractmethod
     def spectrum(self, kept: Sites) -> Readout:

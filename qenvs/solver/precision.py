@@ -32,10 +32,11 @@ class Loss(NamedTuple):
     cause: str
 
 
-def losses(task: Task, plan: Plan, scales: Scales, outputs: Mapping[str, Any]) -> list[Loss]:
+def losses(task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, Any]) -> list[Loss]:
     """Each source of error. `outputs` holds what an episode computes beside its state, by name."""
-    physics = plan.physics
+    physics = plans[0].physics
     operators = [physics.whole_hamiltonian, *(part for jump in physics.jumps for part in jump)]
+    operators += [*physics.applied, *physics.measured]
     held = {name: scales.magnitude(value) for name, value in outputs.items()} | {"dt": task.dt}
     for key, ends in scales.ranges.items():
         if key.role in ("control", "parameter", "time"):
@@ -47,7 +48,7 @@ def losses(task: Task, plan: Plan, scales: Scales, outputs: Mapping[str, Any]) -
             if size and not _SMALLEST <= size <= _LARGEST
         ),
         *_of_arrays([physics.start, *operators, *outputs.values()], scales),
-        *_of_evolution(task, plan, scales),
+        *(loss for plan in plans for loss in _of_evolution(task, plan, scales)),
         *(_of_output(name, value, scales) for name, value in outputs.items()),
     ]
 
@@ -73,17 +74,19 @@ def warn(message: str) -> None:
 
 
 def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
+    if any(key.role == "clock" for key in plan.ranges):
+        scales = Scales(plan.ranges)
     generator: Generator | None = getattr(plan.method(), "generator", None)
     if generator is not None:
         step_norm = generator.norm  # without the global phase, which is worked out in float64
         terms = list(zip(generator.coefficients, generator.norms[1:], strict=True))
     else:
-        terms = [(c, task.dt * size) for c, size in _terms(task, plan, scales)]
+        terms = [(c, plan.dt * size) for c, size in _terms(task, plan, scales)]
         step_norm = sum(scales.magnitude(c) * size for c, size in terms)
     steps = task.horizon
     # A change of less than half the last digit is lost in full, at every step.
     decays = (scales.magnitude(r) * scales.magnitude(jump) ** 2 for jump, r in plan.physics.jumps)
-    lost = (min(d * task.dt, _PER_SLOW_STEP) for d in decays if d * task.dt < _SLOW)
+    lost = (min(d * plan.dt, _PER_SLOW_STEP) for d in decays if d * plan.dt < _SLOW)
     each = max([_PER_STEP, *lost])
     yield Loss(each * steps, f"rounding adds up over {steps:,} steps")
     yield Loss(

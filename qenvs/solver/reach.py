@@ -5,6 +5,7 @@ every control and for every draw of a parameter.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -57,7 +58,9 @@ def _blocks(physics: Physics, joining: Sequence[Tensor] = ()) -> np.ndarray:
         links = links + pattern(operator).T @ pattern(operator)
     # A measured operator, and a current, act on one side of the density matrix at a time.
     currents = [m.operator for m in physics.monitors if m.monitor == "homodyne"]
-    for operator in (*joining, *physics.measured, *currents):
+    # The eigenvectors of one that varies are found at run time, and keep to no blocks.
+    measured = [o if o.is_constant else replace(o, opaque=o.as_node()) for o in physics.measured]
+    for operator in (*joining, *measured, *currents):
         links = links + _whole_pattern(physics.space.local_operator(operator), physics)
     return block_labels(links)
 

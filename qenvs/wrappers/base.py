@@ -64,6 +64,9 @@ class Wrapper(Environment):
     def outcomes(self, state: Any) -> dict[str, Array]:
         return self.inner.outcomes(self.inner_state(state))
 
+    def log_probability(self, state: Any) -> Array:
+        return self.inner.log_probability(self.inner_state(state))
+
     def diagnostics(self, state: Any) -> dict[str, Any]:
         """The exact values. They are for evaluation, and not for a policy."""
         return self.info(state)
@@ -130,6 +133,16 @@ class Wrapper(Environment):
     @property
     def appended_dim(self) -> int:
         return self.inner.appended_dim
+
+    @property
+    def appended_names(self) -> tuple[str, ...]:
+        is_unchanged = self.appended_dim == self.inner.appended_dim
+        return self.inner.appended_names if is_unchanged else super().appended_names
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        is_unchanged = self.observation_dim == self.inner.observation_dim
+        return self.inner.observation_names if is_unchanged else super().observation_names
 
     @property
     def performance_metric(self) -> str | None:

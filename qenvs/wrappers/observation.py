@@ -14,15 +14,16 @@ from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.reward import RewardEstimator
 from qenvs.support.suggest import suggestion
+from qenvs.wrappers._history import History
 from qenvs.wrappers.base import Wrapper, WrapperState, flag
 
-MODES = ("state", "expectations", "correlations", "time")
+MODES = ("state", "expectations", "correlations", "time", "record")
 MEASURING = ("expectations", "correlations")
 COSTS = ("shots_used", "clip_fraction")  # all that `info` keeps in a partial mode
 
 
 class ObservationModel(Wrapper):
-    """Shows the state, expectation values, those and correlations, or the time alone.
+    """Shows the state, expectation values, those and correlations, a record, or the time alone.
 
     With `shots`, each value is the mean eigenvalue over that many measurements, which do not
     disturb the state. Its variance is (⟨O²⟩ − ⟨O⟩²) / shots, and its gradient is 0. Outside the
@@ -30,8 +31,8 @@ class ObservationModel(Wrapper):
 
     Args:
         env: The environment to observe.
-        observation: "state", "expectations", "correlations" or "time". In the last three, t / T
-            follows the measured values.
+        observation: "state", "expectations", "correlations", "record" or "time". Outside the
+            first, t / T follows the measured values.
         shots: Measurements for each value; None gives exact values.
         diagnostics: Put the exact `env.info(state)` in `info["diagnostics"]`.
         observables: The names to measure; the task's default ones if omitted.
@@ -39,6 +40,9 @@ class ObservationModel(Wrapper):
         reward_shots: Measurements for each setting of an unbiased estimate of the reward.
         readout_error: The chance of a wrong reading, or a confusion matrix.
         share_shots: Read observables that can be measured together from the same shots.
+        history: How many steps a record shows, newest first: each one's outcomes, then its
+            commanded controls. 1 if omitted.
+        delay: How many steps late the outcomes of a record arrive. 0 if omitted.
     """
 
     observation: str = eqx.field(static=True)
@@ -46,6 +50,7 @@ class ObservationModel(Wrapper):
     with_diagnostics: bool = eqx.field(static=True)
     instrument: Instrument | None = eqx.field(static=True, repr=False)
     reward_estimator: RewardEstimator | None = eqx.field(static=True, repr=False)
+    history: History | None = eqx.field(static=True, default=None)
 
     def __init__(
         self,
@@ -59,6 +64,8 @@ class ObservationModel(Wrapper):
         reward_shots: int | None = None,
         readout_error: Any = None,
         share_shots: bool = False,
+        history: int | None = None,
+        delay: int | None = None,
     ) -> None:
         if observation not in MODES:
             hint = suggestion(observation, MODES, "The modes are")
@@ -77,6 +84,16 @@ class ObservationModel(Wrapper):
                 f'{given[0]} needs observation="expectations" or "correlations"; '
                 f"{observation!r} measures nothing."
             )
+        if (history, delay) != (None, None) and observation != "record":
+            name = "delay" if history is None else "history"
+            raise ValueError(f'{name} needs observation="record"; {observation!r} has no past.')
+        if env.outcome_names and (shots, reward_shots) != (None, None):
+            raise ValueError(
+                f"{'reward_shots' if shots is None else 'shots'} repeat an experiment, and this "
+                f"task measures {env.outcome_names[0]}, so each repetition would end in another "
+                'state. Use observation="record", or add a weak `measure` stage.'
+            )
+        self.history = History.of(history, delay) if observation == "record" else None
         self.instrument = self.reward_estimator = None
         if observation in MEASURING:
             design = (observables, observation == "correlations", self.shots, probes, readout_error)
@@ -101,22 +118,31 @@ class ObservationModel(Wrapper):
     def observation_dim(self) -> int:
         if self.observation == "state":
             return self.env.observation_dim
-        return (self.instrument.size if self.instrument else 0) + 1 + self.appended_dim
+        recorded = self.history.size(self.env) if self.history else 0
+        return (self.instrument.size if self.instrument else recorded) + 1 + self.appended_dim
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        if self.observation == "state":
+            return self.env.observation_names
+        recorded = self.history.names(self.env) if self.history else ()
+        measured = self.instrument.entry_names if self.instrument else recorded
+        return (*measured, "t/T", *self.appended_names)
 
     @eqx.filter_jit
     def reset(self, key: Array) -> tuple[Any, TimeStep]:
         state, outcome = self.env.reset(key)
-        seen = self._seen(state, outcome, outcome.reward, jnp.asarray(True))
-        if self.reward_estimator is None:
-            return state, seen
-        score = self.reward_estimator.episode.score(state, self.reward_estimator(state))
-        return WrapperState(state, {"score": score}), seen
+        own = self.history.empty(self.env) if self.history else {}
+        if self.reward_estimator is not None:
+            own["score"] = self.reward_estimator.episode.score(state, self.reward_estimator(state))
+        seen = self._seen(state, own, outcome, outcome.reward, jnp.asarray(True))
+        return WrapperState(state, own) if own else state, seen
 
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
         return self._step(state, real_array(action, (self.action_dim,), "The action"))
 
     def inner_state(self, state: Any) -> Any:
-        return state if self.reward_estimator is None else state.inner
+        return state.inner if self.reward_estimator or self.history else state
 
     def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
         # Draws can reach more of the space, so the measurements are planned again.
@@ -136,20 +162,27 @@ class ObservationModel(Wrapper):
         before = self.inner_state(state)
         after, outcome = self.env.step(before, action)
         moved = after.step != before.step
-        if self.reward_estimator is None:
-            return after, self._seen(after, outcome, outcome.reward, moved)
-        episode, estimates = self.reward_estimator.episode, self.reward_estimator(after)
-        score, reward = episode.pay(before, after, state.own["score"], estimates)
-        return WrapperState(after, {"score": score}), self._seen(after, outcome, reward, moved)
+        own = (
+            self.history.extended(state.own, self.env, after, action, moved) if self.history else {}
+        )
+        reward = outcome.reward
+        if self.reward_estimator is not None:
+            episode, estimates = self.reward_estimator.episode, self.reward_estimator(after)
+            own["score"], reward = episode.pay(before, after, state.own["score"], estimates)
+        seen = self._seen(after, own, outcome, reward, moved)
+        return WrapperState(after, own) if own else after, seen
 
     @property
     def _own_cost(self) -> int:
         return sum(part.cost for part in (self.instrument, self.reward_estimator) if part)
 
-    def _seen(self, state: Any, outcome: TimeStep, reward: Array, is_new: Array) -> TimeStep:
+    def _seen(
+        self, state: Any, own: dict[str, Array], outcome: TimeStep, reward: Array, is_new: Array
+    ) -> TimeStep:
         observation, info = outcome.observation, dict(outcome.info)
         if self.observation != "state":
             measured = [self.instrument(state)] if self.instrument else []
+            measured += [self.history.shown(own)] if self.history else []
             appended = [observation[-self.appended_dim :]] if self.appended_dim else []
             observation = jnp.hstack([*measured, self.env.elapsed(state), *appended])
             info = {name: value for name, value in info.items() if name in COSTS}

@@ -65,6 +65,14 @@ class ParameterRandomization(Wrapper):
     def appended_dim(self) -> int:
         return self.sampled.appended_dim + len(self._revealed)
 
+    @property
+    def appended_names(self) -> tuple[str, ...]:
+        return (*self.sampled.appended_names, *self._revealed_names)
+
+    @property
+    def observation_names(self) -> tuple[str, ...]:
+        return (*self.sampled.observation_names, *self._revealed_names)
+
     def reset(self, key: Array) -> tuple[Any, TimeStep]:
         return self._with_oracle(*self.sampled.reset(key))
 
@@ -84,6 +92,10 @@ class ParameterRandomization(Wrapper):
             return {}
         specs = self.model.parameter_specs()
         return {name: specs[name].w_ref for name, _ in self.draws}
+
+    @property
+    def _revealed_names(self) -> tuple[str, ...]:
+        return tuple(f"offset of {name}" for name in self._revealed)
 
     def _with_oracle(self, state: Any, outcome: TimeStep) -> tuple[Any, TimeStep]:
         if shown := [state.offsets[name] / width for name, width in self._revealed.items()]:

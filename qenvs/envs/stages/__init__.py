@@ -1,1 +1,1 @@
-"""The stages of a step: actuator → noise → evolution → objective → observer."""
+"""The stages of a step: actuator → noise → dynamics → objective → observer."""

@@ -1,5 +1,6 @@
 """From an action to the controls that reach the system."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -41,12 +42,21 @@ class Actuator(Stage):
         return (*flow.observation, *(applied[k, None] for k in self.filtered))
 
 
+def commanded(action: Array, low: Any, high: Any, values: Sequence[Any]) -> Array:
+    """Each channel clipped, and rounded to its `values` if it has any."""
+    return jnp.stack(list(map(_allowed, action, map(float, low), map(float, high), values)))
+
+
+def _allowed(action: Array, low: float, high: float, values: Sequence[float] | None) -> Array:
+    amplitude = clip(action, low, high)
+    if values is None:
+        return amplitude
+    allowed = constant(values)
+    return jnp.where(jnp.isnan(action), jnp.nan, allowed[jnp.argmin(abs(allowed - amplitude))])
+
+
 def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Array:
-    amplitude = clip(action, channel.low, channel.high)
-    if channel.values is not None:
-        allowed = constant(channel.values)
-        nearest = allowed[jnp.argmin(abs(allowed - amplitude))]
-        amplitude = jnp.where(jnp.isnan(action), jnp.nan, nearest)
+    amplitude = _allowed(action, channel.low, channel.high, channel.values)
     if channel.lowpass is None:
         return amplitude
     memory = float(np.exp(-dt / channel.lowpass))

@@ -26,6 +26,11 @@ class Flow:
     bindings: dict[Symbol, Array] = field(default_factory=dict)  # what expressions can read
     info: dict[str, Array] = field(default_factory=dict)
     observation: tuple[Array, ...] = ()  # its parts, in order
+    replayed: dict[str, Array] = field(default_factory=dict)  # readings that are not drawn
+    # Sums over this step.
+    time_evolved: Any = 0.0
+    log_probability: Any = 0.0  # of the readings of `measure` stages
+    log_of_signals: Any = 0.0  # the monitors' likelihood, up to a constant
 
     @property
     def steps_taken(self) -> Array:

@@ -1,23 +1,125 @@
-"""The quantum state over one `dt`."""
+"""The Hamiltonian and the dissipators act for a time, and the monitors read."""
 
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from typing import Any
 
-from qenvs.algebra.deferred import TIME
-from qenvs.envs.stages.base import Flow, Stage
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs import keys
+from qenvs.algebra import deferred
+from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol, symbols_of
+from qenvs.algebra.intervals import bounds
+from qenvs.algebra.scaling import Scales
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.claims import Claim
+from qenvs.definition.physics import Physics
+from qenvs.definition.schedule import Schedule, Scheduled
+from qenvs.envs.stages.base import Flow
+from qenvs.envs.stages.operation import ListedStage
+from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant
 from qenvs.solver.plan import Plan
 
+_START, _LENGTH = Symbol("clock", "the start of an evolution"), Symbol("clock", "its length")
 
-class Evolution(Stage):
-    """Prepares the state, then lets the Hamiltonian and the dissipators act on it."""
 
-    def __init__(self, plan: Plan, dt: float) -> None:
-        self.plan, self.dt = plan, dt
+class Evolution(ListedStage):
+    """`planned(physics, dt=, horizon=, ranges=, claims=)` gives a plan in the episode's layout.
 
-    def start(self, flow: Flow) -> tuple[Flow, None]:
-        return replace(flow, x=self.plan.initial(flow.bindings)), None
+    Unless it is a step's only evolution and always as long, it is planned on a clock of its own.
+    That starts at 0, and where the length varies it ends at 1 and the generator is stretched.
+    """
+
+    def __init__(
+        self,
+        listed: Scheduled,
+        schedule: Schedule,
+        scales: Scales,
+        claims: Sequence[Claim],
+        *,
+        physics: Physics,
+        model_claims: Sequence[Claim],
+        planned: Callable[..., Plan],
+    ) -> None:
+        super().__init__(listed, scales, claims)
+        self.place, self.monitors = listed.place, physics.monitors
+        self.time, self.step_length = scales.rescaled(listed.time), schedule.step_length
+        self.is_stretched = isinstance(listed.stage.evolve, Deferred)
+        self.is_whole_step = len(schedule.evolutions) == 1 and self.step_length is not None
+        later = [each.time for each in schedule.evolutions if each.place > listed.place]
+        self.time_left = 0.0 if self.step_length is None else float(sum(later))
+        dt = 1.0 if self.is_stretched else float(listed.stage.evolve.real)
+        ranges, horizon = dict(schedule.ranges), schedule.horizon
+        if not self.is_whole_step:
+            longest = max(bounds(listed.time, ranges)[1], 0.0)
+            latest = max(ranges[TIME][1] - longest, 0.0)
+            ranges |= {_START: (0.0, latest), _LENGTH: (0.0, longest), TIME: (0.0, dt)}
+            stretch = symbol(_LENGTH) if self.is_stretched else 1
+            clock = {TIME: symbol(_START) + stretch * symbol(TIME)}
+            physics, horizon = _on_clock(physics, clock, stretch), 1
+            model_claims = [c.rewritten(lambda v: _substituted(v, clock)) for c in model_claims]
+        self.plan = planned(physics, dt=dt, horizon=horizon, ranges=ranges, claims=model_claims)
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
-        x = flow.if_running(self.plan.advance(flow.x, flow.bindings, flow.step), flow.x)
-        t = constant(flow.steps_taken) * self.dt  # a running sum would gather rounding
-        return flow.bound({TIME: t}, x=x, t=t), None
+        (length,) = numbers([self.time], flow.bindings)
+        length, bindings, step = jnp.where(length < 0, 0, length), flow.bindings, flow.step
+        if not self.is_whole_step:
+            # Nothing is proved for an evolution that is skipped, or comes after the end.
+            start = jnp.where(flow.running & self.is_due(flow), flow.t, 0)
+            bindings = bindings | {_START: start, _LENGTH: length, TIME: constant(0)}
+            step = jnp.zeros_like(step)
+        if self.monitors:
+            key = keys.monitor_key(flow.key, flow.step, self.place)
+            x, signals, score = self.plan.watch(self.checked(flow), bindings, step, key)
+            counted = jnp.where(flow.running & self.is_due(flow), score, 0)
+            outcomes = self._outcomes(flow, signals, length)
+            flow = flow.bound(outcomes, log_of_signals=flow.log_of_signals + counted)
+        else:
+            x = self.plan.advance(self.checked(flow), bindings, step)
+        t, x = self._end(flow, length), self.changed(flow, x)
+        return flow.bound({TIME: t}, x=x, t=t, time_evolved=flow.time_evolved + length), None
+
+    def _end(self, flow: Flow, length: Array) -> Array:
+        if self.step_length is None:
+            return flow.if_running(flow.t + length, flow.t)
+        t = constant(flow.steps_taken) * self.step_length  # a running sum would gather rounding
+        return flow.if_running(t - self.time_left, t) if self.time_left else t
+
+    def _outcomes(
+        self, flow: Flow, signals: dict[str, Array], length: Array
+    ) -> dict[Symbol, Array]:
+        """The clicks of the step so far, and its mean currents."""
+        outcomes, total = {}, flow.time_evolved + length
+        for monitor in self.monitors:
+            key, signal = Symbol("outcome", monitor.name), signals[monitor.name]
+            if monitor.monitor == "counting":
+                outcomes[key] = flow.bindings[key] + jnp.where(length == 0, 0, signal)
+                continue
+            # On a stretched clock dW has variance 1, and the operator √length more.
+            factor = jnp.sqrt(jnp.where(length == 0, 1, length)) if self.is_stretched else 1
+            integral = jnp.where(length == 0, 0, factor * signal)
+            earlier = flow.bindings[key] * flow.time_evolved
+            outcomes[key] = (earlier + integral) / jnp.where(total == 0, 1, total)
+        return outcomes
+
+
+def _on_clock(physics: Physics, clock: dict[Symbol, Deferred], stretch: Any) -> Physics:
+    def moved(value: Any) -> Any:
+        return _substituted(value, clock)
+
+    return physics.rewritten(
+        stretch * moved(physics.whole_hamiltonian),
+        lambda operator, rate: (moved(operator), stretch * moved(rate)),
+        moved,
+    )
+
+
+def _substituted(value: Any, clock: dict[Symbol, Deferred]) -> Any:
+    if TIME not in symbols_of(value):
+        return value
+    return (
+        value.substituted(clock)
+        if isinstance(value, Tensor)
+        else deferred.substituted(value, clock)
+    )

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol
+from qenvs.algebra.deferred import Symbol, symbols_of
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.scaling import Scales
-from qenvs.definition.targets import BatteryTarget, GateTarget
+from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
 from qenvs.envs import objectives
 from qenvs.envs.gate_objective import gate_objective
@@ -35,8 +35,17 @@ class Objective(Stage):
         elif isinstance(target, BatteryTarget):
             assert isinstance(drawn.target, BatteryTarget)
             self.of_target = objectives.battery_objective(drawn.target, space, layout, scales)
-        else:
+        elif isinstance(target, StateTarget):
             self.of_target = objectives.state_objective(target, space, layout)
+        else:
+            self.of_target = lambda x, bindings: {}
+        read = sorted(symbols_of(*drawn.quantities.values()))
+        self._reduced = {
+            key: objectives.of_reduced_state(key, layout) for key in read if key.role == "reduced"
+        }
+        reward = drawn.reward
+        paid = symbols_of(reward.gain, reward.step, reward.final, drawn.stop_when)
+        self.looks_back = any(key.role == "before" for key in paid)
 
     def start(self, flow: Flow) -> tuple[Flow, Array]:
         info, bindings = self.read(flow.x, flow.bindings)
@@ -58,6 +67,7 @@ class Objective(Stage):
         info = {name: read(evolved, bindings) for name, read in self._observables.items()}
         info |= self.of_target(x, bindings)
         bindings = bindings | {Symbol("measured", name): value for name, value in info.items()}
+        bindings |= {key: read(evolved) for key, read in self._reduced.items()}
         for name, value in self.drawn.quantities.items():
             info[name] = bindings[Symbol("measured", name)] = self.numbers([value], bindings)[0]
         return info, bindings
