@@ -12,7 +12,7 @@ def pick(options: Any, index: Any) -> Any:
     if not isinstance(index, Deferred):
         if not isinstance(options, list | range):
             return options[index]
-        place = scalars.whole(index, "An index")
+        place = index if isinstance(index, bool) else scalars.whole(index, "An index")
         if not -len(options) <= place < len(options):
             last = len(options) - 1
             raise ValueError(
