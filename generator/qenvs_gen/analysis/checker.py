@@ -9,11 +9,12 @@ from dataclasses import replace
 from qenvs import language
 from qenvs.algebra.systems import COMMON_MEMBERS, LEVELS_MEMBERS, SPIN_MEMBERS
 from qenvs.support.suggest import suggestion
-from qenvs_gen.analysis.scope import Meaning, Scope
+from qenvs_gen.analysis.scope import OF_OPERATORS_TOO, Meaning, Scope
 from qenvs_gen.syntax.diagnostics import Diagnostic
 from qenvs_gen.syntax.tree import BROKEN, Expr
 
 Checked = tuple[Expr, Meaning]
+Lookup = Callable[[str, bool], Meaning | None]  # of a name, and whether it is being called
 _ANY = Meaning("")
 _METHODS = {
     "proj": Meaning("", "function", arity=(1, 1), result="operator"),
@@ -42,9 +43,7 @@ _ARITHMETIC = {"number", "operator", "ket", "list", "any"}
 class Checker:
     """`lookup` may supply names that are made on demand; it returns None for the rest."""
 
-    def __init__(
-        self, faults: list[Diagnostic], lookup: Callable[[str], Meaning | None] = lambda _: None
-    ) -> None:
+    def __init__(self, faults: list[Diagnostic], lookup: Lookup = lambda *_: None) -> None:
         self.faults, self.lookup = faults, lookup
 
     def check(self, expr: Expr, scope: Scope) -> Checked:
@@ -62,7 +61,7 @@ class Checker:
                 f"`{clash.value}` is a parameter here. The level goes in quotes: '{clash.value}'.",
             )
         parts = [
-            (self.check if place == 0 and expr.form == "call" else self.value)(child, scope)
+            (self._callee if place == 0 and expr.form == "call" else self.value)(child, scope)
             for place, child in enumerate(expr.children)
         ]
         result = _rebuilt(expr, [child for child, _ in parts])
@@ -71,6 +70,8 @@ class Checker:
         meaning = self._meaning(expr, [meaning for _, meaning in parts])
         if isinstance(meaning, str):
             return self._refuse(expr, meaning)
+        if expr.form == "index" and result.children[1].varies and meaning.kind == "any":
+            result = replace(result, value="pick")
         is_structural = expr.form == "compare" and any(
             child.form == "literal" and isinstance(child.value, str | None)
             for child in expr.children
@@ -96,11 +97,14 @@ class Checker:
             checked.append(made)
         return tuple(checked), scope
 
-    def _name(self, expr: Expr, scope: Scope) -> Checked:
+    def _callee(self, expr: Expr, scope: Scope) -> Checked:
+        return self._name(expr, scope, True) if expr.form == "name" else self.check(expr, scope)
+
+    def _name(self, expr: Expr, scope: Scope, is_called: bool = False) -> Checked:
         meaning = scope.names.get(expr.value)
         # What is made on demand hides the module's names, but not a loop's or a function's.
         if meaning is None or meaning.at is not None or meaning.is_library:
-            meaning = self.lookup(expr.value) or meaning
+            meaning = self.lookup(expr.value, is_called) or meaning
         if meaning is None:
             return self._refuse(expr, scope.why_unknown(expr.value))
         owner, _, member = meaning.variable.partition(".")
@@ -116,10 +120,11 @@ class Checker:
         if (owner.form, owner.value) != ("name", "previous") or "previous" in scope.names:
             return None
         known = [name.removeprefix("previous.") for name in scope.names if "previous." in name]
-        if known and expr.value not in known:
-            hint = suggestion(expr.value, known, "The controls are")
-            return self._refuse(expr, f"There is no control `{expr.value}`. {hint}")
         named = replace(owner, value=f"previous.{expr.value}")
+        if known and expr.value not in known and not self.lookup(named.value, False):
+            hint = suggestion(expr.value, known, "The controls are")
+            rule = scope.elsewhere["previous"]
+            return self._refuse(expr, f"There is no control `{expr.value}`. {hint} {rule}")
         return self._name(named, scope) if known else None
 
     def _meaning(self, expr: Expr, parts: list[Meaning]) -> Meaning | str:
@@ -139,7 +144,7 @@ class Checker:
             case "if":
                 return Meaning("", kinds[1]) if kinds[1] == kinds[2] else _ANY
             case "call":
-                return _called(expr, parts[0])
+                return _called(expr, parts[0], kinds[1:])
             case "member":
                 return _member(expr, kinds[0])
             case "index" if kinds[0].endswith(" array"):
@@ -186,7 +191,7 @@ def _arithmetic(expr: Expr, kinds: list) -> Meaning | str:
     return Meaning("", "ket" if "ket" in kinds else "operator" if "operator" in kinds else "number")
 
 
-def _called(expr: Expr, function: Meaning) -> Meaning | str:
+def _called(expr: Expr, function: Meaning, kinds: list) -> Meaning | str:
     callee, count = expr.children[0], len(expr.children) - 1
     name = f"`{callee.value}`" if callee.form in ("name", "member") else "This"
     if function.kind != "function":
@@ -201,6 +206,8 @@ def _called(expr: Expr, function: Meaning) -> Meaning | str:
             else f"at most {most}"
         )
         return f"{name} takes {wanted} argument{'s' * (wanted[-2:].strip() != '1')}, not {count}."
+    if function.is_library and function.variable in OF_OPERATORS_TOO:
+        return Meaning("", kinds[0] if kinds[0] in ("operator", "any") else "number")
     return Meaning("", function.result)
 
 

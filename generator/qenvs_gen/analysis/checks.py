@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.definition import rules
+from qenvs.algebra.scalars import whole
+from qenvs.definition import feedback_rules, rules
+from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import positive_count, positive_number, real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.playback import clipping
@@ -15,6 +17,7 @@ from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.pulses import require_step
+from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.interpreter import Interpreter, maker
@@ -23,7 +26,9 @@ from qenvs_gen.syntax.reading import Node
 
 # Rules about names, which cannot be judged while a list of them is incomplete.
 _NAMING = [("reward",), ("quantities",), ("stop_when",), ("metric",)]
-_PLACES = {"A draw could": "noise", "Shorten dt": "dt", "observ": "observation"}  # by its message
+# Where a fault of `make` belongs, by its message.
+_PLACES = {"A draw could": "noise", "Shorten dt": "dt", "observ": "observation"}
+_PLACES |= {"shots": "observation", "stage": "step"}
 
 
 # The rules report what is not finite, so NumPy need not warn of it too.
@@ -49,9 +54,12 @@ def task_faults(spec: ir.Task) -> list[Diagnostic]:
         _noise(interpreter, task, spec)
     if interpreter.is_sound("observation"):
         _observation(interpreter, task, spec.source.find(["observation"]))
+    _outcome_names(interpreter, task, spec)
+    _policy(interpreter, spec, task, task.reference_policy, "reference_policy")
     is_flawless = not interpreter.failed
     knows_info = not set(_NAMING).issubset(interpreter.failed)
-    if is_playable and knows_info and interpreter.is_sound("reference_pulse"):
+    references = ["reference_pulse", "reference_policy"]
+    if is_playable and knows_info and all(map(interpreter.is_sound, references)):
         for index, source in enumerate(spec.source.entries("checks")):
             if is_flawless or not source.get("with"):
                 _check(interpreter, task, spec, index)
@@ -75,6 +83,8 @@ def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
     task = interpreter.task(spec)
     if ("observables",) in interpreter.failed or {("target",), ("quantities",)} & spec.damaged:
         interpreter.failed += _NAMING
+    if not _knows_outcomes(interpreter):
+        interpreter.failed += [("step",), ("reward",), ("stop_when",)]
     if not interpreter.is_sound("action_bound"):
         interpreter.failed.append(("actions",))
     if task is not None:
@@ -82,6 +92,12 @@ def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
         task = replace(task, model=_patched(task.model), target=target, reward=reward)
         _report(interpreter, rules.task_faults(task), partial(_locate, spec))
     return task
+
+
+def _knows_outcomes(interpreter: Interpreter) -> bool:
+    """Whether no entry that could name one has failed as a whole, or in its name."""
+    places = (place[1:] if place[0] == "model" else place for place in interpreter.failed)
+    return not any(p[0] in ("step", "dissipators") and p[2:] in ((), ("as",)) for p in places)
 
 
 def _patched(physics: Physics) -> Physics:
@@ -107,7 +123,7 @@ def _locate(spec: ir.Task, place: Place) -> Node:
         if spec.model.name:
             return spec.source.find(["model"])
         return spec.model.source.find(["controls", spec.model.controls.index(str(place[1]))])
-    if own and isinstance(own.value, list):
+    if own and isinstance(own.value, list) and len(place) > 1:
         return next((node for node in own.value if node.value == place[1]), own.find(place[1:]))
     is_the_models = own is None and spec.model.source.get(str(place[0]))
     return (spec.model.source if is_the_models else spec.source).find(place)
@@ -123,6 +139,31 @@ def _pulse(
                 require_step(file.dt, task.dt)
                 if note := clipping(file.path.name, actions, task.channels):
                     interpreter.faults.append(Diagnostic(source.key_at, note, "warning"))
+
+
+def _outcome_names(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
+    """A family's names are known only here, so all are held to the declared names here."""
+    declared = {s.name for s in spec.program if s.export} | set(
+        spec.model.source.value["systems"].value
+    )
+    for key, entries in (("step", task.step or ()), ("dissipators", task.model.dissipators)):
+        for index, entry in enumerate(entries):
+            if (name := getattr(entry, "name", None)) and name in declared:
+                message = f"`{name}` is already declared. Give the outcome another name."
+                at = interpreter.positions[key, index, "as"]
+                interpreter.faults.append(Diagnostic(at, message))
+                interpreter.failed.append((key, index, "as"))
+
+
+def _policy(
+    interpreter: Interpreter, spec: ir.Task, task: Task, policy: Any, *place: str | int
+) -> None:
+    knows_names = _knows_outcomes(interpreter) and ("observables",) not in interpreter.failed
+    if policy and knows_names and interpreter.is_sound("observation"):
+        with interpreter.at(spec.source.find(place), *place):
+            faults = Faults()
+            feedback_rules.policy_faults(task, policy(), faults, *place)
+            _report(interpreter, faults, spec.source.find)
 
 
 def _noise(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
@@ -147,6 +188,13 @@ def _observation(interpreter: Interpreter, task: Task, source: Node) -> None:
         is_known = interpreter.is_sound("observables")
         if mode == "expectations" and is_known and not task.default_observables:
             raise ValueError("There is nothing to measure. Add `observables`.")
+    for key, least in (("history", 1), ("delay", 0)):
+        with interpreter.at(source.find([key])):
+            if key in task.observation and mode != "record":
+                raise ValueError(f"`{key}` needs the mode record.")
+            if (steps := whole(task.observation.get(key, least), key)) < least:
+                raise ValueError(f"{key} must be at least {least}, not {steps}.")
+            limits.refuse_above(steps, limits.HISTORY, f"The {key} is {{}} steps")
 
 
 def _check(defaults: Interpreter, task: Task, spec: ir.Task, index: int) -> None:
@@ -163,18 +211,26 @@ def _check(defaults: Interpreter, task: Task, spec: ir.Task, index: int) -> None
             interpreter.faults, interpreter.failed, task = defaults.faults, defaults.failed, made
         check, own = task.checks[index], source.get("pulse")
         with interpreter.at(source):
-            if not (own or task.reference_pulse):
+            if not (own or source.get("policy") or task.reference_pulse or task.reference_policy):
                 raise ValueError(
-                    "This check has no `pulse`, and the task no reference pulse. Add one."
+                    "This check has no `pulse` or `policy`, and the task no reference pulse or "
+                    "policy. Add one."
                 )
             if check.tolerance is not None:
                 positive_number(check.tolerance, "tolerance")
-        if own:
+        if check.episodes is not None:
+            with interpreter.at(source.find(["episodes"])):
+                positive_count(check.episodes, "episodes")
+        if check.policy:
+            _policy(interpreter, spec, task, check.policy, "checks", index, "policy")
+        elif own:
             _pulse(interpreter, spec, task, check.pulse, own)
         elif arguments and (reference := spec.source.get("reference_pulse")):
             _pulse(interpreter, spec, task, task.reference_pulse, reference)
+        elif arguments:
+            _policy(interpreter, spec, task, task.reference_policy, "reference_policy")
         for name, value in check.expect().items():
             with interpreter.at(source.find(["expect", name])):
-                if name not in task.info_names:
+                if name not in (*task.info_names, "return"):
                     raise ValueError(f"`info` has no `{name}`. {suggestion(name, task.info_names)}")
                 real_number(value, f"The expected {name}")

@@ -122,7 +122,7 @@ class Evaluator:
             case "member":
                 return _member(child(0), expr.value)
             case "index":
-                return _entry(child(0), child(1))
+                return _entry(child(0), child(1), may_wait=bool(expr.value))
             case "comprehension":
                 rounds = self.iterations(expr.children[1:], variables)
                 return [self.evaluate(expr.children[0], bound) for bound in rounds]
@@ -224,8 +224,10 @@ def _member(owner: Any, name: str) -> Any:
     return getattr(owner, name)
 
 
-def _entry(container: Any, index: Any) -> Any:
+def _entry(container: Any, index: Any, may_wait: bool) -> Any:
     if isinstance(container, list | range):
+        if may_wait:
+            return language.pick(container, index)
         if not isinstance(index, int) or not -len(container) <= index < len(container):
             last = len(container) - 1
             raise ValueError(

@@ -144,9 +144,14 @@ class Interpreter(Evaluator):
             with self.at(entry, *self._place, "for"):
                 for bound in self.iterations(entry.children[1:], variables):
                     self.spend(_RULE_WORK)
+                    if expr.value and len(made) >= expr.value.most:
+                        raise ValueError(f"{expr.value.fault}; the limit is {expr.value.most:,}.")
+                    self.positions[(*self._place, len(made))] = _subject(entry).at
                     made.append(self._part(entry.children[0], bound, len(made), allows_none=False))
                     if len(self.failed) > failures:
                         break  # the other rounds would say the same
+            if expr.value and len(made) >= expr.value.most and len(self.failed) > failures:
+                raise Unavailable
         return made
 
     def _mapping(self, expr: Expr, variables: Variables) -> dict[str, Any]:
@@ -174,6 +179,12 @@ class Interpreter(Evaluator):
         if len(self.failed) > failures:
             raise SpecError(self.faults[reported:]) if self.faults[reported:] else Unavailable
         return value
+
+
+def _subject(entry: Expr) -> Expr:
+    """Where a fault of a whole entry belongs: at its first field."""
+    fields = (part.children[0] for part in entry.children[0].children if part.form == "field")
+    return next((field for field in fields if field.source), entry)
 
 
 def maker(spec: ir.Task) -> Callable[..., Any]:

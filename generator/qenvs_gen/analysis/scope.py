@@ -37,7 +37,8 @@ LIBRARY = {
     "pi": Meaning("pi", "number", is_library=True),
     "π": Meaning("pi", "number", is_library=True),
     "gates": Meaning("gates", "gates", is_library=True),
-    **_functions("sqrt exp log sin cos tan tanh asin acos abs", 1, 1, "number"),
+    **_functions("sqrt exp log sin cos tan tanh asin acos abs floor sign", 1, 1, "number"),
+    **_functions("atan2", 2, 2, "number"),
     **_functions("min max", 1, math.inf, "number"),
     **_functions("sum", 1, 2, "any"),
     **_functions("prod dag plus_hc expm unit", 1, 1, "any"),
@@ -47,6 +48,15 @@ LIBRARY = {
     **_functions("tensor", 1, math.inf, "any"),
     **_functions("gibbs", 2, 2, "operator"),
     **_functions("eigenstate", 2, 2, "ket"),
+}
+OF_OPERATORS_TOO = ("sqrt", "sin", "cos")
+OF_SYSTEMS = {  # they read the state, so only a quantity sees them
+    name: replace(meaning, varies=True)
+    for name, meaning in _functions("purity entropy", 1, math.inf, "number").items()
+}
+_ONLY_IN_PLACES = {
+    **dict.fromkeys(OF_SYSTEMS, "Call it under `quantities`, and use that quantity's name."),
+    "step_index": "Stages, policies, `stop_when` and a reward's `step` and `final` see it.",
 }
 # Variables that the templates use themselves.
 _TEMPLATE_NAMES = "given space kept model hamiltonian define shared_model Arguments __debug__"
@@ -99,8 +109,8 @@ class Scope:
         return variable
 
     def why_unknown(self, name: str) -> str:
-        if name in self.elsewhere:
-            return f"`{name}` cannot be used here. {self.elsewhere[name]}"
+        if reason := self.elsewhere.get(name) or _ONLY_IN_PLACES.get(name):
+            return f"`{name}` cannot be used here. {reason}"
         if name in self.words:
             return f"Unknown name `{name}`. A level's name or a choice goes in quotes: '{name}'."
         hints = (hint for pattern, hint in _FROM_OTHER_TOOLS if re.fullmatch(pattern, name))

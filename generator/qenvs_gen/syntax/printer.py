@@ -152,13 +152,15 @@ def _bracketed(expr: Expr) -> tuple[str, tuple[Expr, ...], str, str]:
 
 
 def _waiting(expr: Expr) -> Expr:
-    """Python's `if`, `and`, `or` and `not` cannot wait for a deferred condition; calls can."""
+    """Python's `if`, `and`, `or`, `not` and index cannot wait for a deferred value; calls can."""
     parts = tuple(map(_waiting, expr.children))
 
     def call(function: str, first: Expr, *later: Expr) -> Expr:
         lambdas = (Expr("lambda", None, (part,)) for part in later)
         return Expr("call", None, (Expr("library", function), first, *lambdas), varies=True)
 
+    if expr.form == "index" and expr.value:
+        return Expr("call", None, (Expr("library", "pick"), *parts), varies=True)
     if expr.form == "if" and parts[0].varies:
         return call("where", *parts)
     if expr.form == "unary" and expr.value == "not" and expr.varies:

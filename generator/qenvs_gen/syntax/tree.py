@@ -23,7 +23,7 @@ Form = Literal[
     "if",  # children: condition, value, alternative
     "call",  # children: function, then arguments
     "member",  # value: the member's name
-    "index",
+    "index",  # value: "pick" where the index of a list may be deferred
     "comprehension",  # children: element, then "for" and "filter" clauses
     "for",  # value: the variable
     "filter",
@@ -31,7 +31,7 @@ Form = Literal[
     "lambda",
     "construct",  # children: function, then fields; value: whether a failed one may be None
     "field",  # value: a Field
-    "entries",  # a list of "entry": a value, then the clauses of its loop
+    "entries",  # a list of "entry": a value, then the clauses of its loop; value: a Limit
     "entry",
     "mapping",  # of "pair": a name, a value, then clauses; value: whether a value may be None
     "pair",
@@ -44,6 +44,13 @@ class Field(NamedTuple):
     keyword: str | None  # None for an argument by position
     key: str | None  # of the spec, where a fault in it belongs; None for that of the whole call
     is_needed: bool = False  # the call cannot be made without it
+
+
+class Limit(NamedTuple):
+    """On the length of a list, so that a long loop is refused before it has run."""
+
+    most: int
+    fault: str
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,11 @@ def _explained(error: ValidationError, document: Node) -> Iterator[Violation]:
             about = known[key]["description"] if key in known else _enclosing(error, "description")
             message = f"{owner} lacks the key `{key}`. Add it. {about}"
             yield Violation((*place, key), Diagnostic(node.key_at, message))
+    elif error.validator == "anyOf":  # of keys, one of which it needs
+        keys = [key for option in expected for key in option["required"]]
+        if not any(_meant(key, keys) for key in node.value if key not in known):
+            message = f"This entry of {owner} needs one of the keys {', '.join(keys)}. Add it."
+            yield Violation(place, Diagnostic(node.at, message))
     elif "propertyNames" in error.absolute_schema_path:
         message = f"`{error.instance}` does not belong here. {_enclosing(error, 'description')}"
         yield Violation(place, Diagnostic(node.value[error.instance].key_at, message))

@@ -22,7 +22,9 @@ from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import BROKEN, Expr
 
 _OF_THE_LANGUAGE = {"t", "pi", *SETTINGS}
-_OF_MAKE = {"task_id", *TaskArguments.__annotations__} - _OF_THE_LANGUAGE
+# Specs could use these names before `make` did, so a parameter hides the argument.
+_HIDDEN_BY_A_PARAMETER = {"history", "delay", "tolerance"}
+_OF_MAKE = {"task_id", *TaskArguments.__annotations__} - _OF_THE_LANGUAGE - _HIDDEN_BY_A_PARAMETER
 _TYPES: dict[str, Any] = {"float": "real", "int": "integer", "bool": "flag"}
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
@@ -99,11 +101,15 @@ class Resolver:
             )
         return name
 
-    def declare(self, text: str, at: Position, scope: Scope, **meaning: Any) -> tuple[str, Meaning]:
+    def own_name(self, text: str, at: Position) -> str:
         name = self.identifier(text, at)
         if name in _OF_THE_LANGUAGE:
             self.refuse(at, f"`{name}` already has a meaning in the language. Choose another name.")
-        elif name in self.declared:
+        return name
+
+    def declare(self, text: str, at: Position, scope: Scope, **meaning: Any) -> tuple[str, Meaning]:
+        name = self.own_name(text, at)
+        if name in self.declared and name not in _OF_THE_LANGUAGE:
             self.refuse(at, f"`{name}` is already declared at {self.declared[name]}. Rename one.")
         self.declared[name] = at
         return name, Meaning(scope.new_variable(name), at=at, **meaning)
@@ -202,6 +208,17 @@ class Resolver:
         made = [nodes.literal(part) for part in parts]
         made[1::2] = [self.expression(Node(p, at, at, raw=at.text), scope) for p in parts[1::2]]
         return Expr("format", None, tuple(made)) if is_looped else made[0]
+
+    def outcome_name(self, entry: Node, scope: Scope) -> Expr:
+        """What stands under the `as` of a stage or a dissipator."""
+        source, reported = entry.value["as"], len(self.faults)
+        self.own_name("0".join(name_parts(source.text)[::2]), source.at)
+        if len(self.faults) > reported:
+            return BROKEN
+        made = self.family_name(source.text, source.at, scope, bool(entry.get("for")))
+        if any(part.varies for part in made.children):
+            self.refuse(source.at, "A name cannot vary. Put only the loop's variable in {...}.")
+        return replace(made, source=source) if len(self.faults) == reported else BROKEN
 
     def ordered(self, steps: Sequence[ir.Statement], source: Node) -> tuple[ir.Statement, ...]:
         """In the given order, except that each comes after those that it uses."""

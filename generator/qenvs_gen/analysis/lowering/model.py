@@ -12,7 +12,7 @@ from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
 
 _THROUGH_ARGUMENTS = (
-    "Controls and `t` belong in the Hamiltonian, dissipators, rewards and pulses; "
+    "Controls and `t` belong in the Hamiltonian, dissipators, stages, rewards and pulses; "
     "they reach a `let` function through its arguments."
 )
 
@@ -54,7 +54,7 @@ def lower_model(
     space = _space(source.value["systems"], systems, resolver, scope)
     requirements = [_requirement(node, resolver, scope) for node in source.entries("require")]
     statements = (*declarations, *requirements, *space, *lets, *placeholders)
-    result = _physics(source, resolver, scope, scope.adding(running))
+    result = _physics(source, resolver, scope, scope.adding(running), damaged)
     model = ir.Model(
         name=source.text_of("name") or None,
         description=source.text_of("description"),
@@ -67,15 +67,20 @@ def lower_model(
         source=source,
         damaged=damaged,
     )
-    if ("dissipators",) not in damaged:
-        _refuse_unused_controls(model, running, resolver)
     return LoweredModel(model, scope, running)
 
 
-def _physics(source: Node, resolver: Resolver, scope: Scope, running: Scope) -> Expr:
+def _physics(
+    source: Node, resolver: Resolver, scope: Scope, running: Scope, damaged: frozenset[Place]
+) -> Expr:
     def dissipator(node: Node, inner: Scope) -> tuple[Expr]:
         keys = dict.fromkeys(["operator", "rate"], resolver.within(inner))
-        return (nodes.record("Dissipator", node, keys),)
+        if not node.get("monitor"):
+            return (nodes.record("Dissipator", node, keys),)
+        keys |= {"monitor": nodes.word, "efficiency": resolver.within(inner)}
+        made = nodes.record("MonitoredDissipator", node, keys)
+        named = nodes.field("name", resolver.outcome_name(node, inner), "as")
+        return (replace(made, children=(*made.children, named)),)
 
     keys: dict[str, nodes.Lowering] = {
         "controls": lambda node: nodes.listed(node, name),
@@ -88,7 +93,8 @@ def _physics(source: Node, resolver: Resolver, scope: Scope, running: Scope) -> 
         "correlations": lambda node: resolver.observables(node, scope),
     }
     space = nodes.field("space", nodes.variable("space"), None, is_needed=True)
-    return nodes.record("Physics", source, keys, [space], required=["hamiltonian"])
+    required = ["hamiltonian"] if ("hamiltonian",) in damaged else []
+    return nodes.record("Physics", source, keys, [space], required)
 
 
 def _exporting(physics: Expr, lets: list[ir.Statement], source: Node) -> Expr:
@@ -131,16 +137,3 @@ def _shape(node: Node, resolver: Resolver, scope: Scope) -> Expr:
         resolver.refuse(node.at, "A size cannot depend on a parameter with a `spread`. Remove one.")
     constructor = nodes.named("Spin" if node.get("spin") else "Levels")
     return nodes.construct(constructor, node, size, count=count)
-
-
-def _refuse_unused_controls(
-    model: ir.Model, running: dict[str, Meaning], resolver: Resolver
-) -> None:
-    fields = model.result.children[1:]
-    dynamics = [f for f in fields if f.value.key in ("hamiltonian", "dissipators")]
-    if any(field.is_broken for field in dynamics):
-        return
-    for control, node in zip(model.controls, model.source.entries("controls"), strict=True):
-        if running[control].variable not in model.result.variables:
-            advice = "Put it in the Hamiltonian, or remove it."
-            resolver.refuse(node.at, f"The control `{control}` is never used. {advice}")

@@ -11,8 +11,11 @@ from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, without_idle
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
-from qenvs_gen.analysis.lowering.outcomes import Outcomes
+from qenvs_gen.analysis.lowering.policies import Policies
 from qenvs_gen.analysis.lowering.pulses import Pulses
+from qenvs_gen.analysis.lowering.running import Running
+from qenvs_gen.analysis.lowering.scoring import Scoring
+from qenvs_gen.analysis.lowering.stages import Stages
 from qenvs_gen.analysis.scope import LIBRARY, Meaning, Scope
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
@@ -48,14 +51,17 @@ def lower_task(
         for name in SETTINGS
         if name != "action_bound" or source.get(name)
     }
+    if not source.get("dt") and ("dt",) not in damaged:  # the schema lets that pass with `step`
+        settings["dt"] = nodes.literal(1, source.get("step") or source)
     keys = _Keys(source, resolver, scope, lowered, model.parameters + parameters, root, damaged)
     result = keys.task()
+    _refuse_unused_controls(lowered, keys.running, result, source, damaged, resolver)
     timing_statements = _timing(source, settings, result)
     # A default sees only parameters, but a model inside the task may see the timing and its lets.
     first = () if shared else model.statements[: len(model.parameters)]
     rest = () if shared else model.statements[len(model.parameters) :]
     statements = resolver.ordered((*first, *declarations, *rest, *timing_statements, *lets), source)
-    statements += tuple(keys.outcomes.placeholders())
+    statements += tuple(keys.running.placeholders())
     statements += () if shared else (ir.Statement("model", model.result),)
     new_defaults, deprecated = _new_defaults(source, lowered, resolver), source.get("deprecated")
     return ir.Task(
@@ -93,7 +99,15 @@ class _Keys:
         self.source, self.resolver, self.scope = source, resolver, scope
         self.controls, self.parameters = model.model.controls, {p.name: p for p in parameters}
         self.value = resolver.within(scope)
-        self.outcomes = Outcomes(resolver, scope, model, source, bool(damaged))
+        self.damaged, of_the_target = damaged, _quantities_of_the_target(source, damaged)
+        if not of_the_target:
+            scope = scope.explaining(["fidelity"], "It comes with a `target`; this task has none.")
+        self.running = Running(
+            scope, model.model.source, source, bool(damaged | model.model.damaged)
+        )
+        self.scoring = Scoring(resolver, self.running, model, of_the_target)
+        self.stages = Stages(resolver, self.running, model)
+        self.policies = Policies(resolver, self.running, self.controls, source, of_the_target)
         self.pulses = Pulses(self.controls, resolver, scope.adding({"t": model.running["t"]}), root)
         self.statements: list[ir.Statement] = []  # that some keys need before the call
 
@@ -101,23 +115,27 @@ class _Keys:
         keys: dict[str, nodes.Lowering] = {
             "initial_state": self.value,
             "target": self._target,
+            "step": self.stages.lowered,
             "horizon": lambda _: nodes.variable("horizon"),
             "dt": lambda _: nodes.variable("dt"),
             "action_bound": lambda _: nodes.variable("action_bound"),
             "actions": self._actions,
             "observables": self._observables,
-            "quantities": self.outcomes.quantities,
-            "reward": self.outcomes.reward,
-            "stop_when": self.outcomes.of_a_step,
+            "quantities": self.scoring.quantities,
+            "reward": self.scoring.reward,
+            "stop_when": self.scoring.of_a_step,
             "metric": name,
             "noise": self._noise,
             "observation": self._observation,
             "reference_pulse": self.pulses.lowered,
+            "reference_policy": self.policies.lowered,
             "checks": lambda node: nodes.entries(node, self._check),
         }
-        model = nodes.field("model", nodes.variable("model"), None, is_needed=True)
-        required = ["target", "horizon", "dt", "reward"]
-        return nodes.record("Task", self.source, keys, [model], required)
+        first = [nodes.field("model", nodes.variable("model"), None, is_needed=True)]
+        if not self.source.get("dt"):
+            first.append(nodes.field("dt", nodes.variable("dt"), "dt"))
+        required = ["horizon", "reward", *(["target"] if ("target",) in self.damaged else [])]
+        return nodes.record("Task", self.source, keys, first, required)
 
     def _target(self, source: Node) -> Expr:
         kind, scope = next(kind for kind in TARGETS if source.get(kind)), self.scope
@@ -155,7 +173,7 @@ class _Keys:
         return nodes.lazily(nodes.record("Noise", source, {"parameters": group, "controls": group}))
 
     def _observation(self, source: Node) -> Expr:
-        keys = {"mode": nodes.word, "shots": self.value}
+        keys = {"mode": nodes.word, "shots": self.value, "history": self.value, "delay": self.value}
         pairs = [(key, keys[key](source.value[key])) for key in keys if source.get(key)]
         return nodes.mapping(source, pairs, allows_none=True)
 
@@ -171,10 +189,42 @@ class _Keys:
             first.append(nodes.field("arguments", nodes.lazily(arguments), "with"))
         keys: dict[str, nodes.Lowering] = {
             "pulse": self.pulses.lowered,
+            "policy": self.policies.lowered,
+            "episodes": self.value,
             "expect": lambda node: nodes.lazily(self.resolver.by_name(node, self.value, True)),
             "tolerance": self.value,
         }
         return (nodes.record("Check", source, keys, first),)
+
+
+def _quantities_of_the_target(task: Node, damaged: frozenset[Place]) -> list[str]:
+    if not task.get("target"):
+        return ["fidelity"] if ("target",) in damaged else []
+    kind = next(kind for kind in TARGETS if task.value["target"].get(kind))
+    names = list(TARGETS[kind].quantities)
+    return names + [f"state_{name}" for name in names if kind == "gate"]
+
+
+def _refuse_unused_controls(
+    lowered: LoweredModel,
+    running: Running,
+    task: Expr,
+    source: Node,
+    damaged: frozenset[Place],
+    resolver: Resolver,
+) -> None:
+    model, readers = lowered.model, ("hamiltonian", "dissipators", "step", "reward", "stop_when")
+    fields = [f for f in (*model.result.children[1:], *task.children[1:]) if f.value.key in readers]
+    is_missing = any(place[-1] in readers for place in damaged | model.damaged)
+    if is_missing or any(field.is_broken for field in fields):
+        return
+    used = set().union(*(field.variables for field in fields))
+    where = f" in {source.text_of('id')}" if model.name else ""
+    for control, node in zip(model.controls, model.source.entries("controls"), strict=True):
+        meanings = (lowered.running[control], running.value("previous", control))
+        if used.isdisjoint(meaning.variable for meaning in meanings):
+            advice = "Put it in the Hamiltonian or a stage, or remove it."
+            resolver.refuse(node.at, f"The control `{control}` is never used{where}. {advice}")
 
 
 def _only(scope: Scope, parameters: list[str]) -> Scope:
