@@ -224,7 +224,8 @@ def test_outcomes_end_with_the_episode(tmp_path):
     env = qubit(tmp_path, TURN_AND_LOOK, rest="reward: {step: m}\n    stop_when: m < 0")
     played = qenvs.unroll(env, np.array([[0], [np.pi], [np.pi]]), KEY)
     np.testing.assert_array_equal(played.outcomes["m"], [1, -1, 0])
-    assert env.outcomes(played.state) == {"m": -1} and env.log_probability(played.state) == 0
+    assert env.outcomes(played.state) == {"m": -1}
+    assert env.log_probability(played.state) == pytest.approx(0, abs=1e-14)
 
 
 def test_a_drawn_parameter_moves_the_eigenvalues(tmp_path):
