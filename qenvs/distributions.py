@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 from qenvs.definition.distribution import Distribution
+from qenvs.definition.drift import Clock, Drift, Process
+from qenvs.definition.parameters import positive_number
+from qenvs.definition.random import NORMAL_REACH
 
 if TYPE_CHECKING:
     from jax import Array
 
-__all__ = ["Distribution", "Normal", "TruncatedNormal", "Uniform"]
-# jax.random.normal inverts a 52-bit uniform number, so no draw passes 8.3 standard deviations.
-_NORMAL_REACH = 8.5
+__all__ = [
+    "Distribution",
+    "Normal",
+    "OrnsteinUhlenbeck",
+    "Telegraph",
+    "TruncatedNormal",
+    "Uniform",
+]
 
 
 @dataclass(frozen=True)
@@ -30,7 +38,7 @@ class Normal(Distribution):
 
     @property
     def reach(self) -> tuple[float, float]:
-        return -_NORMAL_REACH * self.std, _NORMAL_REACH * self.std
+        return -NORMAL_REACH * self.std, NORMAL_REACH * self.std
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
         return self.std * _draw("normal", key, shape)
@@ -88,6 +96,67 @@ class TruncatedNormal(Distribution):
 
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
+
+
+@dataclass(frozen=True)
+class OrnsteinUhlenbeck(Drift):
+    """A normal drift, with the autocorrelation `std`² exp(−Δt / `correlation_time`)."""
+
+    std: float
+    correlation_time: float
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        self._store("std", at_least_zero=True)
+        time = positive_number(self.correlation_time, "correlation_time")
+        object.__setattr__(self, "correlation_time", time)
+
+    @property
+    def offset_range(self) -> tuple[float, float]:
+        return Normal(self.std).offset_range
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return Normal(self.std).reach
+
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        return Normal(self.std).sample(key, shape)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, std=self.std * strength)
+
+    def process(self, clock: Clock) -> Process:
+        from qenvs.numerics.markov import Relaxing
+
+        return Relaxing(self.std, self.correlation_time, clock.step_length)
+
+
+@dataclass(frozen=True)
+class Telegraph(Drift):
+    """± `size`, switching at `rate`: its autocorrelation is `size`² exp(−2 `rate` Δt)."""
+
+    size: float
+    rate: float
+    unit: str = ""
+
+    def __post_init__(self) -> None:
+        for field in ("size", "rate"):
+            self._store(field, at_least_zero=True)
+
+    @property
+    def offset_range(self) -> tuple[float, float]:
+        return -self.size, self.size
+
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        return self.size * (2.0 * (_draw("uniform", key, shape) < 0.5) - 1)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, size=self.size * strength)
+
+    def process(self, clock: Clock) -> Process:
+        from qenvs.numerics.markov import Switching
+
+        return Switching(self.size, self.rate, clock.step_length)
 
 
 def _draw(sampler: str, key: "Array", *arguments: Any, **options: Any) -> "Array":

@@ -13,13 +13,13 @@ from jax.typing import ArrayLike
 from qenvs.numerics.threefry import fold_in
 
 __all__ = [
-    "GAIN", "OFFSET", "calibration_key", "episode_key", "measurement_key", "monitor_key",
-    "name_tag", "outcome_key", "parameter_key", "policy_key", "probe_key", "readout_key",
-    "reward_key", "shared_key", "step_noise_key",
+    "GAIN", "OFFSET", "calibration_key", "draw_key", "drift_key", "episode_key", "measurement_key",
+    "monitor_key", "name_tag", "outcome_key", "parameter_key", "policy_key", "probe_key",
+    "readout_key", "reward_key", "shared_key", "step_noise_key",
 ]  # fmt: skip
 GAIN, OFFSET = 0, 1
 _PARAMETERS, _CONTROLS, _MEASUREMENT, _POLICY, _PROBES, _REWARD, _READOUT, _SHARED = range(8)
-_OUTCOMES, _MONITORS = 8, 9
+_OUTCOMES, _MONITORS, _DRAWS, _DRIFTS = range(8, 12)
 
 
 def _chain(key: Array, *path: ArrayLike) -> Array:
@@ -39,7 +39,7 @@ def name_tag(name: str) -> int:
 
 
 def parameter_key(key: Array, name: str) -> Array:
-    """An episode's offset of a parameter: 0, `name_tag(name)`."""
+    """An episode's offset of a parameter, or the start of its drift: 0, `name_tag(name)`."""
     return _chain(key, _PARAMETERS, name_tag(name))
 
 
@@ -91,3 +91,13 @@ def outcome_key(key: Array, step: ArrayLike, stage: ArrayLike) -> Array:
 def monitor_key(key: Array, step: ArrayLike, stage: ArrayLike) -> Array:
     """The signals of all monitors during the `evolve` at place `stage`: 9, step, stage."""
     return _chain(key, _MONITORS, step, stage)
+
+
+def draw_key(key: Array, name: str) -> Array:
+    """An entry of a spec's `random`: 10, `name_tag(name)`."""
+    return _chain(key, _DRAWS, name_tag(name))
+
+
+def drift_key(key: Array, name: str, step: ArrayLike) -> Array:
+    """The change in a drifting parameter before one step: 11, `name_tag(name)`, step."""
+    return _chain(key, _DRIFTS, name_tag(name), step)

@@ -31,6 +31,7 @@ from qenvs.algebra.systems import Levels, Space, Spin
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
 from qenvs.definition.policy import PolicyMemory, ReferencePolicy, remembered
+from qenvs.definition.random import Between, Choice, Gaussian, HaarKet, HaarUnitary
 from qenvs.definition.stages import (
     ChannelStage,
     EvolveStage,
@@ -53,19 +54,20 @@ from qenvs.definition.task import (
     previous,
     purity,
 )
-from qenvs.distributions import Normal, TruncatedNormal, Uniform
+from qenvs.distributions import Normal, OrnsteinUhlenbeck, Telegraph, TruncatedNormal, Uniform
 from qenvs.registration.factory import TaskArguments, build
 
 Value = Any  # a number, a deferred number, an operator, a state or a list
 
 __all__ = [
-    "Action", "BatteryTarget", "ChannelStage", "Check", "Dissipator", "EvolveStage", "GateStage",
-    "GateTarget", "Levels", "MeasureStage", "MonitoredDissipator", "Noise", "Normal", "Parameters",
+    "Action", "BatteryTarget", "Between", "ChannelStage", "Check", "Choice", "Dissipator",
+    "EvolveStage", "GateStage", "GateTarget", "Gaussian", "HaarKet", "HaarUnitary", "Levels",
+    "MeasureStage", "MonitoredDissipator", "Noise", "Normal", "OrnsteinUhlenbeck", "Parameters",
     "Physics", "PolicyMemory", "ReferencePolicy", "ResetStage", "Reward", "Space", "Spin",
-    "StateTarget", "Task", "TaskArguments", "TruncatedNormal", "Uniform", "Value", "abs", "acos",
-    "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm", "eigenstate", "either",
-    "entropy", "exp", "expm", "floor", "gates", "gibbs", "kron", "log", "matrix", "max", "measured",
-    "measured_before", "min", "negation", "outcome", "pi", "pick", "plus_hc", "previous", "prod",
-    "purity", "range", "remembered", "sign", "sin", "sqrt", "step_index", "sum", "tan", "tanh",
-    "tensor", "time", "unit", "where",
+    "StateTarget", "Task", "TaskArguments", "Telegraph", "TruncatedNormal", "Uniform", "Value",
+    "abs", "acos", "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm",
+    "eigenstate", "either", "entropy", "exp", "expm", "floor", "gates", "gibbs", "kron", "log",
+    "matrix", "max", "measured", "measured_before", "min", "negation", "outcome", "pi", "pick",
+    "plus_hc", "previous", "prod", "purity", "range", "remembered", "sign", "sin", "sqrt",
+    "step_index", "sum", "tan", "tanh", "tensor", "time", "unit", "where",
 ]  # fmt: skip

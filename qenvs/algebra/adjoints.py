@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Hashable, Iterable
 
 from qenvs.algebra.deferred import Deferred, in_order
+from qenvs.algebra.drawn_arrays import DrawnArray
 from qenvs.algebra.tensor import Sparse, Tensor
 
 # Numbered factors, and the terms of an exponent; and the weight of each such product.
@@ -30,6 +31,8 @@ def is_surely_unitary(operator: Tensor, tolerance: float) -> bool:
     if operator.opaque is None:
         is_small = len(operator.terms) ** 2 <= 4 * _MOST_TERMS
         return is_small and is_surely_zero(operator.dag() * operator - 1, tolerance, 1.0)
+    if isinstance(operator.opaque.data, DrawnArray):
+        return True
     if operator.exponent is not None:
         return is_surely_hermitian(1j * operator.exponent, 1e-13)
     return bool(operator.factors) and all(is_surely_unitary(f, tolerance) for f in operator.factors)

@@ -20,6 +20,7 @@ class Symbol(NamedTuple):
         "time",
         "step",
         "parameter",
+        "draw",  # an entry of a spec's `random`
         "traced",
         "measured",  # an entry of `info`
         "before",  # the same, before this step
@@ -32,6 +33,7 @@ class Symbol(NamedTuple):
 
 
 TIME = Symbol("time", "t")
+FIXED_ROLES = ("parameter", "draw", "traced")  # they stand for what `make` could be given
 _REAL_VALUED = {"abs", "real", "imag", "less", "less_equal", "equal", "floor"}
 _OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum", "floor", "arctan2"}
 # Equal expressions are one object, so like terms of an operator merge.
@@ -136,7 +138,7 @@ def may_turn_complex(radicand: Any, *others: Any) -> bool:
     """Whether a root of it would be complex if its parameters were given to `make`."""
     from qenvs.algebra.intervals import bounds
 
-    is_fixed = all(s.role in ("parameter", "traced") for s in symbols_of(radicand, *others))
+    is_fixed = all(s.role in FIXED_ROLES for s in symbols_of(radicand, *others))
     is_real = not getattr(radicand, "is_complex", isinstance(radicand, complex))
     return is_fixed and is_real and bounds(radicand, {})[0] < 0
 

@@ -218,7 +218,8 @@ class _Finite(_Search):
     def _is_passed_through(self, key: Symbol) -> bool:
         """Whether an episode stays at no single value of it, except with probability 0."""
         is_weak = key.role == "outcome" and self.domain.ranges.get(key, (0, 0))[0] == -np.inf
-        return is_weak or key.role in ("time", "parameter")
+        is_drawn = key.role in ("parameter", "draw") and key not in self.domain.values
+        return is_weak or is_drawn or key == TIME
 
     def _beside(self, points: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """The values to either side; at an end of the range, twice on the inner side."""

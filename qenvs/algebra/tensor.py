@@ -297,7 +297,7 @@ def multiplies_densely(left: Tensor, right: Tensor) -> bool:
     """Whether their product is opaque. Drawing a parameter must not make a valid task too large."""
     if left.opaque is not None or right.opaque is not None:
         return True
-    is_drawn = any(s.role in ("parameter", "traced") for s in left.symbols | right.symbols)
+    is_drawn = any(s.role in deferred.FIXED_ROLES for s in left.symbols | right.symbols)
     return is_drawn and len(left.terms) * len(right.terms) > limits.OPERATOR_TERMS
 
 

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from qenvs.algebra.deferred import Symbol
 from qenvs.algebra.intervals import Interval
-from qenvs.algebra.subdivision import Domain
 from qenvs.definition import claims
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.faults import Faults
@@ -29,8 +28,10 @@ def drawn_task(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> 
     task = replace(task, actions=nominal.actions, target=target)
     faults = task_faults(task, ranges)
     try:
-        required = claims.undecided([claims.holds(*each) for each in conditions], Domain(ranges))
         faults.raise_if_any()
+        required = claims.undecided(
+            [claims.holds(*each) for each in conditions], task.schedule(ranges).domain
+        )
     except ValueError as error:
         raise ValueError(f"A draw could be invalid. {error}") from None
     faults.undecided += required

@@ -87,6 +87,8 @@ def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: s
             for key in sorted(symbols_of(value)):
                 if keys[-1] == "start" and key.role != "traced":
                     raise ValueError(f"A memory starts before anything is seen, {key.name} too.")
+                if key.role == "draw" and not task.draws[key.name].shown:
+                    raise ValueError(f"A policy cannot read {key.name}, a draw that is not shown.")
                 if key.role in ("measured", "outcome", "before", "reduced") and key not in seen:
                     shown = ", ".join(each.name for each in seen) or "nothing by name"
                     raise ValueError(

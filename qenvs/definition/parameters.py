@@ -14,6 +14,7 @@ import numpy as np
 from qenvs.algebra.deferred import Deferred, Symbol, symbol, traced, within
 from qenvs.algebra.scalars import whole
 from qenvs.algebra.tensor import describe
+from qenvs.definition.random import Draw
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 
@@ -86,6 +87,7 @@ class Parameters:
         self.specs: dict[str, ParameterSpec] = {}
         self.pending: list[tuple[Deferred, str]] = []  # conditions on deferred values, with faults
         self._new_defaults: dict[str, Any] = {}
+        self._draws: dict[str, Draw] = {}
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]
@@ -145,6 +147,19 @@ class Parameters:
             hint = suggestion(value, choices, "The choices are")
             raise ValueError(f"{name} cannot be {describe(value)}. {hint}")
         return self._keep(name, value)
+
+    def draw(self, name: str, form: Draw) -> Any:
+        """A value that is drawn at each reset. `random` lists those declared so far."""
+        limits.refuse_above(len(self._draws) + 1, limits.DRAWS, "There are {} draws")
+        for condition, message in form.conditions():
+            self.require(condition, message)
+        value = form.deferred(Symbol("draw", name))
+        self._draws[name] = form
+        return value
+
+    @property
+    def random(self) -> dict[str, Draw]:
+        return dict(self._draws)
 
     def require(self, condition: Any, message: str) -> None:
         if isinstance(condition, Deferred):

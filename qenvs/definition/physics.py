@@ -9,6 +9,7 @@ from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol
 from qenvs.algebra.states import real_part
 from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Tensor
+from qenvs.definition.random import Draw
 
 
 def control(name: str) -> Any:
@@ -51,6 +52,7 @@ class Physics:
     observables: Mapping[str, Any] = field(default_factory=dict)
     correlations: Mapping[str, Any] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)  # its `let`s, for tasks to use
+    random: Mapping[str, Draw] = field(default_factory=dict)
     # What a task's stages add: operators that they apply or measure, and whether they forget.
     applied: Sequence[Tensor] = ()
     measured: Sequence[Tensor] = ()

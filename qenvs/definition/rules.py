@@ -1,14 +1,18 @@
 """The rules of physics that a definition must meet, for `build` and for `make` alike."""
 
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from qenvs.algebra import scalars
+from qenvs.algebra.adjoints import is_surely_unitary
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
 from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.spectra import block_eigh
 from qenvs.algebra.subdivision import Domain
+from qenvs.algebra.systems import Space
 from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition import claims, feedback_rules
 from qenvs.definition.claims import Claim
@@ -17,6 +21,7 @@ from qenvs.definition.faults import Faults
 from qenvs.definition.faults import Place as Place
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
+from qenvs.definition.random import domain_of
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
 from qenvs.support.suggest import suggestion
@@ -26,7 +31,8 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
     """`domain` says where the controls and the time can be; a model alone doesn't know."""
     faults, space = Faults(), physics.space
     keys = [TIME, *(Symbol("control", name) for name in physics.controls)]
-    likely = domain or Domain(dict.fromkeys(keys, (0.1, 0.9)))
+    drawn = domain_of(physics.random)
+    likely = domain or Domain({**dict.fromkeys(keys, (0.1, 0.9)), **drawn.ranges}, drawn.values)
     with faults.at("hamiltonian"):
         hamiltonian = physics.whole_hamiltonian
         faults.undecided += _indices([hamiltonian], domain)
@@ -98,7 +104,7 @@ def _target(task: Task, faults: Faults, domain: Domain) -> None:
     match task.target:
         case StateTarget() as target:
             with faults.at("target", "state"):
-                require_state(target.placed(space))
+                faults.undecided += require_state(target.placed(space), domain)
         case BatteryTarget() as target:
             with faults.at("target", "battery"):
                 energy = target.placed(space)
@@ -107,15 +113,14 @@ def _target(task: Task, faults: Faults, domain: Domain) -> None:
             with faults.at("target", "gate"):
                 gate = target.unitary()
                 target.refuse_too_large(space)
-                _orthonormal(gate.matrix.toarray(), gate.rounding, "The gate is not unitary: U†U")
+                faults.undecided += _unitary(gate, domain)
                 if target.up_to and (gate.size.bit_count() != 1 or not 2 <= gate.size <= 64):
                     raise ValueError(
                         f"local_z needs a gate on 1 to 6 qubits, not {gate.size} states."
                     )
             if isinstance(target.gate, Tensor) and target.gate.kind == "operator":
                 with faults.at("target", "gate" if target.subspace is None else "subspace"):
-                    problem = "The subspace is not orthonormal: the matrix of its overlaps"
-                    _orthonormal(target.basis(space), 0.0, problem)
+                    faults.undecided += _subspace(target, space, domain)
 
 
 def _outcomes(task: Task, faults: Faults, domain: Domain) -> None:
@@ -214,6 +219,30 @@ def require_state(state: Tensor, domain: Domain | None = None) -> list[Claim]:
     if state.kind == "operator" and (lowest := block_eigh(matrix)[0].min()) < -tolerance:
         raise ValueError(claims.NOT_POSITIVE.replace("-{}", f"{lowest:.3g}"))
     return []
+
+
+def _unitary(gate: Tensor, domain: Domain) -> list[Claim]:
+    problem, tolerance = "The gate is not unitary: U†U", _tolerance(gate.rounding)
+    if gate.is_constant:
+        _orthonormal(gate.matrix.toarray(), gate.rounding, problem)
+    if gate.is_constant or is_surely_unitary(gate, tolerance):
+        return []
+    fault = f"{problem} differs from the identity by {{}}. Check its factors."
+    return claims.undecided(claims.zero(gate.dag() * gate - 1, 1.0, tolerance, fault), domain)
+
+
+def _subspace(target: GateTarget, space: Space, domain: Domain) -> list[Claim]:
+    problem, kets = (
+        "The subspace is not orthonormal: the matrix of its overlaps",
+        target.kets(space),
+    )
+    if all(ket.is_constant for ket in kets):
+        _orthonormal(target.basis(space), 0.0, problem)
+        return []
+    fault = f"{problem} differs from the identity by {{}}. Check its factors."
+    pairs = itertools.combinations_with_replacement(range(len(kets)), 2)
+    errors = [kets[i].dag() * kets[j] - float(i == j) for i, j in pairs]
+    return claims.undecided([Claim(-scalars.abs(e), 1.0, 1e-8, fault) for e in errors], domain)
 
 
 def _orthonormal(columns: np.ndarray, rounding: float, problem: str) -> None:

@@ -11,6 +11,7 @@ from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
 from qenvs.algebra.subdivision import Domain
 from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition import operations
+from qenvs.definition.drift import Clock
 from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
@@ -61,6 +62,7 @@ class Schedule:
         self.evolutions = [each for each in self.stages if each.time is not None]
         longest = sum(max(bounds(each.time, self.ranges)[1], 0) for each in self.evolutions)
         self.ranges[TIME] = (0.0, horizon * longest)
+        self.clock = Clock(horizon, self.step_length, longest)
 
     @property
     def domain(self) -> Domain:

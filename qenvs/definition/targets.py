@@ -45,8 +45,8 @@ class GateTarget:
         entries = self.unitary().size * space.size
         limits.refuse_above(entries, limits.OPERATOR_ENTRIES, "The gate's kets have {} entries")
 
-    def basis(self, space: Space) -> np.ndarray:
-        """The subspace's kets, as columns."""
+    def kets(self, space: Space) -> list[Tensor]:
+        """Those of the subspace."""
         size = self.unitary().size
         self.refuse_too_large(space)
         if self.subspace is None:
@@ -54,7 +54,8 @@ class GateTarget:
                 raise ValueError(
                     f"The gate is {size} × {size}, but the space has {space.size} states."
                 )
-            return np.eye(space.size, size, dtype=complex)
+            first = (sparse.eye_array(space.size, 1, k=-index) for index in range(size))
+            return [Tensor.of(column, "ket", space.sites) for column in first]
         if not isinstance(self.subspace, list | tuple):
             raise TypeError(f"A subspace is a list of kets, not {describe(self.subspace)}.")
         kets = [space.state(ket) for ket in self.subspace]
@@ -64,7 +65,11 @@ class GateTarget:
             raise ValueError(
                 f"The gate is {size} × {size}, so it needs {size} kets, not {len(kets)}."
             )
-        return sparse.hstack([ket.matrix for ket in kets]).toarray()
+        return kets
+
+    def basis(self, space: Space) -> np.ndarray:
+        """The same as columns, if they are constant."""
+        return sparse.hstack([ket.matrix for ket in self.kets(space)]).toarray()
 
 
 @dataclass(frozen=True, eq=False)

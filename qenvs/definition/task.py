@@ -11,13 +11,15 @@ from qenvs.algebra.deferred import TIME, Symbol, is_scalar, symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.intervals import Interval, Ranges
 from qenvs.algebra.sites import names
+from qenvs.algebra.subdivision import Domain
 from qenvs.algebra.systems import System, SystemArray
-from qenvs.algebra.tensor import Tensor, describe
+from qenvs.algebra.tensor import describe
 from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.policy import ReferencePolicy
+from qenvs.definition.random import Draw, domain_of
 from qenvs.definition.schedule import Schedule, control_domain
 from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
 from qenvs.definition.targets import GateTarget, NoTarget, Target
@@ -125,6 +127,7 @@ class Check:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task:
     model: Physics
+    random: Mapping[str, Draw] = field(default_factory=dict)
     initial_state: Any = None
     target: Target = NoTarget()
     step: Sequence[StepStage] | None = None  # None evolves for dt
@@ -148,8 +151,7 @@ class Task:
         """The model, starting from this task's initial state, and with what its stages add."""
         start = self.model.initial_state if self.initial_state is None else self.initial_state
         if start is None and isinstance(self.target, GateTarget):
-            first = self.target.basis(self.model.space)[:, :1]
-            start = Tensor.of(first, "ket", self.model.space.sites)
+            start = self.target.kets(self.model.space)[0]
         acting, space = [stage for stage in self.stages if stage.can_act], self.model.space
         return replace(
             self.model,
@@ -158,6 +160,11 @@ class Task:
             measured=[o for s in acting if (o := operations.observable(s, space)) is not None],
             loses_information=any(map(operations.loses_information, acting)),
         )
+
+    @property
+    def draws(self) -> dict[str, Draw]:
+        """The model's `random`, then the task's."""
+        return {**self.model.random, **self.random}
 
     @property
     def stages(self) -> Sequence[StepStage]:
@@ -171,7 +178,9 @@ class Task:
 
     def schedule(self, draws: Ranges | None = None) -> Schedule:
         """`draws` has the range of each parameter that is deferred here."""
-        return Schedule(self.model, self.stages, self.horizon, control_domain(self.channels, draws))
+        applied, drawn = control_domain(self.channels, draws), domain_of(self.draws)
+        domain = Domain({**applied.ranges, **drawn.ranges}, {**applied.values, **drawn.values})
+        return Schedule(self.model, self.stages, self.horizon, domain)
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:

@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
+from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import run_steps
 from qenvs.envs.replay import checked_record, replaying
 from qenvs.numerics.arrays import real_array as real_array
@@ -106,7 +107,11 @@ class Environment(eqx.Module):
 
     @abc.abstractmethod
     def reset(self, key: Array) -> tuple[Any, TimeStep]:
-        """Start the episode that `key` determines; its state and its first timestep."""
+        """Start the episode that `key` determines; its state and its first timestep.
+
+        A task's environment also takes `draws`, values in place of some of those of `env.draws`.
+        They may be traced, and must be ones that could have been drawn.
+        """
 
     @abc.abstractmethod
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
@@ -123,6 +128,10 @@ class Environment(eqx.Module):
 
     def outcomes(self, state: Any) -> dict[str, Array]:
         """The outcomes of the step that led to `state`: a scalar for each of `outcome_names`."""
+        return {}
+
+    def draws(self, state: Any) -> dict[str, Array]:
+        """The episode's values of the spec's `random`, by name. A ket has one axis."""
         return {}
 
     def log_probability(self, state: Any) -> Array:
@@ -199,6 +208,7 @@ class Environment(eqx.Module):
         actions: ArrayLike,
         key: Array | None = None,
         outcomes: Mapping[str, ArrayLike] | None = None,
+        draws: Mapping[str, ArrayLike] | None = None,
     ) -> tuple[Any, Array]:
         """Play a pulse. `qenvs.unroll` also takes feedback policies, and keeps the observations.
 
@@ -207,13 +217,15 @@ class Environment(eqx.Module):
             key: The episode's key; `PRNGKey(0)` if omitted.
             outcomes: A record to replay: for each `measure` stage's name its readings, of shape
                 (horizon,). Monitors are still drawn from `key`.
+            draws: Values in place of some of the episode's draws, as `reset` takes them.
 
         Returns:
             The final state, and the rewards, of shape (horizon,).
         """
         pulse = real_array(actions, (self.horizon, self.action_dim), "The pulse")
         record = {} if outcomes is None else checked_record(self, outcomes)
-        return _rollout(self, pulse, jax.random.PRNGKey(0) if key is None else key, record)
+        key = jax.random.PRNGKey(0) if key is None else key
+        return _rollout(self, pulse, key, record, fixed_draws(self, draws))
 
 
 def required(env: Any, name: str = "env") -> Environment:
@@ -224,8 +236,8 @@ def required(env: Any, name: str = "env") -> Environment:
 
 @eqx.filter_jit
 def _rollout(
-    env: Environment, actions: Array, key: Array, record: dict[str, Array]
+    env: Environment, actions: Array, key: Array, record: dict[str, Array], draws: dict[str, Array]
 ) -> tuple[Any, Array]:
-    start = (replaying(env.reset(key)[0], record), None)
+    start = (replaying(env.reset(key, **passed_on(draws))[0], record), None)
     state, rewards, _ = run_steps(env, actions, key, lambda step: step.timestep.reward, start=start)
     return replaying(state, {}), rewards

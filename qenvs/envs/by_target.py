@@ -50,7 +50,7 @@ class StateTransfer(TaskEnvironment):
 
         assert isinstance(self.task.target, StateTarget)
         goal = self.task.target.placed(self.task.model.space)
-        return dq.asqarray(dense(goal, {}), dims=tuple(site.size for site in goal.sites))
+        return dq.asqarray(dense(_fixed(goal), {}), dims=tuple(site.size for site in goal.sites))
 
 
 class BatteryCharging(TaskEnvironment):
@@ -98,7 +98,7 @@ class GateControl(TaskEnvironment):
 
     @property
     def target(self) -> Array:
-        return dense(self.gate.unitary(), {})
+        return dense(_fixed(self.gate.unitary()), {})
 
     @property
     def n_comp(self) -> int:
@@ -117,11 +117,11 @@ class GateControl(TaskEnvironment):
 
     def fidelity(self, qstate: Any) -> Array:
         """The average gate fidelity of `qstate`, a map of shape (map_dim, map_dim)."""
-        return self.episode.objective(self._stored(qstate), {})["fidelity"]
+        return self._of_map(qstate)["fidelity"]
 
     def leakage(self, qstate: Any) -> Array:
         """The mean population that the map `qstate` takes out of the subspace."""
-        return self.episode.objective(self._stored(qstate), {})["leakage"]
+        return self._of_map(qstate)["leakage"]
 
     def evolved_state(self, qstate: Any) -> Any:
         """The map `qstate` applied to the initial state."""
@@ -134,10 +134,17 @@ class GateControl(TaskEnvironment):
         """The map of a first step with `action`, held to its limits as in `step`."""
         episode, amplitudes = self.episode, real_array(action, (self.action_dim,), "The action")
         controls = episode.controls(episode.applied(amplitudes, jnp.zeros_like(amplitudes)))
+        if self.task.draws:
+            raise ValueError("This task has `random`, so a step's map differs between episodes.")
         if self.task.step is not None:  # the first step's map is the accumulated one
             return self.step(self.reset(jax.random.PRNGKey(0))[0], amplitudes)[0].qstate
         moved = episode.plan.advance(episode.plan.initial({}), controls, jnp.zeros((), int))
         return Packed(moved, episode.layout).qarray()
+
+    def _of_map(self, qstate: Any) -> dict[str, Array]:
+        for part in (self.gate.unitary(), *self.gate.kets(self.task.model.space)):
+            _fixed(part)
+        return self.episode.objective(self._stored(qstate), {})
 
     def _stored(self, qstate: Any) -> Array:
         layout, values = self.episode.layout, constant(to_array(qstate))
@@ -157,6 +164,15 @@ KINDS: dict[type, type[TaskEnvironment]] = {
     GateTarget: GateControl,
     NoTarget: TaskEnvironment,
 }
+
+
+def _fixed(value: Tensor) -> Tensor:
+    if drawn := sorted(name for role, name in value.symbols if role == "draw"):
+        raise ValueError(
+            f"The target depends on the draw {drawn[0]}, so each episode has its own. "
+            "Read env.draws(state) or env.info(state)."
+        )
+    return value
 
 
 def _episode(

@@ -14,9 +14,11 @@ from jax import Array
 
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.definition.bound import BoundDefinition
-from qenvs.definition.claims import holds
+from qenvs.definition.claims import holds, undecided
 from qenvs.definition.draws import drawn_task
+from qenvs.definition.drift import Drift
 from qenvs.definition.parameters import real_number
+from qenvs.definition.random import domain_of
 from qenvs.definition.rules import task_faults
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import GateTarget
@@ -26,9 +28,10 @@ from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.envs.stages.actuator import Actuator
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.envs.stages.draws import Draws
 from qenvs.envs.stages.dynamics import Dynamics
 from qenvs.envs.stages.lookback import Lookback
-from qenvs.envs.stages.noise import Noise
+from qenvs.envs.stages.noise import Drifting, Noise
 from qenvs.envs.stages.objective import Objective
 from qenvs.envs.stages.observer import Observer
 from qenvs.models.base import Model
@@ -103,7 +106,8 @@ class Episode:
         faults.raise_if_any()
         reach = self._reach_of_draws()
         drawn_ranges = {Symbol("parameter", name): reach[name] for name in reach}
-        faults.undecided += [holds(*each) for each in recipe.parameters.pending]
+        pending = [holds(*each) for each in recipe.parameters.pending]
+        faults.undecided += undecided(pending, domain_of(self.task.draws))
         if self.draws:
             drawn, faults = drawn_task(recipe, reach)
             self.drawn = self._rewarded(drawn)
@@ -122,10 +126,15 @@ class Episode:
         self.plans, self.plan = dynamics.plans, dynamics.plans[0]
         self.layout = self.plan.layout
         actuator = Actuator(self.task)
+        drifts = {
+            n: d.process(schedule.clock) for n, d in self.draws.items() if isinstance(d, Drift)
+        }
         self._objective = objective = Objective(self.task, self.drawn, self.plan, self.scales)
         self.stages: list[Stage] = [
             actuator,
+            *([Drifting(drifts)] if drifts else []),
             Noise(model, self.draws),
+            *([Draws(self.drawn.draws, self.scales)] if self.drawn.draws else []),
             *([Lookback(objective)] if objective.looks_back else []),
             *dynamics.stages,
             objective,
@@ -171,10 +180,13 @@ class Episode:
         bindings = self.bindings(after) | controls | measured | {STEP_INDEX: constant(before.step)}
         return self._objective.paid(bindings, score, ~before.done, after.done)
 
-    def _reset(self, key: Array) -> tuple[EpisodeState, TimeStep]:
+    def _reset(
+        self, key: Array, fixed: dict[str, Array] | None = None
+    ) -> tuple[EpisodeState, TimeStep]:
         self._warn_of_float32()
         zero, no = constant(0), jnp.asarray(False)
         flow = Flow(None, zero, jnp.zeros((), int), key, running=no, done=no, reward=zero)
+        flow = dataclasses.replace(flow, fixed=fixed or {})
         return self._through(flow, lambda stage, flow: stage.start(flow))
 
     def _step(self, state: EpisodeState, action: Array) -> tuple[EpisodeState, TimeStep]:

@@ -10,6 +10,7 @@ from jax import Array
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.systems import Space
 from qenvs.definition.targets import GateTarget
+from qenvs.envs.drawn_gate import Parts, drawn_parts
 from qenvs.envs.local_z import best_over_local_z
 from qenvs.envs.objectives import Objective
 from qenvs.numerics.kernels import LinearMap, added, constant, dot, to_complex, weighted_sum
@@ -23,19 +24,26 @@ def gate_objective(target: GateTarget, space: Space, layout: Layout) -> Objectiv
     k² F_process is the sum of A[j, l] = ⟨v_j| E(|w_j⟩⟨w_l|) |v_l⟩, where v are the subspace's
     kets and w those that the gate takes to them. A final Z rotation only rephases A.
     """
-    outputs = target.basis(space)
+    k, summed = target.unitary().size, target.up_to is None
+    is_drawn = not all(part.is_constant for part in (target.unitary(), *target.kets(space)))
+    parts = drawn_parts(target, space, layout) if is_drawn else _parts(target, space, layout)
+
+    def read(x: Array, bindings: Bindings) -> dict[str, Array]:
+        kept, overlaps = parts(x, bindings)
+        process = overlaps if summed else best_over_local_z(overlaps)
+        return {"fidelity": (kept + process) / (k * (k + 1)), "leakage": 1 - kept / k}
+
+    return read
+
+
+def _parts(target: GateTarget, space: Space, layout: Layout) -> Parts:
+    outputs, summed = target.basis(space), target.up_to is None
     inputs = outputs @ target.unitary().matrix.toarray().conj().T
-    k, summed = outputs.shape[1], target.up_to is None
     if isinstance(layout, Densities):
         retained, overlaps = _of_channel(inputs, outputs, layout, summed)
     else:
         retained, overlaps = _of_unitary(inputs, outputs, summed)
-
-    def read(x: Array, _: Bindings) -> dict[str, Array]:
-        process, kept = overlaps(x) if summed else best_over_local_z(overlaps(x)), retained(x)
-        return {"fidelity": (kept + process) / (k * (k + 1)), "leakage": 1 - kept / k}
-
-    return read
+    return lambda x, _: (retained(x), overlaps(x))
 
 
 def _of_unitary(inputs: np.ndarray, outputs: np.ndarray, summed: bool) -> tuple[Readout, Readout]:

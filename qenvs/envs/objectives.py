@@ -53,6 +53,9 @@ def state_objective(target: StateTarget, space: Space, layout: Layout) -> Object
             bras = local_bras(columns.conj().T, goal, space)
             overlap = layout.probabilities(bras, np.zeros(bras.shape[0], int))[1]
             return lambda x, _: {"fidelity": overlap(x).sum() + 0 * x[0, 0]}
+    elif goal.kind == "ket":
+        with_goal = layout.overlap(goal.sites)
+        return lambda x, bindings: {"fidelity": with_goal(x, dense(goal, bindings))}
     root_fidelity = layout.root_fidelity(goal.sites)
 
     def read(x: Array, bindings: Bindings) -> dict[str, Array]:

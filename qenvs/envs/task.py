@@ -13,14 +13,17 @@ from qenvs.definition.task import Task
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.envs.episode import Episode, EpisodeState
+from qenvs.envs.fixed_draws import fixed_draws
+from qenvs.envs.stages.draws import shown_names, shown_size
 from qenvs.models.base import Model
 
 
 class TaskEnvironment(Environment):
     """Piecewise-constant control of a model towards a target.
 
-    The observation is the real parts of the state or map, its imaginary parts, t / T, and the
-    amplitude of each filtered control. After `done`, `step` changes nothing and pays 0.
+    The observation is the real parts of the state or map, its imaginary parts, t / T, the
+    amplitude of each filtered control, and the shown draws.
+    After `done`, `step` changes nothing and pays 0.
     """
 
     episode: Episode = eqx.field(static=True)
@@ -31,8 +34,11 @@ class TaskEnvironment(Environment):
         object.__setattr__(env, "episode", episode)
         return env
 
-    def reset(self, key: Array) -> tuple[EpisodeState, TimeStep]:
-        return self.episode.reset(key)
+    def reset(self, key: Array, draws: Any = None) -> tuple[EpisodeState, TimeStep]:
+        return self.episode.reset(key, fixed_draws(self, draws))
+
+    def draws(self, state: Any) -> dict[str, Array]:
+        return {name: state.draws[name] for name in self.task.draws}
 
     def step(self, state: Any, action: ArrayLike) -> tuple[EpisodeState, TimeStep]:
         amplitudes = real_array(action, (self.action_dim,), "The action")
@@ -133,11 +139,12 @@ class TaskEnvironment(Environment):
 
     @property
     def appended_dim(self) -> int:
-        return len(self.episode.filtered)
+        return len(self.episode.filtered) + shown_size(self.task.draws)
 
     @property
     def appended_names(self) -> tuple[str, ...]:
-        return tuple(f"filtered {self.task.model.controls[k]}" for k in self.episode.filtered)
+        filtered = (f"filtered {self.task.model.controls[k]}" for k in self.episode.filtered)
+        return (*filtered, *shown_names(self.task.draws))
 
     @property
     def observation_names(self) -> tuple[str, ...]:

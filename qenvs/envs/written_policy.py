@@ -12,6 +12,7 @@ from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.task import Task
 from qenvs.envs.base import Environment
 from qenvs.envs.stages.actuator import commanded
+from qenvs.envs.stages.draws import shown_values
 from qenvs.numerics.arrays import real_array
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant
@@ -42,6 +43,7 @@ class WrittenPolicy:
                 f"not hold. Make it with observation={task.observation.get('mode')!r}."
             )
         self.places = {key: names.index(key.name) for key in observed}
+        self.shown = {name: draw for name, draw in task.draws.items() if draw.shown}
 
     def start(self) -> Remembered:
         starts = numbers([entry.start for entry in self.policy.memory.values()], {})
@@ -51,6 +53,7 @@ class WrittenPolicy:
     def __call__(self, memory: Remembered, observation: Any, key: Any) -> tuple[Remembered, Array]:
         seen = real_array(observation, (self.size,), "The observation")
         known = {symbol: seen[place] for symbol, place in self.places.items()}
+        known |= shown_values(self.shown, seen)
         known[STEP_INDEX] = constant(memory.step)
         known |= {Symbol("previous", n): memory.command[k] for k, n in enumerate(self.controls)}
         known |= {Symbol("memory", name): value for name, value in memory.entries.items()}

@@ -41,6 +41,12 @@ class Instrument:
         elif probes is not None:
             raise ValueError("probes are input states of a gate, and this is not a gate task.")
         self._place = {name: j for j, name in enumerate(self.measurables.declared)}
+        drawn = [name for name, operator in operators.items() if not operator.is_constant]
+        if drawn and (shots or share_shots or readout_error is not None):
+            raise ValueError(
+                f"{drawn[0]} depends on a draw, so no one apparatus takes its shots. Observe it "
+                "exactly, with shots=None, or leave it out of `observables`."
+            )
         self.groups = [[name] for name in operators]
         if share_shots:
             self.groups = commuting_groups({n: operators[n] for n in self._place if n in operators})
@@ -90,7 +96,8 @@ class Instrument:
 
     def _measure(self, x: Array, state: Any, probe: Array | None) -> Array:
         if self.estimator is None:
-            return jnp.stack([read(x, {}) for read in self._exact])
+            bindings = self.source.bindings(state) if isinstance(self.source, Episode) else {}
+            return jnp.stack([read(x, bindings) for read in self._exact])
         if self.shots is None:
             return self.estimator.means(x)
         return self.estimator.estimates(x, self.shots, *self.leaves(state.key, state.step, probe))

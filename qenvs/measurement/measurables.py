@@ -71,6 +71,8 @@ class Measurables:
         ket /= np.linalg.norm(ket)
         seen: dict[str, float] = {}
         for name, operator in operators.items():
+            if not operator.is_constant:
+                continue
             mean = np.vdot(ket, self.space.operator(operator).matrix @ ket).real
             near = 1e4 * resolution(operator)
             for other, its_mean in seen.items():

@@ -242,7 +242,7 @@ def _qarray(value: Tensor, bindings: Bindings | None = None, refusal: str = "") 
 
     from qenvs.numerics.backend import dense
 
-    varying = sorted(name for role, name in value.symbols if role in ("time", "control"))
+    varying = sorted(name for role, name in value.symbols if role in ("time", "control", "draw"))
     if bindings is None and varying:
         raise ValueError(refusal or f"This operator varies with {varying[0]}, so it is no matrix.")
     return dq.asqarray(dense(value, bindings or {}), dims=tuple(s.size for s in value.sites))

@@ -61,6 +61,10 @@ def added(terms: Sequence[Array]) -> Array:
     return sum(terms[1:], terms[0])
 
 
+def column_sums(values: Array) -> Array:
+    return added(list(values)) if len(values) <= _UNROLLED_SIDE else values.sum(axis=0)
+
+
 def real_product(left: Array, right: Array) -> Array:
     """A product of two matrices that both differ between episodes; a third axis holds lanes."""
     if left.ndim == 2 and left.shape[1] > _UNROLLED_SIDE:

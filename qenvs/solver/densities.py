@@ -130,6 +130,16 @@ class Densities(Layout):
         reduced = _as_matrix(trace_out, len(present))
         return lambda x: jnp.linalg.eigvalsh(reduced(x))
 
+    def overlap(self, kept: Sites) -> Callable[[Array, Array], Array]:
+        present, trace_out = self._partial_trace(kept)
+        reduced = _as_matrix(trace_out, len(present))
+
+        def read(x: Array, ket: Array) -> Array:
+            own = ket[kernels.indices(present)]
+            return kernels.weighted_sum(1, (own.conj() * reduced(x) * own.T).real)
+
+        return read
+
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         present, trace_out = self._partial_trace(kept)
         reduced = _as_matrix(trace_out, len(present))

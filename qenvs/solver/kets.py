@@ -84,6 +84,15 @@ class Kets(Layout):
         reduced = self._reduced(kept)
         return lambda x: jnp.linalg.eigvalsh(reduced(x))
 
+    def overlap(self, kept: Sites) -> Callable[[Array, Array], Array]:
+        arrange, present = self._arrangement(kept), np.unique(self._split(kept)[0])
+
+        def read(x: Array, ket: Array) -> Array:
+            amplitudes = kernels.column_sums(ket[kernels.indices(present)].conj() * arrange(x))
+            return weighted_sum(1, to_stacked(amplitudes) ** 2)
+
+        return read
+
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         arrange, present = self._arrangement(kept), np.unique(self._split(kept)[0])
         return lambda x, factor: jnp.linalg.svdvals(

@@ -79,6 +79,10 @@ class Layout(abc.ABC):
         """Eigenvalues of the state reduced to `kept`, in no order; zeros may be left out."""
 
     @abc.abstractmethod
+    def overlap(self, kept: Sites) -> Callable[[Array, Array], Array]:
+        """(x, ψ) ↦ ⟨ψ|ρ|ψ⟩, for a column ψ and the state reduced to `kept`."""
+
+    @abc.abstractmethod
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         """(x, W) ↦ the root fidelity of the state reduced to `kept` with W W†."""
 

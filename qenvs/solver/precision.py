@@ -39,7 +39,7 @@ def losses(task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, 
     operators += [*physics.applied, *physics.measured]
     held = {name: scales.magnitude(value) for name, value in outputs.items()} | {"dt": task.dt}
     for key, ends in scales.ranges.items():
-        if key.role in ("control", "parameter", "time"):
+        if key.role in ("control", "parameter", "draw", "time"):
             held[f"the {key.role} {key.name}"] = max(map(abs, ends))
     return [
         *(

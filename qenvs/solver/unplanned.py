@@ -99,7 +99,7 @@ class Dynamiqs(Method):
         import dynamiqs as dq
 
         # An adaptive solver would end the whole batch at one NaN, so it is put back afterwards.
-        valid = jnp.isfinite(jnp.stack([x.sum(), *bindings.values()])).all()
+        valid = jnp.isfinite(jnp.stack([x.sum(), *map(jnp.sum, bindings.values())])).all()
         finite = {key: jnp.where(valid, value, 0.0) for key, value in bindings.items()}
         start = step.astype(x.dtype) * self.dt
         margin = float(jnp.finfo(x.dtype).eps) * self.dt

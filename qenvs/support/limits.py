@@ -14,6 +14,8 @@ STAGES = 256  # of one step, with loops written out
 OUTCOMES = 64  # of one step, monitors included
 KRAUS_OPERATORS = 1_024  # of one stage, or distinct eigenvalues that it measures
 HISTORY = 10_000  # blocks of a record, and steps of its delay
+DRAWS = 256  # entries of `random`
+CHOICES = 10_000  # numbers of one `choice`
 HORIZON = 10_000_000
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
 

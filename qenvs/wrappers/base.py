@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.episode import Episode
+from qenvs.envs.fixed_draws import passed_on
 
 
 class WrapperState(eqx.Module):
@@ -52,8 +53,11 @@ class Wrapper(Environment):
     def unwrapped(self) -> Environment:
         return self.env.unwrapped
 
-    def reset(self, key: Array) -> tuple[Any, TimeStep]:
-        return self.inner.reset(key)
+    def reset(self, key: Array, draws: Any = None) -> tuple[Any, TimeStep]:
+        return self.inner.reset(key, **passed_on(draws))
+
+    def draws(self, state: Any) -> dict[str, Array]:
+        return self.inner.draws(self.inner_state(state))
 
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
         return self.inner.step(state, action)

@@ -9,8 +9,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs import keys
+from qenvs.definition.drift import Drift
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
+from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.numerics.kernels import clip, constant
 from qenvs.wrappers.base import Wrapper, WrapperState, distribution, flag
 
@@ -47,6 +49,8 @@ class ControlErrors(Wrapper):
     ) -> None:
         given = {"amplitude_scale": amplitude_scale, "offset": offset, "step_noise": step_noise}
         errors = {name: distribution(d, name) for name, d in given.items() if d is not None}
+        if drifting := [name for name, error in errors.items() if isinstance(error, Drift)]:
+            raise ValueError(f"{drifting[0]} cannot drift; only a model's parameters can.")
         inside: frozenset[str] = getattr(required(env), "control_errors", frozenset())
         if twice := sorted(inside & errors.keys()):
             raise ValueError(
@@ -57,9 +61,12 @@ class ControlErrors(Wrapper):
         self.amplitude_scale, self.offset, self.step_noise = amplitude_scale, offset, step_noise
         self.control_errors = inside.union(errors)
 
+    def reset(self, key: Array, draws: Any = None) -> tuple[WrapperState, TimeStep]:
+        return self._reset(key, fixed_draws(self, draws))
+
     @eqx.filter_jit
-    def reset(self, key: Array) -> tuple[WrapperState, TimeStep]:
-        state, outcome = self.env.reset(key)
+    def _reset(self, key: Array, draws: dict[str, Array]) -> tuple[WrapperState, TimeStep]:
+        state, outcome = self.env.reset(key, **passed_on(draws))
         calibration = {
             "gain": self._draw(self.amplitude_scale, keys.calibration_key(key, keys.GAIN)),
             "offset": self._draw(self.offset, keys.calibration_key(key, keys.OFFSET)),

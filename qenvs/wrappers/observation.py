@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
+from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.reward import RewardEstimator
@@ -129,9 +130,12 @@ class ObservationModel(Wrapper):
         measured = self.instrument.entry_names if self.instrument else recorded
         return (*measured, "t/T", *self.appended_names)
 
+    def reset(self, key: Array, draws: Any = None) -> tuple[Any, TimeStep]:
+        return self._reset(key, fixed_draws(self, draws))
+
     @eqx.filter_jit
-    def reset(self, key: Array) -> tuple[Any, TimeStep]:
-        state, outcome = self.env.reset(key)
+    def _reset(self, key: Array, draws: dict[str, Array]) -> tuple[Any, TimeStep]:
+        state, outcome = self.env.reset(key, **passed_on(draws))
         own = self.history.empty(self.env) if self.history else {}
         if self.reward_estimator is not None:
             own["score"] = self.reward_estimator.episode.score(state, self.reward_estimator(state))

@@ -1,6 +1,6 @@
 """Model parameters that differ from one episode to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,22 +12,33 @@ from jax.typing import ArrayLike
 from qenvs.definition.parameters import real_number
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
+from qenvs.envs.fixed_draws import passed_on
+from qenvs.envs.stages.draws import shown_size
 from qenvs.wrappers.base import Wrapper, distribution, flag
+
+
+class _Draws(tuple):
+    read: Callable[[Any], dict[str, Array]]
+
+    def __call__(self, state: Any) -> dict[str, Array]:
+        return self.read(state)
 
 
 class ParameterRandomization(Wrapper):
     """Adds a drawn offset to each named parameter at every reset; `state.offsets` holds them.
+
+    A drift is sampled anew at the start of each step.
 
     Args:
         env: An environment built on a model. `model` stays the nominal one.
         distributions: The distribution of the offset, by parameter name.
         strength: Multiplies the widths.
         oracle: End the observation with each offset over its parameter's reference width, in the
-            order given.
+            order given. Only a spec's shown draws come later.
     """
 
     sampled: Environment = eqx.field(repr=False)
-    draws: tuple[tuple[str, Distribution], ...] = eqx.field(static=True)
+    distributions: tuple[tuple[str, Distribution], ...] = eqx.field(static=True)
     strength: float = eqx.field(static=True)
     oracle: bool = eqx.field(static=True)
 
@@ -47,11 +58,26 @@ class ParameterRandomization(Wrapper):
         self.strength = real_number(strength, "strength")
         if self.strength < 0:
             raise ValueError(f"strength must be at least 0, not {strength!r}.")
-        self.draws = tuple((name, distribution(d, name)) for name, d in distributions.items())
-        self.sampled = env.with_draws({name: d.scaled(self.strength) for name, d in self.draws})
+        self.distributions = tuple(
+            (name, distribution(d, name)) for name, d in distributions.items()
+        )
+        self.sampled = env.with_draws(
+            {name: d.scaled(self.strength) for name, d in self.distributions}
+        )
         for name, width in self._revealed.items():
             if not width > 0:
                 raise ValueError(f"oracle=True divides by the w_ref of {name}, which is {width}.")
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        renamed = {"draws": "distributions"}  # in a pickle from before `draws` was a method
+        vars(self).update({renamed.get(name, name): value for name, value in fields.items()})
+
+    @property
+    def draws(self) -> "_Draws":  # type: ignore[override]
+        """Called with a state, as in every environment; it also lists `distributions`."""
+        listed = _Draws(self.distributions)
+        listed.read = self.sampled.draws
+        return listed
 
     @property
     def inner(self) -> Environment:
@@ -67,14 +93,14 @@ class ParameterRandomization(Wrapper):
 
     @property
     def appended_names(self) -> tuple[str, ...]:
-        return (*self.sampled.appended_names, *self._revealed_names)
+        return self._with_revealed(self.sampled.appended_names)
 
     @property
     def observation_names(self) -> tuple[str, ...]:
-        return (*self.sampled.observation_names, *self._revealed_names)
+        return self._with_revealed(self.sampled.observation_names)
 
-    def reset(self, key: Array) -> tuple[Any, TimeStep]:
-        return self._with_oracle(*self.sampled.reset(key))
+    def reset(self, key: Array, draws: Any = None) -> tuple[Any, TimeStep]:
+        return self._with_oracle(*self.sampled.reset(key, **passed_on(draws)))
 
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
         return self._with_oracle(*self.sampled.step(state, action))
@@ -91,13 +117,17 @@ class ParameterRandomization(Wrapper):
         if not self.oracle:
             return {}
         specs = self.model.parameter_specs()
-        return {name: specs[name].w_ref for name, _ in self.draws}
+        return {name: specs[name].w_ref for name, _ in self.distributions}
 
-    @property
-    def _revealed_names(self) -> tuple[str, ...]:
-        return tuple(f"offset of {name}" for name in self._revealed)
+    def _oracle_place(self, length: int) -> int:
+        return length - (shown_size(self.planned.task.draws) if self.planned else 0)
+
+    def _with_revealed(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        at = self._oracle_place(len(names))
+        return (*names[:at], *(f"offset of {name}" for name in self._revealed), *names[at:])
 
     def _with_oracle(self, state: Any, outcome: TimeStep) -> tuple[Any, TimeStep]:
         if shown := [state.offsets[name] / width for name, width in self._revealed.items()]:
-            outcome = replace(outcome, observation=jnp.hstack([outcome.observation, *shown]))
+            seen, at = outcome.observation, self._oracle_place(len(outcome.observation))
+            outcome = replace(outcome, observation=jnp.hstack([seen[:at], *shown, seen[at:]]))
         return state, outcome

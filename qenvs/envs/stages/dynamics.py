@@ -4,8 +4,9 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from qenvs.algebra.deferred import Deferred
+from qenvs.algebra.deferred import Deferred, symbols_of
 from qenvs.algebra.scaling import Scales
+from qenvs.definition.claims import Claim
 from qenvs.definition.faults import Faults
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule
@@ -38,11 +39,13 @@ class Dynamics:
         planned = functools.partial(
             Plan, is_map=is_map, solver=solver, layout=layout, tolerance=tolerance
         )
-        of_model = [claim.rewritten(scales.rescaled) for claim in faults.undecided]
+        every = [*faults.undecided, *(c for own in faults.of_stages.values() for c in own)]
+        of_draws = [claim.rewritten(scales.rescaled) for claim in every if _is_settled(claim)]
+        of_model = [c.rewritten(scales.rescaled) for c in faults.undecided if not _is_settled(c)]
         model: dict[str, Any] = {"physics": physics, "model_claims": of_model, "planned": planned}
         acting: list[Stage] = []
         for listed in schedule.stages:
-            claims = faults.of_stages.get(listed.place, [])
+            claims = [c for c in faults.of_stages.get(listed.place, []) if not _is_settled(c)]
             if not listed.stage.can_act:
                 continue
             if listed.time is None:
@@ -57,4 +60,9 @@ class Dynamics:
             self.plans = [planned(still, dt=1.0, horizon=1, ranges=schedule.ranges, solver=None)]
         if outcome_names:
             acting = [Replay(outcome_names), *acting, Recorder(outcome_names)]
-        self.stages = [Preparation(self.plans[0], unguarded), *acting]
+        self.stages = [Preparation(self.plans[0], unguarded, of_draws), *acting]
+
+
+def _is_settled(claim: Claim) -> bool:
+    """Whether the reset decides it."""
+    return {key.role for key in symbols_of(claim.margin())} == {"draw"}

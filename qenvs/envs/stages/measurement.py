@@ -20,6 +20,7 @@ from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant, dot, real_dtype
+from qenvs.numerics.sampling import at_quantile, categorical
 from qenvs.numerics.threefry import for_drawing
 from qenvs.solver.densities import Densities
 from qenvs.solver.eigenbasis import Eigenbasis
@@ -68,7 +69,7 @@ class Measurement(ListedStage):
         floor = 4 * rounding if isinstance(self.layout, Densities) else (16 * rounding) ** 2
         chances, confusion = jnp.where(chances <= floor, 0, chances), self._confusion(flow)
         reported = chances if confusion is None else dot(chances, confusion)
-        index = _drawn(reported, key) if given is None else jnp.argmin(abs(values - given))
+        index = categorical(reported, key) if given is None else jnp.argmin(abs(values - given))
         picked = constant(np.arange(len(values)) == index)
         value, chance = dot(picked, values), dot(picked, reported)
         if given is not None:
@@ -132,7 +133,7 @@ class WeakMeasurement(Measurement):
         chances, value = jnp.where(turned.populations < 0, 0, turned.populations), given
         if value is None:
             draws = jax.random.uniform(key, (2,), real_dtype())
-            centre = turned.levels[_at(chances, draws[0])]
+            centre = turned.levels[at_quantile(chances, draws[0])]
             normal = jax.scipy.special.ndtri(draws[1] + float(jnp.finfo(x.dtype).epsneg) / 2)
             # Its density carries the derivative.
             value = jax.lax.stop_gradient(centre + noise * normal + 0 * chances.sum())
@@ -155,13 +156,3 @@ def measurement(
         return KrausMeasurement(listed, layout, scales, claims)
     kind = ProjectiveMeasurement if listed.stage.noise is None else WeakMeasurement
     return kind(listed, layout, scales, claims)
-
-
-def _drawn(chances: Array, key: Array) -> Array:
-    return _at(chances, jax.random.uniform(key, (), real_dtype()))
-
-
-def _at(chances: Array, uniform: Array) -> Array:
-    """The outcome at this quantile; never one whose chance is 0."""
-    below = jnp.cumsum(jax.lax.stop_gradient(chances))
-    return (below[:-1] <= uniform * below[-1]).sum()

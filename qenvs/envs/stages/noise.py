@@ -1,20 +1,58 @@
-"""Parameters that are drawn once an episode."""
+"""Parameters that are drawn once an episode, or that drift."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from jax import Array
 
 from qenvs import keys
 from qenvs.algebra.deferred import Symbol
+from qenvs.definition.drift import Process
 from qenvs.distributions import Distribution
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.models.base import Model
+from qenvs.numerics.kernels import constant
 
 Offsets = dict[str, Array]
 
 
+class Drifted(NamedTuple):
+    offsets: Offsets
+    t: Array  # when they were sampled
+    kept: dict[str, Any]
+    log_likelihood: Array
+
+
+class Drifting(Stage):
+    """Samples each drift at the start of a step, and hands it to `Noise`."""
+
+    carry_name = "drift"
+
+    def __init__(self, processes: Mapping[str, Process]) -> None:
+        self.processes = processes
+
+    def start(self, flow: Flow) -> tuple[Flow, Drifted]:
+        offsets, kept = {}, {}
+        for name, process in self.processes.items():
+            offsets[name], kept[name] = process.start(keys.parameter_key(flow.key, name))
+        return flow.bound({}, drifted=offsets), Drifted(offsets, flow.t, kept, constant(0))
+
+    def advance(self, flow: Flow, carry: Drifted) -> tuple[Flow, Drifted]:
+        offsets, total, now = {}, carry.log_likelihood, (flow.step, flow.t, flow.t - carry.t)
+        for name, process in self.processes.items():
+            key = keys.drift_key(flow.key, name, flow.step)
+            offsets[name], likelihood = process.advance(
+                key, carry.kept[name], carry.offsets[name], *now
+            )
+            total = total + likelihood
+        offsets, t, total = flow.if_running(
+            (offsets, flow.t, total), (carry.offsets, carry.t, carry.log_likelihood)
+        )
+        return flow.bound({}, drifted=offsets), Drifted(offsets, t, carry.kept, total)
+
+
 class Noise(Stage):
-    """Carries each drawn parameter's offset from its nominal value."""
+    """Carries each noisy parameter's offset from its nominal value, as the last step had it."""
 
     carry_name = "offsets"
 
@@ -22,11 +60,13 @@ class Noise(Stage):
         self.model, self.draws = model, draws
 
     def start(self, flow: Flow) -> tuple[Flow, Offsets]:
-        offsets = {n: d.sample(keys.parameter_key(flow.key, n)) for n, d in self.draws.items()}
+        steady = {n: d for n, d in self.draws.items() if n not in flow.drifted}
+        offsets = {n: d.sample(keys.parameter_key(flow.key, n)) for n, d in steady.items()}
         return self.advance(flow, offsets)
 
     def advance(self, flow: Flow, carry: Offsets) -> tuple[Flow, Offsets]:
-        return flow.bound(self.bindings(carry)), carry
+        offsets = carry | flow.drifted
+        return flow.bound(self.bindings(offsets)), offsets
 
     def bindings(self, carry: Offsets) -> dict[Symbol, Array]:
         nominal = self.model.parameter_values()

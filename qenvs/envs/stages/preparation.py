@@ -10,13 +10,14 @@ from qenvs.solver.plan import Plan
 
 
 class Preparation(Stage):
-    """`claims` are the model's rules that no evolution is there to guard."""
+    """It guards the rules `of_draws` once, and in each step those that no evolution guards."""
 
-    def __init__(self, plan: Plan, claims: Sequence[Claim]) -> None:
-        self.plan, self.claims = plan, claims
+    def __init__(self, plan: Plan, claims: Sequence[Claim], of_draws: Sequence[Claim]) -> None:
+        self.plan, self.claims, self.of_draws = plan, claims, of_draws
 
     def start(self, flow: Flow) -> tuple[Flow, None]:
-        return replace(flow, x=self.plan.initial(flow.bindings)), None
+        x = guarded(self.plan.initial(flow.bindings), self.of_draws, flow.bindings)
+        return replace(flow, x=x), None
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
         return replace(flow, x=guarded(flow.x, self.claims, flow.bindings)), None
