@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
+from qenvs.algebra.formulas import Formula
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.drift import Clock, Drift, Process
-from qenvs.definition.parameters import positive_number
+from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.random import NORMAL_REACH
+from qenvs.definition.spectral_density import FREQUENCY, variance
 
 if TYPE_CHECKING:
     from jax import Array
@@ -16,6 +18,7 @@ __all__ = [
     "Distribution",
     "Normal",
     "OrnsteinUhlenbeck",
+    "SpectralNoise",
     "Telegraph",
     "TruncatedNormal",
     "Uniform",
@@ -157,6 +160,59 @@ class Telegraph(Drift):
         from qenvs.numerics.markov import Switching
 
         return Switching(self.size, self.rate, clock.step_length)
+
+
+@dataclass(frozen=True)
+class SpectralNoise(Drift):
+    """A Gaussian drift of the one-sided spectral `density` in `band`; its variance is ∫S df.
+
+    Args:
+        density: S as a function of f, in cycles per unit time. It is called once, with a symbol,
+            so it may use arithmetic and the functions of `qenvs.language`.
+        band: The lowest and the highest frequency.
+        strength: Multiplies the offset.
+    """
+
+    density: Any
+    band: tuple[float, float]
+    unit: str = ""
+    strength: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._store("strength", at_least_zero=True)
+        is_pair = isinstance(self.band, list | tuple) and len(self.band) == 2
+        band = tuple(real_number(end, "An end of the band") for end in self.band) if is_pair else ()
+        if not band or not 0 <= band[0] < band[1]:
+            raise ValueError(f"A band is [f0, f1], with 0 <= f0 < f1, not {self.band!r}.")
+        object.__setattr__(self, "band", band)
+        if not isinstance(self.density, Formula):
+            if not callable(self.density):
+                raise TypeError(f"density must be a function of f, not {self.density!r}.")
+            object.__setattr__(self, "density", Formula.of(self.density, FREQUENCY))
+        variance(self.density, self.band)
+
+    @property
+    def std(self) -> float:
+        return self.strength * math.sqrt(variance(self.density, self.band))
+
+    @property
+    def offset_range(self) -> tuple[float, float]:
+        return Normal(self.std).offset_range
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        return Normal(self.std).reach
+
+    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
+        return Normal(self.std).sample(key, shape)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, strength=self.strength * strength)
+
+    def process(self, clock: Clock) -> Process:
+        from qenvs.numerics.spectral import Spectral
+
+        return Spectral(self.density, self.band, self.strength, self.reach[1], clock)
 
 
 def _draw(sampler: str, key: "Array", *arguments: Any, **options: Any) -> "Array":

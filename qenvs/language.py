@@ -54,7 +54,14 @@ from qenvs.definition.task import (
     previous,
     purity,
 )
-from qenvs.distributions import Normal, OrnsteinUhlenbeck, Telegraph, TruncatedNormal, Uniform
+from qenvs.distributions import (
+    Normal,
+    OrnsteinUhlenbeck,
+    SpectralNoise,
+    Telegraph,
+    TruncatedNormal,
+    Uniform,
+)
 from qenvs.registration.factory import TaskArguments, build
 
 Value = Any  # a number, a deferred number, an operator, a state or a list
@@ -63,9 +70,9 @@ __all__ = [
     "Action", "BatteryTarget", "Between", "ChannelStage", "Check", "Choice", "Dissipator",
     "EvolveStage", "GateStage", "GateTarget", "Gaussian", "HaarKet", "HaarUnitary", "Levels",
     "MeasureStage", "MonitoredDissipator", "Noise", "Normal", "OrnsteinUhlenbeck", "Parameters",
-    "Physics", "PolicyMemory", "ReferencePolicy", "ResetStage", "Reward", "Space", "Spin",
-    "StateTarget", "Task", "TaskArguments", "Telegraph", "TruncatedNormal", "Uniform", "Value",
-    "abs", "acos", "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm",
+    "Physics", "PolicyMemory", "ReferencePolicy", "ResetStage", "Reward", "Space", "SpectralNoise",
+    "Spin", "StateTarget", "Task", "TaskArguments", "Telegraph", "TruncatedNormal", "Uniform",
+    "Value", "abs", "acos", "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm",
     "eigenstate", "either", "entropy", "exp", "expm", "floor", "gates", "gibbs", "kron", "log",
     "matrix", "max", "measured", "measured_before", "min", "negation", "outcome", "pi", "pick",
     "plus_hc", "previous", "prod", "purity", "range", "remembered", "sign", "sin", "sqrt",

@@ -27,6 +27,7 @@ class Symbol(NamedTuple):
         "reduced",  # the purity or the entropy of some systems
         "outcome",
         "memory",
+        "frequency",
         "clock",  # when a stage's evolution starts, and how long it takes
     ]
     name: str

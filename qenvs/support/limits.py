@@ -16,6 +16,8 @@ KRAUS_OPERATORS = 1_024  # of one stage, or distinct eigenvalues that it measure
 HISTORY = 10_000  # blocks of a record, and steps of its delay
 DRAWS = 256  # entries of `random`
 CHOICES = 10_000  # numbers of one `choice`
+SPECTRUM_PIECES = 4_000_000  # tried while a spectral density is bounded
+SPECTRUM_SAMPLES = 1_000_000  # of such noise in an episode, and cycles that its band spans
 HORIZON = 10_000_000
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
 
