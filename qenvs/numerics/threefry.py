@@ -28,6 +28,14 @@ def fold_in(key: Array, data: ArrayLike) -> Array:
     return jax.random.wrap_key_data(folded, impl="threefry2x32") if is_typed else folded
 
 
+def words(key: Array, counter: ArrayLike) -> tuple[Array, Array]:
+    """Two random 32-bit words for each `counter`, from a single hash."""
+    if _is_threefry(key):
+        return _hash(jax.random.key_data(key), jnp.asarray(counter, jnp.uint32))
+    first, second = jax.random.bits(jax.random.fold_in(key, counter), (2,), jnp.uint32)
+    return first, second
+
+
 def for_drawing(key: Array) -> Array:
     """A key with which `jax.random`'s samplers give the same draws as with `key`."""
     if not _is_threefry(key) or not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]

@@ -126,6 +126,11 @@ def hermitian_terms(operator: Tensor) -> Terms:
     )
 
 
+def real_terms(terms: Terms) -> Terms:
+    """The same sum, with real coefficients."""
+    return _merged(_real_coefficients(terms))
+
+
 def _terms(physics: Physics, layout: Layout) -> Iterable[tuple[Any, Sparse]]:
     for coefficient, matrix in hermitian_terms(physics.whole_hamiltonian):
         yield coefficient, layout.commutator(matrix)

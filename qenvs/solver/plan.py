@@ -41,7 +41,7 @@ class Plan:
     """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`.
 
     `claims` are the rules that could not be proved there; a step that breaks one raises.
-    `tolerance` is that of a monitored step.
+    `tolerance` is that of a monitored step; `truncation` allows any other more than `TOLERANCE`.
     """
 
     def __init__(
@@ -56,9 +56,11 @@ class Plan:
         claims: Sequence[Claim] = (),
         layout: Layout | None = None,
         tolerance: float | None = None,
+        truncation: float = 0.0,
     ) -> None:
         self.physics, self.dt, self.horizon, self.ranges = physics, dt, horizon, ranges
         self.is_map, self.solver, self.tolerance = is_map, solver, tolerance
+        self._truncation = truncation
         self._timed_claims = [c for c in claims if TIME in symbols_of(c.margin())]
         self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
         self.layout = layout or layout_for(physics, is_map, solver)
@@ -69,7 +71,7 @@ class Plan:
         """The method for the precision that JAX is set to now."""
         dtype = real_dtype()
         if dtype not in self._methods:
-            self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
+            self._methods[dtype] = self._choose(max(TOLERANCE[dtype.itemsize], self._truncation))
         return self._methods[dtype]
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
@@ -119,11 +121,24 @@ class Plan:
     def _generator(self) -> Generator:
         return Generator(self.physics, self.layout, self.dt, self.ranges)
 
+    def _drift(
+        self,
+        physics: Physics,
+        dt: float,
+        horizon: int,
+        ranges: Ranges,
+        claims: Sequence[Claim],
+        truncation: float,
+    ) -> Method:
+        """For what acts between two readings of the monitors."""
+        options: Any = {"claims": claims, "layout": self.layout, "truncation": truncation}
+        return Plan(physics, dt=dt, horizon=horizon, ranges=ranges, **options).method()
+
     def _choose(self, tolerance: float) -> Method:
         problem = (self.physics, self.layout, self.dt)
         timing = (self.horizon, self.ranges, self._timed_claims)
         if self.physics.monitors:
-            return monitored_method(*problem, *timing, self.tolerance, self.solver)
+            return monitored_method(*problem, *timing, self.tolerance, self.solver, self._drift)
         is_timed = depends_on_time(self.physics)
         if self.solver is not None:
             return Dynamiqs(*problem, self.solver, *timing)

@@ -16,6 +16,7 @@ KRAUS_OPERATORS = 1_024  # of one stage, or distinct eigenvalues that it measure
 HISTORY = 10_000  # blocks of a record, and steps of its delay
 HORIZON = 10_000_000
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
+MONITOR_PANELS = 20_000  # of Simpson's rule, in one monitored step
 
 
 def refuse_above(size: float, limit: int, what: str, remedy: str = "") -> None:

@@ -1,13 +1,26 @@
-"""A step under continuous measurement."""
+"""A step under continuous measurement: which splitting it takes, and how fine."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from qenvs.algebra.deferred import TIME
 from qenvs.algebra.intervals import Ranges
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.solver.layout import Layout
-from qenvs.solver.method import MonitoredMethod
+from qenvs.solver.method import Method, MonitoredMethod
+from qenvs.solver.monitored.estimate import Errors, is_bounded, worst_errors
+from qenvs.solver.monitored.parts import Parts, Planner, varies_in_time
+from qenvs.solver.monitored.running import Running
+from qenvs.solver.monitored.splitting import Midpoint, Simpson, Tiered
+from qenvs.solver.monitored.timing import panels_in_time, timed_values
+from qenvs.support import limits
+
+TOLERANCE = 2e-3
+_WORTH_A_TIER = 4  # times fewer panels
 
 
 def monitored_method(
@@ -19,5 +32,66 @@ def monitored_method(
     claims: Sequence[Claim],
     tolerance: float | None,
     solver: Any,
+    plan: Planner,
 ) -> MonitoredMethod:
-    raise NotImplementedError
+    if solver is not None:
+        raise ValueError(
+            "A monitored task has its own integrator, so it takes no method. "
+            "Use tolerance= to ask for more or less accuracy."
+        )
+    tolerance = TOLERANCE if tolerance is None else tolerance
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must lie between 0 and 1, not {tolerance!r}.")
+    ranges = {**ranges, TIME: (0.0, dt * horizon)}
+    parts = Parts(physics, layout, dt, ranges, claims)
+
+    def drift(panels: int) -> Method | None:
+        if not parts.has_drift:
+            return None
+        count = 2 * panels * horizon
+        # A ket is a state whatever its error, but a density matrix would lose its positivity.
+        truncation = tolerance / (100 * count) if parts.frame.is_ket else 0
+        guards = claims if varies_in_time(parts.drifting) else ()
+        return plan(parts.drift, dt / (2 * panels), count, ranges, guards, truncation)
+
+    def in_time(terms: Any, tolerance: float, speed: float = math.inf) -> int:
+        return panels_in_time(timed_values(terms, ranges), dt, horizon, ranges, tolerance, speed)
+
+    if parts.commute():
+        if not varies_in_time(parts.watched):
+            return Midpoint(parts, dt, drift(1))
+        panels = in_time(parts.watched, tolerance / 10)
+        return Simpson(parts, dt, drift(panels), panels)
+    fewest = in_time(parts.watched, tolerance)
+    if not is_bounded(parts):
+        fewest = max(fewest, in_time(parts.drifting, tolerance))
+        return Running(parts, dt, horizon, tolerance, fewest, plan)
+    errors = worst_errors(parts, dt * horizon)
+    is_steady = not varies_in_time([*parts.drifting, *parts.watched])
+    if is_steady and errors.of_midpoint(dt).max() <= tolerance:
+        return Midpoint(parts, dt, drift(1))
+    needed = errors.panels(dt, tolerance)
+    what = "A monitored step needs {} panels for its fastest rate or frequency"
+    remedy = "Shorten dt, narrow the controls' limits, or raise tolerance."
+    limits.refuse_above(np.nan_to_num(needed, nan=np.inf), limits.MONITOR_PANELS, what, remedy)
+    fewest = max(fewest, in_time(parts.drifting, tolerance, errors.speed.max()))
+    panels = max(int(needed), fewest)
+    blocks = max(_usual_panels(parts, errors, dt, tolerance, panels), fewest)
+    if panels < _WORTH_A_TIER * blocks:
+        return Simpson(parts, dt, drift(panels), panels)
+    coarse, fine = (
+        Simpson(parts, dt / blocks, drift(blocks * each), each)
+        for each in (1, math.ceil(panels / blocks))
+    )
+    return Tiered(coarse, fine, blocks, errors.of_simpson(dt, blocks) / tolerance)
+
+
+def _usual_panels(parts: Parts, errors: Errors, dt: float, tolerance: float, most: int) -> int:
+    """Those that the initial state needs, with room to spare."""
+    start = parts.drift.start
+    if not start.is_constant:
+        return most
+    values = abs(start.matrix[:, [0]].toarray()[:, 0]) ** 2 if start.kind == "ket" else None
+    populations = (start.matrix.diagonal().real if values is None else values)[parts.frame.states]
+    usual = Errors(*(np.atleast_1d(populations @ each) for each in errors))
+    return int(usual.panels(dt, tolerance / 2))

@@ -1,0 +1,131 @@
+"""A step as drifts of equal length, with the monitors acting at the nodes between them."""
+
+import abc
+from typing import Any
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs.algebra.deferred import TIME
+from qenvs.algebra.evaluation import Bindings
+from qenvs.numerics.kernels import constant, real_dtype, weighted_sum
+from qenvs.numerics.threefry import fold_in
+from qenvs.solver.method import Method, MonitoredMethod, Watched
+from qenvs.solver.monitored.parts import Parts
+
+
+class Splitting(MonitoredMethod):
+    def __init__(self, parts: Parts, dt: float, drift: Method | None) -> None:
+        self.parts, self.dt, self.drift = parts, dt, drift
+
+    def watch(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        x, signals, score = self.cross(x, bindings, step, key)
+        return Watched(x, {**signals, **self.parts.silence(self.dt, key)}, score)
+
+    @abc.abstractmethod
+    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        """The step, with the signals of the monitors that act."""
+
+    def describe(self) -> str:
+        drift = f", between drifts by {self.drift.describe()}" if self.drift else ""
+        return f"monitors {self.placement()}{drift}"
+
+    @abc.abstractmethod
+    def placement(self) -> str: ...
+
+    def drifted(self, x: Array, bindings: Bindings, index: Array) -> Array:
+        return self.drift.advance(x, bindings, index) if self.drift else x
+
+    def at(self, bindings: Bindings, step: Array, share: Any) -> Bindings:
+        """With t just inside the step, since a rate may switch where it ends."""
+        margin = jnp.minimum(16 * jnp.finfo(real_dtype()).eps * (constant(step) + 1), 0.25)
+        return {**bindings, TIME: (constant(step) + jnp.clip(share, margin, 1 - margin)) * self.dt}
+
+    def node(
+        self,
+        so_far: Watched,
+        bindings: Bindings,
+        step: Array,
+        key: Array,
+        index: Array,
+        panels: Any,
+    ) -> Watched:
+        """Drift up to node `index` of Simpson's rule, and read the monitors with its weight."""
+        drifts, x = 2 * panels, so_far.x
+        if self.drift:
+            place = step * drifts + index - 1
+            x = jax.lax.cond(index > 0, lambda x: self.drifted(x, bindings, place), lambda x: x, x)
+        weight = constant(jnp.where(index % drifts == 0, 1, 2 + 2 * (index % 2)))
+        now = self.at(bindings, step, constant(index) / constant(drifts))
+        time = weight * (self.dt / 3) / constant(drifts)
+        return self.parts.read(so_far._replace(x=x), now, time, key, index)
+
+
+class Midpoint(Splitting):
+    def placement(self) -> str:
+        return "read once in a step"
+
+    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        parts, x = self.parts, self.drifted(x, bindings, 2 * step)
+        read = parts.read(parts.unread(x), self.at(bindings, step, 0.5), self.dt, key, 0)
+        return read._replace(x=parts.frame.normalised(self.drifted(read.x, bindings, 2 * step + 1)))
+
+
+class Simpson(Splitting):
+    def __init__(self, parts: Parts, dt: float, drift: Method | None, panels: int) -> None:
+        super().__init__(parts, dt, drift)
+        self.panels = panels
+
+    def placement(self) -> str:
+        return f"read at {2 * self.panels + 1} nodes of Simpson's rule"
+
+    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        @jax.checkpoint
+        def visit(so_far: Watched, index: Array) -> tuple[Watched, None]:
+            return self.node(so_far, bindings, step, key, index, self.panels), None
+
+        return jax.lax.scan(visit, self.parts.unread(x), jnp.arange(2 * self.panels + 1))[0]
+
+
+class Tiered(Splitting):
+    """Cuts a step into `blocks`. Each takes one panel, unless the state before it needs more.
+
+    `errors` are those of one panel for each basis state, as shares of the tolerance.
+    """
+
+    def __init__(self, coarse: Simpson, fine: Simpson, blocks: int, errors: np.ndarray) -> None:
+        super().__init__(coarse.parts, blocks * coarse.dt, coarse.drift)
+        self.coarse, self.fine, self.blocks, self.errors = coarse, fine, blocks, errors
+
+    def placement(self) -> str:
+        nodes = [self.blocks * (2 * tier.panels + 1) for tier in (self.coarse, self.fine)]
+        return "read at {} nodes of Simpson's rule, or up to {} if the state needs it".format(
+            *nodes
+        )
+
+    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        if self.blocks == 1:
+            return self._block(x, bindings, step, key)
+
+        def block(so_far: Watched, index: Array) -> tuple[Watched, None]:
+            made = self._block(so_far.x, bindings, step * self.blocks + index, fold_in(key, ~index))
+            signals = {name: so_far.signals[name] + value for name, value in made.signals.items()}
+            return Watched(made.x, signals, so_far.score + made.score), None
+
+        return jax.lax.scan(block, self.parts.unread(x), jnp.arange(self.blocks))[0]
+
+    def _block(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        frame = self.parts.frame
+        is_hard = weighted_sum(self.errors, frame.populations(frame.matrix(x))) > 1
+
+        @jax.checkpoint
+        def refined(coarse: Watched) -> Watched:
+            fine = self.fine.cross(x, bindings, step, key)
+            return jax.tree.map(lambda a, b: jnp.where(is_hard, a, b), fine, coarse)
+
+        # A batch pays for the fine tier only if one of its episodes needs it.
+        coarse = self.coarse.cross(x, bindings, step, key)
+        return jax.lax.cond(eqxi.unvmap_any(is_hard), refined, lambda same: same, coarse)
