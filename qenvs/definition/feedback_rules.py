@@ -14,34 +14,49 @@ from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim
 from qenvs.definition.faults import Faults
+from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.schedule import Schedule, Scheduled
-from qenvs.definition.stages import EvolveStage, GateStage, MeasureStage, ResetStage
+from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Task
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 
 _TOLERANCE = 1e-8
+_DETAILS = ("when", "to", "noise", "readout_error")  # the fields of a stage beside its main one
 
 
 def stage_faults(task: Task, schedule: Schedule, faults: Faults) -> None:
-    for place, message in schedule.errors:
-        with faults.at("step", place):
-            raise ValueError(message)
+    faults += schedule.errors
     _names(task, faults)
     domain, known = schedule.domain, list[str]()
-    for each in schedule.stages:
-        with faults.at("step", each.place):
-            fields = list(_parts(vars(each.stage).values()))
-            require_earlier(fields, known, task)
-            own = [*indices(fields), *_claims(each, task, domain)]
+    scheduled = {each.place: each for each in schedule.stages}
+    for place, stage in enumerate(task.stages):
+        if each := scheduled.get(place):
+            faults.of_stages[place] = _guards(each, task, domain, known, faults)
+        if isinstance(stage, MeasureStage):
+            known.append(stage.name)
+        elif isinstance(stage, EvolveStage):
+            known += [monitor.name for monitor in task.model.monitors]
+
+
+def _guards(
+    each: Scheduled, task: Task, domain: Domain, known: list[str], faults: Faults
+) -> list[Claim]:
+    """The rules of a stage that stay undecided. The first that it breaks goes to `faults`."""
+    left, reported = list[Claim](), len(faults)
+    for key, value in vars(each.stage).items():
+        with faults.at("step", each.place, *([key] if key in _DETAILS else [])):
+            require_earlier(fields := list(_parts([value])), known, task)
+            own = [*indices(fields), *_claims(each, key, task, domain)]
             # A rule need not hold where the stage is skipped.
-            own = [c._replace(value=_where(each.when, c.value)) for c in own if each.stage.can_act]
-            faults.of_stages[each.place] = claims.undecided(own, domain)
-        failed = (task.stages[place] for place, _ in schedule.errors)
-        known += [s.name for s in (each.stage, *failed) if isinstance(s, MeasureStage)]
-        known += [m.name for m in task.model.monitors] if each.time is not None else []
+            acts = 1.0 if key == "when" else each.when
+            own = [claim._replace(value=_where(acts, claim.value)) for claim in own]
+            left += claims.undecided(own, domain)
+        if len(faults) > reported:
+            break
+    return left
 
 
 def require_earlier(values: Iterable[Any], known: list[str], task: Task) -> None:
@@ -97,16 +112,17 @@ def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: s
 
 def _names(task: Task, faults: Faults) -> None:
     owners: list[tuple[tuple[str | int, ...], str]] = [
-        (("step", k), s.name) for k, s in enumerate(task.stages) if isinstance(s, MeasureStage)
+        ((key, k, "as"), each.name)
+        for key, entries in (("step", task.stages), ("dissipators", task.model.dissipators))
+        for k, each in enumerate(entries)
+        if isinstance(each, MeasureStage | MonitoredDissipator)
     ]
-    listed = enumerate(task.model.dissipators)
-    owners += [(("dissipators", k), d.name) for k, d in listed if d in task.model.monitors]  # type: ignore[union-attr]
     taken = [*task.model.controls, *task.all_observables, *task.info_names]
-    for count, (place, name) in enumerate(owners, 1):
+    for place, _ in owners[limits.OUTCOMES :][:1]:
         with faults.at(*place):
-            limits.refuse_above(
-                min(count, limits.OUTCOMES + 1), limits.OUTCOMES, "A step has {} outcomes"
-            )
+            limits.refuse_above(len(owners), limits.OUTCOMES, "A step has {} outcomes")
+    for place, name in owners[: limits.OUTCOMES]:
+        with faults.at(*place):
             if isinstance(task.target, GateTarget):
                 raise ValueError("A gate target has no state to measure. Use a state target.")
             if name in taken:
@@ -114,27 +130,29 @@ def _names(task: Task, faults: Faults) -> None:
         taken.append(name)
 
 
-def _claims(each: Scheduled, task: Task, domain: Domain) -> Iterator[Claim]:
+def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[Claim]:
+    """Those of one field of a stage."""
     stage = each.stage
-    for value in (each.time, *each.kraus, each.observable, getattr(stage, "noise", None)):
-        claims.require_finite(value if value is None else _where(each.when, value), domain)
-    if isinstance(stage, EvolveStage):
+    if key not in (*_DETAILS, "name"):
+        for value in (each.time, *each.kraus, each.observable):
+            claims.require_finite(value if value is None else _where(each.when, value), domain)
+    if key == "evolve":
         yield Claim(each.time, 0.0, 0.0, "A time cannot be negative, and this one is -{}.")
-    elif isinstance(stage, GateStage) and not is_surely_unitary(each.kraus[0], _TOLERANCE):
+    elif key == "gate" and not is_surely_unitary(each.kraus[0], _TOLERANCE):
         yield from _complete(each, "The gate is not unitary: U†U")
-    elif isinstance(stage, ResetStage):
+    elif key == "to":
         yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
-    elif each.kraus and not isinstance(stage, GateStage):
+    elif key in ("channel", "measure") and each.kraus:
         yield from _complete(each, "The Kraus operators are not complete: Σ K†K")
-    if each.observable is not None:
+    elif key == "measure" and each.observable is not None:
         yield from claims.hermitian(each.observable, "The measured operator")
-        if stage.noise is None:
-            yield from _fixed_eigenvalues(each)
-        elif not is_scalar(stage.noise) or isinstance(stage.noise, bool | complex):
+        yield from _fixed_eigenvalues(each) if stage.noise is None else ()
+    elif key == "noise" and stage.noise is not None:
+        if not is_scalar(stage.noise) or isinstance(stage.noise, bool | complex):
             raise TypeError(f"`noise` is a number above 0, not {describe(stage.noise)}.")
-        else:
-            yield claims.holds(stage.noise > 0, "`noise` must be above 0.")
-    for row in each.confusion or ():
+        claims.require_finite(_where(each.when, stage.noise), domain)
+        yield claims.holds(stage.noise > 0, "`noise` must be above 0.")
+    for row in each.confusion or () if key == "readout_error" else ():
         fault = (
             "Each row of a readout error holds probabilities that add up to 1; one is off by {}."
         )

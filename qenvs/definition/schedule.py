@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from qenvs.algebra import scalars
@@ -11,10 +11,11 @@ from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
 from qenvs.algebra.subdivision import Domain
 from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition import operations
+from qenvs.definition.faults import Fault, Faults
 from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
-from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, StepStage
+from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, ResetStage, StepStage
 from qenvs.support import limits
 
 _LISTED_STEPS = 100_000  # beyond this the step's index counts as continuous
@@ -41,7 +42,7 @@ class Schedule:
         self, physics: Physics, stages: Sequence[StepStage], horizon: int, domain: Domain
     ) -> None:
         limits.refuse_above(len(stages), limits.STAGES, "A step has {} stages")
-        self.physics, self.horizon, self.errors = physics, horizon, list[tuple[int, str]]()
+        self.physics, self.horizon, self.errors = physics, horizon, Faults()
         self.ranges: dict[Symbol, Interval] = {**domain.ranges, TIME: (0.0, math.inf)}
         self.values = dict(domain.values)
         self._reads(
@@ -52,10 +53,11 @@ class Schedule:
             self._reads(Symbol("outcome", monitor.name), (low, math.inf))
         self.stages: list[Scheduled] = []
         for place, stage in enumerate(stages):
+            self._key: tuple[str, ...] = ()  # of the field at hand, unless it is the main one
             try:
                 self.stages.append(self._scheduled(place, stage))
             except (TypeError, ValueError, ArithmeticError) as error:
-                self.errors.append((place, str(error)))
+                self.errors.append(Fault(("step", place, *self._key), str(error)))
                 if isinstance(stage, MeasureStage):
                     self._reads(Symbol("outcome", stage.name), EVERYTHING)
         self.evolutions = [each for each in self.stages if each.time is not None]
@@ -75,11 +77,15 @@ class Schedule:
     def _scheduled(self, place: int, stage: StepStage) -> Scheduled:
         if not isinstance(stage, StepStage):
             raise TypeError(f"A step is a list of stages, and this is {describe(stage)}.")
-        if not is_scalar(stage.when):
+        if not is_scalar(stage.when) or isinstance(stage.when, complex):
+            self._key = ("when",)
             raise TypeError(f"`when` is a condition, not {describe(stage.when)}.")
         when, space = 1.0 * (stage.when != 0), self.physics.space
         if isinstance(stage, EvolveStage):
             return Scheduled(place, stage, when, time=self._time(stage))
+        if isinstance(stage, ResetStage):
+            operations.reset_state(replace(stage, to=None), space)
+            self._key = () if stage.to is None else ("to",)
         kraus, observable = operations.kraus_operators(stage, space), None
         if not isinstance(stage, MeasureStage):
             return Scheduled(place, stage, when, kraus=kraus)
@@ -88,6 +94,7 @@ class Schedule:
             spectrum = self._spectrum(observable)
             readings = spectrum.values.tolist()
         elif stage.noise is not None:
+            self._key = ("noise",)
             raise ValueError("`noise` makes the measurement of one operator weak, not of a list.")
         limits.refuse_above(len(readings), limits.KRAUS_OPERATORS, "This has {} outcomes")
         key = Symbol("outcome", stage.name)
@@ -97,6 +104,7 @@ class Schedule:
             possible = readings if stage.can_act else []
             possible += [] if stage.can_act and not symbols_of(when) else [0.0]
             self._reads(key, (min(possible), max(possible)), possible)
+        self._key = ("readout_error",)
         confusion = operations.confusion(stage, len(readings))
         return Scheduled(place, stage, when, None, kraus, observable, spectrum, confusion)
 
