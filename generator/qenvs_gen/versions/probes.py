@@ -20,6 +20,7 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
+from qenvs_gen.versions.unconditioned import unconditioned
 
 Make = Callable[..., Any]
 Probe = dict[str, Any]
@@ -37,8 +38,10 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
     shares = (np.arange(_PARTS)[:, None] * 0.618 + np.arange(env.action_dim) * 0.414 + 0.83) % 1
     actions = env.action_low + (env.action_high - env.action_low) * (1.3 * shares - 0.05)
     pulse = [[float(f"{u:.3g}") for u in row] for row in actions]
-    probes = [_observed(make, {"arguments": {}}, pulse)]
-    for alternatives in _set_ups(spec, env):
+    # A monitored ket may be too large to be probed as a density matrix.
+    defaults: Probe = {"arguments": {}}
+    probes = [] if env.task.model.monitors else [_observed(make, defaults, pulse)]
+    for alternatives in [[defaults]] * (not probes) + list(_set_ups(spec, env)):
         for set_up in alternatives:
             try:
                 probes.append(_observed(make, set_up, pulse))
@@ -52,10 +55,11 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
 @jax.enable_x64(True)
 def reference_score(make: Make) -> float | None:
     env = make().unwrapped
-    if env.task.reference_pulse is None:
+    # One episode of a task that measures says little.
+    if env.task.reference_pulse is None or env.task.outcome_names:
         return None
-    state = env.rollout(env.task.sample(env.task.reference_pulse))[0]
-    return _rounded(env.info(state)[env.performance_metric])
+    state, rewards = env.rollout(env.task.sample(env.task.reference_pulse))
+    return _rounded(({"return": rewards.sum()} | env.info(state))[env.performance_metric])
 
 
 @jax.enable_x64(True)
@@ -111,7 +115,8 @@ def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
 
 
 def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
-    env = make(**set_up["arguments"])
+    made = make(**set_up["arguments"])
+    env = unconditioned(made, set_up["arguments"])
     if errors := set_up.get("errors"):
         drawn = {name: TruncatedNormal(*sizes) for name, sizes in errors["parameters"].items()}
         size = Normal(errors["controls"])
@@ -121,7 +126,9 @@ def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
     parts = np.arange(steps) * len(pulse) // steps
     info, rewards, seen = jax.jit(functools.partial(_play, env))(np.array(pulse)[parts])
     return {key: set_up[key] for key in _SET_UP if key in set_up} | {
-        "observation_dim": env.observation_dim,
+        "observation_dim": made.observation_dim
+        if made.task.model.monitors
+        else env.observation_dim,
         "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),
         "rewards": list(map(_rounded, np.bincount(parts, rewards))),
         "info": {name: _rounded(value) for name, value in info.items()},

@@ -49,7 +49,7 @@ def unproved(old: ir.Task, new: ir.Task) -> list[str]:
 def _read(
     spec: ir.Task, case: Case, facts: frozenset[Form], released: Declarations | None = None
 ) -> _Reading:
-    numbers = Numbers(facts | {symbol("time", "t")})
+    numbers = Numbers(facts | {symbol("time", "t"), symbol("step", "step_index")})
     given = Declarations(case, numbers, released)
     run = Symbolic(spec, given, numbers)
     return _Reading(aspects(run.task(), run.operators), given, numbers)

@@ -6,8 +6,9 @@ A field that has no rule here is an aspect of its own, and must have the same fo
 from typing import Any
 
 from qenvs.definition.targets import TARGETS
+from qenvs_gen.versions.prover import feedback
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, free_in, total
-from qenvs_gen.versions.prover.functions import RUNNING, symbol
+from qenvs_gen.versions.prover.functions import RUNNING, is_running, symbol
 from qenvs_gen.versions.prover.operators import Operators
 from qenvs_gen.versions.prover.values import Record, Run, is_listed
 
@@ -17,9 +18,10 @@ Fields = dict[Any, Any]
 def aspects(task: Record, operators: Operators) -> dict[str, Any]:
     own = dict(task.fields)
     model, numbers = dict(own.pop("model").fields), operators.numbers
-    controls, target = model.pop("controls"), own.pop("target")
+    controls, target = model.pop("controls"), own.pop("target", Record("NoTarget", ()))
     jumps = [Run.of(entry) for entry in model.pop("dissipators", ())]
-    hamiltonian, opening = model.pop("hamiltonian"), _opening(jumps, operators)
+    hamiltonian, step = model.pop("hamiltonian", ZERO), own.pop("step", None)
+    opening = feedback.surely_forgets(step) or _opening(jumps, operators)
     start = own.pop("initial_state", model.pop("initial_state", None))
     if opening is True:  # an offset of the energy shows only in a ket's phase
         hamiltonian = Form((term, w) for term, w in hamiltonian.terms.items() if term[1])
@@ -28,21 +30,24 @@ def aspects(task: Record, operators: Operators) -> dict[str, Any]:
     observables = model.pop("observables", ())
     names = tuple(name for name, _ in observables) if is_listed(observables) else None
     reward, rewarded = _reward(own.pop("reward"))
-    first = next(kind.quantities[0] for kind in TARGETS.values() if kind.__name__ == target.name)
+    firsts = {kind.__name__: kind.quantities[0] for kind in TARGETS.values()}
+    observing = {"mode": "state", "shots": None, "history": ONE, "delay": ZERO}
     found = {
         "the size of the systems": [(s.size, s.count) for s in model.pop("space").systems],
         "the horizon": own.pop("horizon"),
         "the bounds": _channels(controls, own.pop("actions", ()), own.pop("action_bound", None)),
         "the dynamics": (hamiltonian, _lindbladian(jumps, operators), opening),
+        "the monitors": feedback.monitors(jumps, operators),
+        "the stages": feedback.stages(step, own["dt"], operators, opening is True),
         "the initial state": start,
         "the target": _target(target, operators),
         "the observables": (observables, own.pop("observables", names)),
         "the quantities": dict(own.pop("quantities", ())),
         "the reward": reward,
         "the early end": numbers.nonzero(own.pop("stop_when", ZERO)),
-        "the metric": own.pop("metric", rewarded or first),
+        "the metric": own.pop("metric", rewarded or firsts.get(target.name, "return")),
         "the noise": own.pop("noise")() if "noise" in own else None,
-        "the observation mode": {"mode": "state", "shots": None} | dict(own.pop("observation", ())),
+        "the observation mode": observing | dict(own.pop("observation", ())),
     }
     return found | {f"the model's {key}": value for key, value in model.items()} | own
 
@@ -50,17 +55,13 @@ def aspects(task: Record, operators: Operators) -> dict[str, Any]:
 def _lindbladian(jumps: list[Run], operators: Operators) -> Form:
     """Σ rate × L ⊗ conj(L), which is the same however a jump is split from its rate."""
     numbers, terms = operators.numbers, []
-    for run in jumps:
+    for run in (run for run in jumps if not feedback.is_monitored(run)):
         fields = dict(run.value.fields)
         operator, rate = fields.pop("operator"), fields.pop("rate")
         numbers.guard = run.guard
         numbers.assume(rate)
         numbers.guard = ONE
-        pairs = total(
-            a * numbers.conjugate(b) * Form.of(Atom("jump", v, w, sites=()))
-            for a, v in operator.each()
-            for b, w in operator.each()
-        )
+        pairs = operators.on_both_sides(operator)
         # With a field that has no rule, the entry counts as it is written.
         term = Form.of(Atom("entry", run.value, sites=())) if fields else rate * pairs
         terms.append(operators.summed(Run(run.loops, run.condition, term)))
@@ -69,9 +70,13 @@ def _lindbladian(jumps: list[Run], operators: Operators) -> Form:
 
 def _opening(jumps: list[Run], operators: Operators) -> Any:
     """True if the state is surely a density matrix; else the rates on which that depends."""
-    numbers, deciding = operators.numbers, set()
+    numbers, deciding = operators.numbers, set[Any]()
     for run in jumps:
-        rate = dict(run.value.fields)["rate"]
+        fields = dict(run.value.fields)
+        rate, seen = fields["rate"], fields.get("efficiency", ONE if "monitor" in fields else ZERO)
+        if is_running(seen) or numbers.sign(ONE - seen) <= 0:  # the monitor may miss nothing
+            deciding |= set() if seen == ONE else {(run.guard, numbers.positive(rate), seen)}
+            continue
         parts = [part for part, _ in rate.each()]
         for part in parts if all(numbers.sign(part) >= 0 for part in parts) else [rate]:
             roles = [{atom.parts[0] for atom in free_in(term)} for term, _ in part.each()]

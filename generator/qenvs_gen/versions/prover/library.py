@@ -18,7 +18,7 @@ from qenvs_gen.versions.prover.values import (
     opaque,
 )
 
-_OF_NUMBERS = {"log", "tan", "tanh", "asin", "acos"}
+_OF_NUMBERS = {"log", "tan", "tanh", "asin", "acos", "atan2", "floor", "sign"}
 _DEFINED_EVERYWHERE = {"tanh", "expm"}
 
 
@@ -32,6 +32,11 @@ class Library:
             "Space": SimpleNamespace(of=self._space),
             "time": lambda: symbol("time", "t"),
             "measured": lambda name: symbol("measured", name),
+            "measured_before": lambda name: symbol("before", name),
+            "outcome": lambda name: symbol("outcome", name),
+            "step_index": lambda: symbol("step", "step_index"),
+            "purity": functools.partial(_of_systems, "purity"),
+            "entropy": functools.partial(_of_systems, "entropy"),
             # A control goes by its place in the action, so it may be renamed.
             "control": lambda name: symbol("control", controls.index(name)),
             "previous": lambda name: symbol("previous", controls.index(name)),
@@ -58,7 +63,12 @@ class Library:
         is_number = name in _OF_NUMBERS and are_numbers(arguments)
         if name in ("sqrt", "exp", "sin", "cos", "abs") and are_numbers(arguments):
             return getattr(self.numbers, name)(*arguments)
-        if name not in _DEFINED_EVERYWHERE:
+        is_real = is_number and all(map(self.numbers.is_real, arguments))
+        if name == "floor" and is_real:
+            return self.numbers.floor(*arguments)
+        if name == "sign" and is_real:
+            return self.numbers.positive(*arguments) - self.numbers.positive(-arguments[0])
+        if name not in _DEFINED_EVERYWHERE and not (name == "atan2" and is_real):
             self.numbers.defined(name, *arguments)
         return opaque(name, *arguments, is_number=is_number)
 
@@ -102,6 +112,10 @@ class Library:
             return opaque("diag", entries)
         places = range(len(entries))
         return self._matrix(tuple(tuple(entries[i] * int(i == j) for j in places) for i in places))
+
+
+def _of_systems(name: str, *systems: System) -> Form:
+    return opaque(name, *sorted(set(systems), key=hash), is_number=True)
 
 
 def record(name: str, /, *arguments: Any, **keywords: Any) -> Record:

@@ -110,6 +110,14 @@ class Operators:
         kind = self.kind(state)
         return state * self.dag(state) if kind == "ket" else state if kind else state.atom("dm")
 
+    def on_both_sides(self, operator: Form) -> Form:
+        """The map ρ → A ρ A†, to which the phase of A is nothing."""
+        return total(
+            a * self.numbers.conjugate(b) * Form.of(Atom("jump", v, w, sites=()))
+            for a, v in operator.each()
+            for b, w in operator.each()
+        )
+
     def unit(self, state: Form) -> Form:
         square = self.dag(state) * state
         if self.kind(state) == "ket" and square.is_number:

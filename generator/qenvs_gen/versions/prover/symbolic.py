@@ -242,6 +242,9 @@ class Symbolic:
             return container[index]
         if is_listed(container) and index.rational in range(-len(container), len(container)):
             return container[int(index.rational)]
+        is_table = is_listed(container) and all(map(is_listed, container))
+        if is_table and len(set(map(len, container))) == 1:
+            return tuple(self._entry(column, index) for column in zip(*container, strict=True))
         entries = () if isinstance(container, Range) else container
         if not all(isinstance(Run.of(entry).value, Form) for entry in entries):
             raise Unprovable("a parameter picks from a list of lists, texts or systems")

@@ -66,6 +66,14 @@ def _is_opaque(function: Function) -> bool:
     return any(node.op == "array" for node in deferred.in_order([function.value]))
 
 
+def _indices(function: Function) -> set[Symbol]:
+    """What decides an entry of a list."""
+    places = {name: str(place) for place, name in enumerate(function.controls)}
+    found = (node for node in deferred.in_order([function.value]) if node.op == "index")
+    keys = deferred.symbols_of(*found)
+    return {Symbol(r, places[n] if r in ("control", "previous") else n) for r, n in keys}
+
+
 def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarray]:
     """Random points, some at or near the ends, and pairs on either side of each switch."""
     if not functions:
@@ -78,6 +86,9 @@ def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarra
     marked = [random.choice(marks, _POINTS) for marks in ranges.values()]
     points = np.where(random.random(shape) < 0.3, marked, points)
     points = np.where(random.random(shape) < 0.05, np.clip(0, low, high), points)
+    # Between its values an index picks nothing.
+    indices = set().union(*map(_indices, functions))
+    points = np.where([[key in indices] for key in ranges], marked, points)
     if any(map(_is_opaque, functions)):
         return dict(zip(ranges, points[:, :_OPAQUE_POINTS], strict=True))
     for function in functions:

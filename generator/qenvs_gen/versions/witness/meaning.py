@@ -11,13 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.deferred import TIME, Deferred, Symbol
+from qenvs.algebra import scalars
+from qenvs.algebra.deferred import TIME, Deferred, Symbol, substituted, symbol, symbols_of
 from qenvs.algebra.intervals import Interval
 from qenvs.algebra.sites import Sites, dimension
+from qenvs.algebra.states import real_part
 from qenvs.algebra.tensor import Tensor
-from qenvs.definition.targets import BatteryTarget, GateTarget
+from qenvs.definition import operations
+from qenvs.definition.schedule import Scheduled
+from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage
+from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget
 from qenvs.definition.task import Task
 from qenvs_gen.versions.witness.agreement import Function, agree
+
+_FAR = 5.0  # stands in for an end that an outcome does not have
 
 
 class Meaning:
@@ -25,6 +32,8 @@ class Meaning:
 
     def __init__(self, task: Task) -> None:
         self.task, self.space = task, task.model.space
+        self.schedule = task.schedule()
+        self.quantities = {name: self._by_place(value) for name, value in task.quantities.items()}
         noise, observables = task.noise(), task.all_observables
         self.aspects: dict[str, Any] = {
             "the size of the systems": list(self.space.dims),
@@ -32,6 +41,8 @@ class Meaning:
             "dt": task.dt,
             "the bounds": [[c.low, c.high, list(c.values or ()), c.lowpass] for c in task.channels],
             "the dynamics": [task.physics.is_open, self._dynamics()],
+            "the monitors": [self._monitor(each) for each in task.model.monitors],
+            "the stages": self._stages(),
             "the initial state": self._start(),
             "the target": [type(task.target).__name__, self._target()],
             "the observables": [
@@ -43,7 +54,7 @@ class Meaning:
             ],
             "the quantities": [
                 [name, self._number(v)]
-                for name, v in sorted(task.quantities.items(), key=lambda q: q[0])
+                for name, v in sorted(self.quantities.items(), key=lambda q: q[0])
             ],
             "the reward": [
                 self._number(v) for v in (task.reward.gain, task.reward.step, task.reward.final)
@@ -54,13 +65,22 @@ class Meaning:
             "the observation mode": [
                 task.observation.get("mode", "state"),
                 task.observation.get("shots"),
+                task.observation.get("history", 1),
+                task.observation.get("delay", 0),
             ],
         }
 
     def ranges(self) -> dict[Symbol, Sequence[float]]:
         """Where the symbols of `aspects` can be; a control goes by its place, not its name."""
         task, steps = self.task, np.unique(np.linspace(0, self.task.horizon, 65).round())
-        found: dict[Symbol, Any] = {TIME: steps * task.dt}
+        found: dict[Symbol, Any] = {TIME: steps * task.dt, STEP_INDEX: steps[:-1]}
+        if task.step is not None:
+            found[TIME] = steps / task.horizon * self.schedule.ranges[TIME][1]
+        for key in (Symbol("outcome", name) for name in task.outcome_names):
+            ends = np.nan_to_num(self.schedule.ranges[key], posinf=_FAR, neginf=-_FAR)
+            found[key] = self.schedule.values.get(key, (*ends, 0.0, 1.0, 2.0))
+        reduced = (key for key in symbols_of(*self.quantities.values()) if key.role == "reduced")
+        found |= dict.fromkeys(sorted(reduced), (0.0, 1.0))
         for place, channel in enumerate(task.channels):
             applied = (*channel.applied_range, *(channel.values or ()))
             found[Symbol("control", str(place))] = applied
@@ -72,29 +92,78 @@ class Meaning:
             spans["power"] = (min(low, 0) / task.dt, max(high, 0) / task.dt)
         for name, operator in task.reported_observables.items():
             spans[name] = _spectrum(self.space.local_operator(operator))
+        earlier = dict.fromkeys(task.quantities, (0.0, 1.0)) | spans
+        found |= {Symbol("before", name): span for name, span in earlier.items()}
         return found | {Symbol("measured", name): span for name, span in spans.items()}
+
+    def _by_place(self, value: Any) -> Any:
+        """With the systems in purity(...) and entropy(...) named by their place."""
+        places, renamed = {site.name: site.position for site in self.space.sites}, {}
+        for key in (key for key in symbols_of(value) if key.role == "reduced"):
+            function, _, systems = key.name[:-1].partition("(")
+            name = f"{function}{[places[system] for system in systems.split(', ')]}"
+            renamed[key] = symbol(Symbol("reduced", name))
+        return substituted(value, renamed)
 
     def _number(self, value: Any) -> Any:
         if not isinstance(value, Deferred):
             return value + 0.0
         is_outcome = any(role == "measured" for role, _ in value.symbols)
-        return Function(value, self.task.model.controls, self.task.quantities if is_outcome else {})
+        return Function(value, self.task.model.controls, self.quantities if is_outcome else {})
 
     def _element(self, operator: Any) -> Any:
         left, right = _vectors(self.space.sites)[:2]
         return left.dag() * (self.space.operator(operator) * right)
+
+    def _sandwich(self, left: Any, right: Any) -> Any:
+        """⟨c| left |a⟩⟨b| right† |d⟩."""
+        a, b, c, d = _vectors(self.space.sites)
+        return (c.dag() * (left * a)) * (d.dag() * (right * b)).conjugate()
+
+    def _monitor(self, monitor: Any) -> list[Any]:
+        jump = scalars.sqrt(real_part(monitor.rate)) * self._element(monitor.operator)
+        return [monitor.name, monitor.monitor, self._number(jump), self._number(monitor.efficiency)]
+
+    def _stages(self) -> list[Any]:
+        """No entry for the default step, so that a change of dt is not reported twice."""
+        self.schedule.errors.raise_if_any()
+        stages = [
+            [type(each.stage).__name__, self._number(each.when), self._stage(each)]
+            for each in self.schedule.stages
+        ]
+        is_default = len(stages) == 1 and stages[0][:2] == ["EvolveStage", 1.0]
+        is_fixed = is_default and isinstance(stages[0][2], float)
+        return [] if is_fixed and agree(stages[0][2], self.task.dt, {}) else stages
+
+    def _stage(self, each: Scheduled) -> Any:
+        stage = each.stage
+        if each.time is not None:
+            return self._number(each.time)
+        if isinstance(stage, ResetStage):
+            state = operations.reset_state(stage, self.space)
+            state = state.on(tuple(sorted(state.sites)))
+            return [[site.position for site in state.sites], self._number(_as_density(state))]
+        if isinstance(stage, MeasureStage):
+            operators = [self._number(self._element(o)) for o in each.kraus or [each.observable]]
+            confusion = each.confusion if operations.loses_information(stage) else None
+            errors = [self._number(chance) for row in confusion or () for chance in row]
+            return [
+                stage.name,
+                operators,
+                self._number(0 if stage.noise is None else stage.noise),
+                errors,
+            ]
+        if self.task.physics.is_open or isinstance(self.task.target, GateTarget):
+            whole = map(self.space.operator, each.kraus)
+            return self._number(scalars.sum(self._sandwich(k, k) for k in whole))
+        return [self._number(self._element(operator)) for operator in each.kraus]
 
     def _dynamics(self) -> Any:
         physics = self.task.physics
         if not physics.is_open:
             return self._number(self._element(physics.whole_hamiltonian))
         # ⟨c| L(|a⟩⟨b|) |d⟩ is blind to an energy offset, and to how jumps and rates are split.
-        a, b, c, d = _vectors(self.space.sites)
-
-        def sandwich(left: Any, right: Any) -> Any:
-            return (c.dag() * (left * a)) * (d.dag() * (right * b)).conjugate()
-
-        turning = -1j * physics.whole_hamiltonian
+        sandwich, turning = self._sandwich, -1j * physics.whole_hamiltonian
         total = sandwich(turning, 1) + sandwich(1, turning)
         for jump, rate in physics.jumps:
             loss = jump.dag() * jump
@@ -109,6 +178,8 @@ class Meaning:
 
     def _target(self) -> Any:
         target = self.task.target
+        if isinstance(target, NoTarget):
+            return None
         if isinstance(target, GateTarget):
             # A global phase of the gate counts for nothing. The kets' order sets the probes.
             basis, gate = target.basis(self.space), target.unitary().matrix.toarray()
