@@ -16,6 +16,7 @@ from qenvs_gen.cli.common import (
     project_options,
     registered_tasks,
 )
+from qenvs_gen.cli.feedback_facts import feedback_facts
 from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option
 from qenvs_gen.project import Project
 
@@ -65,6 +66,7 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
         "controls": {
             c.name: {"values": c.values} if c.values else [c.low, c.high] for c in task.channels
         },
+        **feedback_facts(task, env),
         "observation_dim": env.observation_dim,
         "observables": list(task.default_observables),
         "info": task.info_names,

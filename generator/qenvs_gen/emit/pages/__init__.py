@@ -13,7 +13,7 @@ from qenvs_gen.analysis.compile import Compiled
 from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import Interpreter
 from qenvs_gen.emit import markdown, templating
-from qenvs_gen.emit.pages import latex
+from qenvs_gen.emit.pages import feedback, latex
 from qenvs_gen.emit.pages.figures import reference_figure
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node
@@ -42,25 +42,38 @@ def render_pages(compiled: Compiled, folder: Path) -> dict[Path, str]:
     return files | {folder / "README.md": _template("index").render(entries=entries)}
 
 
-def _equations(spec: ir.Task, written: dict[str, Any]) -> dict[str, list[str]]:
+def _equations(spec: ir.Task, written: dict[str, Any]) -> dict[str, list[Any]]:
     """Typeset from the spec's own text, so that names are the author's."""
     model, used = spec.model.source, [*written["model"].get("let", ()), *written.get("let", ())]
     start = spec.source.get("initial_state") or model.get("initial_state")
     heads = {head.partition("(")[0] for head in used}
     lets = [(head, node) for owner in (model, spec.source) for head, node in owner.items("let")]
+    hamiltonian, target = model.get("hamiltonian"), next(iter(written.get("target", ())), None)
+    policy = spec.source.get("reference_policy")
+    heads |= _names(feedback.expressions(policy) if policy else [], lets)
     return {
-        "hamiltonian": [latex.aligned("H", parse(model.value["hamiltonian"]))],
+        "hamiltonian": [latex.aligned("H", parse(hamiltonian))] if hamiltonian else [],
+        "monitors": [feedback.monitor(d) for d in model.entries("dissipators") if d.get("monitor")],
+        "stages": list(map(feedback.stage, spec.source.entries("step"))),
+        "memory": feedback.memory(policy) if policy else [],
+        "actions": feedback.actions(policy) if policy else [],
         "dissipators": list(map(_dissipator, model.entries("dissipators"))),
         "start": [latex.typeset(parse(start))] if start else [],
-        "target": [
-            latex.typeset(parse(spec.source.find(["target", next(iter(written["target"]))])))
-        ],
+        "target": [latex.typeset(parse(spec.source.find(["target", target])))] if target else [],
         "lets": [
             f"{latex.head(head)} = {latex.typeset(parse(node))}"
             for head, node in lets
             if head.partition("(")[0].strip() in heads
         ],
     }
+
+
+def _names(sources: list[Node], lets: list[tuple[str, Node]]) -> set[str]:
+    """Those that `sources` use, also through `lets`."""
+    used = set[str]().union(*(parse(source).variables for source in sources))
+    for head, node in reversed(lets):
+        used |= parse(node).variables if head.partition("(")[0].strip() in used else set()
+    return used
 
 
 def _dissipator(entry: Node) -> str:

@@ -57,9 +57,9 @@ def typeset(expr: Expr) -> str:
             inner = (factor(p) if p.form == "logic" else typeset(p) for p in parts)
             return rf" \text{{ {expr.value} }} ".join(inner)
         case "if":
-            condition, value, otherwise = map(typeset, parts)
-            rows = rf"{value} & \text{{if }} {condition} \\ {otherwise} & \text{{otherwise}}"
-            return rf"\begin{{cases}} {rows} \end{{cases}}"
+            return rf"\begin{{cases}} {_cases(expr)} \end{{cases}}"
+        case "member" if parts[0] == Expr("name", "previous"):
+            return rf"\mathrm{{previous}}\left({_name(expr.value)}\right)"
         case "member" if parts[0] == Expr("name", "gates") or expr.value not in _MEMBERS:
             return rf"\mathrm{{{_plain(expr.value)}}}"
         case "member":
@@ -104,6 +104,13 @@ def over(operator: str, clauses: Sequence[Expr]) -> str:
             last = str(int(ending[2]) - 1)
         return rf"\{operator}_{{{_name(clauses[0].value)} = {typeset(first)}}}^{{{last}}}"
     return rf"\{operator}_{{{', '.join(map(typeset, clauses))}}}"
+
+
+def _cases(expr: Expr) -> str:
+    if expr.form != "if":
+        return rf"{typeset(expr)} & \text{{otherwise}}"
+    condition, value, otherwise = expr.children
+    return rf"{typeset(value)} & \text{{if }} {typeset(condition)} \\ {_cases(otherwise)}"
 
 
 def _side(expr: Expr) -> str:
@@ -159,6 +166,7 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
             "abs": rf"\left|{inner}\right|",
             "dag": rf"{_bracketed(inner)}^\dagger",
             "plus_hc": rf"{inner} + \mathrm{{h.c.}}",
+            "floor": rf"\left\lfloor {inner} \right\rfloor",
             "exp": f"e^{{{inner}}}",
             "expm": rf"\exp{_bracketed(inner)}",
         }

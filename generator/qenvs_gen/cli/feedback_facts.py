@@ -1,0 +1,55 @@
+"""What `show` says of a task's stages, monitors, record and reference policy."""
+
+from typing import Any
+
+from qenvs.algebra.deferred import Deferred, symbols_of
+from qenvs.algebra.sites import names
+from qenvs.definition import operations
+from qenvs.definition.schedule import Scheduled
+from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage
+from qenvs.definition.task import Task
+
+
+def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
+    """Only those that it has."""
+    facts: dict[str, Any] = {
+        "step": task.step and [_stage(each) for each in task.schedule().stages],
+        "monitors": [
+            f"{each.monitor} as {each.name}, with efficiency {_value(each.efficiency)}"
+            for each in task.model.monitors
+        ],
+    }
+    if getattr(env, "observation", None) == "record":
+        facts["record"] = list(env.observation_names)
+    if task.reference_policy:
+        policy = task.reference_policy()
+        lines = [f"remembers {name} = {_value(each.next)}" for name, each in policy.memory.items()]
+        lines += [f"{name} = {_value(value)}" for name, value in policy.actions.items()]
+        facts["reference_policy"] = lines
+    return {key: value for key, value in facts.items() if value}
+
+
+def _stage(each: Scheduled) -> str:
+    stage, operator = each.stage, each.observable or next(iter(each.kraus), None)
+    systems = names(operator.sites) if operator else ""
+    if operator is None:
+        words = f"evolve for {_value(stage.evolve)}"
+    elif isinstance(stage, MeasureStage):
+        words = f"measure {systems} as {stage.name}"
+        words += "" if stage.noise is None else f", with noise {_value(stage.noise)}"
+        words += ", with a readout error" * operations.loses_information(stage)
+    elif isinstance(stage, GateStage | ChannelStage):
+        words = f"{'gate' if isinstance(stage, GateStage) else 'channel'} on {systems}"
+    else:
+        words = f"reset {systems}"
+    if isinstance(stage.when, Deferred):
+        return f"{words} if {_value(stage.when)}"
+    return words if stage.when else f"{words} (skipped)"
+
+
+def _value(value: Any) -> str:
+    if not isinstance(value, Deferred):
+        return f"{value:g}"
+    earlier = ("previous", "before")
+    read = sorted("previous." * (role in earlier) + name for role, name in symbols_of(value))
+    return read[0] if value.op == "symbol" else f"f({', '.join(read)})"
