@@ -21,7 +21,7 @@ from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.interpreter import Interpreter, maker
-from qenvs_gen.syntax.diagnostics import Diagnostic
+from qenvs_gen.syntax.diagnostics import Diagnostic, Position
 from qenvs_gen.syntax.reading import Node
 
 # Rules about names, which cannot be judged while a list of them is incomplete.
@@ -108,12 +108,17 @@ def _patched(physics: Physics) -> Physics:
 def _report(
     interpreter: Interpreter, faults: rules.Faults, locate: Callable[[Place], Node]
 ) -> None:
+    reported = set[Position]()
     for place, message in faults:
-        if interpreter.is_sound(*place):
+        # What fails in a stage's main field also fails the rules of its other fields.
+        if interpreter.is_sound(*(place[:2] if place[0] == "step" else place)):
             node = locate(place)
             is_written = isinstance(node.value, str) and node.value
             start = node.position_of(0) if is_written else node.key_at
-            interpreter.faults.append(Diagnostic(interpreter.positions.get(place, start), message))
+            at = interpreter.positions.get(place, start)
+            if place[0] != "step" or at not in reported:  # a loop's other rounds would echo it
+                interpreter.faults.append(Diagnostic(at, message))
+            reported.add(at)
     interpreter.failed += [place for place, _ in faults]
 
 

@@ -112,7 +112,9 @@ class Interpreter(Evaluator):
         self._place = place = (*outer, *(key for key in keys if key is not None))
         try:
             with self.at(expr, *place):
-                if expr.source and isinstance(expr.source.value, str) and place != outer:
+                is_in_an_entry = any(isinstance(key, int) for key in outer)
+                is_text = expr.source and isinstance(expr.source.value, str)
+                if expr.source and (is_text or is_in_an_entry) and place != outer:
                     self.positions[place] = expr.at
                 value = self.evaluate(expr, variables)
                 if value is None and not allows_none:

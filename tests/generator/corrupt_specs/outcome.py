@@ -70,7 +70,11 @@ def _run(compiled):
             task.sample(task.reference_pulse)
         for place, check in enumerate(task.checks):
             changed = module.define(Parameters(check.arguments()))
-            changed.sample(changed.checks[place].pulse or changed.reference_pulse)
+            pulse, policy = changed.checks[place].pulse, changed.checks[place].policy
+            if policy or not (pulse or changed.reference_pulse):
+                (policy or changed.reference_policy)()
+            else:
+                changed.sample(pulse or changed.reference_pulse)
             changed.checks[place].expect()
 
 

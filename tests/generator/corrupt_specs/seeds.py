@@ -27,10 +27,12 @@ _WORDS = {
     "mode",
     "metric",
     "file",
+    "as",
+    "monitor",
 }
 # Under these the user chooses the keys.
 _NAMING = {"parameters", "systems", "let", "observables", "correlations", "with", "actions"}
-_NAMING |= {"quantities", "reference_pulse", "pulse", "expect"}
+_NAMING |= {"quantities", "reference_pulse", "pulse", "expect", "memory"}
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,7 @@ _PROJECTS = [
     _read(WHOLE_LANGUAGE, "whole/Gate"),
     _read(WHOLE_LANGUAGE, "whole/State", "Chain"),
     _read(WHOLE_LANGUAGE, "whole/Battery", "Chain"),
+    _read(WHOLE_LANGUAGE, "whole/Feedback"),
     _read(SHIPPED, "qubit/StateTransfer", "TwoLevel"),
     _read(SHIPPED, "transfer/LambdaSTIRAP", "LambdaSystem"),
 ]

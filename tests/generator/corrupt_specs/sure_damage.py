@@ -59,8 +59,9 @@ def misspelt_name(seed):
 
 
 def missing_key(seed):
-    required = {"spec", "id", "model", "target", "horizon", "dt", "reward"}
-    required |= {"systems", "hamiltonian", "rate", "that", "expect", "std"}
+    required = {"spec", "id", "model", "horizon", "reward", "systems", "rate", "that", "expect"}
+    required |= {"std", "as", "start", "next"}
+    required |= set() if any(entry.place == ("step",) for entry in seed.entries) else {"dt"}
     owners = {entry.place: entry.key or entry.node for entry in seed.entries}
     for entry in seed.entries:
         if entry.has_fixed_key and entry.key.value in required:
@@ -108,7 +109,14 @@ def _is_hermitian(place):
     return is_measured or place[-1] in ("hamiltonian", "battery")
 
 
-_STATES = _under("initial_state", "state")
+def incomplete_kraus_set(seed):
+    for entry in seed.entries:
+        if entry.place[-1] in ("channel", "measure") and isinstance(entry.node, yaml.SequenceNode):
+            first = entry.node.value[0].value
+            yield _rewritten(seed, entry, f"[{first}]", "not complete")
+
+
+_STATES = _under("initial_state", "state", "to")
 _SURE_DAMAGE = {
     "misspelt key": misspelt_key,
     "misspelt name": misspelt_name,
@@ -118,6 +126,8 @@ _SURE_DAMAGE = {
     "not Hermitian": _wrapping(_is_hermitian, "not Hermitian", "({}) + 1j", "({})*(1 + 0.001j)"),
     "not normalised": _wrapping(_STATES, "not normalised", "2*({})", "0.9999*({})", "0*({})"),
     "not unitary": _wrapping(_under("gate"), "not unitary", "1.001*({})", "0*({})"),
+    "negative time": _wrapping(_under("evolve"), "negative", "-1 - ({})"),
+    "not complete": incomplete_kraus_set,
     "negative rate": _wrapping(_under("rate"), "negative", "-1 - ({})", "-1e-9"),
     "not finite": _wrapping(lambda place: place[-1] != "for", "finite", "1e999", "1/0", "9^9^9"),
     "open bracket": _wrapping(bool, "not a valid expression", "({}", "{})"),
