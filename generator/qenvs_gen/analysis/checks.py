@@ -11,7 +11,7 @@ from qenvs.algebra.scalars import whole
 from qenvs.definition import feedback_rules, rules
 from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import positive_count, positive_number, real_number
-from qenvs.definition.physics import Physics
+from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.playback import clipping
 from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
@@ -102,7 +102,8 @@ def _knows_outcomes(interpreter: Interpreter) -> bool:
 
 def _patched(physics: Physics) -> Physics:
     """With a stand-in for each entry that has failed as a whole, so the rest can be judged."""
-    return replace(physics, dissipators=[each or (None, None) for each in physics.dissipators])
+    entries = [each or Dissipator(None, None) for each in physics.dissipators]
+    return replace(physics, dissipators=entries)
 
 
 def _report(
@@ -148,9 +149,8 @@ def _pulse(
 
 def _outcome_names(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
     """A family's names are known only here, so all are held to the declared names here."""
-    declared = {s.name for s in spec.program if s.export} | set(
-        spec.model.source.value["systems"].value
-    )
+    declared = {s.name for s in spec.program if s.variable != "space"} | {"ket"}
+    declared |= set(task.model.space.systems)
     for key, entries in (("step", task.step or ()), ("dissipators", task.model.dissipators)):
         for index, entry in enumerate(entries):
             if (name := getattr(entry, "name", None)) and name in declared:

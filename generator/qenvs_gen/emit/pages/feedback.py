@@ -37,8 +37,9 @@ def stage(source: Node) -> Entry:
 def monitor(source: Node) -> Entry:
     kind, operator = source.text_of("monitor"), latex.factor(parse(source.value["operator"]))
     jump = rf"L = \sqrt{{{_of(source, 'rate')}}} \, {operator}"
-    efficiency = rf"\eta = {_of(source, 'efficiency') if source.get('efficiency') else 1}"
-    return Entry(kind, source.text_of("as"), _joined(source, _SIGNALS[kind], jump, efficiency))
+    share = _of(source, "efficiency") if source.get("efficiency") else "1"
+    efficiency = [] if share == r"\eta" else [rf"\eta = {share}"]
+    return Entry(kind, source.text_of("as"), _joined(source, _SIGNALS[kind], jump, *efficiency))
 
 
 def memory(policy: Node) -> list[str]:

@@ -144,7 +144,8 @@ class Meaning:
             state = state.on(tuple(sorted(state.sites)))
             return [[site.position for site in state.sites], self._number(_as_density(state))]
         if isinstance(stage, MeasureStage):
-            operators = [self._number(self._element(o)) for o in each.kraus or [each.observable]]
+            listed: Sequence[Any] = each.kraus or [each.observable]
+            operators = [self._number(self._element(operator)) for operator in listed]
             confusion = each.confusion if operations.loses_information(stage) else None
             errors = [self._number(chance) for row in confusion or () for chance in row]
             return [
