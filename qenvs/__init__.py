@@ -13,7 +13,7 @@ from qenvs import _moved  # noqa: F401
 from qenvs.registration import TaskSpec, make, register, registry
 
 if TYPE_CHECKING:
-    from qenvs.envs import Environment, EnvState, TimeStep, unroll
+    from qenvs.envs import Environment, EnvState, TimeStep, expected_return, unroll
 
 __version__ = "0.1.0"
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "Environment",
     "TaskSpec",
     "TimeStep",
+    "expected_return",
     "make",
     "register",
     "registry",

@@ -2,6 +2,7 @@
 
 from qenvs.envs.base import Environment, EnvState, TimeStep
 from qenvs.envs.by_target import BatteryCharging, GateControl, StateTransfer
+from qenvs.envs.expectation import expected_return
 from qenvs.envs.made import MadeEnvironment
 from qenvs.envs.policies import MemoryPolicy
 from qenvs.envs.task import TaskEnvironment
@@ -18,5 +19,6 @@ __all__ = [
     "TaskEnvironment",
     "TimeStep",
     "Trajectory",
+    "expected_return",
     "unroll",
 ]

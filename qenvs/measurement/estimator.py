@@ -13,7 +13,7 @@ from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
-from qenvs.numerics.kernels import LinearMap, constant, weighted_sum
+from qenvs.numerics.kernels import LinearMap, constant, dot, weighted_sum
 
 
 class Estimator:
@@ -27,7 +27,7 @@ class Estimator:
         errors: Mapping[str, Any],
     ) -> None:
         self.names, self.groups = list(operators), groups
-        self._readouts = []
+        self._readouts, self._places = [], []
         possible: list[np.ndarray] = []
         self.eigenvalues: dict[str, np.ndarray] = {}
         readings: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -41,6 +41,7 @@ class Estimator:
                 self.eigenvalues[name] = basis.eigenvalues[member]
                 readings[name] = (basis.readings[outcomes, member], places)
             self._readouts.append(readout)
+            self._places.append(places)
             possible.append(outcomes)
         self._draw, total = Multinomials(possible), sum(map(len, possible))
         self._marginals = {
@@ -66,23 +67,50 @@ class Estimator:
 
         `shots` may be traced, and is then at most 10^6.
         """
+        return self._drawn(self._probabilities(x), shots, keys, readout_keys)[1]
+
+    def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
+        return self._averaged(self.counts(x, shots, keys, readout_keys), shots)
+
+    def scored(self, x: Array, shots: int, keys: Array, readout_keys: Any) -> tuple[Array, Array]:
+        """The same estimates, and the log-likelihood of their shots up to a constant."""
+        probabilities = self._probabilities(x)
+        joint, counts = self._drawn(probabilities, shots, keys, readout_keys)
+        terms = []
+        for (name, *others), places in zip(self.groups, self._places, strict=True):
+            if others or name not in self._confusions:
+                terms.append(_log_likelihood(joint[places], probabilities[places]))
+                continue
+            # The reports say less than the true outcomes do, so their score scatters less.
+            true = self._marginals[name](probabilities[:, None])[:, 0]
+            terms.append(_log_likelihood(counts[name], dot(true, constant(self._confusions[name]))))
+        return self._averaged(counts, shots), jnp.stack(terms).sum()
+
+    def _drawn(
+        self, probabilities: Array, shots: Any, keys: Array, readout_keys: Any
+    ) -> tuple[Array, dict[str, Array]]:
+        """The true counts of every group's joint outcomes, and the reported ones by name."""
         most = shots if isinstance(shots, int) else INVERTED_UP_TO
         each = jnp.full(len(self.groups), constant(shots * 1.0))
-        joint = self._draw(keys, self._probabilities(x), each, most)[:, None]
-        counts = {name: self._marginals[name](joint)[:, 0] for name in self.names}
+        joint = self._draw(keys, probabilities, each, most)
+        counts = {name: self._marginals[name](joint[:, None])[:, 0] for name in self.names}
         if self._confusions:
             wrong = np.array([self.names.index(name) for name in self._confusions])
             counts |= misread(counts, self._confusions, readout_keys[wrong], most)
-        return counts
+        return joint, counts
 
-    def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
-        counts = self.counts(x, shots, keys, readout_keys)
+    def _averaged(self, counts: Mapping[str, Array], shots: int) -> Array:
         return jnp.stack(
             [weighted_sum(self.eigenvalues[n], share(counts[n], shots)) for n in self.names]
         )
 
     def _probabilities(self, x: Array) -> Array:
         return jnp.concatenate([readout(x) for readout in self._readouts])
+
+
+def _log_likelihood(counts: Array, probabilities: Array) -> Array:
+    # An outcome that never came may have the probability 0.
+    return (counts * jnp.log(jnp.where(counts > 0, probabilities, 1))).sum()
 
 
 def share(counts: Array, shots: int) -> Array:

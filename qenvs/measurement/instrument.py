@@ -1,6 +1,6 @@
 """The entries of a partial observation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -64,14 +64,17 @@ class Instrument:
         return tuple(f"{name}[{k}]" for k in range(len(self.probes)) for name in self.names)
 
     def __call__(self, state: Any) -> Array:
-        x = self.measurables.stored(state)
-        if self.probes is None:
-            return self._measure(x, state, None)
+        return self._on_each_input(self._measure, state).ravel()
 
-        def on_probe(probe: Array, index: Array) -> Array:
-            return self._measure(self.measurables.layout.compose(x, probe), state, index)
+    def scored(self, state: Any) -> tuple[Array, Array]:
+        """The same entries, and the log-likelihood of their shots up to a constant."""
 
-        return jax.vmap(on_probe)(constant(self.probes), jnp.arange(len(self.probes))).ravel()
+        def measure(x: Array, state: Any, probe: Array | None) -> tuple[Array, Array]:
+            assert self.estimator and self.shots
+            return self.estimator.scored(x, self.shots, *self.leaves(state.key, state.step, probe))
+
+        entries, log_likelihoods = self._on_each_input(measure, state)
+        return entries.ravel(), log_likelihoods.sum()
 
     def leaves(self, key: Array, t: Array, probe: Array | None) -> tuple[Array, Array]:
         """The key of each group's experiment, and of each observable's readout."""
@@ -87,6 +90,16 @@ class Instrument:
             )
         every = np.array([self._place[name] for name in self.names])
         return own, jax.vmap(lambda j: keys.readout_key(key, t, j, on))(every)
+
+    def _on_each_input(self, measure: Callable[..., Any], state: Any) -> Any:
+        x = self.measurables.stored(state)
+        if self.probes is None:
+            return measure(x, state, None)
+
+        def on_probe(probe: Array, index: Array) -> Any:
+            return measure(self.measurables.layout.compose(x, probe), state, index)
+
+        return jax.vmap(on_probe)(constant(self.probes), jnp.arange(len(self.probes)))
 
     def _measure(self, x: Array, state: Any, probe: Array | None) -> Array:
         if self.estimator is None:

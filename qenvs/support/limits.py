@@ -15,6 +15,7 @@ OUTCOMES = 64  # of one step, monitors included
 KRAUS_OPERATORS = 1_024  # of one stage, or distinct eigenvalues that it measures
 HISTORY = 10_000  # blocks of a record, and steps of its delay
 HORIZON = 10_000_000
+EPISODES = 1_000_000_000  # of one mean; their numbers must fit 32 bits
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
 
 

@@ -18,7 +18,7 @@ class WrapperState(eqx.Module):
     """The state of the environment inside, whose attributes it shows, and a wrapper's `own`."""
 
     inner: Any
-    own: dict[str, Array]
+    own: dict[str, Any]
 
     def __getattr__(self, name: str) -> Any:
         if name == "inner" or name.startswith("_"):

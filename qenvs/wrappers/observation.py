@@ -10,9 +10,12 @@ from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
+from qenvs.envs.likelihood import ShotLikelihood
 from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.reward import RewardEstimator
+from qenvs.numerics.estimates import with_derivative_of
+from qenvs.numerics.kernels import constant
 from qenvs.support.suggest import suggestion
 from qenvs.wrappers._history import History
 from qenvs.wrappers.base import Wrapper, WrapperState, flag
@@ -51,6 +54,9 @@ class ObservationModel(Wrapper):
     instrument: Instrument | None = eqx.field(static=True, repr=False)
     reward_estimator: RewardEstimator | None = eqx.field(static=True, repr=False)
     history: History | None = eqx.field(static=True, default=None)
+    # Set only inside `expected_return`, which needs the derivatives of the draws.
+    scores_reward: bool = eqx.field(static=True, default=False, repr=False)
+    scores_shots: bool = eqx.field(static=True, default=False, repr=False)
 
     def __init__(
         self,
@@ -95,6 +101,7 @@ class ObservationModel(Wrapper):
             )
         self.history = History.of(history, delay) if observation == "record" else None
         self.instrument = self.reward_estimator = None
+        self.scores_reward = self.scores_shots = False
         if observation in MEASURING:
             design = (observables, observation == "correlations", self.shots, probes, readout_error)
             self.instrument = Instrument(_source(env), *design, share_shots)
@@ -132,17 +139,19 @@ class ObservationModel(Wrapper):
     @eqx.filter_jit
     def reset(self, key: Array) -> tuple[Any, TimeStep]:
         state, outcome = self.env.reset(key)
-        own = self.history.empty(self.env) if self.history else {}
+        own: dict[str, Any] = self.history.empty(self.env) if self.history else {}
         if self.reward_estimator is not None:
             own["score"] = self.reward_estimator.episode.score(state, self.reward_estimator(state))
-        seen = self._seen(state, own, outcome, outcome.reward, jnp.asarray(True))
+        measured, likelihood = self._measured(state, constant(0))
+        own |= likelihood
+        seen = self._seen(state, measured, own, outcome, outcome.reward, jnp.asarray(True))
         return WrapperState(state, own) if own else state, seen
 
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
         return self._step(state, real_array(action, (self.action_dim,), "The action"))
 
     def inner_state(self, state: Any) -> Any:
-        return state.inner if self.reward_estimator or self.history else state
+        return state.inner if self.reward_estimator or self.history or self.scores_shots else state
 
     def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
         # Draws can reach more of the space, so the measurements are planned again.
@@ -157,32 +166,52 @@ class ObservationModel(Wrapper):
     def unobserved(self, *, noise: bool) -> Environment:
         return self.env.unobserved(noise=noise)
 
+    def _scoring(self, shots: bool) -> Self:
+        return self._replaced(scores_reward=True, scores_shots=shots and self.shots is not None)
+
     @eqx.filter_jit
     def _step(self, state: Any, action: Array) -> tuple[Any, TimeStep]:
         before = self.inner_state(state)
         after, outcome = self.env.step(before, action)
         moved = after.step != before.step
-        own = (
+        own: dict[str, Any] = (
             self.history.extended(state.own, self.env, after, action, moved) if self.history else {}
         )
         reward = outcome.reward
         if self.reward_estimator is not None:
             episode, estimates = self.reward_estimator.episode, self.reward_estimator(after)
             own["score"], reward = episode.pay(before, after, state.own["score"], estimates)
-        seen = self._seen(after, own, outcome, reward, moved)
+            # The estimate's mean is the exact reward, so no likelihood is needed.
+            reward = with_derivative_of(outcome.reward, reward) if self.scores_reward else reward
+        measured, likelihood = self._measured(
+            after, sum(state.own["likelihood"]) if self.scores_shots else 0
+        )
+        own |= likelihood
+        seen = self._seen(after, measured, own, outcome, reward, moved)
         return WrapperState(after, own) if own else after, seen
 
     @property
     def _own_cost(self) -> int:
         return sum(part.cost for part in (self.instrument, self.reward_estimator) if part)
 
+    def _measured(self, state: Any, earlier: Any) -> tuple[list[Array], dict[str, ShotLikelihood]]:
+        if self.instrument is None or not self.scores_shots:
+            return [self.instrument(state)] if self.instrument else [], {}
+        entries, newest = self.instrument.scored(state)
+        return [entries], {"likelihood": ShotLikelihood(earlier, newest)}
+
     def _seen(
-        self, state: Any, own: dict[str, Array], outcome: TimeStep, reward: Array, is_new: Array
+        self,
+        state: Any,
+        measured: list[Array],
+        own: dict[str, Array],
+        outcome: TimeStep,
+        reward: Array,
+        is_new: Array,
     ) -> TimeStep:
         observation, info = outcome.observation, dict(outcome.info)
         if self.observation != "state":
-            measured = [self.instrument(state)] if self.instrument else []
-            measured += [self.history.shown(own)] if self.history else []
+            measured = [self.history.shown(own)] if self.history else measured
             appended = [observation[-self.appended_dim :]] if self.appended_dim else []
             observation = jnp.hstack([*measured, self.env.elapsed(state), *appended])
             info = {name: value for name, value in info.items() if name in COSTS}
