@@ -21,6 +21,7 @@ from qenvs.support.suggest import suggestion
 
 Metric = str | Callable[[Any], ArrayLike]
 
+RETURN = "return"  # as a metric, the summed reward
 _AXIS = "episodes"
 _BATCH_EPISODES = 1024
 _BATCH_BYTES = 2**25  # of the largest array of a batch; a step holds a few of that size
@@ -33,15 +34,17 @@ class Player(eqx.Module):
     policy: Array | Agent
     metric: str | Staged
 
-    def __call__(self, key: Array) -> tuple[Array, Array]:
+    def __call__(self, key: Array) -> tuple[Array, ...]:
         run = run_steps(self.env, self.policy, key, freeze=True)
-        return self._score(run.state), run.total
+        return self.score(run.state, run.total), run.total
 
-    def _score(self, state: Any) -> Array:
+    def score(self, state: Any, total: Array) -> Array:
         if isinstance(self.metric, Staged):
             return real_array(self.metric(state), (), "The metric")
         info = self.env.info(state)
         if self.metric not in info:
+            if self.metric == RETURN:
+                return total
             hint = suggestion(self.metric, info, "Its keys are")
             raise ValueError(f"The metric {self.metric!r} is not in env.info(state). {hint}")
         return real_array(info[self.metric], (), f"The metric {self.metric!r}")
@@ -61,21 +64,21 @@ def play(
     batch_size: int | None,
     advance: Callable[[int], None],
     devices: Sequence[Any] = (),
-) -> tuple[np.ndarray, np.ndarray]:
-    """The metric and the return of episodes 0 to n − 1 of a run; each device takes a batch."""
+) -> np.ndarray:
+    """A row for each result of `player`, over episodes 0 to n − 1; each device takes a batch."""
     count = max(1, len(devices))
     size = count * min(-(-n // count), batch_size or _default_batch_size(player, run_key))
     mesh = Mesh(np.array(devices), (_AXIS,)) if devices else None
     player, run_key = _replicated((player, run_key), mesh)
-    values, returns = np.empty(n), np.empty(n)
+    rows = np.empty(0)
     for start in range(0, n, size):
         # A ragged last batch repeats the last episode, so that it has the compiled shape.
         numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
-        values[numbers], returns[numbers] = np.asarray(
-            _batch(player, run_key, _replicated(numbers, mesh), mesh)
-        )
+        found = np.asarray(_batch(player, run_key, _replicated(numbers, mesh), mesh))
+        rows = rows if start else np.empty((len(found), n))
+        rows[:, numbers] = found
         advance(min(size, n - start))
-    return values, returns
+    return rows
 
 
 def _replicated(tree: Any, mesh: Mesh | None) -> Any:

@@ -3,12 +3,20 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from qenvs import cutoffs
+from qenvs.definition.parameters import positive_count
 from qenvs.definition.playback import clipping
+from qenvs.envs.written_policy import WrittenPolicy
+from qenvs.robust.episodes import RETURN
+from qenvs.robust.means import Mean, final_means, is_random
 from qenvs.testing.property import holds
 from qenvs.testing.task_under_test import TaskUnderTest
+
+_EPISODES = 1024  # of a random check that names no number
+_STANDARD_ERRORS = 4
 
 
 def _has_checks(tested: TaskUnderTest) -> str | None:
@@ -27,20 +35,39 @@ def checks(tested: TaskUnderTest) -> str | None:
         arguments = listed.arguments()
         env: Any = tested.make(**arguments).unwrapped if arguments else tested.env
         check = env.task.checks[index]
-        pulse = check.pulse or env.task.reference_pulse
-        info = env.info(env.rollout(env.task.sample(pulse))[0])
-        if not isinstance(pulse(), Mapping):  # samples from a file
-            what = f"The pulse of {check.name!r}"
-            clipped.append(clipping(what, env.task.unclipped(pulse), env.task.channels))
-        missed += [
-            f"{check.name!r}: {name} is {float(info[name]):.12g}, not {expected:.12g} "
-            f"± {check.tolerance:g}."
-            for name, expected in check.expect().items()
-            if not abs(float(info[name]) - expected) <= check.tolerance
-        ]
+        pulse = None if check.policy else check.pulse or env.task.reference_pulse
+        if pulse is None:  # a policy needs the task's own observation
+            env = tested.make(**arguments, noise=False)
+            written = check.policy or env.task.reference_policy
+            found = _results(env, WrittenPolicy(written(), env.task, env), check.episodes)
+        else:
+            found = _results(env, env.task.sample(pulse), check.episodes)
+            if not isinstance(pulse(), Mapping):  # samples from a file
+                what = f"The pulse of {check.name!r}"
+                clipped.append(clipping(what, env.task.unclipped(pulse), env.task.channels))
+        for name, expected in check.expect().items():
+            value, error = found[name]
+            if not abs(value - expected) <= check.tolerance + _STANDARD_ERRORS * error:
+                scatter = f" and {_STANDARD_ERRORS} standard errors of {error:.2g}" * (error > 0)
+                missed.append(
+                    f"{check.name!r}: {name} is {value:.12g}, not {expected:.12g} "
+                    f"± {check.tolerance:g}{scatter}."
+                )
     if missed:
         raise AssertionError(" ".join(missed))
     return " ".join(filter(None, clipped)) or None
+
+
+def _results(env: Any, policy: Any, episodes: int | None) -> dict[str, Mean]:
+    """The return and the final `info`."""
+    if not is_random(env) and getattr(env, "shots_per_step", 0) == 0:
+        episodes = 1
+        if not callable(policy):  # the program that other properties compile too
+            state, rewards = env.rollout(policy)
+            exact = {RETURN: rewards.sum()} | env.info(state)
+            return {name: Mean(float(value), 0.0) for name, value in exact.items()}
+    count = _EPISODES if episodes is None else positive_count(episodes, "episodes")
+    return final_means(env, policy, jax.random.key(0), count)
 
 
 @holds("cutoff", lambda *_: {}, needs=[_has_cutoff], at="fixed")
