@@ -5,14 +5,16 @@ from typing import Any, cast
 import jax
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
+from qenvs import keys
 from qenvs.algebra.sites import Site, reindex, without
 from qenvs.algebra.systems import System, SystemArray
 from qenvs.algebra.tensor import Tensor
-from qenvs.envs.base import Environment, real_array
+from qenvs.envs.base import Environment
+from qenvs.envs.chance import is_random
 from qenvs.envs.episode import Episode
 from qenvs.envs.loop import run_steps
+from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
 from qenvs.measurement.probes import stored_probes
 from qenvs.numerics.kernels import constant
@@ -20,6 +22,7 @@ from qenvs.solver import reach
 
 __all__ = ["CutoffWarning", "cutoff_warning", "top_populations"]
 NOTABLE = 0.01
+_EPISODES, _AT_ONCE = 64, 16  # where outcomes are random
 
 
 class CutoffWarning(UserWarning):
@@ -35,24 +38,27 @@ def inexact_cutoffs(episode: Episode) -> dict[System, int]:
     physics = episode.task.physics
     members = (s if isinstance(s, SystemArray) else [s] for s in physics.space.systems.values())
     ladders = [system for group in members for system in group if system.is_ladder]
-    if not ladders or not reach.is_structured(physics):
+    is_known = reach.is_structured(physics) and all(k.opaque is None for k in physics.applied)
+    if not ladders or not is_known:
         return dict.fromkeys(ladders, 1)
     if episode.plan.is_map:
         reached = np.arange(physics.space.size)
-    elif physics.jumps:
+    elif physics.jumps or physics.loses_information:
         reached = np.unique(reach.reachable_entries(physics)[0])
     else:
         reached = reach.reachable_states(physics)
     operators = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
+    operators += map(physics.space.operator, (*physics.applied, *physics.measured))
     climbs = {s: {_climb(o, s.site, reached) for o in operators} - {0} for s in ladders}
     return {ladder: min(found) for ladder, found in climbs.items() if found}
 
 
-def top_populations(env: Environment, actions: ArrayLike) -> dict[str, float]:
+def top_populations(env: Environment, actions: Policy) -> dict[str, float]:
     """For each inexact cutoff, the largest population of its top after any step.
 
-    `actions` has shape (horizon, action_dim). A gate gives the mean over the subspace's kets.
-    Noise is left out.
+    `actions` is a pulse of shape (horizon, action_dim), played without noise, or any policy for
+    `env` as it is. A gate gives the mean over the subspace's kets, and a task that measures the
+    mean over 64 episodes.
     """
     episode: Any = cast(TaskEnvironment, env.unwrapped).episode
     if not (ladders := inexact_cutoffs(episode)):
@@ -70,13 +76,21 @@ def top_populations(env: Environment, actions: ArrayLike) -> dict[str, float]:
         evolved = jax.vmap(layout.compose, (None, 0))(x, constant(inputs))
         return [jax.vmap(top)(evolved).mean() for top in tops]
 
-    pulse = real_array(actions, (env.horizon, env.action_dim), "The pulse")
+    def play(key: Array) -> list[Array]:
+        played = env if isinstance(policy, Agent) else episode
+        return run_steps(played, policy, key, lambda step: read(step.state.stored.values)).records
+
     key = jax.random.key(0)
-    found = run_steps(episode, pulse, key, lambda step: read(step.state.stored.values)).records
+    policy = prepared(env, actions, key)
+    if is_random(env):
+        each = jax.vmap(keys.episode_key, (None, 0))(key, np.arange(_EPISODES))
+        found = [p.mean(axis=0) for p in jax.lax.map(play, each, batch_size=_AT_ONCE)]
+    else:
+        found = play(key)
     return {s.site.name: float(np.max(p)) for s, p in zip(ladders, found, strict=True)}
 
 
-def cutoff_warning(env: Environment, actions: ArrayLike, pulse_name: str) -> str | None:
+def cutoff_warning(env: Environment, actions: Policy, pulse_name: str) -> str | None:
     """What to tell the author, if `actions` put 1% or more into such a top."""
     crowded = {name: p for name, p in top_populations(env, actions).items() if p >= NOTABLE}
     if not crowded:

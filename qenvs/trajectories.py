@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from jax.typing import ArrayLike
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.subdivision import Domain
 from qenvs.definition.parameters import is_traced, positive_number
+from qenvs.definition.physics import Dissipator
 from qenvs.definition.rules import physics_faults
 from qenvs.envs.base import Packed
 from qenvs.models.base import Model
@@ -34,7 +36,8 @@ def rollout_metrics(
 
     `actions` has shape (steps, n_controls) and holds physical amplitudes, which are never
     clipped. Only `actions` may be traced. `method` is a dynamiqs method, or None for the
-    built-in propagator.
+    built-in propagator. Monitored dissipators act unwatched, so the state is the mean over all
+    records.
     """
     if not isinstance(model, Model):
         raise TypeError(f"model must be a qenvs.models.Model, not {model!r}.")
@@ -46,6 +49,8 @@ def rollout_metrics(
     if not metrics:
         raise ValueError("metrics is empty; name at least one function (model, state).")
     physics, steps = model.physics(), len(pulse)
+    if physics.monitors:
+        physics = replace(physics, dissipators=[Dissipator(*each) for each in physics.dissipators])
     controls = [Symbol("control", name) for name in physics.controls]
     ranges = dict.fromkeys(controls, (-math.inf, math.inf)) | {TIME: (0.0, steps * dt)}
     faults = physics_faults(physics, Domain(ranges))

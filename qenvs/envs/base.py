@@ -21,6 +21,8 @@ from qenvs.solver.layout import Layout
 if TYPE_CHECKING:
     from qenvs.envs.episode import Episode
 
+RETURN = "return"  # as a metric, the summed reward
+
 
 class Packed(eqx.Module):
     """A state or map in the solver's coordinates."""

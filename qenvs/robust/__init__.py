@@ -11,6 +11,7 @@ from jax import Array
 
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, required
+from qenvs.envs.chance import is_random
 from qenvs.envs.unrolling import one_key
 from qenvs.numerics.kernels import real_dtype
 from qenvs.robust import bootstrap, episodes
@@ -56,7 +57,7 @@ class Stability:
 
 
 def performance_metric(env: Environment) -> str:
-    """The key of `env.info` that `evaluate` reads by default."""
+    """The key of `env.info` that `evaluate` reads by default, or "return"."""
     name = required(env).performance_metric
     if name is None:
         raise ValueError(
@@ -83,8 +84,9 @@ def evaluate(
     Args:
         policy: A pulse of shape (horizon, action_dim), `(observation, key) -> action`, or an
             object with memory, as for `qenvs.unroll`.
-        metric: A key of `env.info`, or a function of the final state.
-        nominal_env: The task without noise, on which the policy is also scored.
+        metric: A key of `env.info`, "return", or a function of the final state.
+        nominal_env: The task without noise, on which the policy is also scored: once, or as the
+            mean of `n` episodes if it measures.
         batch_size: Episodes at once on each device; by default 1024, fewer for large states.
         interval: The bootstrap method, "percentile" or "bca".
         devices: Those that share the episodes; by default all, on every host. Each of their hosts
@@ -94,7 +96,13 @@ def evaluate(
     _check_options(key, interval)
     metric = _metric(env, metric)
     # First, so that a nominal task that does not fit fails before a long run.
-    nominal = {} if nominal_env is None else _nominal(nominal_env, policy, key, metric)
+    nominal = {}
+    if nominal_env is not None and is_random(required(nominal_env, "nominal_env")):
+        own_key = jax.random.fold_in(key, _NOMINAL)
+        means = np.mean(_simulate(nominal_env, policy, own_key, n, metric, batch_size, devices), 1)
+        nominal = {"nominal": means[0].item(), "nominal_return": means[1].item()}
+    elif nominal_env is not None:
+        nominal = _nominal(nominal_env, policy, key, metric)
     values, returns = _simulate(env, policy, key, n, metric, batch_size, devices)
     if n < MEAN_INTERVAL_FROM:
         _warn(
@@ -176,7 +184,7 @@ def _sharing(devices: Sequence[Any] | None) -> Sequence[Any]:
 
 
 def _nominal(env: Environment, policy: Policy, key: Array, metric: Metric) -> dict[str, Any]:
-    player = episodes.player(required(env, "nominal_env"), policy, metric, key)
+    player = episodes.player(env, policy, metric, key)
     run_key = jax.random.fold_in(key, _NOMINAL)
     # One at a time, so that equal episodes round alike.
     values, returns = episodes.play(player, run_key, 2, 1, lambda episodes: None)

@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from qenvs import keys
-from qenvs.envs.base import Environment, real_array
+from qenvs.envs.base import RETURN, Environment, real_array
 from qenvs.envs.loop import run_steps
 from qenvs.envs.policies import Agent, prepared
 from qenvs.envs.policies import Policy as Policy
@@ -21,7 +21,6 @@ from qenvs.support.suggest import suggestion
 
 Metric = str | Callable[[Any], ArrayLike]
 
-RETURN = "return"  # as a metric, the summed reward
 _AXIS = "episodes"
 _BATCH_EPISODES = 1024
 _BATCH_BYTES = 2**25  # of the largest array of a batch; a step holds a few of that size

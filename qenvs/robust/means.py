@@ -1,17 +1,16 @@
 """The mean of the return and of every entry of the final `info`."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.envs.base import Environment
+from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.loop import run_steps
 from qenvs.envs.policies import Policy, prepared
 from qenvs.robust import episodes
-from qenvs.robust.episodes import RETURN
 from qenvs.support.progress import progress
 
 STEPS = "steps taken"  # no name in a spec has a space
@@ -34,11 +33,6 @@ class Mean(NamedTuple):
         if 0 <= digits <= 9:
             return f"{self.value:.{digits}f} ± {self.error:.{digits}f}"
         return f"{self.value:.6g} ± {self.error:.2g}"
-
-
-def is_random(env: Any) -> bool:
-    """Whether the episodes of one pulse differ even without noise and shots."""
-    return bool(env.outcome_names)
 
 
 def final_means(env: Environment, policy: Policy, key: Array, n: int) -> dict[str, Mean]:

@@ -9,9 +9,10 @@ import numpy as np
 from qenvs import cutoffs
 from qenvs.definition.parameters import positive_count
 from qenvs.definition.playback import clipping
+from qenvs.envs.base import RETURN
+from qenvs.envs.chance import varies
 from qenvs.envs.written_policy import WrittenPolicy
-from qenvs.robust.episodes import RETURN
-from qenvs.robust.means import Mean, final_means, is_random
+from qenvs.robust.means import Mean, final_means
 from qenvs.testing.property import holds
 from qenvs.testing.task_under_test import TaskUnderTest
 
@@ -60,7 +61,7 @@ def checks(tested: TaskUnderTest) -> str | None:
 
 def _results(env: Any, policy: Any, episodes: int | None) -> dict[str, Mean]:
     """The return and the final `info`."""
-    if not is_random(env) and getattr(env, "shots_per_step", 0) == 0:
+    if not varies(env):
         episodes = 1
         if not callable(policy):  # the program that other properties compile too
             state, rewards = env.rollout(policy)
@@ -72,10 +73,14 @@ def _results(env: Any, policy: Any, episodes: int | None) -> dict[str, Mean]:
 
 @holds("cutoff", lambda *_: {}, needs=[_has_cutoff], at="fixed")
 def cutoff(tested: TaskUnderTest) -> str | None:
-    """The reference pulse, or a random one, leaves the top of a truncated ladder nearly empty."""
+    """The reference, or else a random pulse, leaves the top of a truncated ladder nearly empty."""
     env, task = tested.env, tested.task
     if task.reference_pulse:
         return cutoffs.cutoff_warning(env, task.sample(task.reference_pulse), "The reference pulse")
+    if task.reference_policy:
+        observed = tested.make(noise=False)
+        policy = WrittenPolicy(task.reference_policy(), task, observed)
+        return cutoffs.cutoff_warning(observed, policy, "The reference policy")
     shape = (env.horizon, env.action_dim)
     actions = np.random.default_rng(0).uniform(env.action_low, env.action_high, shape)
     return cutoffs.cutoff_warning(env, actions, "A random pulse")

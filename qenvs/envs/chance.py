@@ -1,0 +1,13 @@
+"""Whether one episode tells all, or a tool must average many."""
+
+from typing import Any
+
+
+def is_random(env: Any) -> bool:
+    """Whether the episodes of one pulse differ even without noise and shots."""
+    return bool(env.outcome_names)
+
+
+def varies(env: Any) -> bool:
+    """Whether those of a policy can differ without noise."""
+    return is_random(env) or getattr(env, "shots_per_step", 0) > 0
