@@ -3,8 +3,9 @@
 import json
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -19,17 +20,20 @@ from qenvs.cutoffs import CutoffWarning, cutoff_warning
 from qenvs.definition.parameters import positive_count
 from qenvs.definition.playback import PulseWarning, channels_of, clipping
 from qenvs.envs.base import Environment, real_array, required
+from qenvs.envs.chance import is_random
 from qenvs.optimize.objective import RETURN, Landscape, has_noise
+from qenvs.optimize.sampled import COMPARED, SampledClimb, SampledLandscape
 from qenvs.optimize.search import Climb, allowed, random_start
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
+from qenvs.robust.means import STEPS, Mean, final_means
 from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
 
 __all__ = ["Interrupted", "NoFiniteStart", "Optimum", "Start", "optimize"]
 
-_FIXED, _FRESH = range(2)  # branches of the seed's key
+_FIXED, _FRESH, _GRADIENTS, _NOMINAL = range(4)  # branches of the seed's key
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,10 @@ class Optimum:
     `nominal_return` and `info` are from an episode without noise. After a robust search,
     `fresh_value` is the same statistic as `value` on episodes that the search never saw, and
     `evaluation` describes the metric on those.
+
+    A task that measures always has those two. Its `value` flatters the pulse, which was chosen
+    for it. Its `nominal_return` and `info` are means over other fresh episodes, and `errors` holds
+    their standard errors, with the key "return" for the first. `fresh_error` is that of a mean.
     """
 
     actions: np.ndarray = field(repr=False)
@@ -63,6 +71,8 @@ class Optimum:
     fresh_value: float | None = None
     evaluation: Evaluation | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = ()
+    fresh_error: float | None = None
+    errors: Mapping[str, float] = field(default_factory=dict, repr=False)
 
     @property
     def values(self) -> np.ndarray:
@@ -70,7 +80,9 @@ class Optimum:
 
     @property
     def metric_value(self) -> float | None:
-        return None if self.metric is None else self.info[self.metric]
+        if self.metric is None:
+            return None
+        return {RETURN: self.nominal_return, **self.info}[self.metric]
 
 
 class NoFiniteStart(ArithmeticError):
@@ -100,16 +112,18 @@ def optimize(
 
     Args:
         env: An environment or a task's id. Its observation mode and shots play no part.
-        iterations: The most that one start may take: by default 1000, or 150 if `robust`.
+        iterations: The most that one start may take: by default 1000, or 150 if `robust` or if
+            the task measures.
         maximize: "return", or a key of the final `info`, which is then also the metric.
         robust: "mean" or "cvar" of that over the noise. By default the noise is left out.
-        episodes: How many fixed draws of the noise a robust search uses.
+        episodes: How many fixed draws of the noise a robust search uses. If the task measures,
+            each gradient plays this many new episodes, and pulses are compared on 8 times as many.
         initial: Actions of shape (horizon, action_dim) that replace the first random start.
     """
     env = make(env) if isinstance(env, str) else required(env)
     _check(env, seed, robust)
     if iterations is None:
-        iterations = 150 if robust else 1000  # each robust one plays every episode
+        iterations = 150 if robust or is_random(env) else 1000  # each of those plays many episodes
     starts, iterations = positive_count(starts, "starts"), positive_count(iterations, "iterations")
     episodes = positive_count(episodes, "episodes")
     with jax.enable_x64(True):
@@ -129,9 +143,7 @@ def optimize(
                 warnings.warn(clipped, PulseWarning, stacklevel=2)
 
         played = env.unobserved(noise=True) if robust else nominal
-        numbers = np.arange(episodes if robust else 1, dtype=np.uint32)
-        fixed = jax.vmap(keys.episode_key, (None, 0))(jax.random.fold_in(key, _FIXED), numbers)
-        landscape = Landscape(played, maximize, fixed, robust)
+        climb_from = _climber(played, maximize, robust, episodes, key)
         climbs: list[Climb] = []
         try:
             # L-BFGS-B's matrices are tiny. On a busy machine, threads slow it twentyfold.
@@ -140,10 +152,10 @@ def optimize(
                 progress("Optimising", starts * iterations) as advance,
             ):
                 for pulse in pulses:
-                    climbs.append(Climb(landscape, pulse, iterations, advance))
+                    climbs.append(climb_from(pulse, iterations, advance))
                     climbs[-1].run()
             best = _best(climbs, nominal, maximize, robust, seed)
-            if robust:
+            if robust or is_random(env):
                 best = _judged(best, played, jax.random.fold_in(key, _FRESH))
             notes = _cautions(best, nominal)
         except KeyboardInterrupt:
@@ -160,13 +172,25 @@ def _check(env: Environment, seed: Any, robust: Any) -> None:
         raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, not {seed!r}.")
     if robust not in (None, "mean", "cvar"):
         raise ValueError(f'robust must be "mean", "cvar" or None, not {robust!r}.')
-    if robust and not has_noise(env):
+    if robust and not (has_noise(env) or is_random(env)):
         raise ValueError(
             "There is no noise to be robust against. Give the spec a `noise` section and leave it "
             "on, or wrap the environment in ParameterRandomization or ControlErrors."
         )
     if not np.isfinite([env.action_low, env.action_high]).all():
         raise ValueError("Every channel needs finite limits.")
+
+
+def _climber(
+    env: Environment, maximize: str, robust: str | None, episodes: int, key: Any
+) -> Callable[..., Climb]:
+    count = COMPARED * episodes if is_random(env) else episodes if robust else 1
+    numbers = np.arange(count, dtype=np.uint32)
+    fixed = jax.vmap(keys.episode_key, (None, 0))(jax.random.fold_in(key, _FIXED), numbers)
+    if not is_random(env):
+        return partial(Climb, Landscape(env, maximize, fixed, robust))
+    landscape = SampledLandscape(env, maximize, fixed, robust, episodes)
+    return partial(SampledClimb, landscape, key=jax.random.fold_in(key, _GRADIENTS))
 
 
 def _best(
@@ -181,8 +205,7 @@ def _best(
     best = max(finite, key=lambda climb: climb.value)
     actions = best.actions.copy()
     actions.flags.writeable = False
-    state, rewards = nominal.rollout(actions)
-    info = {name: float(v) for name, v in nominal.info(state).items() if np.ndim(v) == 0}
+    total, info, errors = _results(nominal, actions, seed)
     search = {"maximize": maximize, "robust": robust, "seed": int(seed), "starts": len(climbs)}
     return Optimum(
         actions=actions,
@@ -192,9 +215,25 @@ def _best(
         value=best.value,
         starts=tuple(Start(climb.value, climb.iterations, climb.status) for climb in climbs),
         metric=nominal.performance_metric if maximize == RETURN else maximize,
-        nominal_return=float(rewards.sum()),
+        nominal_return=total,
         info=MappingProxyType(info),
+        errors=MappingProxyType(errors),
     )
+
+
+def _results(
+    env: Environment, actions: np.ndarray, seed: int
+) -> tuple[float, dict[str, float], dict[str, float]]:
+    """The return, the final `info`, and the standard errors of those that are means."""
+    if not is_random(env):
+        state, rewards = env.rollout(actions)
+        info = {name: float(v) for name, v in env.info(state).items() if np.ndim(v) == 0}
+        return float(rewards.sum()), info, {}
+    key = jax.random.fold_in(jax.random.key(seed), _NOMINAL)
+    means = final_means(env, actions, key, CVAR_INTERVAL_FROM)
+    del means[STEPS]
+    info = {name: mean.value for name, mean in means.items()}
+    return info.pop(RETURN), info, {name: mean.error for name, mean in means.items()}
 
 
 def _pulse(env: Any, actions: np.ndarray, search: dict[str, Any]) -> Pulse:
@@ -214,8 +253,9 @@ def _judged(best: Optimum, env: Environment, key: Any) -> Optimum:
     """The search fits its own draws, so only others give a fair figure."""
     found = evaluate(env, best.actions, key, CVAR_INTERVAL_FROM, best.metric or (lambda _: 0.0))
     values = found.returns if best.maximize == RETURN else found.values
-    fresh = bootstrap.cvar(values) if best.robust == "cvar" else float(values.mean())
-    return replace(best, fresh_value=fresh, evaluation=found if best.metric else None)
+    fresh, error = (bootstrap.cvar(values), None) if best.robust == "cvar" else Mean.of(values)
+    evaluation = found if best.metric else None
+    return replace(best, fresh_value=fresh, fresh_error=error, evaluation=evaluation)
 
 
 def _cautions(best: Optimum, nominal: Environment) -> list[Warning]:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qenvs.envs.base import RETURN as RETURN
 from qenvs.envs.base import Environment
 from qenvs.numerics.staging import largest_array
 from qenvs.robust import bootstrap, episodes
 
-RETURN = "return"
 _BATCH_BYTES = 2**27  # of one array of a batch, over all its steps
 _BATCH_PULSES = 64
 
@@ -55,7 +55,7 @@ class Landscape:
     def __init__(self, env: Environment, maximize: str, keys: Array, robust: str | None) -> None:
         self.env, is_return = env, maximize == RETURN
         idle = np.zeros((env.horizon, env.action_dim))
-        player = episodes.player(env, idle, (lambda _: 0.0) if is_return else maximize, keys[0])
+        player = episodes.player(env, idle, maximize, keys[0])
         size = env.horizon * largest_array(lambda key: player(key), keys[0])
         tail = bootstrap.tail_size(len(keys)) if robust == "cvar" else len(keys)
         self.objective = Objective(player, keys, is_return, tail, max(1, _BATCH_BYTES // size))
@@ -63,6 +63,9 @@ class Landscape:
     def value_and_gradient(self, actions: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = self._differentiated(actions)
         return float(value), np.asarray(gradient)
+
+    def value(self, actions: np.ndarray) -> float:
+        return float(_values(self.objective, actions[None])[0])
 
     def values(self, pulses: np.ndarray) -> np.ndarray:
         # A ragged last batch is filled with repeats, so that it has the compiled shape.

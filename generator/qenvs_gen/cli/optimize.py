@@ -40,14 +40,17 @@ _INTERRUPTED = 130
 @click.command(context_settings={"show_default": True})
 @click.argument("task_id", metavar="ID")
 @click.option("--starts", type=_COUNT, default=4, help="How many random pulses to start from.")
-@click.option("--iterations", type=_COUNT, help="The most for one start: 1000, or 150 if robust.")
+@click.option("--iterations", type=_COUNT, help="The most for one start: 1000, or 150 if random.")
 @click.option("--seed", type=SEED, default=0, help="Of the starts and the noise.")
 @click.option("--maximize", default="return", metavar="NAME", help="Or a key of the final info.")
 @click.option(
     "--robust", type=click.Choice(["mean", "cvar"]), is_flag=False, flag_value="mean",
     help="Maximise the mean (if bare) or the lowest tenth over the task's noise.",
 )  # fmt: skip
-@click.option("--episodes", type=_COUNT, default=64, help="Draws of the noise, for --robust.")
+@click.option(
+    "--episodes", type=_COUNT, default=64,
+    help="Of one gradient, with --robust or if the task measures.",
+)  # fmt: skip
 @click.option("--initial", type=FILE, help="A Pulse file that replaces the first start.")
 @click.option(
     "-o", "--output", type=NEW_FILE, callback=in_a_folder,
@@ -148,28 +151,42 @@ def _report(best: "Optimum") -> dict[str, Any]:
     }
     if fresh := best.evaluation:
         names = ("n", "mean", "mean_interval", "cvar", "cvar_interval", "min")
-        report["fresh"] = {"value": best.fresh_value} | {n: getattr(fresh, n) for n in names}
-    return report
+        report["fresh"] = {"value": best.fresh_value, "error": best.fresh_error}
+        report["fresh"] |= {name: getattr(fresh, name) for name in names}
+    return report | ({"errors": dict(best.errors)} if best.errors else {})
 
 
 def _print(best: "Optimum", file: Path) -> None:
     aim = f"{best.robust} {best.maximize}" if best.robust else best.maximize
     starts = ((k, f"{s.value:.9g}", s.iterations, s.status) for k, s in enumerate(best.starts, 1))
     print_table(["start", aim, "iterations", "status"], starts)
+    click.echo()
+    print_table(["", ""], (_means if best.errors and not best.robust else _scores)(best, aim))
+    click.echo(f"\nWrote {file}")
 
+
+def _means(best: "Optimum", _: str) -> list[tuple[str, str]]:
+    from qenvs.robust.means import Mean
+
+    assert best.evaluation and best.metric and best.metric_value is not None
+    means = {"return": best.nominal_return, best.metric: best.metric_value}
+    return [
+        (f"mean {name}, {best.evaluation.n} fresh episodes", str(Mean(value, best.errors[name])))
+        for name, value in means.items()
+    ]
+
+
+def _scores(best: "Optimum", aim: str) -> list[tuple[str, str]]:
     def metric(value: Any) -> str:
         is_close = best.metric == "fidelity" and 0 < 1 - value < 0.01
         return f"{value:.9g}" + f" (1 - {1 - value:.1e})" * is_close
 
-    nominal = " without noise" * bool(best.robust)
-    rows = [
-        (f"return{nominal}", f"{best.nominal_return:.9g}"),
-        (f"{best.metric}{nominal}", metric(best.metric_value)),
-    ]
+    nominal, mean = " without noise" * bool(best.robust), "mean " * bool(best.errors)
+    rows = [(f"{mean}return{nominal}", f"{best.nominal_return:.9g}")]
+    if best.metric != "return":
+        rows.append((f"{mean}{best.metric}{nominal}", metric(best.metric_value)))
     if fresh := best.evaluation:
         lines = {aim: f"{best.fresh_value:.9g}"}
         lines |= {f"{n} {best.metric}": metric(getattr(fresh, n)) for n in ("mean", "cvar")}
         rows += [(f"{name}, {fresh.n} fresh episodes", text) for name, text in lines.items()]
-    click.echo()
-    print_table(["", ""], rows)
-    click.echo(f"\nWrote {file}")
+    return rows
