@@ -1,4 +1,4 @@
-"""A picture of one episode: the pulse, the observables and the metric over time."""
+"""A picture of one episode: the controls, the record, the observables and the metric over time."""
 
 import io
 from collections.abc import Mapping
@@ -11,14 +11,15 @@ import jax
 import matplotlib
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.envs.base import Environment, real_array
-from qenvs.envs.loop import prepended, run_steps
+from qenvs.envs.base import RETURN, Environment
+from qenvs.envs.loop import Transition, prepended, run_steps
+from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
 from qenvs.support.files import write_file
 
@@ -27,6 +28,8 @@ __all__ = ["file_format", "plot_episode"]
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#666666")
 _INK, _GREY = "#222222", "#888888"
 _STRIPS = 8  # more channels than this share them
+_RECORD_STRIPS = 4  # further outcomes are left out
+_STEP = "step"
 _STYLE: Any = {
     **{"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False},
     **{"font.size": 9, "axes.titlesize": 10, "axes.titlelocation": "left", "legend.frameon": False},
@@ -38,7 +41,7 @@ _STYLE: Any = {
 
 def plot_episode(
     env: Environment,
-    actions: ArrayLike,
+    actions: Policy,
     path: str | PathLike[str] | None = None,
     title: str = "",
     units: Mapping[str, str] | None = None,
@@ -48,38 +51,52 @@ def plot_episode(
 ) -> Figure:
     """Play `actions` and draw the episode up to its end, with exact values at each step.
 
+    If the task measures, the record stands above the controls, and the observables are those of
+    the state that is conditioned on it.
+
     Args:
-        actions: Of shape (horizon, action_dim).
+        actions: A pulse of shape (horizon, action_dim), or any policy, as for `qenvs.unroll`.
         path: Where to save the figure, in the format of its suffix.
         units: Those of "time" and "energy", as in `qenvs.registry[id].units`.
-        key: Of the episode, which matters if `env` has noise.
-        metric: The key of `env.info` to draw apart; by default the task's metric.
+        key: Of the episode, which matters if `env` has noise or measures.
+        metric: The key of `env.info` to draw apart, or "return"; by default the task's metric.
     """
     kind = None if path is None else file_format(path)
-    pulse = real_array(actions, (env.horizon, env.action_dim), "The pulse")
-    played = _play(env, pulse, jax.random.key(0) if key is None else key)
-    info, applied, done = jax.tree.map(np.asarray, played)
+    key = jax.random.key(0) if key is None else key
+    policy = prepared(env, actions, key)
+    states, (pulse, rewards, outcomes) = jax.tree.map(np.asarray, _play(env, policy, key))
+    info, applied, done, clock = states
+    info = {RETURN: np.append(0, rewards.cumsum())} | info
     steps = int(done.argmax()) if done.any() else env.horizon
     info = {name: values[: steps + 1] for name, values in info.items()}
     task = cast(TaskEnvironment, env).task
     metric, units = metric or env.performance_metric, units or {}
     if metric is None or metric not in info:
         raise ValueError(f"The metric {metric!r} is not in env.info(state): {sorted(info)}.")
-    times = np.arange(steps + 1) * task.dt
+    times, axis = _abscissa(task, clock[: steps + 1], units)
+    record = {name: outcomes[name][:steps] for name in env.outcome_names[:_RECORD_STRIPS]}
     observables = {name: info[name] for name in task.reported_observables if name != metric}
 
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(10, 5), layout="constrained")
         halves = figure.add_gridspec(1, 2, wspace=0.04)
-        strips = _column(figure, halves[0], min(env.action_dim, _STRIPS))
-        _draw_pulse(strips, task, times, np.asarray(pulse)[:steps], applied[1 : steps + 1], units)
+        strips = _column(figure, halves[0], len(record) + min(env.action_dim, _STRIPS))
+        if record:
+            _draw_record(strips, task, times, record)
+        _draw_pulse(
+            strips[len(record) :], task, times, pulse[:steps], applied[1 : steps + 1], units
+        )
+        strips[len(record)].set_title("Controls" if isinstance(policy, Agent) else "Pulse")
         panels = _column(figure, halves[1], 1 + bool(observables))
         if observables:
-            _draw_observables(panels[0], times, observables)
+            heading = "Observables" + ", given the record" * bool(record)
+            _draw_observables(panels[0], times, observables, heading)
         is_energy = metric in ("energy", "ergotropy")
         _draw_metric(panels[-1], times, metric, info[metric], units.get("energy", "") * is_energy)
         for column in (strips, panels):
-            column[-1].set_xlabel(_labelled("time", units.get("time")))
+            column[-1].set_xlabel(axis)
+            if axis == _STEP:
+                column[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
             figure.align_ylabels(column)
         if title:
             figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
@@ -99,15 +116,48 @@ def file_format(path: str | PathLike[str]) -> str:
 
 
 @eqx.filter_jit
-def _play(env: Any, actions: Array, key: Array) -> Any:
-    """`info`, the applied controls and `done`: at the start, and after each step."""
+def _play(env: Any, policy: Array | Agent, key: Array) -> Any:
+    """What is read of the state at the start and after each step, and what of each step."""
 
     def read(state: Any) -> Any:
-        return env.info(state), state.applied, state.done
+        return env.info(state), state.applied, state.done, state.t
+
+    def record(step: Transition) -> Any:
+        return read(step.state), (step.action, step.timestep.reward, env.outcomes(step.state))
 
     start = env.reset(key)
-    later = run_steps(env, actions, key, lambda step: read(step.state), start=start).records
-    return prepended(read(start[0]), later)
+    later, of_steps = run_steps(env, policy, key, record, start=start).records
+    return prepended(read(start[0]), later), of_steps
+
+
+def _abscissa(task: Any, clock: np.ndarray, units: Mapping[str, str]) -> tuple[np.ndarray, str]:
+    """The time; or the step's number, if steps differ in length or take none."""
+    numbers = np.arange(len(clock))
+    length = task.dt if task.step is None else clock[1]
+    if task.step is None or (length > 0 and np.allclose(clock / length, numbers, rtol=1e-4)):
+        return numbers * length, _labelled("time", units.get("time"))
+    return numbers, _STEP
+
+
+def _draw_record(
+    strips: list[Axes], task: Any, times: np.ndarray, record: Mapping[str, np.ndarray]
+) -> None:
+    total = len(task.outcome_names)
+    strips[0].set_title("Record" + f" ({len(record)} of {total} outcomes)" * (len(record) < total))
+    monitors = {each.name: each.monitor for each in task.model.monitors}
+    for axes, (name, readings) in zip(strips, record.items(), strict=False):
+        if monitors.get(name) == "homodyne":
+            axes.stairs(readings, times, baseline=None, color=_INK, linewidth=0.9)
+        else:
+            middles = (times[:-1] + times[1:]) / 2
+            axes.vlines(middles, 0, readings, color=_GREY, linewidth=0.8)
+            axes.plot(middles, readings, "o", color=_INK, markersize=3.5)
+            if (readings == readings.round()).all():
+                axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
+                axes.update_datalim([(times[0], 0), (times[0], 1)])
+            axes.set_ymargin(0.15)
+        axes.use_sticky_edges = False
+        axes.set_ylabel(name)
 
 
 def _column(figure: Figure, place: Any, rows: int) -> list[Axes]:
@@ -127,7 +177,6 @@ def _draw_pulse(
     applied: np.ndarray,
     units: Mapping[str, str],
 ) -> None:
-    strips[0].set_title("Pulse")
     differs = ~np.isclose(wanted, applied, rtol=1e-5, atol=0).all(axis=0)
     for k, channel in enumerate(task.channels):
         axes, colour = strips[k % len(strips)], _COLOURS[(k + k // _STRIPS) % len(_COLOURS)]
@@ -137,7 +186,7 @@ def _draw_pulse(
             drawn.append(axes.stairs(wanted[:, k], times, baseline=None, color=_INK, linewidth=0.6))
         if k == differs.argmax() and differs[k]:
             axes.legend(drawn, ["applied", "asked for"], ncols=2, fontsize=8)
-        unit = units.get("energy") if _is_amplitude(task, channel.name) else None
+        unit = units["energy"] if "energy" in units and _is_amplitude(task, channel.name) else None
         label = _labelled(channel.name, unit, "\n" if len(strips) > 3 else " ")
         axes.set_ylabel(f"{axes.get_ylabel()}\n{label}".strip())
         axes.use_sticky_edges = False
@@ -159,7 +208,9 @@ def _is_amplitude(task: Any, name: str) -> bool:
     return bool(abs(0.7 * low + 0.3 * high - between).max() < 1e-6 * abs(high - low).max())
 
 
-def _draw_observables(axes: Axes, times: np.ndarray, values: Mapping[str, np.ndarray]) -> None:
+def _draw_observables(
+    axes: Axes, times: np.ndarray, values: Mapping[str, np.ndarray], heading: str
+) -> None:
     moving = sorted(values, key=lambda name: -np.ptp(values[name]))[: len(_COLOURS)]
     names = [name for name in values if name in moving]
     lines = [
@@ -171,7 +222,7 @@ def _draw_observables(axes: Axes, times: np.ndarray, values: Mapping[str, np.nda
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)
     chosen = f" (the {len(names)} of {len(values)} that move most)" * (len(names) < len(values))
-    axes.set_title(f"Observables{chosen}")
+    axes.set_title(heading + chosen)
     axes.set_ylabel("expectation value")
 
 

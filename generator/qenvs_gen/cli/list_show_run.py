@@ -19,6 +19,8 @@ from qenvs_gen.cli.common import (
 from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option
 from qenvs_gen.project import Project
 
+_EPISODES = 1024
+
 
 @click.command("list")
 @project_options
@@ -84,7 +86,12 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 @click.command()
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @click.option("--pulse", type=FILE, help="A Pulse file to play.")
-@click.option("--seed", type=SEED, default=0, help="Of the noise and of a random pulse.")
+@click.option("--seed", type=SEED, default=0, help="Of the episodes and of a random pulse.")
+@click.option(
+    "--episodes", type=click.IntRange(min=1),
+    help=f"How many to average. Default: {_EPISODES} if the task measures or a policy meets noise, "
+    "else 1.",
+)  # fmt: skip
 @plot_option
 @set_option
 @project_options
@@ -92,52 +99,95 @@ def run(
     task_ids: tuple[str, ...],
     pulse: Path | None,
     seed: int,
+    episodes: int | None,
     plot: Path | None,
     settings: dict[str, Any],
     project: Project | None,
     as_json: bool,
 ) -> None:
-    """Play one episode of each task: its reference pulse, or a random one if it has none."""
+    """Play each task's reference policy or pulse, or a random pulse if it has neither."""
     import jax
+
+    from qenvs import keys
 
     results, chosen = [], chosen_tasks(project, task_ids)
     if plot and len(chosen) != 1:
         raise click.UsageError("--plot draws one task. Give one ID.")
     for task_id in chosen:
-        env = make(task_id, settings)
+        env, key = make(task_id, settings), jax.random.key(seed)
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
-                source, actions = _actions(task_id, env, pulse, seed)
-            state, rewards = env.rollout(actions, jax.random.key(seed))
+                source, policy = _actions(task_id, env, pulse, seed)
+            outcome = _played(env, policy, key, episodes or _default_episodes(env, policy))
         except ValueError as error:
             raise click.UsageError(f"{task_id}: {error}") from None
         notes = [str(warning.message) for warning in caught]
         print_warnings(f"{task_id}: {note}" for note in notes)
-        info = {name: float(value) for name, value in env.info(state).items()}
-        outcome = {
-            "steps": int(state.step),
-            "return": float(rewards.sum()),
-            "metric": env.performance_metric,
-        }
-        results.append({"id": task_id, "pulse": source, **outcome, "info": info, "warnings": notes})
+        results.append({"id": task_id, "pulse": source, **outcome, "warnings": notes})
         if plot:
             from qenvs.plotting import plot_episode
 
-            title = f"{task_id}: {source}" + " pulse" * (pulse is None)
-            units = qenvs.registry[task_id].units
-            plot_episode(env, actions, plot, title, units, key=jax.random.key(seed))
+            title = f"{task_id}: {source}" + " pulse" * (pulse is None and not callable(policy))
+            if "episodes" in outcome:
+                title, key = f"{title}, first episode", keys.episode_key(key, 0)
+            plot_episode(env, policy, plot, title, qenvs.registry[task_id].units, key=key)
     if as_json:
         print_json(results[0] if len(task_ids) == 1 else results)
         return
     rows = (
-        (r["id"], r["pulse"], r["steps"], r["return"], r["metric"], r["info"][r["metric"]])
+        (r["id"], r["pulse"], r["steps"], _cell(r, "return"), r["metric"], _cell(r, r["metric"]))
         for r in results
     )
     print_table(["task", "pulse", "steps", "return", "metric", "value"], rows)
-    if len(task_ids) == 1:
+    if len(task_ids) == 1 and (only := results[0])["info"]:
         click.echo()
-        print_table(["final info", "value"], results[0]["info"].items())
+        print_table(["final info", "value"], ((n, _cell(only, n)) for n in only["info"]))
+    if counts := [r["episodes"] for r in results if "episodes" in r]:
+        click.echo(f"\n± gives the standard error of a mean over {counts[0]} episodes.")
+
+
+def _default_episodes(env: Any, policy: Any) -> int:
+    from qenvs.envs.chance import is_random, varies
+    from qenvs.optimize.objective import has_noise
+
+    differ = has_noise(env) or varies(env) if callable(policy) else is_random(env)
+    return _EPISODES if differ else 1
+
+
+def _played(env: Any, policy: Any, key: Any, episodes: int) -> dict[str, Any]:
+    """One episode with this key, or the means of a run with it."""
+    from qenvs.envs.base import RETURN
+    from qenvs.robust.means import STEPS, final_means
+
+    metric = env.performance_metric
+    if episodes == 1:
+        if callable(policy):
+            played = qenvs.unroll(env, policy, key)
+            state, rewards = played.state, played.rewards
+        else:
+            state, rewards = env.rollout(policy, key)
+        info = {name: float(value) for name, value in env.info(state).items()}
+        total = float(rewards.sum())
+        return {"steps": int(state.step), RETURN: total, "metric": metric, "info": info}
+    means = final_means(env, policy, key, episodes)
+    steps = round(means.pop(STEPS).value, 2)
+    info = {name: mean.value for name, mean in means.items()}
+    return {
+        "steps": int(steps) if steps.is_integer() else steps,
+        RETURN: info.pop(RETURN),
+        "metric": metric,
+        "info": info,
+        "episodes": episodes,
+        "errors": {name: mean.error for name, mean in means.items()},
+    }
+
+
+def _cell(result: dict[str, Any], name: str) -> Any:
+    from qenvs.robust.means import Mean
+
+    value = {"return": result["return"], **result["info"]}[name]
+    return str(Mean(value, result["errors"][name])) if "errors" in result else value
 
 
 def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str, Any]:
@@ -152,6 +202,8 @@ def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str,
         if actions.shape == shape and (note := clipping(file.name, actions, env.task.channels)):
             warnings.warn(note, PulseWarning, stacklevel=2)
         return file.name, actions
+    if policy := qenvs.registry[task_id].reference_policy:
+        return "reference policy", policy(env)
     if reference := qenvs.registry[task_id].reference:
         try:
             return "reference", reference(env)

@@ -1,4 +1,4 @@
-"""The picture and the score of a task's reference pulse."""
+"""The picture and the score of a task's reference policy or pulse."""
 
 import hashlib
 import io
@@ -15,22 +15,33 @@ from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.emit.write import HEADER
 
 _MOST_NUMBERS = 2e7  # states on the whole space, over all steps; more would hold up a build
-_STAMP = re.compile(r"<!-- Shows (\w+), which scores (\S+) -->")
+_EPISODES = 1024  # of a score that is a mean
+_STAMP = re.compile(r"<!-- Shows (\w+), which scores (.+?) -->")
 
 
 class Figure(NamedTuple):
     svg: str
-    score: str
+    score: str  # with its standard error, if it is a mean
 
 
 def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
-    """Drawn again only if what it shows has changed: no two Matplotlibs write the same bytes."""
+    """Drawn again only if what it shows has changed, as the spec writes it.
+
+    No two Matplotlibs write the same bytes, and no two releases need draw the same record.
+    """
     sides = (1 + task.physics.is_open) * (1 + isinstance(task.target, GateTarget))
-    if task.reference_pulse is None or task.model.space.size**sides * task.horizon > _MOST_NUMBERS:
+    numbers = task.model.space.size**sides * task.horizon * (_EPISODES if task.outcome_names else 1)
+    if not (task.reference_policy or task.reference_pulse) or numbers > _MOST_NUMBERS:
         return None
-    actions = task.sample(task.reference_pulse)
-    rounded = [f"{round(u, 12) + 0.0:.6g}" for u in actions.ravel().tolist()]
-    subject = json.dumps([spec.id, document(spec), spec.model.units, rounded])
+    played: list[Any]
+    if task.reference_pulse and not task.reference_policy:
+        actions = task.sample(task.reference_pulse)
+        played = [f"{round(u, 12) + 0.0:.6g}" for u in actions.ravel().tolist()]
+    else:  # the document leaves out the policy, and the `let`s that serve it alone
+        own, model, actions = spec.source, spec.model.source, None
+        parts = (own.get("reference_policy"), own.get("let"), model.get("let"))
+        played = [part and part.to_json() for part in parts]
+    subject = json.dumps([spec.id, document(spec), spec.model.units, played])
     digest = hashlib.sha256(subject.encode()).hexdigest()[:16]
     drawn = path.read_text("utf-8", "replace") if path.is_file() else ""
     if (stamp := _STAMP.search(drawn)) and stamp[1] == digest:
@@ -45,9 +56,11 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
 
 
 def _drawn(spec: ir.Task, actions: Any) -> tuple[str, str]:
+    """Of `actions`, or of the reference policy if they are None."""
     import jax
     import matplotlib
 
+    from qenvs.envs.written_policy import WrittenPolicy
     from qenvs.plotting import plot_episode
 
     text = io.StringIO()
@@ -55,11 +68,26 @@ def _drawn(spec: ir.Task, actions: Any) -> tuple[str, str]:
         jax.enable_x64(True),
         matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": spec.id}),
     ):
-        env = maker(spec)(noise=False, observation="time")
-        score = float(env.info(env.rollout(actions)[0])[env.performance_metric])
-        figure = plot_episode(env.unwrapped, actions, None, spec.id, dict(spec.model.units))
+        if actions is None:
+            env = maker(spec)(noise=False)
+            policy = WrittenPolicy(env.task.reference_policy(), env.task, env)
+        else:
+            env, policy = maker(spec)(noise=False, observation="time").unwrapped, actions
+        score = _score(env, policy)
+        figure = plot_episode(env, policy, None, spec.id, dict(spec.model.units))
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
         )
     svg = text.getvalue()
-    return svg[svg.index("<svg") :], f"{round(score, 9) + 0.0:.7g}"
+    return svg[svg.index("<svg") :], score
+
+
+def _score(env: Any, policy: Any) -> str:
+    import jax
+
+    from qenvs.envs.chance import varies
+    from qenvs.robust.means import Mean, final_means
+
+    count = _EPISODES if varies(env) else 1
+    value, error = final_means(env, policy, jax.random.key(0), count)[env.performance_metric]
+    return str(Mean(round(value, 9) + 0.0, round(error, 9)))
