@@ -94,7 +94,7 @@ class Schedule:
         if stage.noise is not None or any(s.role == "parameter" for s in symbols_of(observable)):
             self._reads(key, EVERYTHING)
         else:
-            possible = readings if stage.can_act else []
+            possible = list(readings) if stage.can_act else []
             possible += [] if stage.can_act and not symbols_of(when) else [0.0]
             self._reads(key, (min(possible), max(possible)), possible)
         confusion = operations.confusion(stage, len(readings))
