@@ -1,4 +1,4 @@
-"""The scores of the built-in reference pulses, from dense SciPy matrices written out here.
+"""The scores of built-in reference pulses and policies, from dense matrices written out here.
 
 The specs' checks quote these numbers. Print them with `python -m tests.reference_scores`.
 """
@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 from scipy.linalg import expm
+from scipy.stats import norm
 
-from tests.oracle import X, Z, kron, liouvillian, lowering
+from tests.oracle import X, Y, Z, kron, liouvillian, lowering
 
 TASKS = Path(__file__).parents[1] / "specs" / "tasks"
 
@@ -107,6 +108,110 @@ def bang_bang(pulse):
     return {"fidelity": abs(target @ propagator(hamiltonian, pulse, 0.05) @ start) ** 2}
 
 
+def reset_model():
+    """The swaps and one step's relaxation, as matrices on the three populations."""
+    rates = np.diag([0.05, 0.1], 1) + np.diag([0.001, 0.002], -1)
+    swaps = np.eye(3)[[[0, 1, 2], [1, 0, 2], [2, 1, 0]]]
+    return swaps, expm(0.5 * (rates - np.diag(rates.sum(0))))
+
+
+def reset():
+    """A Markov chain on the level, the next swap, and the reading that is still on its way."""
+    swaps, relaxation = reset_model()
+    read = np.diff(norm.cdf([[-np.inf], [0.5], [1.5], [np.inf]], np.arange(3), 0.3), axis=0)
+    chances = np.zeros((3, 3, 3))  # swap, reading, level
+    chances[0, 0] = 1 / 3
+    for _ in range(8):
+        before, chances = chances, np.zeros((3, 3, 3))
+        for swap, late in np.ndindex(3, 3):
+            chances[0 if swap else late] += read * (swaps[swap] @ before[swap, late]) @ relaxation.T
+    return {"ground": chances[..., 0].sum()}
+
+
+def code_model():
+    """The code words as columns, the generator of theta, the recovery, and one step's loss."""
+    fock = np.eye(5)
+    words = np.c_[(fock[0] + fock[4]) / np.sqrt(2), fock[2]]
+    moves = words - fock[:, [3, 1]]
+    turn = np.outer(fock[4], fock[0]) - np.outer(fock[0], fock[4])
+    loss = expm(liouvillian(np.zeros((5, 5)), [np.sqrt(0.05) * lowering(5)])).real
+    return words, turn, fock - moves @ moves.T, loss
+
+
+def binomial_code():
+    """The policy has no memory, so a round of loss, reading and answer is one channel."""
+    words, turn, recovery, loss = code_model()
+    even, odd = (np.diag(1.0 * (np.arange(5) % 2 == k)) for k in (0, 1))
+    undo = expm((np.pi / 4 - np.arctan(np.exp(-0.1))) * turn)
+    branches = [(0.97, undo @ even), (0.03, undo @ odd), (0.97, recovery @ odd)]
+    answer = sum(p * kron(k, k) for p, k in [*branches, (0.03, recovery @ even)])
+    code = kron(words, words)
+    return {"fidelity": np.trace(code.T @ np.linalg.matrix_power(answer @ loss, 9) @ code) / 4}
+
+
+def picked(chances, rng):
+    """An index for each row of probabilities."""
+    return (chances.cumsum(1)[:, :-1] < rng.random((len(chances), 1))).sum(1)
+
+
+def turned(rho, generator, angles):
+    """Each real density matrix after exp(angle * generator), for a real antisymmetric one."""
+    values, vectors = np.linalg.eigh(1j * generator)
+    parts = np.einsum("ik,jk->kij", vectors, vectors.conj())
+    turns = np.tensordot(np.exp(-1j * np.outer(angles, values)), parts, 1).real.copy()
+    return turns @ rho @ turns.transpose(0, 2, 1)
+
+
+def normalised(rho):
+    return rho / np.einsum("eii->e", rho)[:, None, None]
+
+
+def half_parity(episodes, rng):
+    """Final fidelities. All the dissipators commute, so a step is one Gaussian measurement."""
+    za, zb, one = np.array([1, 1, -1, -1]), np.array([1, -1, 1, -1]), np.eye(2)
+    total, seen, unseen = (za + zb) / 2, 0.4 * 2 * 0.1, 0.6 * 2 * 0.1
+    gaps = [np.subtract.outer(z, z) ** 2 for z in (total, za, zb)]
+    dephasing = np.exp(-(unseen * gaps[0] + 0.01 * 0.1 * (gaps[1] + gaps[2])) / 2)
+    rho = np.full((episodes, 4, 4), 1 / 4)
+    for _ in range(30):
+        sine = np.tensordot(rho, kron(X, Z) + kron(Z, X))
+        cosine = np.tensordot(rho, kron(X, X) - kron(Z, Z))
+        both = (-0.5j * (kron(Y, one) + kron(one, Y))).real
+        rho = turned(rho, both, np.arctan2(sine, cosine) / 2)
+        signal = rng.normal(2 * seen * total[picked(np.einsum("eii->ei", rho), rng)], seen**0.5)
+        kraus = np.exp(np.outer(signal, total) - seen * total**2)
+        rho = normalised(rho * dephasing * kraus[:, :, None] * kraus[:, None, :])
+    return rho[:, 1:3, 1:3].sum((1, 2)) / 2
+
+
+def fock_model(levels):
+    """The start, the generator of a displacement, one step's damping, and the atom's two effects."""
+    a, n = lowering(levels), np.arange(levels)
+    start = np.cumprod(np.r_[1, np.sqrt(2 / n[1:])])
+    jumps = [np.sqrt(0.002 * 1.05) * a, np.sqrt(0.002 * 0.05) * a.T]
+    damping = expm(liouvillian(0 * a, jumps)).real
+    effects = [np.cos(np.pi / 8 * (n - 2) + sign * np.pi / 4) for sign in (-1, 1)]
+    start = np.outer(start, start) / (start @ start)
+    return start, a.T - a, damping, np.array([np.outer(e, e) for e in effects])
+
+
+def fock_state(episodes, rng, levels=12):
+    """Returns, with the atom traced out."""
+    start, push, damping, effects = fock_model(levels)
+    effects = 0.95 * effects + 0.05 * effects[::-1]
+    closeness = np.diag(1 / (1 + (np.arange(levels) - 2) ** 2))
+    slope = closeness @ push - push @ closeness
+    curvature = slope @ push - push @ slope
+    rho, returns = np.tile(start, (episodes, 1, 1)), 0
+    for _ in range(50):
+        step = np.tensordot(rho, slope) / np.maximum(-np.tensordot(rho, curvature), 0.01)
+        rho = turned(rho, push, np.clip(step, -0.2, 0.2))
+        rho = (rho.reshape(episodes, -1) @ damping.T).reshape(rho.shape)
+        rho = normalised(rho * effects[picked(np.einsum("eii,kii->ek", rho, effects), rng)])
+        returns += rho[:, 2, 2] / 50
+    return returns
+
+
 FROM_FILES = {
     "battery/Dicke-v0": lambda pulse: dicke(pulse, 0),
     "battery/DickeLocal-v1": lambda pulse: dicke(pulse, 0.05),
@@ -116,15 +221,28 @@ FROM_FILES = {
     "transmon/CRGate-v0": cross_resonance,
     "transmon/RobustXGate-v0": lambda pulse: transmon_gate(pulse, X),
 }
+POLICIES = {"feedback/BinomialCode-v0": binomial_code, "feedback/Reset-v0": reset}
+SAMPLED = {"feedback/FockState-v0": fock_state, "feedback/HalfParity-v0": half_parity}
 DRAG_ANGLES = {"transmon/XGate-v0": np.pi, "transmon/SXGate-v0": np.pi / 2}
 
 
 def score(task_id):
     if task_id in DRAG_ANGLES:
         return drag(DRAG_ANGLES[task_id])
+    if task_id in POLICIES:
+        return POLICIES[task_id]()
     return FROM_FILES[task_id](stored(task_id))
 
 
+def sampled(task_id, thousands, **options):
+    """The mean of the task's metric over so many thousand episodes, and its standard error."""
+    rng = np.random.default_rng(0)
+    values = np.concatenate([SAMPLED[task_id](1000, rng, **options) for _ in range(thousands)])
+    return values.mean(), values.std() / np.sqrt(len(values))
+
+
 if __name__ == "__main__":
-    for task_id in (*FROM_FILES, *DRAG_ANGLES):
+    for task_id in (*FROM_FILES, *DRAG_ANGLES, *POLICIES):
         print(task_id, *(f"{name}: {value:.11f}" for name, value in score(task_id).items()))
+    for task_id in SAMPLED:
+        print(task_id, "{:.4f} +- {:.4f}".format(*sampled(task_id, 200)))

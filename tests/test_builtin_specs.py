@@ -1,5 +1,6 @@
 """What a built-in spec must hold beyond being valid."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,17 @@ from tests import reference_scores
 SPECS = Path(__file__).parents[1] / "specs"
 TASKS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("tasks/*/*.yaml"))]
 MODELS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("models/*.yaml"))]
+
+
+def plays_reference(check):
+    return not check.keys() & {"pulse", "policy"}
+
+
+def quoted(task_id):
+    """What the spec expects of its reference, at the default parameters."""
+    (task,) = (task for task in TASKS if task["id"] == task_id)
+    (check,) = (check for check in task["checks"] if plays_reference(check) and "with" not in check)
+    return check["expect"]
 
 
 def test_every_task_and_model_is_checked():
@@ -23,19 +35,36 @@ def test_every_task_and_model_is_checked():
 def test_spec_is_described(spec):
     assert spec["description"]
     assert "id" in spec or spec["units"].keys() == {"time", "energy"}
-    for name, parameter in spec.get("parameters", {}).items():
+    own_model = spec["model"] if isinstance(spec.get("model"), dict) else {}
+    for name, parameter in (own_model.get("parameters", {}) | spec.get("parameters", {})).items():
         assert parameter.get("description"), name
 
 
 @pytest.mark.parametrize("task", TASKS, ids=lambda task: task["id"])
-def test_task_has_a_reference_pulse_and_a_check_of_its_score(task):
-    assert task.get("reference_pulse")
+def test_task_has_a_reference_and_a_check_of_its_score(task):
+    assert task.get("reference_pulse") or task.get("reference_policy")
     metric = task.get("metric") or task["reward"]
-    assert any("pulse" not in check and metric in check["expect"] for check in task["checks"])
+    assert any(plays_reference(check) and metric in check["expect"] for check in task["checks"])
 
 
-@pytest.mark.parametrize("task_id", [*reference_scores.FROM_FILES, *reference_scores.DRAG_ANGLES])
+@pytest.mark.parametrize(
+    "task_id",
+    [*reference_scores.FROM_FILES, *reference_scores.DRAG_ANGLES, *reference_scores.POLICIES],
+)
 def test_quoted_score_is_that_of_the_dense_calculation(task_id):
-    (task,) = (task for task in TASKS if task["id"] == task_id)
-    (check,) = (check for check in task["checks"] if "pulse" not in check)
-    assert check["expect"] == pytest.approx(reference_scores.score(task_id), abs=1e-10, rel=0)
+    assert quoted(task_id) == pytest.approx(reference_scores.score(task_id), abs=1e-10, rel=0)
+
+
+@pytest.mark.parametrize("name", ["Cooling", "Dolinar", "Hold"])
+def test_quoted_score_is_that_of_the_recorded_case(name):
+    task_id = f"feedback/{name}-v0"
+    cases = json.loads((Path(__file__).parent / "data" / "feedback_cases.json").read_text())
+    (case,) = (case for case in cases if case["task"] == task_id and "actions" not in case)
+    assert quoted(task_id) == pytest.approx(case["means"], abs=1e-8, rel=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task_id", reference_scores.SAMPLED)
+def test_quoted_score_is_that_of_the_dense_episodes(task_id):
+    mean, _ = reference_scores.sampled(task_id, 200)
+    assert list(quoted(task_id).values()) == [round(mean, 4)]
