@@ -36,6 +36,9 @@ SPECS = [
 )
 def test_python_samples_run(page, tmp_path, monkeypatch, float32):
     monkeypatch.chdir(tmp_path)
+    for _, text in blocks(page, "yaml"):
+        if task := re.match(r"spec: 1\nid: (.*)", text):
+            write_spec(tmp_path, f"tasks/{task[1]}.yaml", text)
     namespace = {"__name__": "__main__"}
     for above, code in blocks(page, "python"):
         exec(compile("\n" * above + code, str(page), "exec"), namespace)
