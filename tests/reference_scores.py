@@ -185,7 +185,7 @@ def half_parity(episodes, rng):
 
 
 def fock_model(levels):
-    """The start, the generator of a displacement, one step's damping, and the atom's two effects."""
+    """The start, the generator of a displacement, a step's damping, and the atom's effects."""
     a, n = lowering(levels), np.arange(levels)
     start = np.cumprod(np.r_[1, np.sqrt(2 / n[1:])])
     jumps = [np.sqrt(0.002 * 1.05) * a, np.sqrt(0.002 * 0.05) * a.T]
