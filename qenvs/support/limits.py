@@ -19,7 +19,9 @@ CHOICES = 10_000  # numbers of one `choice`
 SPECTRUM_PIECES = 4_000_000  # tried while a spectral density is bounded
 SPECTRUM_SAMPLES = 1_000_000  # of such noise in an episode, and cycles that its band spans
 HORIZON = 10_000_000
+EPISODES = 1_000_000_000  # of one mean; their numbers must fit 32 bits
 STEP_PRODUCTS = 2_000_000  # generator products in one step, where squaring is not possible
+MONITOR_PANELS = 20_000  # of Simpson's rule, in one monitored step
 
 
 def refuse_above(size: float, limit: int, what: str, remedy: str = "") -> None:

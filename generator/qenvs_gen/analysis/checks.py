@@ -11,7 +11,7 @@ from qenvs.algebra.scalars import whole
 from qenvs.definition import feedback_rules, rules
 from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import positive_count, positive_number, real_number
-from qenvs.definition.physics import Physics
+from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.playback import clipping
 from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
@@ -21,7 +21,7 @@ from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.interpreter import Interpreter, maker
-from qenvs_gen.syntax.diagnostics import Diagnostic
+from qenvs_gen.syntax.diagnostics import Diagnostic, Position
 from qenvs_gen.syntax.reading import Node
 
 # Rules about names, which cannot be judged while a list of them is incomplete.
@@ -102,18 +102,24 @@ def _knows_outcomes(interpreter: Interpreter) -> bool:
 
 def _patched(physics: Physics) -> Physics:
     """With a stand-in for each entry that has failed as a whole, so the rest can be judged."""
-    return replace(physics, dissipators=[each or (None, None) for each in physics.dissipators])
+    entries = [each or Dissipator(None, None) for each in physics.dissipators]
+    return replace(physics, dissipators=entries)
 
 
 def _report(
     interpreter: Interpreter, faults: rules.Faults, locate: Callable[[Place], Node]
 ) -> None:
+    reported = set[Position]()
     for place, message in faults:
-        if interpreter.is_sound(*place):
+        # What fails in a stage's main field also fails the rules of its other fields.
+        if interpreter.is_sound(*(place[:2] if place[0] == "step" else place)):
             node = locate(place)
             is_written = isinstance(node.value, str) and node.value
             start = node.position_of(0) if is_written else node.key_at
-            interpreter.faults.append(Diagnostic(interpreter.positions.get(place, start), message))
+            at = interpreter.positions.get(place, start)
+            if place[0] != "step" or at not in reported:  # a loop's other rounds would echo it
+                interpreter.faults.append(Diagnostic(at, message))
+            reported.add(at)
     interpreter.failed += [place for place, _ in faults]
 
 
@@ -143,9 +149,8 @@ def _pulse(
 
 def _outcome_names(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
     """A family's names are known only here, so all are held to the declared names here."""
-    declared = {s.name for s in spec.program if s.export} | set(
-        spec.model.source.value["systems"].value
-    )
+    declared = {s.name for s in spec.program if s.variable != "space"} | {"ket"}
+    declared |= set(task.model.space.systems)
     for key, entries in (("step", task.step or ()), ("dissipators", task.model.dissipators)):
         for index, entry in enumerate(entries):
             if (name := getattr(entry, "name", None)) and name in declared:
