@@ -1,6 +1,7 @@
 """The language's functions of operators, and its plain matrices."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
@@ -12,12 +13,15 @@ from scipy.linalg import schur
 
 from qenvs.algebra import scalars
 from qenvs.algebra.adjoints import is_surely_hermitian
-from qenvs.algebra.deferred import Deferred, is_scalar, node
+from qenvs.algebra.deferred import FIXED_ROLES, is_scalar, node
+from qenvs.algebra.dense import Bounded
 from qenvs.algebra.evaluation import Backend
+from qenvs.algebra.intervals import bounds
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
 
 _DIAGONALISED_UP_TO, _WRITTEN_OUT_UP_TO = 256, 4  # states
+_SUMMED_UP_TO = 3  # distinct eigenvalues
 
 
 def dag(value: Any) -> Any:
@@ -41,9 +45,23 @@ def expm(value: Any) -> Any:
     exponent = require_operator(value, "expm")
     if (diagonal := _of_diagonal(exponent, scalars.exp, np.exp)) is not None:
         return diagonal
-    if (spectral := _along_one_axis(exponent)) is not None:
-        return replace(exponent, terms={}, opaque=spectral, factors=(), exponent=exponent)
-    return exponent.through(lambda backend, dense: backend.expm(dense), exponent=exponent)
+    if (axis := _normal_axis(exponent)) is not None:
+        return _along_one_axis(exponent, *axis)
+    function = Bounded(
+        lambda backend, dense: backend.expm(dense), exponent.shape, _growth(exponent)
+    )
+    return exponent.through(function, exponent=exponent)
+
+
+def _growth(exponent: Tensor) -> float:
+    """A bound on the norm of its exponential, from its Hermitian part."""
+    if exponent.is_constant or exponent.opaque is not None:
+        return math.inf
+    if is_surely_hermitian(1j * exponent, 1e-13):
+        return 1.0
+    parts = ((exponent + exponent.dag()) / 2).weighted()
+    rate = sum(bounds(scalars.abs(c), {})[1] * abs(m).sum(axis=0).max() for c, m in parts)
+    return math.exp(rate) if rate < 10 else math.inf
 
 
 def _of_diagonal(value: Tensor, function: Callable[[Any], Any], of_array: Any) -> Tensor | None:
@@ -66,8 +84,8 @@ def _of_diagonal(value: Tensor, function: Callable[[Any], Any], of_array: Any) -
     )
 
 
-def _along_one_axis(exponent: Tensor) -> Deferred | None:
-    """exp(c M) for one deferred number c, from the eigenvalues of M if that is normal."""
+def _normal_axis(exponent: Tensor) -> tuple[Any, np.ndarray, np.ndarray] | None:
+    """For c M with one deferred number and a normal matrix: c, and M's eigenvalues and vectors."""
     if len(exponent.terms) != 1 or exponent.is_constant or exponent.size > _DIAGONALISED_UP_TO:
         return None
     ((factor, axis),) = exponent.weighted()
@@ -79,14 +97,33 @@ def _along_one_axis(exponent: Tensor) -> Deferred | None:
     real, imag = (
         np.where(abs(p) > 1e-14 * abs(levels).max(), p, 0) for p in (levels.real, levels.imag)
     )
+    return factor, real + 1j * imag, vectors
+
+
+def _along_one_axis(exponent: Tensor, factor: Any, levels: np.ndarray, vectors: np.ndarray) -> Any:
+    firsts = (abs(levels - levels[:, None]) <= 1e-14 * abs(levels).max()).argmax(axis=1)
+    is_drawn = all(key.role in FIXED_ROLES for key in factor.symbols)
+    if is_drawn and len(set(firsts)) <= _SUMMED_UP_TO:
+        # As a sum of projectors it stays a part of a planned step.
+        groups = ((complex(levels[k]), vectors[:, firsts == k]) for k in np.unique(firsts))
+        return exponent.with_terms(
+            (scalars.exp(level * factor), _without_rounding(own @ own.conj().T))
+            for level, own in groups
+        )
 
     def exponential(backend: Backend, factor: Any) -> Any:
-        columns = backend.xp.asarray(vectors) * backend.xp.exp(factor * (real + 1j * imag))[None, :]
+        columns = backend.xp.asarray(vectors) * backend.xp.exp(factor * levels)[None, :]
         if len(vectors) > _WRITTEN_OUT_UP_TO:
             return columns @ vectors.conj().T
         return sum(columns[:, k, None] * vectors[None, :, k].conj() for k in range(len(vectors)))
 
-    return node("array", (factor,), exponential)
+    opaque = node("array", (factor,), Bounded(exponential, exponent.shape, _growth(exponent)))
+    return replace(exponent, terms={}, opaque=opaque, factors=(), exponent=exponent)
+
+
+def _without_rounding(projector: np.ndarray) -> Sparse:
+    real, imag = (np.where(abs(p) > 1e-15, p, 0) for p in (projector.real, projector.imag))
+    return Sparse(real + 1j * imag)
 
 
 def _of_hermitian(name: str) -> Callable[[Any], Any]:

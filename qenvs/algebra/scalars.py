@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from qenvs.algebra.deferred import Deferred, apply, is_scalar, may_turn_complex
+from qenvs.algebra.dense import kept_if
 from qenvs.algebra.tensor import Tensor, describe
 from qenvs.support import limits
 
@@ -135,7 +136,7 @@ def only_where(holds: Any, value: Any) -> Any:
     if not isinstance(value, Tensor):
         return apply("where", holds, value, 0) if isinstance(value, Deferred) else holds * value
     if value.opaque is not None:
-        return value.through(lambda b, dense, flag: b.xp.where(flag != 0, dense, 0), holds)
+        return value.through(kept_if, holds)
     return value.with_terms((only_where(holds, c), matrix) for c, matrix in value.weighted())
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from qenvs.algebra import scalars
 from qenvs.algebra.deferred import Deferred, apply, is_scalar
+from qenvs.algebra.dense import Bounded
 from qenvs.algebra.evaluation import NUMPY, Backend
 from qenvs.algebra.matrices import outer, require_operator
 from qenvs.algebra.sites import dimension, names, without
@@ -73,7 +74,9 @@ def gibbs(hamiltonian: Any, beta: Any) -> Any:
         populations = backend.xp.exp(exponents - exponents.max())
         return (vectors * (populations / populations.sum())[None, :]) @ vectors.conj().T
 
-    return _without_residue(energy.through(weights, beta)) / _copies(energy)
+    return _without_residue(energy.through(Bounded(weights, energy.shape, 1.0), beta)) / _copies(
+        energy
+    )
 
 
 def eigenstate(hamiltonian: Any, index: Any) -> Any:
@@ -102,7 +105,8 @@ def eigenstate(hamiltonian: Any, index: Any) -> Any:
         scale = abs(energy.matrix).sum(axis=1).max()
         vector = select(NUMPY, *_lowest(energy.matrix, level + 2, scale), scale)
         return Tensor.of(vector, "ket", energy.sites)
-    return _without_residue(energy.through(from_dense, kind="ket", space=energy.sites))
+    ket = Bounded(from_dense, (energy.size, 1), 1.0)
+    return _without_residue(energy.through(ket, kind="ket", space=energy.sites))
 
 
 def coherent(vacuum: Tensor, alpha: Any) -> Any:
@@ -119,7 +123,7 @@ def coherent(vacuum: Tensor, alpha: Any) -> Any:
         ket = upward * downward + 0j
         return (ket / xp.linalg.norm(ket))[:, None]
 
-    return vacuum.through(amplitudes, alpha)
+    return vacuum.through(Bounded(amplitudes, vacuum.shape, 1.0), alpha)
 
 
 def real_part(value: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from qenvs.algebra import deferred
+from qenvs.algebra import deferred, dense
 from qenvs.algebra.deferred import Deferred, Symbol, is_scalar
 from qenvs.algebra.evaluation import NUMPY, Backend, Bindings, evaluate
 from qenvs.algebra.sites import Sites, dimension, joined, names, reindex, without
@@ -95,7 +95,7 @@ class Tensor:
             return self.opaque
         atoms = tuple(atom for atom in self.terms if atom is not None)
 
-        def dense(backend: Backend, *weights: Any) -> Any:
+        def summed(backend: Backend, *weights: Any) -> Any:
             self._held_to_dense_limit()
             if len(atoms) > 2 and len(atoms) * math.prod(self.shape) > _SUMMED_UP_TO:
                 return self._gathered(backend, weights)
@@ -104,7 +104,8 @@ class Tensor:
                 total = total + weight * backend.xp.asarray(self.terms[atom].toarray())
             return total
 
-        return deferred.node("array", atoms, dense)
+        parts = self.terms.get(None, self._zero()), tuple(self.terms[atom] for atom in atoms)
+        return deferred.node("array", atoms, dense.Combined(*parts, summed))
 
     def _gathered(self, backend: Backend, weights: Iterable[Any]) -> Any:
         """The dense value, without a dense constant for each term."""
@@ -177,11 +178,7 @@ class Tensor:
         copies = dimension(rest)
         placed = {"size": size, "sites": sites, "space": joined(sites, self.space)}
         if self.opaque is not None:
-            return self.through(
-                lambda b, m: b.xp.kron(m, b.xp.eye(copies, dtype=m.dtype))[np.ix_(rows, columns)],
-                factors=(self,),
-                **placed,
-            )
+            return self.through(dense.Placed(copies, rows, columns), factors=(self,), **placed)
         refuse_entries(copies * sum(matrix.nnz for matrix in self.terms.values()))
         identity = sparse.eye_array(copies)
         spread = [(c, sparse.kron(m, identity, format="csr")) for c, m in self.weighted()]
@@ -198,7 +195,7 @@ class Tensor:
     def dag(self) -> Tensor:
         kind = _ADJOINT[self.kind]
         if self.opaque is not None:
-            return self.through(lambda _, m: m.conj().T, kind=kind, factors=(self,))
+            return self.through(dense.adjoint, kind=kind, factors=(self,))
         flipped = ((deferred.conjugate(a), m.conj().T.tocsr()) for a, m in self.terms.items())
         return self.with_terms(flipped, kind=kind)
 
@@ -218,13 +215,13 @@ class Tensor:
             raise TypeError(f"Cannot add {describe(self)} and {describe(other)}.{hint}")
         left, right = _aligned(self, other)
         if left.opaque is not None or right.opaque is not None:
-            return left.through(lambda _, a, b: a + b, right)
+            return left.through(dense.added, right)
         return left.with_terms(left.weighted() + right.weighted())
 
     def __mul__(self, other: Any) -> Any:
         if is_scalar(other):
             if self.opaque is not None:
-                return self.through(lambda _, m, factor: m * factor, other)
+                return self.through(dense.scaled, other)
             return self.with_terms((c * other, m) for c, m in self.weighted())
         if not isinstance(other, Tensor) or (self.kind, other.kind) not in _PRODUCT:
             hint = " Join states with tensor(a, b)." if self.kind == "ket" else ""
@@ -233,7 +230,7 @@ class Tensor:
         is_number = (left.kind, right.kind) == ("bra", "ket")
         result = {"kind": _PRODUCT[left.kind, right.kind], "size": 1 if is_number else left.size}
         if multiplies_densely(left, right):
-            product = left.through(lambda _, a, b: a @ b, right, factors=(left, right), **result)
+            product = left.through(dense.multiplied, right, factors=(left, right), **result)
         else:
             pairs = len(left.terms) * len(right.terms)
             limits.refuse_above(pairs, 10 * limits.OPERATOR_TERMS, "This product has {} terms")

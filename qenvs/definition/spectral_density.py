@@ -15,6 +15,7 @@ from qenvs.support import limits
 FREQUENCY = Symbol("frequency", "f")
 _FLAT = 1e-3  # how far the density may vary on a piece, relative to its size
 _NEGLIGIBLE = 1e-13  # of the variance, for a piece that is not flat
+_UNRESOLVED = 1e-7  # the same, for a jump that floating point cannot place any better
 _PARTS = 4
 
 
@@ -36,7 +37,8 @@ def flat_pieces(density: Formula, band: Interval) -> np.ndarray:
         least, most = (np.broadcast_to(end, low.shape) for end in (span.low, span.high))
         areas = (high - low) * np.maximum(least, 0)
         is_flat = (most - least <= _FLAT * most) & np.isfinite(most)
-        is_done = is_flat | ((high - low) * (most - least) <= _NEGLIGIBLE * (settled + areas.sum()))
+        share = np.where(high - low <= _PARTS * np.spacing(high), _UNRESOLVED, _NEGLIGIBLE)
+        is_done = is_flat | ((high - low) * (most - least) <= share * (settled + areas.sum()))
         is_done &= most >= -1e-13 * np.nanmax(size)
         edges.append(low[is_done])
         settled, count = settled + areas[is_done].sum(), count + len(low)

@@ -5,7 +5,7 @@ from typing import Any
 
 def is_random(env: Any) -> bool:
     """Whether the episodes of one pulse differ even without noise and shots."""
-    return bool(env.outcome_names)
+    return bool(env.outcome_names or (env.planned and env.planned.task.draws))
 
 
 def varies(env: Any) -> bool:

@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from qenvs.envs.base import Environment
+from qenvs.envs.stages.noise import Drifted
 from qenvs.envs.stages.record import Record
 
 
@@ -43,9 +44,12 @@ def may_reward_observations(env: Environment) -> bool:
 
 def log_likelihood(env: Environment, state: Any, with_newest: bool) -> Array:
     """Of the draws that the reward of the step to `state` can depend on."""
-    parts = jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, Record | ShotLikelihood))
+    parts = jax.tree.leaves(
+        state, is_leaf=lambda part: isinstance(part, Record | Drifted | ShotLikelihood)
+    )
     terms = [part.log_likelihood for part in parts if isinstance(part, Record)]
     terms = terms or [env.log_probability(state)]
+    terms += [part.log_likelihood for part in parts if isinstance(part, Drifted)]
     for part in parts:
         if isinstance(part, ShotLikelihood):
             terms += [part.seen, part.newest] if with_newest else [part.seen]

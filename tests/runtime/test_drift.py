@@ -9,9 +9,9 @@ import pytest
 from scipy.special import sici
 
 import qenvs
+from qenvs import language
 from qenvs.definition.drift import Clock
 from qenvs.distributions import OrnsteinUhlenbeck, SpectralNoise, Telegraph
-from qenvs import language
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from tests.support import built
 
@@ -27,7 +27,10 @@ def pink(low, high):
 def box(centre, width):
     """Far narrower than any grid would find, on a floor of 0."""
     noise = SpectralNoise(
-        lambda f: language.where(language.abs(f - centre) < width / 2, lambda: 1 / width, lambda: 0), (0, 3)
+        lambda f: language.where(
+            language.abs(f - centre) < width / 2, lambda: 1 / width, lambda: 0
+        ),
+        (0, 3),
     )
     return noise, lambda lag: np.cos(2 * np.pi * centre * lag) * np.sinc(width * lag)
 

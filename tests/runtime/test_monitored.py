@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, field, replace
 
-import dynamiqs as dq
 import jax
 import jax.numpy as jnp
 import numpy as np

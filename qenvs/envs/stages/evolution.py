@@ -19,6 +19,7 @@ from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant
+from qenvs.solver.lifting import Lifted
 from qenvs.solver.plan import Plan
 
 _START, _LENGTH = Symbol("clock", "the start of an evolution"), Symbol("clock", "its length")
@@ -50,7 +51,8 @@ class Evolution(ListedStage):
         later = [each.time for each in schedule.evolutions if each.place > listed.place]
         self.time_left = 0.0 if self.step_length is None else float(sum(later))
         dt = 1.0 if self.is_stretched else float(listed.stage.evolve.real)
-        ranges, horizon = dict(schedule.ranges), schedule.horizon
+        self.lifted, horizon = Lifted(physics), schedule.horizon
+        physics, ranges = self.lifted.physics, schedule.ranges | self.lifted.ranges
         if not self.is_whole_step:
             longest = max(bounds(listed.time, ranges)[1], 0.0)
             latest = max(ranges[TIME][1] - longest, 0.0)
@@ -63,7 +65,8 @@ class Evolution(ListedStage):
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
         (length,) = numbers([self.time], flow.bindings)
-        length, bindings, step = jnp.where(length < 0, 0, length), flow.bindings, flow.step
+        length, step = jnp.where(length < 0, 0, length), flow.step
+        bindings = dict(self.lifted.bound(flow.bindings))
         if not self.is_whole_step:
             # Nothing is proved for an evolution that is skipped, or comes after the end.
             start = jnp.where(flow.running & self.is_due(flow), flow.t, 0)
