@@ -1,5 +1,6 @@
 """Why a property may not apply. Each gives the reason, or None where it does apply."""
 
+from qenvs.definition.stages import MeasureStage
 from qenvs.testing.task_under_test import TaskUnderTest
 
 _DENSE_STATES = 1_024
@@ -8,6 +9,22 @@ _DENSE_ENTRIES = 2_500_000
 
 def observables(tested: TaskUnderTest) -> str | None:
     return None if tested.task.all_observables else "the task has no observables"
+
+
+def shots(tested: TaskUnderTest) -> str | None:
+    return (
+        "a task that measures takes no shots" if tested.task.outcome_names else observables(tested)
+    )
+
+
+def outcomes(tested: TaskUnderTest) -> str | None:
+    return None if tested.task.outcome_names else "the task measures nothing"
+
+
+def measure_stages(tested: TaskUnderTest) -> str | None:
+    if any(isinstance(stage, MeasureStage) for stage in tested.task.stages):
+        return None
+    return outcomes(tested) or "a monitor cannot be replayed, and there is no `measure` stage"
 
 
 def a_dense_state(tested: TaskUnderTest) -> str | None:

@@ -140,17 +140,29 @@ def with_shots(tested: TaskUnderTest, shots: int) -> dict[str, Any]:
     return {"observation": "expectations", "shots": shots, "observables": measured(tested)}
 
 
+def partial_view(tested: TaskUnderTest, set_up: dict[str, Any]) -> dict[str, Any] | None:
+    """What an experiment sees: the record of a task that measures, and else shots."""
+    if tested.task.outcome_names:
+        return {"observation": "record", "history": set_up["history"], "delay": set_up["delay"]}
+    return with_shots(tested, set_up["shots"]) if measured(tested) else None
+
+
 def a_pulse(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
     return {"pulse": strategies.pulses(tested.env)}
 
 
-def set_ups(tested: TaskUnderTest, _: Profile, seed: int) -> dict[str, st.SearchStrategy]:
-    """Each order and number of shots is compiled, so the seed picks one for each tested."""
+def set_ups(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, st.SearchStrategy]:
+    """Each order, number of shots and history is compiled, so the seed picks one for each tested."""
     generator = np.random.default_rng([seed, tested.entries, len(str(tested.arguments))])
     order = generator.permutation(strategies.WRAPPERS).tolist()
+    # Few shots keep the lattice of their means small enough to list.
+    set_ups = [{"order": order, "shots": int(generator.integers(1, 3))}]
+    if tested.task.outcome_names:
+        history, delay = generator.integers([2, 1], [4, 3]).tolist()
+        pasts = [(history, delay), (1, 0)][: 1 + profile.is_thorough]
+        set_ups = [{"order": order, "history": h, "delay": d} for h, d in pasts]
     return {
-        # Few shots keep the lattice of their means small enough to list.
-        "set_up": st.just({"order": order, "shots": int(generator.integers(1, 3))}),
+        "set_up": st.sampled_from(set_ups),
         "pulse": strategies.pulses(tested.env),
         "seed": strategies.seeds(),
     }

@@ -60,20 +60,28 @@ def random_ket(size: int, seed: int) -> np.ndarray:
     return ket / np.linalg.norm(ket)
 
 
-def amplitudes(task: Task, actions: np.ndarray) -> np.ndarray:
-    """What reaches the system: the actions clipped, rounded to their values and filtered."""
+def commands(task: Task, actions: np.ndarray) -> np.ndarray:
+    """The actions clipped, and rounded to their values."""
     columns = []
     for channel, wanted in zip(task.channels, actions.T, strict=True):
         column = np.clip(wanted, channel.low, channel.high)
         if channel.values is not None:
             values = np.array(channel.values)
             column = values[abs(column[:, None] - values).argmin(axis=1)]
-        if channel.lowpass is not None:
-            memory = np.exp(-task.dt / channel.lowpass)
-            weights = (1 - memory) * memory ** np.arange(len(column))
-            column = np.convolve(column, weights)[: len(column)]
         columns.append(column)
     return np.stack(columns, axis=1)
+
+
+def amplitudes(task: Task, actions: np.ndarray, before: Any = None) -> np.ndarray:
+    """What reaches the system: the commands, through filters that start at `before` or 0."""
+    applied = commands(task, actions)
+    for k, channel in enumerate(task.channels):
+        if channel.lowpass is not None:
+            memory = np.exp(-task.dt / channel.lowpass)
+            powers = memory ** np.arange(len(applied))
+            applied[:, k] = np.convolve(applied[:, k], (1 - memory) * powers)[: len(applied)]
+            applied[:, k] += 0 if before is None else before[k] * memory * powers
+    return applied
 
 
 def controls(physics: Physics, values: Any, role: Any = "control") -> dict[Symbol, Any]:
@@ -97,7 +105,7 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
         hamiltonian, *jumps = operators(physics, controls(physics, applied))
         return _compiled_solve()(hamiltonian, jumps, state, jnp.array([0, dt]))
 
-    def timed(state: Array, applied: Array, start: Array, stops: Array) -> Array:
+    def timed(state: Array, applied: Array, start: Array, times: Array) -> Array:
         def operator(value: Tensor, rate: Any, t: Array) -> Any:
             bindings = controls(physics, applied) | {TIME: start + jnp.clip(t, edge, dt - edge)}
             root = jnp.sqrt(jnp.maximum(evaluate([rate], bindings, JAX)[0].real, 0))
@@ -105,23 +113,23 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
 
         edge = 4 * np.finfo(float).eps * (start + dt)  # sin(t) / t has no value at 0 itself
         hamiltonian, *jumps = (
-            dq.timecallable(functools.partial(operator, *term), discontinuity_ts=stops)
+            dq.timecallable(functools.partial(operator, *term), discontinuity_ts=times)
             for term in [(physics.whole_hamiltonian, 1.0), *physics.jumps]
         )
         return _solve(hamiltonian, jumps, state, jnp.array([0, dt]))
 
     def with_stops(state: np.ndarray, applied: np.ndarray, start: float) -> Any:
-        stops = _stops(physics, controls(physics, applied), start, dt) - start
+        times = stops(physics, controls(physics, applied), start, dt) - start
         room = _FEWEST_STOPS  # each size is compiled
-        while room < len(stops):
+        while room < len(times):
             room *= 16
-        return program(state, applied, start, np.pad(stops, (0, room - len(stops)), "maximum"))
+        return program(state, applied, start, np.pad(times, (0, room - len(times)), "maximum"))
 
     program = quick_jit(timed)
     return with_stops if depends_on_time(physics) else steady
 
 
-def _stops(physics: Physics, applied: Bindings, start: float, dt: float) -> np.ndarray:
+def stops(physics: Physics, applied: Bindings, start: float, dt: float) -> np.ndarray:
     """Times between which no part of a coefficient covers more than an eighth of its size.
 
     That rests on bounds, so no feature is too narrow to be met. It shares no mesh with the plan.

@@ -21,6 +21,26 @@ def allowed(variance: Any, reach: Any, count: Any, risk: float = FALSE_ALARM / 2
     return reach * rate / 3 + np.sqrt((reach * rate / 3) ** 2 + 2 * variance * rate)
 
 
+def allowed_by_sample(samples: np.ndarray, span: float) -> float:
+    """The same from the sample's own variance, for draws in an interval of the length `span`.
+
+    This is the empirical Bernstein bound (Maurer and Pontil, 2009), taken on both sides.
+    """
+    count, logarithm = len(samples), math.log(4 / FALSE_ALARM)
+    spread = math.sqrt(2 * samples.var(ddof=1) * logarithm / count)
+    return spread + 7 * span * logarithm / (3 * (count - 1))
+
+
+def assert_mean(samples: np.ndarray, expected: float, span: float, slack: float, name: str) -> None:
+    """`slack` is how far a right expectation may lie from `expected`."""
+    limit = allowed_by_sample(samples, span) + slack
+    if not abs(samples.mean() - expected) <= limit:
+        raise AssertionError(
+            f"Over {len(samples):,} episodes, {name} has the mean {samples.mean():.4g}, but its "
+            f"expectation is {expected:.4g}. Chance explains a difference of {limit:.2g} at most."
+        )
+
+
 def assert_unbiased(
     estimates: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int, name: str
 ) -> None:
@@ -52,19 +72,29 @@ def assert_variance(
         )
 
 
-def assert_independent(columns: dict[str, np.ndarray]) -> None:
+def assert_independent(
+    columns: dict[str, np.ndarray], others: dict[str, np.ndarray] | None = None
+) -> None:
     """Samples in a row belong together. Compares who is high, and who is far from the middle.
 
     Given the two totals, the count of rows where both marks are set is hypergeometric, whatever the
-    distributions, and Bernstein's bound holds for draws without replacement too.
+    distributions, and Bernstein's bound holds for draws without replacement too. With
+    `others`, each column is compared with those alone.
     """
+    groups = (
+        np.arange(len(columns))
+        if others is None
+        else np.repeat([0, 1], [len(columns), len(others)])
+    )
+    columns = columns | (others or {})
     names, samples = list(columns), np.stack(list(columns.values()), axis=1)
     distances = abs(samples - np.median(samples, axis=0))
     marks = np.hstack([part > np.median(part, axis=0) for part in (samples, distances)]) * 1.0
     totals, owners = marks.sum(axis=0), np.tile(np.arange(len(names)), 2)
     shares, draws = totals / len(marks), np.maximum(totals, 1)[:, None]
     excess = abs(marks.T @ marks - np.outer(totals, shares)) / draws
-    suspect = (excess > allowed(shares * (1 - shares), 1.0, draws)) & (owners[:, None] != owners)
+    is_compared = groups[owners, None] != groups[owners]
+    suspect = (excess > allowed(shares * (1 - shares), 1.0, draws)) & is_compared
     for first, second in np.argwhere(suspect)[:1]:
         raise AssertionError(
             f"The noise of {names[owners[first]]} depends on that of {names[owners[second]]}."

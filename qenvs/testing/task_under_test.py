@@ -54,10 +54,10 @@ class TaskUnderTest:
     def actions(self, pulse: Pulse) -> np.ndarray:
         return stretched(pulse, self.steps)
 
-    def play(self, pulse: Pulse) -> Record:
-        """An episode without wrappers."""
+    def play(self, pulse: Pulse, seed: int = 0) -> Record:
+        """An episode without wrappers, with the first of the seed's keys."""
         program = self.once("play", lambda: jax.jit(functools.partial(record, self.env)))
-        return to_numpy(program(self.actions(pulse), jax.random.PRNGKey(0)))
+        return to_numpy(program(self.actions(pulse), episode_keys(seed, 1)[0]))
 
     def dense(self, observation: np.ndarray) -> np.ndarray:
         """The ket, density matrix or map that a "state" observation shows."""

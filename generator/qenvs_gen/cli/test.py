@@ -94,7 +94,7 @@ def _print(result: "Result") -> None:
     if result.status == "failed":
         click.echo(f"  {status} {result}{replay_options()}".replace("\n", "\n  "))
     else:
-        click.echo(f"  {status} {result.property.name:13} {result.message}".rstrip())
+        click.echo(f"  {status} {result.property.name:17} {result.message}".rstrip())
 
 
 def _as_json(result: "Result") -> dict[str, Any]:

@@ -7,13 +7,20 @@ from qenvs.testing.properties import (
     estimator,
     independence,
     interface,
+    records,
+    returns,
+    sampling,
     statistics,
 )
 from qenvs.testing.property import Property
 
+_MODULES = (
+    *(declared, dynamics, interface, estimator, statistics),
+    *(sampling, records, returns, independence, boundary),
+)
 PROPERTIES: dict[str, Property] = {
     value.name: value
-    for module in (declared, dynamics, interface, estimator, statistics, independence, boundary)
+    for module in _MODULES
     for value in vars(module).values()
     if isinstance(value, Property)
 }

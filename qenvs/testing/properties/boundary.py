@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.testing import needs, noisy_setups
+from qenvs.testing import needs, noisy_setups, reference
 from qenvs.testing.property import holds
 from qenvs.testing.task_under_test import (
     Pulse,
@@ -46,7 +46,35 @@ def time_mode(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed:
     assert_same(at(_shown(other), running), at(_shown(usual), running), "From another state, ")
 
 
-@holds("info", noisy_setups.set_ups, needs=[needs.observables], at="defaults")
+@holds("record-mode", noisy_setups.set_ups, needs=[needs.outcomes], at="defaults")
+def record_mode(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
+    """In the "record" mode, the observation and `info` depend on the state only through the
+    outcomes that have arrived, which stand where `history` and `delay` put them."""
+    order, names, history = set_up["order"], tested.task.outcome_names, set_up["history"]
+    observing: Any = noisy_setups.partial_view(tested, set_up)
+    *records, running = _from_two_states(tested, order, observing, pulse, seed)
+    commands = reference.commands(tested.task, noisy_setups.actions(tested, pulse))
+    width, rest = len(names) + tested.env.action_dim, []
+    for states, timesteps in records:
+        seen = np.array(timesteps.observation)
+        for block in range(history):
+            first = block * width
+            for column, name in enumerate(names, first):
+                arrived = _earlier(states.record.outcomes[name], block + set_up["delay"])
+                what = f"{name} in block {block} of the observation"
+                assert_close(seen[..., column][running], arrived[running], 0, what)
+                seen[..., column] = 0
+            # Control errors outside the observer change what it is commanded.
+            if order.index("controls") < order.index("observation"):
+                for column, given in enumerate(commands.T, first + len(names)):
+                    expected = np.broadcast_to(_earlier(np.append(0, given), block), running.shape)
+                    what = f"A command in block {block} of the observation"
+                    assert_close(seen[..., column][running], expected[running], 0, what)
+        rest.append(at({"observation": seen, "info": timesteps.info}, running))
+    assert_same(rest[1], rest[0], "From another state, and apart from the outcomes, ")
+
+
+@holds("info", noisy_setups.set_ups, needs=[needs.shots], at="defaults")
 def info(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
     """With shots, nothing in `info` depends on the state, and `shots_used` is the cost."""
     observing = noisy_setups.with_shots(tested, set_up["shots"])
@@ -57,9 +85,7 @@ def info(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int)
     assert_close(usual.outcomes.info["shots_used"][running], cost, 0, "shots_used")
 
 
-@holds(
-    "lattice", noisy_setups.set_ups, needs=[needs.observables, needs.dense_operators], at="defaults"
-)
+@holds("lattice", noisy_setups.set_ups, needs=[needs.shots, needs.dense_operators], at="defaults")
 def lattice(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
     """With shots, each entry of the observation is a mean of that many eigenvalues."""
     shots, keys = set_up["shots"], noisy_setups.batch_keys(seed)
@@ -81,8 +107,7 @@ def modes(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int
     """The mode changes neither the dynamics nor the reward, and `diagnostics` are exact."""
     order, keys = set_up["order"], noisy_setups.batch_keys(seed)
     exact = noisy_setups.play(tested, order, _EXACT, pulse, keys)
-    partial = [_BLIND, noisy_setups.with_shots(tested, set_up["shots"])]
-    for observing in partial[: 1 + bool(noisy_setups.measured(tested))]:
+    for observing in filter(None, [_BLIND, noisy_setups.partial_view(tested, set_up)]):
         found = noisy_setups.play(tested, order, observing, pulse, keys)
         what = f"In the mode {observing['observation']}, "
         assert_same(_course(found), _course(exact), what, 1e-11)
@@ -94,6 +119,13 @@ def _shown(record: Record) -> dict[str, Any]:
     return {"observation": record.outcomes.observation, "info": record.outcomes.info}
 
 
+def _earlier(values: np.ndarray, steps: int) -> np.ndarray:
+    """With time on the last axis; what precedes the episode is 0."""
+    before = np.zeros((*values.shape[:-1], steps))
+    return np.concatenate([before, values], axis=-1)[..., : values.shape[-1]]
+
+
 def _course(record: Record) -> dict[str, Any]:
     states, outcomes = record
-    return {"state": states.stored.values, "reward": outcomes.reward, "done": outcomes.done}
+    course = {"state": states.stored.values, "reward": outcomes.reward, "done": outcomes.done}
+    return course | ({"outcomes": states.record.outcomes} if "record" in states.carries else {})

@@ -10,12 +10,14 @@ from jax import Array
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import block_eigh
+from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import BatteryTarget
 from qenvs.envs.loop import run_steps
-from qenvs.testing import needs, reference, strategies
+from qenvs.testing import needs, reference, staged_setups, strategies
+from qenvs.testing.dense.step import DenseStep
 from qenvs.testing.noisy_setups import a_pulse
 from qenvs.testing.property import holds
-from qenvs.testing.task_under_test import Pulse, TaskUnderTest, assert_close
+from qenvs.testing.task_under_test import Pulse, TaskUnderTest, assert_close, at
 
 TOLERANCE = 1e-9
 _MOST_WORK = 3e10  # multiply-adds of one step by dynamiqs
@@ -23,11 +25,25 @@ _WINDOW = 2  # steps that dynamiqs follows
 
 
 def _pulse_and_step(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
-    return a_pulse(tested) | {"step": st.integers(0, tested.steps - 1)}
+    drawn = a_pulse(tested) | {"step": st.integers(0, tested.steps - 1)}
+    return drawn | ({"seed": strategies.seeds()} if tested.task.outcome_names else {})
 
 
 def _pulse_and_seed(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
     return a_pulse(tested) | {"seed": strategies.seeds()}
+
+
+def _dry_run(tested: TaskUnderTest, step: DenseStep, state: np.ndarray) -> None:
+    step.followed(state, None)
+
+
+_walkable = staged_setups.affordable("the dense reference would take too long", _dry_run)
+
+
+def _within_reach(tested: TaskUnderTest) -> str | None:
+    if tested.task.model.monitors:
+        return "a monitored state depends on its whole signal; `mean-state` tests it"
+    return _within_reach_of_dynamiqs(tested) if tested.task.step is None else _walkable(tested)
 
 
 def _within_reach_of_dynamiqs(tested: TaskUnderTest) -> str | None:
@@ -42,10 +58,10 @@ def _within_reach_of_dynamiqs(tested: TaskUnderTest) -> str | None:
 
 
 @holds("conserved", _pulse_and_step, needs=[needs.a_dense_state])
-def conserved(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
+def conserved(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """A state stays normalised, Hermitian and positive. A map stays unitary, or completely
     positive and trace-preserving."""
-    observations, form = tested.play(pulse).outcomes.observation, tested.episode.layout.form
+    observations, form = tested.play(pulse, seed).outcomes.observation, tested.episode.layout.form
     for value in map(tested.dense, observations[[step, -1]]):
         size = tested.space.size
         if form in ("ket", "propagator"):
@@ -64,10 +80,10 @@ def conserved(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
 
 
 @holds("quantities", _pulse_and_step, needs=[needs.a_dense_state])
-def quantities(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
+def quantities(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """Fidelity, leakage and purity lie in [0, 1], and ergotropy between 0 and the energy above the
     ground. Each observable in `info` is Tr[O ρ]."""
-    outcomes, target = tested.play(pulse).outcomes, tested.task.target
+    outcomes, target = tested.play(pulse, seed).outcomes, tested.task.target
     info, ceilings = outcomes.info, dict.fromkeys(("fidelity", "leakage", "purity"), 1.0)
     if isinstance(target, BatteryTarget):
         ground = tested.once(
@@ -95,7 +111,12 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
     last = int(states.step[-1])
     applied = np.pad(reference.amplitudes(task, tested.actions(pulse))[:last], ((1, 0), (0, 0)))
     bindings = {Symbol("measured", name): v[: last + 1] for name, v in outcomes.info.items()}
-    bindings |= reference.controls(task.model, applied.T) | {TIME: np.arange(last + 1) * task.dt}
+    bindings |= {Symbol("before", key.name): np.roll(v, 1) for key, v in bindings.items()}
+    read = tested.env.outcomes(at(states, slice(last + 1)))
+    bindings |= {Symbol("outcome", name): value for name, value in read.items()}
+    times = np.arange(last + 1) * task.dt if task.step is None else states.t[: last + 1]
+    bindings |= {TIME: times, STEP_INDEX: np.maximum(np.arange(last + 1) - 1.0, 0)}
+    bindings |= reference.controls(task.model, applied.T)
     bindings |= reference.controls(task.model, np.roll(applied, 1, axis=0).T, "previous")
     parts = evaluate([task.reward.gain, task.reward.step, task.reward.final], bindings)
     gain, each_step, final = (np.broadcast_to(np.real(part), last + 1) for part in parts)
@@ -107,12 +128,13 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
 @holds(
     "propagator",
     _pulse_and_step,
-    needs=[needs.a_dense_state, needs.dense_operators, _within_reach_of_dynamiqs],
+    needs=[needs.a_dense_state, needs.dense_operators, _within_reach],
 )
-def propagator(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
-    """The propagator agrees with dynamiqs on the whole space."""
-    (states, outcomes), task = tested.play(pulse), tested.task
-    advance = tested.once("dynamiqs", lambda: reference.stepper(task.physics, task.dt))
+@staged_setups.within_bounds
+def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
+    """The propagator agrees with dynamiqs on the whole space. Stages agree with dense matrices,
+    given their outcomes, and so do the time and the log-probability."""
+    (states, outcomes), task = tested.play(pulse, seed), tested.task
     is_map = tested.episode.plan.is_map
     start = reference.random_ket(tested.space.size, step) if is_map else None
 
@@ -125,13 +147,41 @@ def propagator(tested: TaskUnderTest, pulse: Pulse, step: int) -> None:
     assert_close(ours(0), first, TOLERANCE, "The initial state")
     state, applied = ours(step), reference.amplitudes(task, tested.actions(pulse))
     for index in range(step, min(step + _WINDOW, int(states.step[-1]))):
+        if task.step is not None:
+            before, after = (
+                (at(states, k), reference.density(ours(k))) for k in (index, index + 1)
+            )
+            _compare_stages(tested, applied[index], *before, *after)
+            continue
+        advance = tested.once("dynamiqs", lambda: reference.stepper(task.physics, task.dt))
         state = np.asarray(advance(state, applied[index], index * task.dt))
         assert_close(ours(index + 1), state, TOLERANCE, f"The state after step {index + 1}")
 
 
+def _compare_stages(
+    tested: TaskUnderTest,
+    applied: np.ndarray,
+    before: Any,
+    start: np.ndarray,
+    after: Any,
+    end: np.ndarray,
+) -> None:
+    env, where = tested.env, f"after step {after.step}"
+    step = DenseStep(
+        tested.task, applied, int(before.step), float(before.t), staged_setups.allowance()
+    )
+    expected = step.followed(start, env.outcomes(after))
+    tolerance = TOLERANCE * expected.magnification
+    assert_close(end, expected.state, tolerance, f"The state {where}")
+    assert_close(after.t, expected.t, TOLERANCE * expected.t, f"The time {where}")
+    gained = env.log_probability(after) - env.log_probability(before)
+    assert_close(gained, expected.log_probability, tolerance, f"The log-probability {where}")
+
+
 @holds("gradients", _pulse_and_seed, at="drawn")
 def gradients(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
-    """The gradient of the return is finite for every pulse, and equals finite differences."""
+    """The gradient of the return is finite for every pulse, and equals finite differences unless
+    a measurement is weak or continuous."""
     env = tested.env
 
     def total(actions: Array) -> Array:
@@ -142,6 +192,10 @@ def gradients(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     actions, random = tested.actions(pulse), np.random.default_rng(seed)
     if not np.isfinite(program(actions)[1]).all():
         raise AssertionError("The gradient is not finite.")
+    if tested.task.model.monitors or any(
+        s.noise is not None for s in staged_setups.measures(tested)
+    ):
+        return  # a reading moves with the pulse, but its density carries the derivative
     # Differences need a point that is off the limits, and off kinks such as abs(u) at 0.
     inner = random.uniform(env.action_low, env.action_high, actions.shape)
     point = 0.9 * np.clip(actions, env.action_low, env.action_high) + 0.1 * inner

@@ -21,7 +21,7 @@ from qenvs.testing.task_under_test import (
 from qenvs.wrappers import ObservationModel
 
 _REPEATS = 16
-_MEASURABLE = [needs.observables, needs.dense_operators]
+_MEASURABLE = [needs.shots, needs.dense_operators]
 
 
 def _shots(*_: Any) -> dict[str, st.SearchStrategy]:
@@ -97,7 +97,7 @@ def eigenstate(tested: TaskUnderTest, shots: int, seed: int, observable: str, ou
     assert_close(found[:, own], shots, 0, f"The count of {observable} = {value:.6g}")
 
 
-@holds("cost", _shots, needs=[needs.observables], at="defaults")
+@holds("cost", _shots, needs=[needs.shots], at="defaults")
 def cost(tested: TaskUnderTest, shots: int) -> None:
     """An observation costs `shots` for each observable, on each of a gate's k² probes."""
     names, inputs = noisy_setups.measured(tested), 1

@@ -13,7 +13,7 @@ from qenvs.testing.property import holds
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, assert_same, at, quick_jit, record
 from qenvs.wrappers import ObservationModel
 
-_MOST_STEPS = 1_000
+_MOST_STEPS, _MOST_STAGES = 1_000, 100
 
 
 @holds("keys", lambda *_: {"seed": strategies.seeds()}, at="fixed")
@@ -37,10 +37,14 @@ def _leaves(tested: TaskUnderTest, key: Array) -> Array:
         env = ObservationModel(tested.env, "expectations", observables=names, probes=probes)
         instrument = env.instrument
 
+    places = jnp.arange(min(len(tested.task.stages), _MOST_STAGES))
+
     def of_step(t: Array) -> Array:
         found = [keys.step_noise_key(key, t), keys.policy_key(key, t), keys.reward_key(key, t, 0)]
         for probe in () if instrument is None else [None] if probes is None else range(len(probes)):
             found += instrument.leaves(key, t, probe)  # type: ignore[union-attr, arg-type]
+        for leaf in (keys.outcome_key, keys.monitor_key) if tested.task.outcome_names else ():
+            found.append(jax.vmap(leaf, (None, None, 0))(key, t, places))
         return jnp.vstack(found)
 
     once = [keys.parameter_key(key, name) for name in tested.env.model.parameter_specs()]
@@ -49,7 +53,7 @@ def _leaves(tested: TaskUnderTest, key: Array) -> Array:
     return jnp.vstack([*once, jax.vmap(of_step)(steps).reshape(-1, 2)])
 
 
-@holds("draws", noisy_setups.set_ups, needs=[needs.observables], at="defaults")
+@holds("draws", noisy_setups.set_ups, needs=[needs.shots], at="defaults")
 def draws(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
     """Each draw is unchanged, bit for bit, by other shots, observables and wrappers."""
     order, batch = set_up["order"], noisy_setups.batch_keys(seed)
@@ -75,9 +79,7 @@ def draws(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int
 @holds("batch", noisy_setups.set_ups, at="defaults")
 def batch(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
     """An episode depends neither on its place in a batch nor on the others there."""
-    observing: dict[str, Any] = {"observation": "time"}
-    if noisy_setups.measured(tested):
-        observing = noisy_setups.with_shots(tested, set_up["shots"])
+    observing = noisy_setups.partial_view(tested, set_up) or {"observation": "time"}
     first, second = noisy_setups.batch_keys(seed), noisy_setups.batch_keys(seed + 1)
     second[-1] = first[0]
     one, other = (

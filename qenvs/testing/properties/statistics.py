@@ -66,7 +66,7 @@ def _estimates(
 _statistical = functools.partial(
     holds,
     examples=_sample,
-    needs=[needs.observables, needs.a_dense_state, needs.dense_operators],
+    needs=[needs.shots, needs.a_dense_state, needs.dense_operators],
     at="drawn",
 )
 

@@ -1,0 +1,205 @@
+"""The gradient of `expected_return`, on a few steps of an episode."""
+
+import functools
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import strategies as st
+from jax import Array
+
+import qenvs
+from qenvs import keys
+from qenvs.algebra.deferred import TIME, Symbol, in_order, symbols_of
+from qenvs.algebra.tensor import Tensor
+from qenvs.definition.stages import STEP_INDEX, EvolveStage
+from qenvs.envs.replay import replaying
+from qenvs.testing import enumeration, needs, staged_setups, statistics
+from qenvs.testing.dense.step import parts
+from qenvs.testing.dense.work import TooMuchWork
+from qenvs.testing.property import Profile, holds
+from qenvs.testing.task_under_test import Pulse, TaskUnderTest, at, episode_keys
+from qenvs.wrappers import Wrapper
+
+_STEPS = 2  # the fewest in which a reward can rest on an earlier step's outcome
+_PAIR = 2  # episodes of a call: the fewest in which one has a baseline from another
+_JUMPS = {"less", "less_equal", "floor", "arctan2"}
+
+
+class _Window(Wrapper):
+    """A few steps from `start`. The episode with the key `first` replays row 0 of `records`."""
+
+    start: Any
+    records: dict[str, Array]
+    first: Array
+    steps: int = eqx.field(static=True)
+
+    @property
+    def horizon(self) -> int:
+        return self.steps
+
+    def reset(self, key: Array) -> tuple[Any, Any]:
+        row = jnp.where((key == self.first).all(), 0, -1)
+        state = staged_setups.with_fields(self.start, key=key)
+        return replaying(state, at(self.records, row)), self.env.reset(key)[1]
+
+
+def _is_continuous(tested: TaskUnderTest) -> np.ndarray:
+    return np.array([c.values is None and c.low < c.high for c in tested.task.channels])
+
+
+def _continuous_controls(tested: TaskUnderTest) -> str | None:
+    return None if _is_continuous(tested).any() else "no control is continuous"
+
+
+_few_records = staged_setups.affordable(
+    "too many", lambda tested, step, _: step.records(int(enumeration.most_records(tested) ** 0.5))
+)
+
+
+def _can_list(tested: TaskUnderTest) -> bool:
+    return not (tested.task.model.monitors or needs.dense_operators(tested) or _few_records(tested))
+
+
+def _no_moving_threshold(tested: TaskUnderTest) -> str | None:
+    """Listed records are compared under a nudge, which crosses no threshold. Drawn ones do."""
+    if _can_list(tested):
+        return None
+    task, model = tested.task, tested.task.model
+    fixed = {
+        STEP_INDEX,
+        *(Symbol("outcome", stage.name) for stage in staged_setups.measures(tested)),
+    }
+    fixed |= {Symbol("outcome", m.name) for m in model.monitors if m.monitor == "counting"}
+    listed = [channel.name for channel in task.channels if channel.values]
+    fixed |= {Symbol(role, name) for name in listed for role in ("control", "previous")}  # type: ignore[arg-type]
+    waits = [part for s in task.stages if isinstance(s, EvolveStage) for part in parts(s)]
+    fixed |= {TIME} if symbols_of(*waits) <= fixed | {TIME} else set()
+    values = [model.hamiltonian, *(part for entry in model.dissipators for part in entry)]
+    values += [monitor.efficiency for monitor in model.monitors]
+    values += [part for stage in task.stages for part in parts(stage)]
+    values += [task.reward.gain, task.reward.step, task.reward.final, task.stop_when]
+    read = symbols_of(*values)
+    if any(Symbol("measured", n) in read or Symbol("before", n) in read for n in task.quantities):
+        values += task.quantities.values()
+    atoms = [a for v in values for a in ((*v.terms, v.opaque) if isinstance(v, Tensor) else [v])]
+    if any(node.op in _JUMPS and node.symbols - fixed for node in in_order(atoms)):
+        return "the gradient leaves out the motion of this task's threshold on a continuous value"
+    return None
+
+
+def _examples(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, st.SearchStrategy]:
+    drawn = staged_setups.sampled_examples(tested, profile, seed)
+    return drawn | {"ends": st.sampled_from([True, False])}
+
+
+@holds(
+    "return-gradient",
+    _examples,
+    needs=[needs.outcomes, _continuous_controls, needs.a_dense_state, _no_moving_threshold],
+    at="drawn",
+    effort=1 / 3,
+)
+@staged_setups.within_bounds
+def return_gradient(
+    tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int, ends: bool
+) -> None:
+    """The gradient of `expected_return` is unbiased: its mean is the gradient of the mean return."""
+    env, random = tested.env, np.random.default_rng(seed)
+    start, steps = staged_setups.start_at(tested, pulse, step, seed), min(_STEPS, env.horizon)
+    # The counter may skip ahead, since only the last step pays the `final` term.
+    index = env.horizon - steps if ends else min(start.index, env.horizon - steps)
+    state = staged_setups.with_fields(start.state, step=np.asarray(index))
+    low, high, is_continuous = env.action_low, env.action_high, _is_continuous(tested)
+    point, other = random.uniform(low, high, (2, steps, env.action_dim))
+    direction = (other - point) * is_continuous
+    if _can_list(tested):
+        _compare_listed(tested, state, point, 1e-6 * direction, seed)
+    else:
+        _compare_drawn(tested, state, point, direction, seed, episodes)
+
+
+def _compare_listed(
+    tested: TaskUnderTest, state: Any, point: np.ndarray, nudge: np.ndarray, seed: int
+) -> None:
+    """The estimate on each record, weighed by its probability, against finite differences."""
+    found = enumeration.listed(tested, state, point, 4 * enumeration.most_records(tested))
+    if len(found) < len(point):
+        raise TooMuchWork
+    records = found[-1]
+    count = len(records.volumes)
+
+    def exact(actions: np.ndarray) -> float:
+        states, total = staged_setups.copies(state, count), np.zeros(count)
+        for index, action in enumerate(actions):
+            readings, each = at(records.readings, (..., index)), staged_setups.copies(action, count)
+            states, timesteps = staged_setups.stepped(tested, states, each, readings)
+            total += timesteps.reward
+        chances = enumeration.chances(state, states, records.volumes)
+        return float(np.where(chances == 0, 0, chances * total).sum())
+
+    chances = enumeration.chances(state, records.states, records.volumes)
+    episodes = _PAIR if count**_PAIR <= enumeration.most_records(tested) else 1
+    rows = np.indices((count,) * episodes).reshape(episodes, -1).T
+    points, runs = staged_setups.copies((point, episode_keys(seed, 1)[0]), len(rows))
+    values, slopes = _estimates(tested, state, points, runs, at(records.readings, rows), episodes)
+    weights, mean = chances[rows].prod(axis=1), exact(point)
+    size = float(weights @ abs(values))
+    if not abs(weights @ values - mean) <= 1e-8 * size:
+        raise AssertionError(f"Its mean is {weights @ values:.9g}, but the return's is {mean:.9g}.")
+    forward, backward = (sign * (exact(point + sign * nudge) - mean) for sign in (1, -1))
+    terms = weights[:, None, None] * slopes * nudge
+    slack = abs(forward - backward) + 1e-5 * abs(terms).sum() + 1e-12 * (1 + size)
+    if not abs(terms.sum() - (forward + backward) / 2) <= slack:
+        raise AssertionError(
+            f"Over all {count} records the gradient predicts a change of {terms.sum():.6g}, but "
+            f"the mean return changes by {(forward + backward) / 2:.6g}."
+        )
+
+
+def _compare_drawn(
+    tested: TaskUnderTest, state: Any, point: np.ndarray, line: np.ndarray, seed: int, episodes: int
+) -> None:
+    """The mean slope at a uniform point of a line is the rise along it, however long the line."""
+    runs = episode_keys(seed, episodes // _PAIR)
+    along = np.random.default_rng(seed).uniform(size=(len(runs), 1, 1))
+    (first, _), (_, slopes), (last, _) = (
+        _estimates(tested, state, point + share * line, runs, {}, _PAIR)
+        for share in (0 * along, along, 0 * along + 1)
+    )
+    predicted, rise = (slopes * line).sum(axis=(1, 2)), last - first
+    # No bound on an estimate is known, so this span is the sample's. It covers the returns too,
+    # whose size limits what outcomes that are too rare to be drawn can add.
+    scale = float(abs(np.concatenate([first, last])).max())
+    span = float(np.ptp(predicted - rise)) + 2 * scale
+    limit = statistics.allowed_by_sample(predicted - rise, span) + 2e-3 * scale
+    if not abs(predicted.mean() - rise.mean()) <= limit:
+        raise AssertionError(
+            f"Over {episodes:,} episodes the gradient predicts a change of {predicted.mean():.4g}, "
+            f"but the return changes by {rise.mean():.4g}. Chance explains {limit:.2g} at most."
+        )
+
+
+def _estimates(
+    tested: TaskUnderTest,
+    state: Any,
+    points: np.ndarray,
+    runs: np.ndarray,
+    records: dict[str, np.ndarray],
+    episodes: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`expected_return` and its gradient, for each row of `points`, `runs` and `records`."""
+
+    def mean(state: Any, actions: Array, run: Array, given: dict[str, Array]) -> Array:
+        window = _Window(tested.env, state, given, keys.episode_key(run, 0), len(actions))
+        return qenvs.expected_return(window, actions, run, episodes)
+
+    program = tested.once(
+        ("expected_return", episodes),
+        lambda: jax.jit(jax.vmap(jax.value_and_grad(mean, 1), (None, 0, 0, 0))),
+    )
+    size = max(1, staged_setups.batch_size(tested) // (2 * episodes))
+    rows = (points, runs, records)
+    return staged_setups.in_batches(functools.partial(program, state), rows, size)

@@ -1,0 +1,142 @@
+"""A task with stages or monitors, one step at a time: its programs, and its dense reference."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from hypothesis import strategies as st
+from jax import Array
+
+from qenvs.definition.stages import MeasureStage
+from qenvs.envs.replay import replaying
+from qenvs.testing import reference, strategies
+from qenvs.testing.dense.step import DenseStep
+from qenvs.testing.dense.work import TooMuchWork, Work
+from qenvs.testing.property import Need, Profile
+from qenvs.testing.task_under_test import Pulse, TaskUnderTest, at, to_numpy
+
+_DRY_RUN = 4e9  # multiply-adds, about two seconds. An example may take four times as many.
+_WORK_AN_EPISODE = 1e6  # above this, a comparison gets fewer episodes
+_FEWEST_EPISODES = 1_024
+_BATCH, _BATCH_NUMBERS = 256, 2_000_000
+
+
+class Start(NamedTuple):
+    """A step of a played episode, before it is taken."""
+
+    state: Any
+    density: np.ndarray
+    actions: np.ndarray  # from this step on
+
+    @property
+    def index(self) -> int:
+        return int(self.state.step)
+
+
+def examples(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
+    return {
+        "pulse": strategies.pulses(tested.env),
+        "step": st.integers(0, tested.steps - 1),
+        "seed": strategies.seeds(),
+    }
+
+
+def sampled_examples(tested: TaskUnderTest, profile: Profile, _: int) -> dict[str, Any]:
+    share = min(1.0, _WORK_AN_EPISODE / cost(tested))
+    fewest = min(_FEWEST_EPISODES, profile.episodes)
+    return examples(tested) | {"episodes": st.just(max(fewest, int(share * profile.episodes)))}
+
+
+def cost(tested: TaskUnderTest) -> float:
+    """Rough multiply-adds of one step."""
+    layout, stages = tested.episode.layout, len(tested.task.stages)
+    evolving = sum(plan.method().cost for plan in tested.episode.plans)
+    return evolving + stages * layout.size * len(layout.states) + 20 * tested.entries
+
+
+def measures(tested: TaskUnderTest) -> list[MeasureStage]:
+    return [stage for stage in tested.task.stages if isinstance(stage, MeasureStage)]
+
+
+def start_at(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int) -> Start:
+    """At `step`, or at the last step of an episode that ends before it."""
+    states, timesteps = tested.play(pulse, seed)
+    step = min(step, int(states.step[-1]) - 1)
+    density = reference.density(tested.dense(timesteps.observation[step]))
+    return Start(at(states, step), density, tested.actions(pulse)[step:])
+
+
+def dense_step(tested: TaskUnderTest, state: Any, action: np.ndarray, work: Work) -> DenseStep:
+    applied = reference.amplitudes(tested.task, action[None], state.applied)[0]
+    return DenseStep(tested.task, applied, int(state.step), float(state.t), work)
+
+
+def allowance() -> Work:
+    return Work(4 * _DRY_RUN)
+
+
+def affordable(what: str, run: Callable[[TaskUnderTest, DenseStep, np.ndarray], Any]) -> Need:
+    """That `run` stays within its bound on a step from a mixed state, at the controls' limits."""
+
+    def dry_run(tested: TaskUnderTest) -> str | None:
+        env, size = tested.env, tested.space.size
+        ket = reference.random_ket(size, 0)
+        state = (reference.density(ket) + np.eye(size) / size) / 2
+        try:
+            run(tested, DenseStep(tested.task, env.action_high, 0, 0.0, Work(_DRY_RUN)), state)
+        except TooMuchWork:
+            return what
+        return None
+
+    return lambda tested: tested.once(("affordable", run), lambda: dry_run(tested))
+
+
+def within_bounds(test: Callable[..., None]) -> Callable[..., str | None]:
+    """An example that costs far more than the dry run is left out, and that is said."""
+
+    @functools.wraps(test)
+    def bounded(tested: TaskUnderTest, **example: Any) -> str | None:
+        try:
+            return test(tested, **example)
+        except TooMuchWork:
+            return "An example was left out, since its reference would take too long."
+
+    return bounded
+
+
+def batch_size(tested: TaskUnderTest) -> int:
+    return max(1, min(_BATCH, _BATCH_NUMBERS // tested.entries))
+
+
+def stepped(
+    tested: TaskUnderTest, states: Any, actions: np.ndarray, readings: Mapping[str, np.ndarray]
+) -> tuple[Any, Any]:
+    """A step from each of a batch of states, which replays the `readings` or else draws them."""
+
+    def step(state: Any, action: Array, given: dict[str, Array]) -> tuple[Any, Any]:
+        tape = {name: reading[None] for name, reading in given.items()}
+        after, timestep = tested.env.step(replaying(state, tape), action)
+        return replaying(after, {}), timestep
+
+    program = tested.once("stepped", lambda: jax.jit(jax.vmap(step)))
+    return in_batches(program, (states, actions, dict(readings)), batch_size(tested))
+
+
+def in_batches(program: Callable[..., Any], rows: tuple, size: int) -> Any:
+    """The last batch is filled up with repeats, so that one shape is compiled."""
+    count, found = len(jax.tree.leaves(rows)[0]), []
+    for first in range(0, count, size):
+        places = np.minimum(first + np.arange(size), count - 1)
+        found.append(to_numpy(program(*at(rows, places))))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *found)
+
+
+def copies(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda leaf: np.broadcast_to(leaf, (count, *np.shape(leaf))), tree)
+
+
+def with_fields(state: Any, **fields: Any) -> Any:
+    return eqx.tree_at(lambda s: [getattr(s, name) for name in fields], state, [*fields.values()])
