@@ -16,7 +16,7 @@ from qenvs_gen.syntax.validate import validate
 from qenvs_schema import Kind
 
 # Sections that declare names. Without one of them every later message would be noise.
-_DECLARING = {"model", "parameters", "systems", "controls", "let", "spec"}
+_DECLARING = {"model", "parameters", "random", "systems", "controls", "let", "spec"}
 
 
 def builtin_models() -> Path:

@@ -103,6 +103,9 @@ class Interpreter(Evaluator):
                 return self._mapping(expr, variables)
             case "format":
                 return "".join(f"{self.evaluate(part, variables)}" for part in expr.children)
+            case "lambda" if expr.value:
+                function = ir.Statement(None, expr.children[0], arguments=(expr.value,))
+                return partial(self._call_defined, function)
             case "lambda":
                 return partial(self._later, expr.children[0], variables, self._place)
         return super()._value(expr, variables)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
@@ -27,6 +27,7 @@ class Meaning:
     is_library: bool = False
     at: Position | None = None
     is_real_parameter: bool = False
+    draws: tuple[str, ...] = ()  # those of `random` that it is, or reads as a `let`
 
 
 def _functions(names: str, least: int, most: float, result: Kind) -> dict[str, Meaning]:
@@ -88,6 +89,20 @@ class Scope:
 
     def explaining(self, names: Iterable[str], reason: str) -> Scope:
         return replace(self, elsewhere=self.elsewhere | dict.fromkeys(names, reason))
+
+    def without_draws(self, reason: str, but: Container[str] = ()) -> Scope:
+        """Less the draws, and the `let`s that read them."""
+        names, elsewhere = dict(self.names), dict(self.elsewhere)
+        for name, meaning in self.names.items():
+            if draw := next((draw for draw in meaning.draws if draw not in but), None):
+                what = "It is" if draw == name else f"It reads `{draw}`, which is"
+                elsewhere[name] = f"{what} drawn at each reset. {reason}"
+                del names[name]
+        return replace(self, names=names, elsewhere=elsewhere)
+
+    def draws_read(self, variables: Container[str]) -> tuple[str, ...]:
+        read = (m.draws for m in self.names.values() if m.draws and m.variable in variables)
+        return tuple(dict.fromkeys(draw for draws in read for draw in draws))
 
     def quoting(self, words: Iterable[str]) -> Scope:
         return replace(self, words=self.words.union(words))

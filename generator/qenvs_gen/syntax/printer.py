@@ -110,7 +110,9 @@ def _lead(expr: Expr) -> str:
         return f"{expr.value.keyword}="
     if expr.form == "pair":
         return f"{flat(expr.children[0])}: "
-    return "lambda: " if expr.form == "lambda" else ""
+    if expr.form == "lambda":
+        return f"lambda {expr.value}: " if expr.value else "lambda: "
+    return ""
 
 
 def _formatted(parts: tuple[Expr, ...]) -> str:

@@ -28,7 +28,7 @@ Form = Literal[
     "for",  # value: the variable
     "filter",
     # The rest are made by the lowering.
-    "lambda",
+    "lambda",  # value: its argument, if it has one
     "construct",  # children: function, then fields; value: whether a failed one may be None
     "field",  # value: a Field
     "entries",  # a list of "entry": a value, then the clauses of its loop; value: a Limit
@@ -78,6 +78,8 @@ class Expr:
         """Those that it reads from outside itself."""
         if self.form == "name":
             return {self.value}
+        if self.form == "lambda":
+            return self.children[0].variables - {self.value}
         loop = [child for child in self.children if child.form in ("for", "filter")]
         free = set().union(*(c.variables for c in self.children[: len(self.children) - len(loop)]))
         for clause in reversed(loop):

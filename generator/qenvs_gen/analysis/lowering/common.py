@@ -180,6 +180,7 @@ class Resolver:
                 meaning = replace(
                     meaning, result=result.kind, varies=any(p.varies for p in outside)
                 )
+            meaning = replace(meaning, draws=inner.draws_read(value.variables - set(variables)))
             taken = None if arguments is None else tuple(variables)
             export = nodes.entry_of("model.names", name)
             made.append(ir.Statement(meaning.variable, value, name, taken, export))

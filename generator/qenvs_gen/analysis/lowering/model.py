@@ -7,6 +7,7 @@ from qenvs.definition.rules import Place
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, placeholder
+from qenvs_gen.analysis.lowering.draws import Draws
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
@@ -22,6 +23,7 @@ class LoweredModel:
     model: ir.Model
     scope: Scope  # what a task sees of it
     running: dict[str, Meaning]  # the controls and `t`
+    shown: tuple[str, ...]  # of its draws
 
 
 def lower_model(
@@ -32,6 +34,7 @@ def lower_model(
 ) -> LoweredModel:
     """`timing` is given for a model inside a task, which sees it and orders the statements."""
     scope = Scope().explaining([*SETTINGS, "duration"], "Only a task and its own model can see it.")
+    scope = scope.explaining(Draws.names_in(source), "A parameter sees only parameters.")
     scope.taken.update(["t", *SETTINGS, "duration"])
     parameters, declarations, scope = resolver.parameters(
         source, scope.explaining(timing or (), "A parameter sees only parameters.")
@@ -47,13 +50,16 @@ def lower_model(
     systems = [_declare_system(*each, resolver, scope) for each in source.items("systems")]
     for _, node in source.items("systems"):
         scope = scope.quoting(level.text for level in node.entries("levels"))
+    draws = Draws(source, resolver, scope)
     heads = resolver.let_names(source, scope)
     ket = Meaning("space.ket", "function", arity=(1, 64), result="ket", at=source.at)
     scope = replace(scope, names={"ket": ket} | scope.names).adding(dict(systems))
-    lets, scope = resolver.lets(heads, scope)
-    space = _space(source.value["systems"], systems, resolver, scope)
+    lets, scope = resolver.lets(heads, scope.adding(draws.names))
+    sizes = scope.without_draws("A size is the same in every episode.")
+    space = _space(source.value["systems"], systems, resolver, sizes)
     requirements = [_requirement(node, resolver, scope) for node in source.entries("require")]
-    statements = (*declarations, *requirements, *space, *lets, *placeholders)
+    drawn = draws.statements(scope)
+    statements = (*declarations, *drawn, *requirements, *space, *lets, *placeholders)
     result = _physics(source, resolver, scope, scope.adding(running), damaged)
     model = ir.Model(
         name=source.text_of("name") or None,
@@ -63,11 +69,11 @@ def lower_model(
         parameters=parameters,
         controls=tuple(normalised(node.text) for node in source.entries("controls")),
         statements=statements if timing else resolver.ordered(statements, source),
-        result=result if timing else _exporting(result, lets, source),
+        result=result if timing else _exporting(result, [*drawn, *lets], source),
         source=source,
         damaged=damaged,
     )
-    return LoweredModel(model, scope, running)
+    return LoweredModel(model, scope, running, draws.shown)
 
 
 def _physics(
@@ -84,6 +90,7 @@ def _physics(
 
     keys: dict[str, nodes.Lowering] = {
         "controls": lambda node: nodes.listed(node, name),
+        "random": lambda _: nodes.named("given.random"),
         "hamiltonian": resolver.within(running),
         "dissipators": lambda node: nodes.entries(
             node, lambda entry: resolver.looped(entry, running, lambda s: dissipator(entry, s))

@@ -78,5 +78,5 @@ def entries(source: Node, each: Callable[[Node], tuple[Expr, ...]]) -> Expr:
     return Expr("entries", None, tuple(made), source)
 
 
-def lazily(value: Expr) -> Expr:
-    return Expr("lambda", None, (value,), value.source)
+def lazily(value: Expr, argument: str | None = None) -> Expr:
+    return Expr("lambda", argument, (value,), value.source)

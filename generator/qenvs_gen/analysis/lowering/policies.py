@@ -5,6 +5,7 @@ from dataclasses import replace
 from qenvs_gen.analysis.checker import Checker
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.common import Resolver, normalised
+from qenvs_gen.analysis.lowering.model import LoweredModel
 from qenvs_gen.analysis.lowering.running import Running
 from qenvs_gen.analysis.scope import Meaning
 from qenvs_gen.syntax.reading import Node
@@ -25,10 +26,11 @@ class Policies:
         self,
         resolver: Resolver,
         running: Running,
-        controls: tuple[str, ...],
+        model: LoweredModel,
         task: Node,
         of_the_target: list[str],
     ) -> None:
+        controls = model.model.controls
         self.resolver, self.running, self.controls = resolver, running, controls
         self.mode = task.find(["observation"]).text_of("mode")
         self.chosen = [normalised(node.text) for node in task.entries("observables")]
@@ -36,6 +38,7 @@ class Policies:
         quantities = [normalised(text) for text, _ in task.items("quantities")]
         scope = running.scope.explaining([*of_the_target, *quantities], _NOT_OBSERVED)
         scope = scope.explaining(controls, "A policy reads its last action as previous.<control>.")
+        scope = scope.without_draws("A policy reads only draws with `shown: true`.", model.shown)
         names = {name: meaning for name, meaning in scope.names.items() if name != "action_bound"}
         names |= running.previous(controls)
         self.scope = replace(scope, names=names, elsewhere=scope.elsewhere | _WHY_NOT)

@@ -10,7 +10,9 @@ from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, without_idle
+from qenvs_gen.analysis.lowering.draws import Draws
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
+from qenvs_gen.analysis.lowering.noise import lower_noise
 from qenvs_gen.analysis.lowering.policies import Policies
 from qenvs_gen.analysis.lowering.pulses import Pulses
 from qenvs_gen.analysis.lowering.running import Running
@@ -20,7 +22,7 @@ from qenvs_gen.analysis.scope import LIBRARY, Meaning, Scope
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
 
-_DISTRIBUTIONS = {"normal": "Normal", "uniform": "Uniform", "truncated_normal": "TruncatedNormal"}
+_ONLY_PARAMETERS = "A default sees only earlier parameters."
 
 
 def lower_task(
@@ -42,17 +44,21 @@ def lower_task(
         n: m.at for n, m in visible if m.at and n not in {*free, "ket", "duration"}
     }
     only_parameters = _only(scope, [p.name for p in model.parameters])
+    only_parameters = only_parameters.explaining(Draws.names_in(source), _ONLY_PARAMETERS)
     parameters, declarations, only_parameters = resolver.parameters(source, only_parameters)
     own = {p.name: only_parameters.names[p.name] for p in parameters}
     scope = replace(scope, names=timing | scope.names).adding(own).quoting(only_parameters.words)
-    lets, scope = resolver.lets(resolver.let_names(source, scope), scope)
+    draws = Draws(source, resolver, scope)
+    lets, scope = resolver.lets(resolver.let_names(source, scope), scope.adding(draws.names))
+    lets = [*draws.statements(scope), *lets]
     settings = {
-        name: resolver.expression(source.get(name), scope)
+        name: resolver.expression(source.get(name), _fixed(scope, f"`{name}`"))
         for name in SETTINGS
         if name != "action_bound" or source.get(name)
     }
     if not source.get("dt") and ("dt",) not in damaged:  # the schema lets that pass with `step`
         settings["dt"] = nodes.literal(1, source.get("step") or source)
+    lowered = replace(lowered, shown=lowered.shown + draws.shown)
     keys = _Keys(source, resolver, scope, lowered, model.parameters + parameters, root, damaged)
     result = keys.task()
     _refuse_unused_controls(lowered, keys.running, result, source, damaged, resolver)
@@ -107,12 +113,14 @@ class _Keys:
         )
         self.scoring = Scoring(resolver, self.running, model, of_the_target)
         self.stages = Stages(resolver, self.running, model)
-        self.policies = Policies(resolver, self.running, self.controls, source, of_the_target)
+        self.policies = Policies(resolver, self.running, model, source, of_the_target)
+        scope = _fixed(scope, "A pulse")
         self.pulses = Pulses(self.controls, resolver, scope.adding({"t": model.running["t"]}), root)
         self.statements: list[ir.Statement] = []  # that some keys need before the call
 
     def task(self) -> Expr:
         keys: dict[str, nodes.Lowering] = {
+            "random": lambda _: nodes.named("given.random"),
             "initial_state": self.value,
             "target": self._target,
             "step": self.stages.lowered,
@@ -125,7 +133,7 @@ class _Keys:
             "reward": self.scoring.reward,
             "stop_when": self.scoring.of_a_step,
             "metric": name,
-            "noise": self._noise,
+            "noise": lambda node: lower_noise(node, self.resolver, self.scope),
             "observation": self._observation,
             "reference_pulse": self.pulses.lowered,
             "reference_policy": self.policies.lowered,
@@ -153,7 +161,8 @@ class _Keys:
 
     def _actions(self, source: Node) -> Expr:
         self.resolver.are_controls(source, self.controls)
-        keys = dict.fromkeys(["min", "max", "values", "lowpass"], self.value)
+        value = self.resolver.within(_fixed(self.scope, "A control's limit or filter"))
+        keys = dict.fromkeys(["min", "max", "values", "lowpass"], value)
         return self.resolver.by_name(source, lambda node: nodes.record("Action", node, keys))
 
     def _observables(self, source: Node) -> Expr:
@@ -161,27 +170,20 @@ class _Keys:
             return nodes.listed(source, name)
         return self.resolver.observables(source, self.scope)
 
-    def _noise(self, source: Node) -> Expr:
-        def distribution(node: Node) -> Expr:
-            ((kind, value),) = node.value.items()
-            parts = [value.value[key] for key in ("std", "low", "high") if value.get(key)]
-            return nodes.call(_DISTRIBUTIONS[kind], *map(self.value, parts or [value]), source=node)
-
-        def group(node: Node) -> Expr:
-            return self.resolver.by_name(node, distribution)
-
-        return nodes.lazily(nodes.record("Noise", source, {"parameters": group, "controls": group}))
-
     def _observation(self, source: Node) -> Expr:
-        keys = {"mode": nodes.word, "shots": self.value, "history": self.value, "delay": self.value}
+        value = self.resolver.within(_fixed(self.scope, "An observation's layout"))
+        keys = {"mode": nodes.word, "shots": value, "history": value, "delay": value}
         pairs = [(key, keys[key](source.value[key])) for key in keys if source.get(key)]
         return nodes.mapping(source, pairs, allows_none=True)
 
     def _check(self, source: Node) -> tuple[Expr]:
+        scope = self.scope.without_draws("A check holds means over the draws.")
+        value = self.resolver.within(scope)
+
         def argument(text: str, node: Node) -> tuple[str, Expr]:
             known = self.parameters.get(normalised(text))
             kind, choices = (known.type, known.choices) if known else ("real", ())
-            return normalised(text), self.resolver.parameter_value(kind, choices, node, self.scope)
+            return normalised(text), self.resolver.parameter_value(kind, choices, node, scope)
 
         first = [nodes.field("name", nodes.word(source.value["name"]), "name")]
         if pairs := [argument(*each) for each in source.items("with")]:
@@ -190,11 +192,15 @@ class _Keys:
         keys: dict[str, nodes.Lowering] = {
             "pulse": self.pulses.lowered,
             "policy": self.policies.lowered,
-            "episodes": self.value,
-            "expect": lambda node: nodes.lazily(self.resolver.by_name(node, self.value, True)),
-            "tolerance": self.value,
+            "episodes": value,
+            "expect": lambda node: nodes.lazily(self.resolver.by_name(node, value, True)),
+            "tolerance": value,
         }
         return (nodes.record("Check", source, keys, first),)
+
+
+def _fixed(scope: Scope, what: str) -> Scope:
+    return scope.without_draws(f"{what} is the same in every episode.")
 
 
 def _quantities_of_the_target(task: Node, damaged: frozenset[Place]) -> list[str]:
@@ -230,7 +236,7 @@ def _refuse_unused_controls(
 def _only(scope: Scope, parameters: list[str]) -> Scope:
     names = LIBRARY | {name: scope.names[name] for name in parameters}
     hidden = [*(name for name in scope.names if name not in names), *SETTINGS, "duration"]
-    return replace(scope, names=names).explaining(hidden, "A default sees only earlier parameters.")
+    return replace(scope, names=names).explaining(hidden, _ONLY_PARAMETERS)
 
 
 def _new_defaults(source: Node, lowered: LoweredModel, resolver: Resolver) -> ir.Named:
