@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,13 +17,11 @@ from qenvs.envs.episode import Episode
 from qenvs.envs.loop import run_steps
 from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
-from qenvs.measurement.probes import stored_probes
-from qenvs.numerics.kernels import constant
 from qenvs.solver import reach
 
 __all__ = ["CutoffWarning", "cutoff_warning", "top_populations"]
 NOTABLE = 0.01
-_EPISODES, _AT_ONCE = 64, 16  # where outcomes are random
+_EPISODES, _AT_ONCE = 64, 16  # where episodes differ
 
 
 class CutoffWarning(UserWarning):
@@ -57,8 +56,8 @@ def top_populations(env: Environment, actions: Policy) -> dict[str, float]:
     """For each inexact cutoff, the largest population of its top after any step.
 
     `actions` is a pulse of shape (horizon, action_dim), played without noise, or any policy for
-    `env` as it is. A gate gives the mean over the subspace's kets, and a task that measures the
-    mean over 64 episodes.
+    `env` as it is. A gate gives the mean over the subspace's kets, and a task that measures or
+    draws the mean over 64 episodes.
     """
     episode: Any = cast(TaskEnvironment, env.unwrapped).episode
     if not (ladders := inexact_cutoffs(episode)):
@@ -66,19 +65,19 @@ def top_populations(env: Environment, actions: Policy) -> dict[str, float]:
     space, layout = episode.task.model.space, episode.layout
     projectors = [sum(s.proj(s.site.size - 1 - k) for k in range(n)) for s, n in ladders.items()]
     tops = [layout.expectation(space.operator(projector).matrix) for projector in projectors]
-    inputs = None
-    if episode.plan.is_map:
-        inputs = stored_probes(episode, list(episode.task.target.basis(space).T))
+    kets = episode.task.target.kets(space) if episode.plan.is_map else []
 
-    def read(x: Array) -> list[Array]:
-        if inputs is None:
+    def read(state: Any) -> list[Array]:
+        x, bindings = state.stored.values, episode.bindings(state)
+        if not kets:
             return [top(x) for top in tops]
-        evolved = jax.vmap(layout.compose, (None, 0))(x, constant(inputs))
+        inputs = jnp.stack([episode.plan.stored(ket, bindings) for ket in kets])
+        evolved = jax.vmap(layout.compose, (None, 0))(x, inputs)
         return [jax.vmap(top)(evolved).mean() for top in tops]
 
     def play(key: Array) -> list[Array]:
         played = env if isinstance(policy, Agent) else episode
-        return run_steps(played, policy, key, lambda step: read(step.state.stored.values)).records
+        return run_steps(played, policy, key, lambda step: read(step.state)).records
 
     key = jax.random.key(0)
     policy = prepared(env, actions, key)

@@ -17,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.definition.random import domain_of
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.loop import Transition, prepended, run_steps
 from qenvs.envs.policies import Agent, Policy, prepared
@@ -58,7 +59,7 @@ def plot_episode(
         actions: A pulse of shape (horizon, action_dim), or any policy, as for `qenvs.unroll`.
         path: Where to save the figure, in the format of its suffix.
         units: Those of "time" and "energy", as in `qenvs.registry[id].units`.
-        key: Of the episode, which matters if `env` has noise or measures.
+        key: Of the episode, which matters if `env` has noise, measures or draws.
         metric: The key of `env.info` to draw apart, or "return"; by default the task's metric.
     """
     kind = None if path is None else file_format(path)
@@ -200,6 +201,8 @@ def _draw_pulse(
 def _is_amplitude(task: Any, name: str) -> bool:
     """Whether the Hamiltonian is linear in this control. A phase has no unit of energy."""
     others = {Symbol("control", c.name): 0.37 * c.low + 0.63 * c.high for c in task.channels}
+    drawn = domain_of(task.draws).ranges
+    others |= {key: 0.37 * low + 0.63 * high for key, (low, high) in drawn.items()}
     bindings, channel = others | {TIME: 0.37 * task.dt}, task.channel(name)
     low, between, high = (
         task.physics.whole_hamiltonian.at(bindings | {Symbol("control", name): value})

@@ -49,6 +49,11 @@ def rollout_metrics(
     if not metrics:
         raise ValueError("metrics is empty; name at least one function (model, state).")
     physics, steps = model.physics(), len(pulse)
+    if physics.random:
+        raise ValueError(
+            f"The model draws {', '.join(physics.random)}, so it has no one trajectory. Play a task "
+            "on it with qenvs.unroll(env, pulse, key, draws=...)."
+        )
     if physics.monitors:
         physics = replace(physics, dissipators=[Dissipator(*each) for each in physics.dissipators])
     controls = [Symbol("control", name) for name in physics.controls]

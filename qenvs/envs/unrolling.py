@@ -1,13 +1,16 @@
 """One episode of a policy, in full."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from qenvs.envs.base import Environment, required
+from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import Transition, prepended, run_steps
 from qenvs.envs.policies import Agent, Policy, prepared
 
@@ -30,7 +33,9 @@ class Trajectory(eqx.Module):
     state: Any
 
 
-def unroll(env: Environment, policy: Policy, key: Array) -> Trajectory:
+def unroll(
+    env: Environment, policy: Policy, key: Array, draws: Mapping[str, ArrayLike] | None = None
+) -> Trajectory:
     """Play one episode. It works under `jit`, `vmap` and `grad`.
 
     Action t is chosen from observation t, with the key `keys.policy_key(key, t)`. Once the
@@ -43,13 +48,14 @@ def unroll(env: Environment, policy: Policy, key: Array) -> Trajectory:
             or an object with `start() -> memory` and
             `__call__(memory, observation, key) -> (memory, action)`.
         key: The episode's key, as `env.reset` takes it.
+        draws: Values in place of some of the episode's draws, as `env.reset` takes them.
 
     >>> import jax, qenvs
     >>> env = qenvs.make("qubit/StateTransfer-v0", horizon=5)
     >>> qenvs.unroll(env, lambda seen, key: seen[:1], jax.random.key(0)).rewards.shape
     (5,)
     """
-    return _unroll(required(env), prepared(env, policy, one_key(key)), key)
+    return _unroll(required(env), prepared(env, policy, one_key(key)), key, fixed_draws(env, draws))
 
 
 def one_key(key: Any) -> Array:
@@ -63,12 +69,14 @@ def one_key(key: Any) -> Array:
 
 
 @eqx.filter_jit
-def _unroll(env: Environment, policy: Array | Agent, key: Array) -> Trajectory:
+def _unroll(
+    env: Environment, policy: Array | Agent, key: Array, draws: dict[str, Array]
+) -> Trajectory:
     def record(step: Transition) -> tuple:
         seen = step.timestep
         return seen.observation, step.action, seen.reward, seen.done, env.outcomes(step.state)
 
-    start = env.reset(key)
+    start = env.reset(key, **passed_on(draws))
     run = run_steps(env, policy, key, record, start=start, freeze=True)
     later, actions, rewards, done, outcomes = run.records
     had_ended = prepended(start[1].done, done)[:-1]

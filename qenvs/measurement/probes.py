@@ -16,21 +16,23 @@ def stored_probes(episode: Episode, probes: Any) -> np.ndarray:
     """Each probe in the solver's coordinates; by default, k² that span the subspace's operators."""
     space, target = episode.task.model.space, episode.task.target
     assert isinstance(target, GateTarget)
-    subspace = target.basis(space)
+    kets = target.kets(space)
     is_default = probes is None or probes is True
     is_list = isinstance(probes, list | tuple) or getattr(probes, "ndim", 0) > 1
     if not is_default and not (is_list and len(probes)):
         raise ValueError(f"probes must be a list of kets or density matrices, not {probes!r}.")
     stored = []
-    for index, probe in enumerate(_spanning(subspace.shape[1]) if is_default else probes):
+    for index, probe in enumerate(_spanning(len(kets)) if is_default else probes):
         state = to_tensor(probe, f"probes[{index}]")
         dims = dims_of(probe, f"probes[{index}]")
-        if state.size == space.size or state.size != subspace.shape[1]:
+        if state.size == space.size or state.size != len(kets):
             require_dims(f"probes[{index}]", dims, space.dims)
         try:
             require_state(state)
             if is_default or state.size != space.size:
-                state = _embedded(state, subspace)
+                if not all(ket.is_constant for ket in kets):
+                    raise ValueError("The subspace is drawn, so give states of the whole space.")
+                state = _embedded(state, target.basis(space))
         except ValueError as error:
             raise ValueError(f"probes[{index}]: {error}") from None
         stored.append(episode.plan.coordinates(space.state(state)))

@@ -54,8 +54,8 @@ class Optimum:
     `fresh_value` is the same statistic as `value` on episodes that the search never saw, and
     `evaluation` describes the metric on those.
 
-    A task that measures always has those two. Its `value` flatters the pulse, which was chosen
-    for it. Its `nominal_return` and `info` are means over other fresh episodes, and `errors` holds
+    A task that measures or draws always has those two. Its `value` flatters the pulse, which was
+    chosen for it. Its `nominal_return` and `info` are means over other fresh episodes. `errors` has
     their standard errors, with the key "return" for the first. `fresh_error` is that of a mean.
     """
 
@@ -113,11 +113,12 @@ def optimize(
     Args:
         env: An environment or a task's id. Its observation mode and shots play no part.
         iterations: The most that one start may take: by default 1000, or 150 if `robust` or if
-            the task measures.
+            the task measures or draws.
         maximize: "return", or a key of the final `info`, which is then also the metric.
         robust: "mean" or "cvar" of that over the noise. By default the noise is left out.
-        episodes: How many fixed draws of the noise a robust search uses. If the task measures,
-            each gradient plays this many new episodes, and pulses are compared on 8 times as many.
+        episodes: How many fixed draws of the noise a robust search uses. If the task measures or
+            draws, each gradient plays this many new episodes, and pulses are compared on 8 times
+            as many.
         initial: Actions of shape (horizon, action_dim) that replace the first random start.
     """
     env = make(env) if isinstance(env, str) else required(env)

@@ -86,7 +86,7 @@ def evaluate(
             object with memory, as for `qenvs.unroll`.
         metric: A key of `env.info`, "return", or a function of the final state.
         nominal_env: The task without noise, on which the policy is also scored: once, or as the
-            mean of `n` episodes if it measures.
+            mean of `n` episodes if it measures or draws.
         batch_size: Episodes at once on each device; by default 1024, fewer for large states.
         interval: The bootstrap method, "percentile" or "bca".
         devices: Those that share the episodes; by default all, on every host. Each of their hosts

@@ -1,7 +1,8 @@
 """The compiled calls behind the Gymnasium adapters.
 
 Each returns two packed arrays: the state, which stays on the device, and the report of
-observation, reward, done and info, which is read on the host.
+observation, reward, done and info, which is read on the host. What a drift keeps lies beside the
+packed state, in a pair with it, so that a step need not copy it.
 """
 
 import functools
@@ -15,6 +16,8 @@ from jax import Array
 
 from qenvs import keys
 from qenvs.envs.base import Environment, TimeStep, required
+from qenvs.envs.fixed_draws import passed_on
+from qenvs.envs.stages.noise import with_kept, without_kept
 from qenvs.numerics.kernels import real_dtype
 from qenvs.wrappers._gym_info import Path
 from qenvs.wrappers._gym_packing import pack, slots_for
@@ -34,7 +37,8 @@ class Programs:
                 f"{first.observation.shape}."
             )
         self._tree: Any
-        leaves, self._tree = jax.tree.flatten(state)
+        bare, kept = without_kept(state)
+        leaves, self._tree = jax.tree.flatten(bare)
         self._state = slots_for(leaves)
         # Both calls share one layout, so a batch can mix their rows even if their keys differ.
         self.reset_paths, self.step_paths = _entries(first.info), _entries(later.info)
@@ -43,11 +47,12 @@ class Programs:
         reward, done = (jax.ShapeDtypeStruct((), dtype) for dtype in (self.dtype, bool))
         self._report = slots_for([observation, reward, done, *self._info.values()])
 
-        self.reset, self.step = self._compile(self._reset), self._compile(self._step)
+        self._keeps = bool(kept)
+        self.reset, self.step = self._compile(self._reset), self._stepping(self._step)
         self.reset_all = self._compile(jax.vmap(self._reset))
-        self.step_all = self._compile(jax.vmap(self._step))
+        self.step_all = self._stepping(jax.vmap(self._step))
         self.reset_or_step = self._compile(jax.vmap(self._reset_or_step))
-        self.select = self._compile(jax.vmap(jnp.where))
+        self.select = self._compile(jax.vmap(_select))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return programs_of, (self.env, self.x64)
@@ -73,24 +78,46 @@ class Programs:
 
         return call
 
-    def _reset(self, run_key: Array, episode: Array) -> tuple[Array, Array]:
-        return self._packed(*self.env.reset(keys.episode_key(run_key, episode)))
+    def _stepping(self, step: Callable[..., Any]) -> Callable[..., Any]:
+        if not self._keeps:
+            return self._compile(step)
 
-    def _step(self, row: Array, action: Array) -> tuple[Array, Array]:
+        def changed(state: Any, action: Array) -> tuple[Array, Array]:
+            (row, _), report = step(state, action)
+            return row, report
+
+        compiled = self._compile(changed)
+
+        def call(state: Any, action: Any) -> Any:
+            row, report = compiled(state, action)
+            return (row, state[1]), report
+
+        return call
+
+    def _reset(self, run_key: Array, episode: Array, draws: Any = None) -> tuple[Any, Array]:
+        return self._packed(*self.env.reset(keys.episode_key(run_key, episode), **passed_on(draws)))
+
+    def _step(self, packed: Any, action: Array) -> tuple[Any, Array]:
+        row, kept = packed if self._keeps else (packed, [])
         state = self._tree.unflatten([slot.on_device(row) for slot in self._state])
-        return self._packed(*self.env.step(state, action))
+        return self._packed(*self.env.step(with_kept(state, kept), action))
 
     def _reset_or_step(
-        self, run_key: Array, episode: Array, restart: Array, row: Array, action: Array
-    ) -> tuple[Array, ...]:
-        pairs = zip(self._reset(run_key, episode), self._step(row, action), strict=True)
-        return tuple(jnp.where(restart, fresh, stepped) for fresh, stepped in pairs)
+        self, run_key: Array, episode: Array, restart: Array, packed: Any, action: Array
+    ) -> tuple[Any, Array]:
+        return _select(restart, self._reset(run_key, episode), self._step(packed, action))
 
-    def _packed(self, state: Any, outcome: TimeStep) -> tuple[Array, Array]:
+    def _packed(self, state: Any, outcome: TimeStep) -> tuple[Any, Array]:
         given = _entries(outcome.info)
         info = [given.get(p, jnp.zeros(like.shape, like.dtype)) for p, like in self._info.items()]
         report = [outcome.observation, outcome.reward, outcome.done, *info]
-        return pack(self._state, self._tree.flatten_up_to(state)), pack(self._report, report)
+        bare, kept = without_kept(state)
+        row = pack(self._state, self._tree.flatten_up_to(bare))
+        return (row, kept) if self._keeps else row, pack(self._report, report)
+
+
+def _select(is_fresh: Array, fresh: Any, old: Any) -> Any:
+    return jax.tree.map(functools.partial(jnp.where, is_fresh), fresh, old)
 
 
 def programs_of(env: Environment, x64: bool) -> Programs:

@@ -18,6 +18,7 @@ except ImportError as error:
 
 from qenvs.envs.base import Environment
 from qenvs.wrappers._gym_actions import actions_of
+from qenvs.wrappers._gym_draws import given_draws, given_to_each
 from qenvs.wrappers._gym_info import Path, final, masked, nested
 from qenvs.wrappers._gym_programs import programs_of
 from qenvs.wrappers._gym_seeds import Runs, is_integer
@@ -101,9 +102,12 @@ class GymnasiumEnv(_Adapter, gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start the next episode. `options["draws"]` fixes some of its draws."""
+        draws = given_draws(self._programs, options) if options else {}
         if seed is not None:
             self._seed(Runs.shared(seed, 1))
-        self._state, report = self._programs.reset(self._runs.keys[0], self._runs.episodes[0])
+        key, episode = self._runs.keys[0], self._runs.episodes[0]
+        self._state, report = self._programs.reset(key, episode, draws)
         self._runs = self._runs.advanced()
         observation, _, _, flat = self._programs.read(np.asarray(report))
         return observation, nested(flat, self._programs.reset_paths)
@@ -164,10 +168,15 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
     def reset(
         self, *, seed: Seeds = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start new episodes: everywhere, or where `options["reset_mask"]` is true."""
+        """Start new episodes: everywhere, or where `options["reset_mask"]` is true.
+
+        `options["draws"]` fixes some of their draws, each with one value or a row for each
+        sub-environment. Later episodes draw their own.
+        """
         restart = self._reset_mask(options or {})
+        draws = given_to_each(self._programs, options, self.num_envs)
         self._reseed(seed, restart)
-        return self._restart(restart, np.zeros_like(restart))
+        return self._restart(restart, np.zeros_like(restart), draws)
 
     def step(
         self, actions: Any
@@ -185,7 +194,7 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
                 'disabled: call reset(options={"reset_mask": terminated | truncated}) first.'
             )
         elif ended == self.num_envs:
-            self._state, report = programs.reset_all(runs.keys, runs.episodes)
+            self._state, report = programs.reset_all(runs.keys, runs.episodes, {})
         else:
             self._state, report = programs.reset_or_step(
                 runs.keys, runs.episodes, restart, self._state, amplitudes
@@ -201,7 +210,7 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         self._ended = over = done | truncated
         if self.autoreset_mode is AutoresetMode.SAME_STEP and over.any():
             last, _, _, flat = programs.read(self._report * over[:, None])
-            observations, info = self._restart(over, ~over)
+            observations, info = self._restart(over, ~over, {})
             info |= final(last, flat, programs.step_paths, over)
         return observations, rewards, done, truncated, info
 
@@ -235,9 +244,11 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
             self._require_reset()
         return mask
 
-    def _restart(self, rows: np.ndarray, stepped: np.ndarray) -> tuple[np.ndarray, dict[str, Any]]:
+    def _restart(
+        self, rows: np.ndarray, stepped: np.ndarray, draws: dict[str, np.ndarray]
+    ) -> tuple[np.ndarray, dict[str, Any]]:
         """New episodes in `rows`. Of the others, only those that just `stepped` report info."""
-        state, report = self._programs.reset_all(self._runs.keys, self._runs.episodes)
+        state, report = self._programs.reset_all(self._runs.keys, self._runs.episodes, draws)
         if not rows.all():
             state = self._programs.select(rows, state, self._state)
             report = np.where(rows[:, None], report, self._report)

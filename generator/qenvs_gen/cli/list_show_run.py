@@ -91,8 +91,8 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 @click.option("--seed", type=SEED, default=0, help="Of the episodes and of a random pulse.")
 @click.option(
     "--episodes", type=click.IntRange(min=1),
-    help=f"How many to average. Default: {_EPISODES} if the task measures or a policy meets noise, "
-    "else 1.",
+    help=f"How many to average. Default: {_EPISODES} if the task measures or draws, or a policy "
+    "meets noise, else 1.",
 )  # fmt: skip
 @plot_option
 @set_option

@@ -49,7 +49,7 @@ _INTERRUPTED = 130
 )  # fmt: skip
 @click.option(
     "--episodes", type=_COUNT, default=64,
-    help="Of one gradient, with --robust or if the task measures.",
+    help="Of one gradient, with --robust or if the task measures or draws.",
 )  # fmt: skip
 @click.option("--initial", type=FILE, help="A Pulse file that replaces the first start.")
 @click.option(

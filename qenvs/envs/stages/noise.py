@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 
 from qenvs import keys
@@ -21,6 +22,25 @@ class Drifted(NamedTuple):
     t: Array  # when they were sampled
     kept: dict[str, Any]
     log_likelihood: Array
+
+
+def without_kept(state: Any) -> tuple[Any, list[Any]]:
+    """A state less what its drifts keep, which is as long as the episode; and that."""
+    parts, tree = jax.tree.flatten(state, is_leaf=_keeps)
+    bare = [part._replace(kept={}) if _keeps(part) else part for part in parts]
+    return tree.unflatten(bare), [part.kept for part in parts if _keeps(part)]
+
+
+def with_kept(state: Any, kept: list[Any]) -> Any:
+    """The inverse of `without_kept`."""
+    each = iter(kept)
+    return jax.tree.map(
+        lambda part: part._replace(kept=next(each)) if _keeps(part) else part, state, is_leaf=_keeps
+    )
+
+
+def _keeps(part: Any) -> bool:
+    return isinstance(part, Drifted)
 
 
 class Drifting(Stage):
