@@ -80,6 +80,196 @@ register_generated(
 )
 
 register_generated(
+    "feedback/BinomialCode-v0",
+    f"{__name__}.feedback_binomial_code_v0",
+    api=1,
+    description="Keep a qubit in a cavity that loses photons, from checks of its parity alone. The code words are (|0> + |4>) / sqrt(2) and |2>. In each step the agent may turn the first word within the plane of |0> and |4>, and may swap the code with the states that one loss leaves; then the cavity decays and its parity is read. The last step has the gates only. The code is entangled with an idle partner, so the fidelity, whose gain is the reward, is that of the whole process. The reference trusts every reading. No gate leaves the five levels, so the cutoff is exact.",
+    model="inline",
+    references=["Michael et al., Phys. Rev. X 6, 031006 (2016)", "Hu et al., Nat. Phys. 15, 503 (2019)"],
+    units={"time": "cycle", "energy": "1/cycle"},
+    kwargs={
+        "kappa": "Rate at which each photon is lost. (default 0.05; at least 0; in 1/cycle)",
+        "misread": "Probability that the parity is reported wrongly. (default 0.03; at least 0; at most 0.5)",
+        "horizon": "Steps. (default 10)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/BitFlipCode-v0",
+    f"{__name__}.feedback_bit_flip_code_v0",
+    api=1,
+    description="Protect a bit in three noisy qubits, from their two parities alone. In each step the agent may flip one qubit, every qubit flips at random, and both parities are read. The reward is the final probability that a majority vote gives the bit back. The reference flips the qubit that the last two readings point to; set misread, and it pays to remember earlier ones.",
+    model="inline",
+    references=["Fösel, Tighineanu, Weiss and Marquardt, Phys. Rev. X 8, 031084 (2018)"],
+    units={"time": "cycle", "energy": "1/cycle"},
+    kwargs={
+        "flip_rate": "Rate at which each qubit flips. (default 0.05; at least 0; in 1/cycle)",
+        "misread": "Probability that a parity is reported wrongly. (default 0; at least 0; at most 0.5)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/Cooling-v0",
+    f"{__name__}.feedback_cooling_v0",
+    api=1,
+    description="Cool an oscillator whose position is watched, by pushing on it. The measurement tells the agent where the oscillator is, and heats it. The agent sees the conditioned means of position and momentum, and the return is minus the mean number of phonons. The state stays Gaussian, so the reference, a linear-quadratic regulator, is a known answer to hold a learner against.",
+    model="inline",
+    references=["Doherty and Jacobs, Phys. Rev. A 60, 2700 (1999)", "Wang, Ashida and Ueda, Phys. Rev. Lett. 125, 100401 (2020)"],
+    units={"time": "half period", "energy": "1/half period"},
+    kwargs={
+        "levels": "Fock states that are kept. (default 28; at least 2)",
+        "omega": "Frequency of the oscillator. (default pi; in 1/half period)",
+        "gamma": "Strength of the measurement; it adds gamma / 4 phonons per unit time. (default pi; above 0; in 1/half period)",
+        "horizon": "Steps. (default 54)",
+        "dt": "The length of a step. (default 1 / 18)",
+        "action_bound": "The limit of the controls. (default 50)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/Dolinar-v0",
+    f"{__name__}.feedback_dolinar_v0",
+    api=1,
+    description="Tell two weak coherent pulses apart by displacing the light before a photon counter. The qubit stands for the sign that was sent, so its state is the receiver's belief. The reward is the gain in the probability of guessing right. The reference is Dolinar's receiver, which reaches Helstrom's bound, 0.8710 at the default, as the steps get short and the displacement unlimited.",
+    model="inline",
+    references=["Cook, Martin and Geremia, Nature 446, 774 (2007)"],
+    units={"time": "pulse length", "energy": "1/pulse length"},
+    kwargs={
+        "photons": "Mean photon number of either pulse. (default 0.2; above 0)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 1 / horizon)",
+        "action_bound": "The limit of the controls. (default 4)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/FockState-v0",
+    f"{__name__}.feedback_fock_state_v0",
+    api=1,
+    description="Turn a coherent field into a Fock state and hold it there against loss, with displacements and a stream of probe atoms. Each atom passes a Ramsey interferometer, picks up a phase for every photon, and is read with errors. The agent chooses the displacement and the Ramsey phase, sees the conditioned state, and earns the mean fidelity. A fixed pulse leaves a mixture of coherent states, so it cannot pass the Poisson weight, 0.2707 for two photons. The reference takes a Newton step on a measure of closeness to the target, and never moves the phase.",
+    model="inline",
+    references=["Sayrin et al., Nature 477, 73 (2011)", "Dotsenko et al., Phys. Rev. A 80, 013805 (2009)"],
+    units={"time": "atom interval", "energy": "1/atom interval"},
+    kwargs={
+        "levels": "Fock states that are kept. (default 12; at least 4)",
+        "photons": "The number to prepare. (default 2; at least 1; at most levels - 2)",
+        "shift": "Phase that one photon gives the atom. (default pi / 4; in rad)",
+        "kappa": "Decay rate of the cavity. (default 0.002; at least 0; in 1/atom interval)",
+        "nbar": "Thermal photon number of the cavity's bath. (default 0.05; at least 0)",
+        "misread": "Probability that an atom is reported in the wrong level. (default 0.05; at least 0; at most 0.5)",
+        "horizon": "Steps. (default 50)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/HalfParity-v0",
+    f"{__name__}.feedback_half_parity_v0",
+    api=1,
+    description="Entangle two qubits that never interact, by watching the sum of their z and turning each about y. The measurement cannot tell 01 from 10, and the target is their even superposition. The agent sees the conditioned state, and the reward is the gain in fidelity. A fixed pulse leaves the mean state separable, so it cannot pass 1/2. The reference turns both qubits by the angle that is best for the moment, which looks no step ahead.",
+    model="inline",
+    references=["Martin, Motzoi, Li, Sarovar and Whaley, Phys. Rev. A 92, 062321 (2015)", "Roch et al., Phys. Rev. Lett. 112, 170501 (2014)"],
+    units={"time": "us", "energy": "rad/us"},
+    kwargs={
+        "rate": "Strength of the joint measurement. (default 2; above 0; in 1/us)",
+        "efficiency": "Share of the signal that is detected. (default 0.4; at least 0; at most 1)",
+        "gamma_phi": "Rate at which each qubit loses its own coherence. (default 0.02; at least 0; in 1/us)",
+        "horizon": "Steps. (default 30)",
+        "dt": "The length of a step. (default 0.1)",
+        "action_bound": "The limit of the controls. (default pi)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/Hold-v0",
+    f"{__name__}.feedback_hold_v0",
+    api=1,
+    description="Keep a decaying atom excited, seeing only the homodyne current of its fluorescence. Each step begins with a rotation about y, and the return is the mean excited population. The reference turns the atom in proportion to the last current; as the steps get short, it holds the population at 1 / (2 - efficiency). An agent that filters the record can do better.",
+    model="inline",
+    references=["Wang and Wiseman, Phys. Rev. A 64, 063810 (2001)"],
+    units={"time": "lifetime", "energy": "1/lifetime"},
+    kwargs={
+        "efficiency": "Share of the fluorescence that is detected. (default 0.5; at most 1; above 0)",
+        "horizon": "Steps. (default 200)",
+        "dt": "The length of a step. (default 0.05)",
+        "action_bound": "The limit of the controls. (default pi)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/Purification-v0",
+    f"{__name__}.feedback_purification_v0",
+    api=1,
+    description="Purify a qubit quickly by turning it between weak measurements of z. The agent sees the conditioned Bloch vector, and the reward is the gain in purity. The reference is Jacobs's protocol, which keeps the vector at right angles to z. At long times it doubles the rate at which the mean impurity falls.",
+    model="inline",
+    references=["Jacobs, Phys. Rev. A 67, 030301(R) (2003)"],
+    units={"time": "us", "energy": "rad/us"},
+    kwargs={
+        "rate": "Strength of the measurement of z. (default 2; above 0; in 1/us)",
+        "efficiency": "Share of the signal that is detected. (default 1; at least 0; at most 1)",
+        "horizon": "Steps. (default 50)",
+        "dt": "The length of a step. (default 0.01)",
+        "action_bound": "The limit of the controls. (default pi)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/Reset-v0",
+    f"{__name__}.feedback_reset_v0",
+    api=1,
+    description="Bring a transmon from any of its three levels to the ground state, with a readout that is noisy and arrives one step late. In each step the agent may swap g with e or with f; then the level is read, and the transmon relaxes. The reward is the gain in the population of g. The reference holds each reading against two thresholds, and ignores one that predates its last swap. An agent that weighs several readings makes far fewer errors.",
+    model="inline",
+    references=["Reuer et al., Nat. Commun. 14, 7138 (2023)", "Ristè, Bultink, Lehnert and DiCarlo, Phys. Rev. Lett. 109, 240502 (2012)"],
+    units={"time": "us", "energy": "rad/us"},
+    kwargs={
+        "gamma1": "Decay rate from e to g; f decays at twice that. (default 0.05; at least 0; in 1/us)",
+        "heating": "Rate of excitation from g to e. (default 0.001; at least 0; in 1/us)",
+        "sigma": "Standard deviation of a reading, whose mean is 0, 1 or 2 for g, e or f. (default 0.3; above 0)",
+        "horizon": "Steps. (default 8)",
+        "dt": "The length of a step. (default 0.5)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
+    "feedback/ThermalPurification-v0",
+    f"{__name__}.feedback_thermal_purification_v0",
+    api=1,
+    description="Purify a thermal cavity with a few two-outcome measurements, each chosen from those before. A measurement is a Ramsey sequence on an ancilla, whose phase per photon and offset are the controls. The reward is the gain in purity. The reference reads the photon number bit by bit, from the lowest.",
+    model="inline",
+    references=["Porotti, Peano and Marquardt, PRX Quantum 4, 030305 (2023)"],
+    units={"time": "measurement", "energy": "1/measurement"},
+    kwargs={
+        "levels": "Fock states that are kept. (default 30; at least 2)",
+        "nbar": "Mean photon number before the cutoff. (default 2; above 0)",
+        "horizon": "Steps. (default 4)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
     "ion/MolmerSorensen-v0",
     f"{__name__}.ion_molmer_sorensen_v0",
     api=1,
