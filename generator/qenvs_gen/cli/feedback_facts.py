@@ -30,8 +30,8 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
 
 
 def _stage(each: Scheduled) -> str:
-    stage, operator = each.stage, each.observable or next(iter(each.kraus), None)
-    systems = names(operator.sites) if operator else ""
+    stage, operator = each.stage, next(iter(each.kraus), each.observable)
+    systems = "" if operator is None else names(operator.sites)
     if operator is None:
         words = f"evolve for {_value(stage.evolve)}"
     elif isinstance(stage, MeasureStage):
