@@ -61,6 +61,16 @@ def added(terms: Sequence[Array]) -> Array:
     return sum(terms[1:], terms[0])
 
 
+def written_out(matrices: np.ndarray, vector: Sequence[Array], index: Any = 0) -> list[Array]:
+    """`matrices`[`index`] times a list of numbers, term by term, so that it fuses with its uses."""
+    entries = matrices[0].tolist() if len(matrices) == 1 else constant(matrices)[index]
+    rows = [
+        [entries[row][column] * vector[column] for column in np.flatnonzero(used)]
+        for row, used in enumerate(matrices.any(axis=0))
+    ]
+    return [added(terms) if terms else jnp.zeros_like(vector[0]) for terms in rows]
+
+
 def real_product(left: Array, right: Array) -> Array:
     """A product of two matrices that both differ between episodes; a third axis holds lanes."""
     if left.ndim == 2 and left.shape[1] > _UNROLLED_SIDE:
@@ -132,6 +142,13 @@ class LinearMap:
         return result.at[indices(self._filled)].set(
             filled, indices_are_sorted=True, unique_indices=True
         )
+
+    def by_rows(self) -> tuple[np.ndarray, np.ndarray]:
+        """The column and the value of each row's first entry, then of its second, and so on."""
+        shape = (self._width, self.matrix.shape[0])
+        sources, weights = np.zeros(shape, np.int32), np.zeros(shape)
+        sources[:, self._filled], weights[:, self._filled] = self._padded_rows
+        return sources, weights
 
     def _filled_rows(self, columns: Array) -> Array:
         if self._is_dense:

@@ -41,7 +41,7 @@ class Plan:
     """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`.
 
     `claims` are the rules that could not be proved there; a step that breaks one raises.
-    `tolerance` is that of a monitored step; `truncation` allows any other more than `TOLERANCE`.
+    `tolerance` is that of a monitored step.
     """
 
     def __init__(
@@ -56,11 +56,9 @@ class Plan:
         claims: Sequence[Claim] = (),
         layout: Layout | None = None,
         tolerance: float | None = None,
-        truncation: float = 0.0,
     ) -> None:
         self.physics, self.dt, self.horizon, self.ranges = physics, dt, horizon, ranges
         self.is_map, self.solver, self.tolerance = is_map, solver, tolerance
-        self._truncation = truncation
         self._timed_claims = [c for c in claims if TIME in symbols_of(c.margin())]
         self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
         self.layout = layout or layout_for(physics, is_map, solver)
@@ -71,7 +69,7 @@ class Plan:
         """The method for the precision that JAX is set to now."""
         dtype = real_dtype()
         if dtype not in self._methods:
-            self._methods[dtype] = self._choose(max(TOLERANCE[dtype.itemsize], self._truncation))
+            self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
         return self._methods[dtype]
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
@@ -122,17 +120,13 @@ class Plan:
         return Generator(self.physics, self.layout, self.dt, self.ranges)
 
     def _drift(
-        self,
-        physics: Physics,
-        dt: float,
-        horizon: int,
-        ranges: Ranges,
-        claims: Sequence[Claim],
-        truncation: float,
+        self, physics: Physics, dt: float, horizon: int, ranges: Ranges, claims: Sequence[Claim]
     ) -> Method:
         """For what acts between two readings of the monitors."""
-        options: Any = {"claims": claims, "layout": self.layout, "truncation": truncation}
-        return Plan(physics, dt=dt, horizon=horizon, ranges=ranges, **options).method()
+        plan = Plan(
+            physics, dt=dt, horizon=horizon, ranges=ranges, claims=claims, layout=self.layout
+        )
+        return plan.method()
 
     def _choose(self, tolerance: float) -> Method:
         problem = (self.physics, self.layout, self.dt)

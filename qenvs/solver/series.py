@@ -23,7 +23,7 @@ class Series(Method):
     """exp(G) x = Σ (2 − δ_n0) J_n(θ) y_n, where y_{n+1} = 2 (G / θ) y_n + y_{n−1}."""
 
     def __init__(self, generator: Generator, tolerance: float) -> None:
-        self.generator, self.cost = generator, math.inf
+        self.generator, self.tolerance, self.cost = generator, tolerance, math.inf
         matrices = [generator.constant, *generator.terms]
         turning = norm_bound([(m - m.T) / 2 for m in matrices])
         damping = norm_bound([(m + m.T) / 2 for m in matrices])
@@ -47,6 +47,9 @@ class Series(Method):
         return f"Chebyshev series on the state, {self.substeps} × {len(self.coefficients)} terms"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        return self.propagate(x, self.generator.weights(bindings))
+
+    def propagate(self, x: Array, weights: Array) -> Array:
         first, second = self.coefficients[:2].tolist()
 
         @jax.checkpoint
@@ -64,6 +67,6 @@ class Series(Method):
             start: tuple[Array, ...] = (x, moved, (first - 1) * x + second * moved)
             return x + jax.lax.scan(add_term, start, constant(self.coefficients[2:]))[0][2]
 
-        weights = self.generator.weights(bindings) / self.radius
+        weights = weights / self.radius
         x = jax.lax.fori_loop(0, self.substeps, lambda _, x: substep(x, weights), x)
         return self.generator.rotate(x)

@@ -18,7 +18,7 @@ _LARGEST_SIZE = 2_500
 
 class Squaring(Method):
     def __init__(self, generator: Generator, tolerance: float) -> None:
-        self.generator = generator
+        self.generator, self.tolerance = generator, tolerance
         fewest = max(0, math.ceil(math.log2(max(generator.norm, 1e-30) / 2)))
         plans = [
             (s, taylor_order(generator.norm / 2**s, tolerance / 2**s))
@@ -34,10 +34,13 @@ class Squaring(Method):
         return f"Taylor polynomial of degree {self.order} with {self.squarings} squarings"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        return self.propagate(x, self.generator.weights(bindings))
+
+    def propagate(self, x: Array, weights: Array) -> Array:
         take = jax.checkpoint(self._take)
         if self.generator.layout.size <= LANE_SIDE:
             take = in_lanes(self._take, take)
-        return take(x, self.generator.weights(bindings))
+        return take(x, weights)
 
     def _take(self, x: Array, weights: Array) -> Array:
         generator, compose = self.generator, self.generator.layout.compose

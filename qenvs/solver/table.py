@@ -46,7 +46,10 @@ class Table(Method):
         return f"Chebyshev table of the propagator, {len(self._expansion[0])} terms"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
-        layout, weights = self.generator.layout, self.generator.weights(bindings)
+        return self.propagate(x, self.generator.weights(bindings))
+
+    def propagate(self, x: Array, weights: Array) -> Array:
+        layout = self.generator.layout
         change = jax.custom_jvp(self._change)
         change.defjvp(self._change_and_slope)
 

@@ -12,6 +12,7 @@ from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.solver.layout import Layout
 from qenvs.solver.method import Method, MonitoredMethod
+from qenvs.solver.monitored.drifts import quickened
 from qenvs.solver.monitored.estimate import Errors, is_bounded, worst_errors
 from qenvs.solver.monitored.parts import Parts, Planner, varies_in_time
 from qenvs.solver.monitored.running import Running
@@ -48,11 +49,8 @@ def monitored_method(
     def drift(panels: int) -> Method | None:
         if not parts.has_drift:
             return None
-        count = 2 * panels * horizon
-        # A ket is a state whatever its error, but a density matrix would lose its positivity.
-        truncation = tolerance / (100 * count) if parts.frame.is_ket else 0
-        guards = claims if varies_in_time(parts.drifting) else ()
-        return plan(parts.drift, dt / (2 * panels), count, ranges, guards, truncation)
+        count, guards = 2 * panels, claims if varies_in_time(parts.drifting) else ()
+        return quickened(plan(parts.drift, dt / count, count * horizon, ranges, guards))
 
     def in_time(terms: Any, tolerance: float, speed: float = math.inf) -> int:
         return panels_in_time(timed_values(terms, ranges), dt, horizon, ranges, tolerance, speed)

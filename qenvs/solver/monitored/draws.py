@@ -28,14 +28,17 @@ class Noise(NamedTuple):
 def noise(key: Array, index: Any) -> Noise:
     first, second = threefry.words(key, index)
     # Single precision reaches 5.4 standard deviations, at a third of the cost.
-    centred = ((second >> 8).astype(jnp.float32) - np.float32(2**23 - 0.5)) * np.float32(2.0**-23)
+    centred = (
+        (second >> 8).astype(jnp.int32).astype(jnp.float32) - np.float32(2**23 - 0.5)
+    ) * np.float32(2.0**-23)
     normal = math.sqrt(2) * jax.lax.erf_inv(centred).astype(real_dtype())
     return Noise(_unit(first), _unit(second), normal)
 
 
 def _unit(word: Array) -> Array:
     below_one = 1 - jnp.finfo(real_dtype()).epsneg
-    return jnp.minimum((word.astype(real_dtype()) + 0.5) * 2.0**-32, below_one)
+    signed = (word >> 1).astype(jnp.int32)  # a vector unit converts only these
+    return jnp.minimum((signed.astype(real_dtype()) + 0.5) * 2.0**-31, below_one)
 
 
 def picked(weights: Array, uniform: Array) -> Array:

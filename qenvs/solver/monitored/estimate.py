@@ -2,7 +2,7 @@
 
 It is given for each basis state, as coefficients of powers of h, the length of one drift. Each term
 is the smaller of two estimates. The first is the generator's error times the episode's duration.
-The second is the relative error of the rates: these also make the state forget, so it does not grow.
+The second is the rates' relative error, which does not grow, since they also make the state forget.
 """
 
 import itertools

@@ -4,8 +4,6 @@ Each eigenvalue gives a Gaussian or a Poisson signal. One is drawn by its popula
 signal then weighs every amplitude.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -20,7 +18,7 @@ from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import LinearMap, added, constant, real_form, weighted_sum
 from qenvs.solver.monitored import draws
 from qenvs.solver.monitored.frame import Operator
-from qenvs.solver.monitored.instrument import Instrument, Monitor, Reading, log, root
+from qenvs.solver.monitored.instrument import Duration, Instrument, Monitor, Reading, log, root
 from qenvs.support import limits
 
 _ROUNDING = 1e-10
@@ -55,7 +53,7 @@ class Exact(Instrument):
         largest = float(np.dot(sizes, abs(values).max(axis=1)))
         self._most_clicks = largest * largest * bounds(monitor.rate, ranges)[1] * dt
 
-    def read(self, x: Array, bindings: Bindings, time: Any, noise: draws.Noise) -> Reading:
+    def read(self, x: Array, bindings: Bindings, time: Duration, noise: draws.Noise) -> Reading:
         frame = self.frame
         matrix = frame.transformed(self._into, frame.matrix(x))
         weights = frame.populations(matrix)
@@ -68,7 +66,7 @@ class Exact(Instrument):
         measure = self._count if self.monitor.is_counting else self._mix
         signal, score, factors = measure(weights, real, imag, self.exposure(bindings, time), noise)
         x = frame.coordinates(frame.transformed(self._back, frame.scaled(*factors, matrix)))
-        signal = signal if self.monitor.is_counting else signal * time**0.5
+        signal = signal if self.monitor.is_counting else signal * time.value**0.5
         return Reading(frame.normalised(x), signal, score)
 
     def _mix(

@@ -6,7 +6,6 @@ which applies Σ He[n](z) K[n] / √n!. Both are of weak order 2, and keep the s
 """
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +15,7 @@ from qenvs.algebra.evaluation import Bindings
 from qenvs.numerics.kernels import added, complex_product, constant, dot, weighted_sum
 from qenvs.solver.monitored import draws
 from qenvs.solver.monitored.frame import Operator, adjoint
-from qenvs.solver.monitored.instrument import Instrument, Monitor, Reading, root
+from qenvs.solver.monitored.instrument import Duration, Instrument, Monitor, Reading, root
 
 PHOTONS = 3
 _LADDER = np.diag(np.sqrt(np.arange(1, 2 * PHOTONS + 2)), 1)
@@ -32,7 +31,7 @@ class Expanded(Instrument):
         tensor = monitor.operator.tensor
         self._number = Operator(tensor.dag() * tensor, self.frame)
 
-    def read(self, x: Array, bindings: Bindings, time: Any, noise: draws.Noise) -> Reading:
+    def read(self, x: Array, bindings: Bindings, time: Duration, noise: draws.Noise) -> Reading:
         frame, matrix = self.frame, self.frame.matrix(x)
         if frame.is_ket:
             left = right = self._branches(matrix, bindings, time)
@@ -46,14 +45,14 @@ class Expanded(Instrument):
         else:
             moments = dot(constant(MOMENTS.reshape(len(MOMENTS), -1)), overlaps.ravel())
             value = quadrature(list(moments), noise.normal)
-            signal, score, weights = value * time**0.5, jnp.zeros_like(value), _hermite(value)
+            signal, score, weights = value * time.value**0.5, jnp.zeros_like(value), _hermite(value)
         matrix = added([weights[n] * branch for n, branch in enumerate(left)])
         if not frame.is_ket:
             kraus = added([weights[n] * branch for n, branch in enumerate(right)])
             matrix = complex_product(matrix, adjoint(kraus))
         return Reading(frame.normalised(frame.coordinates(matrix)), signal, score)
 
-    def _branches(self, matrix: Array, bindings: Bindings, time: Any) -> Array:
+    def _branches(self, matrix: Array, bindings: Bindings, time: Duration) -> Array:
         """K[n] times `matrix`, for each n."""
         exposure = self.exposure(bindings, time)
         emit, number = self.monitor.operator.action(bindings), self._number.action(bindings)

@@ -50,6 +50,11 @@ class Frame:
         """The inverse of `matrix`."""
         return matrix if self.is_ket else LinearMap(self._spread.matrix.T)(matrix.reshape(-1, 1))
 
+    def placed(self, matrix: np.ndarray) -> Sparse:
+        """An operator on the frame's states, in the whole space."""
+        place = sparse.eye_array(self.layout.dimension, format="csc")[:, self.states]
+        return pruned(place @ Sparse(matrix) @ place.T)
+
     def transformed(self, action: Action, matrix: Array) -> Array:
         """A ψ or A ρ A†, where `action` multiplies by A."""
         return action(matrix) if self.is_ket else action(adjoint(action(matrix)))

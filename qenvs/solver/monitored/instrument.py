@@ -19,6 +19,17 @@ class Monitor(NamedTuple):
     rate: Any  # times the efficiency
 
 
+class Duration(NamedTuple):
+    """If it has `choices`, its `value` is the one at `index`."""
+
+    value: Any
+    choices: tuple[float, ...] = ()
+    index: Any = 0
+
+    def times(self, factor: float) -> "Duration":
+        return Duration(factor * self.value, tuple(factor * c for c in self.choices), self.index)
+
+
 class Reading(NamedTuple):
     x: Array  # normalised
     signal: Array
@@ -30,12 +41,12 @@ class Instrument(abc.ABC):
         self.monitor, self.frame = monitor, monitor.operator.frame
 
     @abc.abstractmethod
-    def read(self, x: Array, bindings: Bindings, time: Any, noise: Noise) -> Reading:
+    def read(self, x: Array, bindings: Bindings, time: Duration, noise: Noise) -> Reading:
         """`x` need not be normalised."""
 
-    def exposure(self, bindings: Bindings, time: Any) -> Array:
+    def exposure(self, bindings: Bindings, time: Duration) -> Array:
         """The rate, which is below 0 only by rounding, times `time`."""
-        return clip(numbers([self.monitor.rate], bindings)[0], 0, float("inf")) * time
+        return clip(numbers([self.monitor.rate], bindings)[0], 0, float("inf")) * time.value
 
 
 root = JAX.replacements["sqrt"]

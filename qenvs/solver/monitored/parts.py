@@ -22,10 +22,11 @@ from qenvs.solver.monitored.draws import noise
 from qenvs.solver.monitored.exact import Exact, eigenvectors
 from qenvs.solver.monitored.expanded import Expanded
 from qenvs.solver.monitored.frame import Frame, Operator
-from qenvs.solver.monitored.instrument import Instrument, Monitor
+from qenvs.solver.monitored.instrument import Duration, Instrument, Monitor
+from qenvs.solver.monitored.tabulated import Tabulated, can_tabulate
 
-# (physics, dt, horizon, ranges, claims, truncation error) ↦ how to step a model without monitors
-Planner = Callable[[Physics, float, int, Ranges, Sequence[Claim], float], Method]
+# (physics, dt, horizon, ranges, claims) ↦ how to step a model without monitors
+Planner = Callable[[Physics, float, int, Ranges, Sequence[Claim]], Method]
 
 
 class Parts:
@@ -86,14 +87,14 @@ class Parts:
         return Watched(x, {monitor.name: constant(0.0) for monitor in self.monitors}, constant(0.0))
 
     def read(
-        self, so_far: Watched, bindings: Bindings, time: Any, key: Array, node: Any
+        self, so_far: Watched, bindings: Bindings, time: Duration, key: Array, node: Any
     ) -> Watched:
         """Let every monitor act for `time`. Each `node` of a step has its own random numbers."""
         x, signals, score = so_far.x, dict(so_far.signals), so_far.score
         x = guarded(x, self.claims, bindings)
         for place, (instrument, share) in enumerate(self.sequence):
             drawn = noise(key, len(self.silent) + node * len(self.sequence) + place)
-            x, signal, scored = instrument.read(x, bindings, share * time, drawn)
+            x, signal, scored = instrument.read(x, bindings, time.times(share), drawn)
             signals[instrument.monitor.name] += signal
             score += scored
         return Watched(x, signals, score)
@@ -116,4 +117,6 @@ def _is_zero(operator: Operator) -> bool:
 
 def _instrument(monitor: Monitor, ranges: Ranges, dt: float) -> Instrument:
     vectors = eigenvectors(monitor.operator)
-    return Expanded(monitor) if vectors is None else Exact(monitor, vectors, ranges, dt)
+    if vectors is not None:
+        return Exact(monitor, vectors, ranges, dt)
+    return Tabulated(monitor) if can_tabulate(monitor) else Expanded(monitor)

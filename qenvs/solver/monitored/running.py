@@ -45,7 +45,7 @@ class Running(Splitting):
         ranges = {**parts.ranges, TIME: (0.0, 1.0), _START: (0.0, dt * horizon)}
         ranges[_LENGTH] = (0.0, dt / (2 * fewest))
         super().__init__(
-            parts, dt, plan(stretched, 1.0, 1, ranges, (), 0) if parts.has_drift else None
+            parts, dt, plan(stretched, 1.0, 1, ranges, ()) if parts.has_drift else None
         )
         self.duration, self.tolerance, self.fewest = dt * horizon, tolerance, fewest
 

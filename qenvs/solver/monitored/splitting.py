@@ -14,7 +14,10 @@ from qenvs.algebra.evaluation import Bindings
 from qenvs.numerics.kernels import constant, real_dtype, weighted_sum
 from qenvs.numerics.threefry import fold_in
 from qenvs.solver.method import Method, MonitoredMethod, Watched
+from qenvs.solver.monitored.instrument import Duration
 from qenvs.solver.monitored.parts import Parts
+
+_WEIGHTS = (1 / 3, 2 / 3, 4 / 3)  # of a step's first and last node, of even ones and of odd ones
 
 
 class Splitting(MonitoredMethod):
@@ -58,9 +61,10 @@ class Splitting(MonitoredMethod):
         if self.drift:
             place = step * drifts + index - 1
             x = jax.lax.cond(index > 0, lambda x: self.drifted(x, bindings, place), lambda x: x, x)
-        weight = constant(jnp.where(index % drifts == 0, 1, 2 + 2 * (index % 2)))
+        kind = jnp.where(index % drifts == 0, 0, 1 + index % 2)
         now = self.at(bindings, step, constant(index) / constant(drifts))
-        time = weight * (self.dt / 3) / constant(drifts)
+        choices = tuple(w * self.dt / drifts for w in _WEIGHTS) if isinstance(panels, int) else ()
+        time = Duration(constant(_WEIGHTS)[kind] * self.dt / constant(drifts), choices, kind)
         return self.parts.read(so_far._replace(x=x), now, time, key, index)
 
 
@@ -70,8 +74,9 @@ class Midpoint(Splitting):
 
     def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
         parts, x = self.parts, self.drifted(x, bindings, 2 * step)
-        read = parts.read(parts.unread(x), self.at(bindings, step, 0.5), self.dt, key, 0)
-        return read._replace(x=parts.frame.normalised(self.drifted(read.x, bindings, 2 * step + 1)))
+        time = Duration(self.dt, (self.dt,))
+        read = parts.read(parts.unread(x), self.at(bindings, step, 0.5), time, key, 0)
+        return read._replace(x=self.drifted(read.x, bindings, 2 * step + 1))
 
 
 class Simpson(Splitting):
