@@ -55,6 +55,8 @@ CASES = [
     case("beyond a family", "no outcome 'm2'", "{for: i in range(2), measure: q.z, as: 'm{i}'}",
          reward="{step: §m2}"),
     case("family without a hole", "{k} in its name", "{for: i in range(2), measure: q.z, as: §m}"),
+    case("failed name", "{k} in its name", "{measure: q.z, as: §'m{i}'}",
+         "{gate: q.x, when: m0 > 0}"),
     case("state in a stage", "cannot read the state", "{gate: q.x, when: §z > 0}"),
     case("name twice", "is taken", READ, "{measure: q.x, as: §m}"),
     case("name of a parameter", "already declared", "{measure: q.z, as: §w}"),

@@ -89,7 +89,8 @@ def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
         interpreter.failed.append(("actions",))
     if task is not None:
         target, reward = task.target or StateTarget(None), task.reward or Reward()
-        task = replace(task, model=_patched(task.model), target=target, reward=reward)
+        step = task.step and list(map(_named, task.step))
+        task = replace(task, model=_patched(task.model), target=target, reward=reward, step=step)
         _report(interpreter, rules.task_faults(task), partial(_locate, spec))
     return task
 
@@ -102,8 +103,13 @@ def _knows_outcomes(interpreter: Interpreter) -> bool:
 
 def _patched(physics: Physics) -> Physics:
     """With a stand-in for each entry that has failed as a whole, so the rest can be judged."""
-    entries = [each or Dissipator(None, None) for each in physics.dissipators]
+    entries = [_named(each) or Dissipator(None, None) for each in physics.dissipators]
     return replace(physics, dissipators=entries)
+
+
+def _named(entry: Any) -> Any:
+    """With a stand-in for an outcome's name that has failed."""
+    return replace(entry, name="?") if getattr(entry, "name", "") is None else entry
 
 
 def _report(
