@@ -87,8 +87,16 @@ def test_the_tutorial_works_from_an_empty_folder(tmp_path, monkeypatch):
 
 
 def test_the_readme_shows_what_its_task_gives(tmp_path):
-    ((_, spec),) = blocks(PAGES[0], "yaml")
+    _, spec = blocks(PAGES[0], "yaml")[0]
     write_spec(tmp_path, "tasks/demo/Flip-v0.yaml", spec)
     folders = ("--specs", tmp_path / "specs", "--out", tmp_path / "demo")
     printed = cli("build", *folders) and cli("run", *folders).stdout
     assert " ".join(printed.split()) in " ".join(PAGES[0].read_text("utf-8").split())
+
+
+def test_the_readme_quotes_its_feedback_task_and_counts_the_tasks():
+    _, quoted = blocks(PAGES[0], "yaml")[1]
+    spec = (ROOT / "specs/tasks/feedback/Hold-v0.yaml").read_text("utf-8")
+    assert set(quoted.splitlines()) <= set(spec.splitlines())
+    count = len(list(ROOT.glob("specs/tasks/*/*.yaml")))
+    assert f"There are [{count}]" in PAGES[0].read_text("utf-8")
