@@ -9,7 +9,8 @@ from tests.language.specimens import qubit
 from tests.support import cli
 
 
-def test_a_page_has_formulas_for_stages_monitors_and_the_policy(tmp_path):
+def test_a_page_has_formulas_for_stages_monitors_and_the_policy(tmp_path, monkeypatch):
+    monkeypatch.setattr("qenvs_gen.emit.pages.reference_figure", lambda *_: None)
     compiled = compile_project(WHOLE_LANGUAGE, check_physics=False)
     compiled.tasks = {"whole/Feedback-v0": compiled.tasks["whole/Feedback-v0"]}
     page = render_pages(compiled, tmp_path)[tmp_path / "whole/Feedback-v0.md"]
