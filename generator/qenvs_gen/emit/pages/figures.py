@@ -14,8 +14,8 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.emit.write import HEADER
 
-_MOST_NUMBERS = 2e7  # states on the whole space, over all steps; more would hold up a build
-_EPISODES = 1024  # of a score that is a mean
+_MOST_NUMBERS = 20_000_000  # states on the whole space, over all steps; more would hold up a build
+_FEWEST_EPISODES, _MOST_EPISODES = 128, 1024  # of a score that is a mean
 _STAMP = re.compile(r"<!-- Shows (\w+), which scores (.+?) -->")
 
 
@@ -30,8 +30,9 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
     No two Matplotlibs write the same bytes, and no two releases need draw the same record.
     """
     sides = (1 + task.physics.is_open) * (1 + isinstance(task.target, GateTarget))
-    numbers = task.model.space.size**sides * task.horizon * (_EPISODES if task.outcome_names else 1)
-    if not (task.reference_policy or task.reference_pulse) or numbers > _MOST_NUMBERS:
+    episodes = min(_MOST_EPISODES, _MOST_NUMBERS // (task.model.space.size**sides * task.horizon))
+    needed = _FEWEST_EPISODES if task.outcome_names else 1
+    if not (task.reference_policy or task.reference_pulse) or episodes < needed:
         return None
     played: list[Any]
     if task.reference_pulse and not task.reference_policy:
@@ -47,7 +48,7 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
     if (stamp := _STAMP.search(drawn)) and stamp[1] == digest:
         return Figure(drawn, stamp[2])
     try:
-        picture, score = _drawn(spec, actions)
+        picture, score = _drawn(spec, actions, episodes)
     except ValueError:  # past a limit of the solver, which `run` then names
         return None
     return Figure(
@@ -55,7 +56,7 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
     )
 
 
-def _drawn(spec: ir.Task, actions: Any) -> tuple[str, str]:
+def _drawn(spec: ir.Task, actions: Any, episodes: int) -> tuple[str, str]:
     """Of `actions`, or of the reference policy if they are None."""
     import jax
     import matplotlib
@@ -73,7 +74,7 @@ def _drawn(spec: ir.Task, actions: Any) -> tuple[str, str]:
             policy = WrittenPolicy(env.task.reference_policy(), env.task, env)
         else:
             env, policy = maker(spec)(noise=False, observation="time").unwrapped, actions
-        score = _score(env, policy)
+        score = _score(env, policy, episodes)
         figure = plot_episode(env, policy, None, spec.id, dict(spec.model.units))
         figure.savefig(
             text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
@@ -82,12 +83,12 @@ def _drawn(spec: ir.Task, actions: Any) -> tuple[str, str]:
     return svg[svg.index("<svg") :], score
 
 
-def _score(env: Any, policy: Any) -> str:
+def _score(env: Any, policy: Any, episodes: int) -> str:
     import jax
 
     from qenvs.envs.chance import varies
     from qenvs.robust.means import Mean, final_means
 
-    count = _EPISODES if varies(env) else 1
+    count = episodes if varies(env) else 1
     value, error = final_means(env, policy, jax.random.key(0), count)[env.performance_metric]
     return str(Mean(round(value, 9) + 0.0, round(error, 9)))
