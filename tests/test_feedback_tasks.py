@@ -70,7 +70,7 @@ def test_a_record_is_replayed(case):
         assert found[name] == pytest.approx(value, abs=1e-8, rel=0), name
 
 
-# The other cases are of reference policies, which the specs' own checks play in every run.
+# The other cases are of reference policies, which the specs' own checks play.
 @pytest.mark.parametrize("case", [case for case in MEANS if "record" in case], ids=label)
 def test_the_moments_of_a_record(case):
     assert_case(case, 1024)

@@ -21,7 +21,7 @@ from qenvs import keys
 from qenvs.distributions import Normal
 from qenvs.envs import Environment, TimeStep
 from qenvs.wrappers.gymnasium import GymnasiumEnv, GymnasiumVectorEnv
-from tests.support import built
+from tests.support import built, some_slow
 
 QUBIT = "qubit/StateTransfer-v0"
 TRACES = []
@@ -107,7 +107,13 @@ def assert_same(actual, expected):
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
-@pytest.mark.parametrize("task_id", sorted(qenvs.registry))
+@pytest.mark.parametrize(
+    "task_id",
+    [
+        *sorted(i for i in qenvs.registry if not i.startswith("feedback/")),
+        *some_slow(sorted(i for i in qenvs.registry if i.startswith("feedback/")), every=9),
+    ],
+)
 def test_check_env_passes_on_every_task(task_id):
     check_env(gymnasium.make(task_id).unwrapped)
 
