@@ -152,7 +152,7 @@ def a_pulse(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
 
 
 def set_ups(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, st.SearchStrategy]:
-    """Each order, number of shots and history is compiled, so the seed picks one for each tested."""
+    """Each order, number of shots and history is compiled, so the seed picks one of each."""
     generator = np.random.default_rng([seed, tested.entries, len(str(tested.arguments))])
     order = generator.permutation(strategies.WRAPPERS).tolist()
     # Few shots keep the lattice of their means small enough to list.

@@ -98,6 +98,13 @@ def operators(physics: Physics, bindings: Bindings) -> list[np.ndarray]:
     return [physics.whole_hamiltonian.at(bindings).toarray(), *jumps]
 
 
+def turning(task: Task, applied: np.ndarray) -> float:
+    """A bound on the fastest frequency or rate, times dt, in the middle of the episode."""
+    bindings = controls(task.model, applied) | {TIME: task.horizon * task.dt / 2}
+    norms = [abs(matrix).sum(axis=1).max() for matrix in operators(task.physics, bindings)]
+    return float(task.dt * (norms[0] + sum(norm**2 for norm in norms[1:])))
+
+
 def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, float], Any]:
     """(state, amplitudes, t) ↦ the state at t + dt, by dynamiqs' Dopri8."""
 
@@ -129,7 +136,9 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
     return with_stops if depends_on_time(physics) else steady
 
 
-def stops(physics: Physics, applied: Bindings, start: float, dt: float) -> np.ndarray:
+def stops(
+    physics: Physics, applied: Bindings, start: float, dt: float, fewest: int = 16
+) -> np.ndarray:
     """Times between which no part of a coefficient covers more than an eighth of its size.
 
     That rests on bounds, so no feature is too narrow to be met. It shares no mesh with the plan.
@@ -138,7 +147,7 @@ def stops(physics: Physics, applied: Bindings, start: float, dt: float) -> np.nd
     values = timed_inputs([*(o.as_node() for o in operators), *(rate for _, rate in physics.jumps)])
     parts = [node for node in in_order(values) if TIME in node.symbols]
     fixed = {key: (value, value) for key, value in applied.items()}
-    edges = np.linspace(start, start + dt, 17)
+    edges = np.linspace(start, start + dt, fewest + 1)
     while len(edges) < _MOST_STOPS:
         found = enclosures(parts, {**fixed, TIME: (edges[:-1], edges[1:])})
         is_coarse = np.zeros(len(edges) - 1, bool)

@@ -1,6 +1,7 @@
 """A task with stages or monitors, one step at a time: its programs, and its dense reference."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jax import Array
 
 from qenvs.definition.stages import MeasureStage
 from qenvs.envs.replay import replaying
-from qenvs.testing import reference, strategies
+from qenvs.testing import needs, reference, strategies
 from qenvs.testing.dense.step import DenseStep
 from qenvs.testing.dense.work import TooMuchWork, Work
 from qenvs.testing.property import Need, Profile
@@ -52,9 +53,21 @@ def sampled_examples(tested: TaskUnderTest, profile: Profile, _: int) -> dict[st
 
 def cost(tested: TaskUnderTest) -> float:
     """Rough multiply-adds of one step."""
-    layout, stages = tested.episode.layout, len(tested.task.stages)
-    evolving = sum(plan.method().cost for plan in tested.episode.plans)
-    return evolving + stages * layout.size * len(layout.states) + 20 * tested.entries
+
+    def estimate() -> float:
+        layout, plans, products = (
+            tested.episode.layout,
+            tested.episode.plans,
+            len(tested.task.stages),
+        )
+        if tested.task.model.monitors:  # their methods state no cost
+            is_small = needs.dense_operators(tested) is None
+            angle = reference.turning(tested.task, tested.env.action_high) if is_small else 100
+            products += math.ceil(10 * len(plans) * (1 + angle))
+        evolving = sum(plan.method().cost for plan in plans)
+        return evolving + products * layout.size * len(layout.states) + 20 * tested.entries
+
+    return tested.once("cost", estimate)
 
 
 def measures(tested: TaskUnderTest) -> list[MeasureStage]:
@@ -111,16 +124,17 @@ def batch_size(tested: TaskUnderTest) -> int:
     return max(1, min(_BATCH, _BATCH_NUMBERS // tested.entries))
 
 
+def replayed(env: Any, state: Any, action: Array, readings: dict[str, Array]) -> tuple[Any, Any]:
+    tape = {name: reading[None] for name, reading in readings.items()}
+    after, timestep = env.step(replaying(state, tape), action)
+    return replaying(after, {}), timestep
+
+
 def stepped(
     tested: TaskUnderTest, states: Any, actions: np.ndarray, readings: Mapping[str, np.ndarray]
 ) -> tuple[Any, Any]:
     """A step from each of a batch of states, which replays the `readings` or else draws them."""
-
-    def step(state: Any, action: Array, given: dict[str, Array]) -> tuple[Any, Any]:
-        tape = {name: reading[None] for name, reading in given.items()}
-        after, timestep = tested.env.step(replaying(state, tape), action)
-        return replaying(after, {}), timestep
-
+    step = functools.partial(replayed, tested.env)
     program = tested.once("stepped", lambda: jax.jit(jax.vmap(step)))
     return in_batches(program, (states, actions, dict(readings)), batch_size(tested))
 

@@ -19,6 +19,7 @@ from qenvs.testing.task_under_test import TaskUnderTest
 
 Arguments = Mapping[str, Any]
 _CANDIDATES = 30  # drawn for each set of arguments that is kept
+_TRIES = 3  # of those, made for a task that measures
 
 
 class Subject:
@@ -64,6 +65,8 @@ class Subject:
         if (profile, seed) not in self._variants:
             chosen = [self.bench({})]
             waiting = sorted(self._drawn(profile, seed), key=len, reverse=True)
+            if chosen[0].task.outcome_names:  # slow to plan, and often open at any arguments
+                waiting = waiting[: _TRIES * profile.variants]
             spare: list[TaskUnderTest] = []
             while waiting and len(chosen) <= profile.variants:
                 # Inside the limits there may be a degenerate level, which `make` rightly refuses.

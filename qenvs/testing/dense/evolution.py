@@ -6,18 +6,18 @@ and i k √η (L ρ + ρ L†) − k² ρ / 2 for the integral of a homodyne cur
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 from scipy.integrate import DOP853
 
 from qenvs.algebra.deferred import TIME, symbols_of
-from qenvs.algebra.evaluation import Bindings
+from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.definition.physics import MonitoredDissipator, Physics
 from qenvs.testing import reference
-from qenvs.testing.dense.instruments import matrix, number
-from qenvs.testing.dense.work import Work
+from qenvs.testing.dense.instruments import matrix
+from qenvs.testing.dense.work import LOOKUP, Work
 
 # −i H − Σ L†L / 2; and each dissipator, with its L and its efficiency.
 _Terms = tuple[np.ndarray, list[tuple[Any, np.ndarray, float]]]
@@ -29,6 +29,8 @@ class Evolution:
     def __init__(self, physics: Physics, bindings: Bindings, length: float, work: Work) -> None:
         self.physics, self.bindings, self.length, self.work = physics, bindings, length, work
         self.start, self.is_timed = float(bindings[TIME]), _is_timed(physics)
+        listed = [physics.hamiltonian, *(entry.operator for entry in physics.dissipators)]
+        self._operators = [self._in_time(operator) for operator in listed]
         self._steady = None if self.is_timed else self._worked_out(0.0)
 
     def of(
@@ -56,7 +58,9 @@ class Evolution:
         flat, edges = states.astype(complex).ravel(), [0.0, self.length]
         if self.is_timed:
             applied = {key: value for key, value in self.bindings.items() if key != TIME}
-            edges[1:] = reference.stops(self.physics, applied, self.start, self.length) - self.start
+            edges[1:] = (
+                reference.stops(self.physics, applied, self.start, self.length, 2) - self.start
+            )
         for first, last in itertools.pairwise(edges):
             options = {"rtol": tolerance, "atol": tolerance / 10, "first_step": last - first}
             with np.errstate(all="ignore"):  # a trial step may be too long
@@ -94,17 +98,30 @@ class Evolution:
         return self._steady or self._worked_out(t)
 
     def _worked_out(self, t: float) -> _Terms:
+        self.work.spend(LOOKUP / 4)
         edge = 4 * np.finfo(float).eps * (self.start + self.length)  # sin(t) / t has no value at 0
         now = {**self.bindings, TIME: self.start + min(max(t, edge), self.length - edge)}
-        space, jumps = self.physics.space, []
-        drift = -1j * matrix(self.physics.whole_hamiltonian, space, now, self.work)
-        for entry in self.physics.dissipators:
-            operator, rate = entry
-            if (root := math.sqrt(max(number(rate, now), 0))) or hasattr(entry, "monitor"):
-                jump = root * matrix(operator, space, now, self.work)
+        hamiltonian, *operators = (operator(now) for operator in self._operators)
+        drift, jumps = -1j * hamiltonian, []
+        for entry, operator in zip(self.physics.dissipators, operators, strict=True):
+            rate, efficiency = np.real(evaluate([entry.rate, getattr(entry, "efficiency", 0)], now))
+            if rate > 0 or isinstance(entry, MonitoredDissipator):
+                jump = math.sqrt(max(rate, 0)) * operator
                 drift -= jump.conj().T @ jump / 2
-                jumps.append((entry, jump, number(getattr(entry, "efficiency", 0), now)))
+                jumps.append((entry, jump, float(efficiency)))
         return drift, jumps
+
+    def _in_time(self, value: Any) -> Callable[[Bindings], np.ndarray]:
+        """Its matrix, with the sparse arithmetic done ahead."""
+        if TIME not in symbols_of(value):
+            steady = matrix(value, self.physics.space, self.bindings, self.work)
+            return lambda _: steady
+        whole = self.physics.space.operator(value)
+        if whole.opaque is not None:
+            return lambda now: matrix(whole, self.physics.space, now, self.work)
+        self.work.spend(LOOKUP + 100 * len(whole.terms) * whole.size**2)
+        weights, terms = zip(*((c, m.toarray()) for c, m in whole.weighted()), strict=True)
+        return lambda now: sum(c * m for c, m in zip(evaluate(weights, now), terms, strict=True))
 
 
 def _is_timed(physics: Physics) -> bool:

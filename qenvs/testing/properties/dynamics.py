@@ -48,11 +48,8 @@ def _within_reach(tested: TaskUnderTest) -> str | None:
 
 def _within_reach_of_dynamiqs(tested: TaskUnderTest) -> str | None:
     physics, size = tested.task.physics, tested.space.size
-    bindings = reference.controls(physics, tested.env.action_high) | {TIME: tested.env.duration / 2}
-    hamiltonian, *jumps = reference.operators(physics, bindings)
-    norms = [abs(matrix).sum(axis=1).max() for matrix in (hamiltonian, *jumps)]
-    angle = tested.env.dt * (norms[0] + sum(norm**2 for norm in norms[1:]))
-    product = size**3 * 2 * len(norms) if tested.is_open else size**2
+    angle = reference.turning(tested.task, tested.env.action_high)
+    product = size**3 * 2 * (1 + len(physics.jumps)) if tested.is_open else size**2
     is_slow = 50 * (1 + angle) * (4 * product + 10_000) > _MOST_WORK or angle > 2_000
     return "dynamiqs would take too long on the whole space" if is_slow else None
 

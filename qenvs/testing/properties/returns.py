@@ -15,7 +15,6 @@ from qenvs import keys
 from qenvs.algebra.deferred import TIME, Symbol, in_order, symbols_of
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.stages import STEP_INDEX, EvolveStage
-from qenvs.envs.replay import replaying
 from qenvs.testing import enumeration, needs, staged_setups, statistics
 from qenvs.testing.dense.step import parts
 from qenvs.testing.dense.work import TooMuchWork
@@ -41,9 +40,11 @@ class _Window(Wrapper):
         return self.steps
 
     def reset(self, key: Array) -> tuple[Any, Any]:
-        row = jnp.where((key == self.first).all(), 0, -1)
-        state = staged_setups.with_fields(self.start, key=key)
-        return replaying(state, at(self.records, row)), self.env.reset(key)[1]
+        return staged_setups.with_fields(self.start, key=key), self.env.reset(key)[1]
+
+    def step(self, state: Any, action: Any) -> tuple[Any, Any]:
+        place = jnp.where((state.key == self.first).all(), 0, -1), state.step - self.start.step
+        return staged_setups.replayed(self.env, state, action, at(self.records, place))
 
 
 def _is_continuous(tested: TaskUnderTest) -> np.ndarray:
@@ -106,7 +107,7 @@ def _examples(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, s
 def return_gradient(
     tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int, ends: bool
 ) -> None:
-    """The gradient of `expected_return` is unbiased: its mean is the gradient of the mean return."""
+    """The gradient of `expected_return` is, in the mean, the gradient of the mean return."""
     env, random = tested.env, np.random.default_rng(seed)
     start, steps = staged_setups.start_at(tested, pulse, step, seed), min(_STEPS, env.horizon)
     # The counter may skip ahead, since only the last step pays the `final` term.
