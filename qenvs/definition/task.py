@@ -112,7 +112,7 @@ class Noise:
 class Check:
     """Known values of the final `info`, for the task made with `arguments`.
 
-    With a policy or `episodes` they are means, and `return` may be among them.
+    With a policy, `episodes` or `noise` they are means, and `return` may be among them.
     """
 
     name: str
@@ -120,6 +120,7 @@ class Check:
     pulse: PulseShape | None = None
     policy: Callable[[], ReferencePolicy] | None = None
     episodes: int | None = None
+    noise: bool = False
     expect: Callable[[], Mapping[str, Any]]
     tolerance: float = 1e-8
 

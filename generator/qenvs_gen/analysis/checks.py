@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from qenvs.algebra.scalars import whole
-from qenvs.definition import feedback_rules, rules
+from qenvs.definition import claims, feedback_rules, rules
 from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import positive_count, positive_number, real_number
 from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.playback import clipping
+from qenvs.definition.random import domain_of
 from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
 from qenvs.definition.task import Reward, Task
@@ -27,7 +28,12 @@ from qenvs_gen.syntax.reading import Node
 # Rules about names, which cannot be judged while a list of them is incomplete.
 _NAMING = [("reward",), ("quantities",), ("stop_when",), ("metric",)]
 # Where a fault of `make` belongs, by its message.
-_PLACES = {"A draw could": "noise", "Shorten dt": "dt", "observ": "observation"}
+_PLACES = {
+    "A draw could": "noise",
+    "his noise": "noise",
+    "Shorten dt": "dt",
+    "observ": "observation",
+}
 _PLACES |= {"shots": "observation", "stage": "step"}
 
 
@@ -36,6 +42,7 @@ _PLACES |= {"shots": "observation", "stage": "step"}
 def model_faults(spec: ir.Model) -> list[Diagnostic]:
     interpreter = Interpreter()
     if physics := interpreter.model(spec):
+        _conditions(interpreter)
         _report(interpreter, rules.physics_faults(_patched(physics)), spec.source.find)
     return interpreter.faults
 
@@ -81,6 +88,7 @@ def _faults_of_make(spec: ir.Task) -> list[Diagnostic]:
 
 def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
     task = interpreter.task(spec)
+    _conditions(interpreter)
     if ("observables",) in interpreter.failed or {("target",), ("quantities",)} & spec.damaged:
         interpreter.failed += _NAMING
     if not _knows_outcomes(interpreter):
@@ -93,6 +101,14 @@ def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
         task = replace(task, model=_patched(task.model), target=target, reward=reward, step=step)
         _report(interpreter, rules.task_faults(task), partial(_locate, spec))
     return task
+
+
+def _conditions(interpreter: Interpreter) -> None:
+    """What a form or a `require` asks of draws must hold for all their values."""
+    domain = domain_of(interpreter.given.random)
+    for asker, condition in zip(interpreter.askers, interpreter.given.pending, strict=False):
+        with interpreter.at(asker):
+            claims.undecided([claims.holds(*condition)], domain)
 
 
 def _knows_outcomes(interpreter: Interpreter) -> bool:
@@ -229,6 +245,9 @@ def _check(defaults: Interpreter, task: Task, spec: ir.Task, index: int) -> None
                 )
             if check.tolerance is not None:
                 positive_number(check.tolerance, "tolerance")
+        with interpreter.at(source.find(["noise"])):
+            if check.noise and not spec.source.get("noise") and ("noise",) not in spec.damaged:
+                raise ValueError("The task has no `noise` to turn on. Draws are always on.")
         if check.episodes is not None:
             with interpreter.at(source.find(["episodes"])):
                 positive_count(check.episodes, "episodes")

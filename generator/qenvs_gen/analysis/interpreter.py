@@ -32,6 +32,7 @@ class Interpreter(Evaluator):
         self.faults: list[Diagnostic] = []
         self.failed: list[Place] = []  # where a rule would only repeat a reported fault
         self.positions: dict[Place, Position] = {}  # of each part, also where a loop repeats it
+        self.askers: list[Expr] = []  # of each of `given.pending`
         self._place: Place = ()
 
     def model(self, spec: ir.Model) -> Physics | None:
@@ -85,6 +86,7 @@ class Interpreter(Evaluator):
                 )
             with self.at(value):
                 self.variables[variable] = self.value(value)
+            self.askers += [value] * (len(self.given.pending) - len(self.askers))
         with self.at(result):
             made = self.value(result)
             return made if self.work <= limits.WORK else None

@@ -9,6 +9,7 @@ import numpy as np
 from qenvs import cutoffs
 from qenvs.definition.parameters import positive_count
 from qenvs.definition.playback import clipping
+from qenvs.definition.task import Check
 from qenvs.envs.base import RETURN
 from qenvs.envs.chance import varies
 from qenvs.envs.written_policy import WrittenPolicy
@@ -37,12 +38,13 @@ def checks(tested: TaskUnderTest) -> str | None:
         env: Any = tested.make(**arguments).unwrapped if arguments else tested.env
         check = env.task.checks[index]
         pulse = None if check.policy else check.pulse or env.task.reference_pulse
-        if pulse is None:  # a policy needs the task's own observation
-            env = tested.make(**arguments, noise=False)
+        if pulse is None or check.noise:  # a policy needs the task's own observation
+            env = tested.make(**arguments, noise=check.noise)
+        if pulse is None:
             written = check.policy or env.task.reference_policy
-            found = _results(env, WrittenPolicy(written(), env.task, env), check.episodes)
+            found = _results(env, WrittenPolicy(written(), env.task, env), check)
         else:
-            found = _results(env, env.task.sample(pulse), check.episodes)
+            found = _results(env, env.task.sample(pulse), check)
             if not isinstance(pulse(), Mapping):  # samples from a file
                 what = f"The pulse of {check.name!r}"
                 clipped.append(clipping(what, env.task.unclipped(pulse), env.task.channels))
@@ -59,9 +61,10 @@ def checks(tested: TaskUnderTest) -> str | None:
     return " ".join(filter(None, clipped)) or None
 
 
-def _results(env: Any, policy: Any, episodes: int | None) -> dict[str, Mean]:
+def _results(env: Any, policy: Any, check: Check) -> dict[str, Mean]:
     """The return and the final `info`."""
-    if not varies(env):
+    episodes = check.episodes
+    if not (check.noise or varies(env)):
         episodes = 1
         if not callable(policy):  # the program that other properties compile too
             state, rewards = env.rollout(policy)

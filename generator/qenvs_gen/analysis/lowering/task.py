@@ -193,6 +193,7 @@ class _Keys:
             "pulse": self.pulses.lowered,
             "policy": self.policies.lowered,
             "episodes": value,
+            "noise": lambda node: nodes.literal(node.to_json(), node),
             "expect": lambda node: nodes.lazily(self.resolver.by_name(node, value, True)),
             "tolerance": value,
         }
