@@ -87,6 +87,8 @@ def _written(node: Node, rule: Rule, left_out: Container[int]) -> Any:
     rule = rule.applied_to(node)
     if rule.get("x-holds") == "prose" or (node.to_json() == rule.get("default") is not None):
         return None
+    if rule.get("type") == "boolean":
+        return None if id(node) in left_out else node.to_json()
     if not node.value or isinstance(node.value, str):
         return None if id(node) in left_out else _text(node, rule.get("x-holds"))
     if isinstance(node.value, list) and not rule.get("items") and id(node) not in left_out:

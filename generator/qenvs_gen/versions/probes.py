@@ -13,6 +13,7 @@ from jax import Array
 
 from qenvs.definition.parameters import as_keywords
 from qenvs.distributions import Normal, TruncatedNormal
+from qenvs.envs.chance import is_random
 from qenvs.envs.loop import Transition, run_steps
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from qenvs_gen.analysis import ir
@@ -20,6 +21,7 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
+from qenvs_gen.versions.steady_noise import with_steady_noise
 from qenvs_gen.versions.unconditioned import unconditioned
 
 Make = Callable[..., Any]
@@ -55,8 +57,8 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
 @jax.enable_x64(True)
 def reference_score(make: Make) -> float | None:
     env = make().unwrapped
-    # One episode of a task that measures says little.
-    if env.task.reference_pulse is None or env.task.outcome_names:
+    # One episode of a task that measures or draws says little.
+    if env.task.reference_pulse is None or is_random(env):
         return None
     state, rewards = env.rollout(env.task.sample(env.task.reference_pulse))
     return _rounded(({"return": rewards.sum()} | env.info(state))[env.performance_metric])
@@ -116,7 +118,7 @@ def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
 
 def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
     made = make(**set_up["arguments"])
-    env = unconditioned(made, set_up["arguments"])
+    env = with_steady_noise(unconditioned(made, set_up["arguments"]), set_up["arguments"])
     if errors := set_up.get("errors"):
         drawn = {name: TruncatedNormal(*sizes) for name, sizes in errors["parameters"].items()}
         size = Normal(errors["controls"])

@@ -6,7 +6,7 @@ A field that has no rule here is an aspect of its own, and must have the same fo
 from typing import Any
 
 from qenvs.definition.targets import TARGETS
-from qenvs_gen.versions.prover import feedback
+from qenvs_gen.versions.prover import draws, feedback
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, free_in, total
 from qenvs_gen.versions.prover.functions import RUNNING, is_running, symbol
 from qenvs_gen.versions.prover.operators import Operators
@@ -34,6 +34,7 @@ def aspects(task: Record, operators: Operators) -> dict[str, Any]:
     observing = {"mode": "state", "shots": None, "history": ONE, "delay": ZERO}
     found = {
         "the size of the systems": [(s.size, s.count) for s in model.pop("space").systems],
+        "the draws": draws.meaning(model.pop("random", {}) | own.pop("random", {})),
         "the horizon": own.pop("horizon"),
         "the bounds": _channels(controls, own.pop("actions", ()), own.pop("action_bound", None)),
         "the dynamics": (hamiltonian, _lindbladian(jumps, operators), opening),

@@ -8,8 +8,10 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from qenvs_gen.versions.prover import draws
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Unprovable, free_in
 from qenvs_gen.versions.prover.functions import Numbers, symbol
+from qenvs_gen.versions.prover.values import Record
 
 Case = Mapping[str, Any]
 
@@ -38,6 +40,7 @@ class Declarations:
         self.case, self.numbers, self.released = case, numbers, released
         self.declared: dict[str, Declared] = {}
         self.values: dict[str, Any] = {}
+        self.random: dict[str, Record] = {}
         self._new_defaults: dict[str, Callable[[], Any]] = {}
         self.real, self.integer, self.flag, self.choice = (
             functools.partial(self._declare, kind) for kind in ("real", "integer", "flag", "choice")
@@ -52,6 +55,10 @@ class Declarations:
 
     def new_defaults(self, /, **defaults: Callable[[], Any]) -> None:
         self._new_defaults = defaults
+
+    def draw(self, name: str, form: Record) -> Form:
+        self.random[name] = form
+        return draws.value(name, form)
 
     def require(self, condition: Any, _: str) -> None:
         holds = self.numbers.nonzero(condition) if isinstance(condition, Form) else None

@@ -20,7 +20,7 @@ from qenvs_gen.versions.prover.forms import (
 I, PI = Form.of(IMAGINARY), Form.of(Atom("pi"))  # noqa: E741
 _NEVER_NEGATIVE = {"pi", "prime", "positive", "abs"}
 _REAL = {*_NEVER_NEGATIVE, "symbol", "floor", "min", "max", "nominal", "atan2", "purity", "entropy"}
-RUNNING = ("control", "previous", "time", "step", "measured", "before", "outcome")
+RUNNING = ("control", "previous", "time", "step", "measured", "before", "outcome", "draw")
 _MOST_EXPANDED = 64  # whole power
 _SMALLEST = Fraction(math.ulp(0.0))
 
@@ -36,7 +36,7 @@ def number(value: complex) -> Form:
 
 
 def is_running(value: Any) -> bool:
-    """Whether it varies within an episode."""
+    """Whether it waits for an episode."""
     return any(atom.parts[0] in RUNNING for atom in free_in(value))
 
 

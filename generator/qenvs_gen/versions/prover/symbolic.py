@@ -9,7 +9,7 @@ from typing import Any
 from qenvs_gen.analysis import ir
 from qenvs_gen.syntax.tree import Expr
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, product
-from qenvs_gen.versions.prover.functions import Numbers, number
+from qenvs_gen.versions.prover.functions import Numbers, number, symbol
 from qenvs_gen.versions.prover.library import Library, record
 from qenvs_gen.versions.prover.operators import Operators
 from qenvs_gen.versions.prover.values import (
@@ -92,6 +92,9 @@ class Symbolic:
                 return self._member(child(0), expr.value)
             case "index":
                 return self._entry(child(0), child(1))
+            case "lambda" if expr.value:  # it is compared by its value at a symbol
+                bound = {expr.value: symbol("argument", 0)}
+                return self.value(expr.children[0], variables.new_child(bound))
             case "lambda":
                 return lambda: child(0)
             case "comprehension":

@@ -63,7 +63,8 @@ def _values(value: Any, points: dict[Symbol, np.ndarray]) -> Any:
 
 
 def _is_opaque(function: Function) -> bool:
-    return any(node.op == "array" for node in deferred.in_order([function.value]))
+    values = [function.value, *function.quantities.values()]
+    return any(node.op == "array" for node in deferred.in_order(values))
 
 
 def _indices(function: Function) -> set[Symbol]:

@@ -13,18 +13,22 @@ import numpy as np
 
 from qenvs.algebra import scalars
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, substituted, symbol, symbols_of
+from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.intervals import Interval
 from qenvs.algebra.sites import Sites, dimension
 from qenvs.algebra.states import real_part
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition import operations
+from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet, domain_of
 from qenvs.definition.schedule import Scheduled
+from qenvs.definition.spectral_density import FREQUENCY
 from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget
 from qenvs.definition.task import Task
+from qenvs.distributions import SpectralNoise
 from qenvs_gen.versions.witness.agreement import Function, agree
 
-_FAR = 5.0  # stands in for an end that an outcome does not have
+_FAR = 5.0  # stands in for an end that an outcome does not have, or that a draw moves
 
 
 class Meaning:
@@ -37,18 +41,22 @@ class Meaning:
         noise, observables = task.noise(), task.all_observables
         self.aspects: dict[str, Any] = {
             "the size of the systems": list(self.space.dims),
+            "the draws": [
+                [name for name, draw in task.draws.items() if draw.shown],
+                [[name, self._form(task.draws[name])] for name in sorted(task.draws)],
+            ],
             "the horizon": task.horizon,
             "dt": task.dt,
             "the bounds": [[c.low, c.high, list(c.values or ()), c.lowpass] for c in task.channels],
             "the dynamics": [task.physics.is_open, self._dynamics()],
             "the monitors": [self._monitor(each) for each in task.model.monitors],
             "the stages": self._stages(),
-            "the initial state": self._start(),
+            "the initial state": self._number(self._start()),
             "the target": [type(task.target).__name__, self._target()],
             "the observables": [
                 list(task.default_observables),
                 *(
-                    [[n, self._element(o)] for n, o in group.items()]
+                    [[n, self._number(self._element(o))] for n, o in group.items()]
                     for group in (observables, task.model.correlations)
                 ),
             ],
@@ -79,6 +87,8 @@ class Meaning:
         for key in (Symbol("outcome", name) for name in task.outcome_names):
             ends = np.nan_to_num(self.schedule.ranges[key], posinf=_FAR, neginf=-_FAR)
             found[key] = self.schedule.values.get(key, (*ends, 0.0, 1.0, 2.0))
+        drawn = domain_of(task.draws)
+        found |= {**drawn.ranges, **drawn.values}
         reduced = (key for key in symbols_of(*self.quantities.values()) if key.role == "reduced")
         found |= dict.fromkeys(sorted(reduced), (0.0, 1.0))
         for place, channel in enumerate(task.channels):
@@ -110,6 +120,20 @@ class Meaning:
             return value + 0.0
         is_outcome = any(role == "measured" for role, _ in value.symbols)
         return Function(value, self.task.model.controls, self.quantities if is_outcome else {})
+
+    def _form(self, draw: Draw) -> list[Any]:
+        numbers: Sequence[Any] = draw.shape
+        if isinstance(draw, Between):
+            numbers = draw.between
+        elif isinstance(draw, Gaussian):
+            numbers = [draw.normal]
+        elif isinstance(draw, Choice):
+            weights = [1] * len(draw.choice) if draw.weights is None else draw.weights
+            whole = scalars.sum(weights)
+            numbers = [*draw.choice, *(weight / whole for weight in weights)]
+        elif isinstance(draw, HaarKet):
+            numbers = [site.position for site in draw.sites]
+        return [type(draw).__name__, *map(self._number, numbers)]
 
     def _element(self, operator: Any) -> Any:
         left, right = _vectors(self.space.sites)[:2]
@@ -182,19 +206,28 @@ class Meaning:
         if isinstance(target, NoTarget):
             return None
         if isinstance(target, GateTarget):
-            # A global phase of the gate counts for nothing. The kets' order sets the probes.
-            basis, gate = target.basis(self.space), target.unitary().matrix.toarray()
-            a, b, c, d = (v.matrix.toarray()[:, 0] for v in _vectors(self.space.sites))
-            k, up_to = len(gate), target.up_to
-            return [
-                up_to,
-                k,
-                (a[:k] @ gate @ b[:k]) * np.conj(c[:k] @ gate @ d[:k]),
-                (a @ basis @ b[:k]) * np.conj(c @ basis @ d[:k]),
-            ]
+            return [target.up_to, target.unitary().size, *map(self._number, self._gate(target))]
         placed = target.placed(self.space)
         placed = placed.on(tuple(sorted(placed.sites)))
-        return [[site.position for site in placed.sites], _as_density(placed)]
+        return [[site.position for site in placed.sites], self._number(_as_density(placed))]
+
+    def _gate(self, target: GateTarget) -> list[Any]:
+        """A global phase of the gate counts for nothing. The kets' order sets the probes."""
+        gate, kets = target.unitary(), target.kets(self.space)
+        a, b, c, d = vectors = _vectors(self.space.sites)
+        e, f, g, h = (Tensor.of(v.matrix[: gate.size], "ket") for v in vectors)
+
+        def spanned(left: Tensor, right: Tensor) -> Any:
+            weights = right.matrix.toarray()[: gate.size, 0]
+            if all(ket.is_constant for ket in kets):  # there may be thousands
+                return (left.dag().matrix @ target.basis(self.space) @ weights).item()
+            pairs = zip(weights.tolist(), kets, strict=True)
+            return scalars.sum(weight * (left.dag() * ket) for weight, ket in pairs)
+
+        return [
+            (e.dag() * (gate * f)) * (g.dag() * (gate * h)).conjugate(),
+            spanned(a, b) * spanned(c, d).conjugate(),
+        ]
 
 
 def differences(old: Meaning, new: Meaning) -> list[str]:
@@ -220,6 +253,8 @@ def _as_density(state: Tensor) -> Any:
 
 def _spectrum(operator: Tensor) -> Interval:
     """Gershgorin's bounds."""
+    if not operator.is_constant:
+        return -_FAR, _FAR
     diagonal = operator.matrix.diagonal().real
     radii = abs(operator.matrix).sum(axis=1) - abs(diagonal)
     return float((diagonal - radii).min()), float((diagonal + radii).max())
@@ -227,6 +262,17 @@ def _spectrum(operator: Tensor) -> Interval:
 
 def _drawn(draws: Mapping[str, Any]) -> list[Any]:
     return [
-        [n, type(d).__name__, *dataclasses.astuple(d)]
-        for n, d in sorted(draws.items(), key=lambda d: d[0])
+        [n, type(d).__name__, *_numbers_of(d)] for n, d in sorted(draws.items(), key=lambda d: d[0])
     ]
+
+
+def _numbers_of(distribution: Any) -> Sequence[Any]:
+    if not isinstance(distribution, SpectralNoise):
+        return dataclasses.astuple(distribution)
+    # Shares of the band that crowd towards its lower end, and avoid round numbers.
+    low, high = distribution.band
+    frequencies = (
+        low + (high - low) * np.r_[np.arange(1, 25) * 0.618034 % 1, 0.41 ** np.arange(1, 17)]
+    )
+    (density,) = evaluate([distribution.density.value], {FREQUENCY: frequencies})
+    return [low, high, *np.broadcast_to(density + 0.0, frequencies.shape).tolist()]
