@@ -1,13 +1,18 @@
-"""What `show` says of a task's stages, monitors, record and reference policy."""
+"""What `show` says of a task's stages, monitors, draws, drifts, record and reference policy."""
 
 from typing import Any
 
 from qenvs.algebra.deferred import Deferred, symbols_of
 from qenvs.algebra.sites import names
 from qenvs.definition import operations
+from qenvs.definition.drift import Drift
+from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage
 from qenvs.definition.task import Task
+from qenvs.distributions import SpectralNoise
+
+_LISTED = 8  # of a choice's numbers
 
 
 def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
@@ -17,6 +22,12 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
         "monitors": [
             f"{each.monitor} as {each.name}, with efficiency {_value(each.efficiency)}"
             for each in task.model.monitors
+        ],
+        "random": [f"{name}: {_form(draw)}" for name, draw in task.draws.items()],
+        "drifts": [
+            f"{name}: {_drift(offset)}"
+            for name, offset in task.noise().parameters.items()
+            if isinstance(offset, Drift)
         ],
     }
     if getattr(env, "observation", None) == "record":
@@ -45,6 +56,28 @@ def _stage(each: Scheduled) -> str:
     if isinstance(stage.when, Deferred):
         return f"{words} if {_value(stage.when)}"
     return words if stage.when else f"{words} (skipped)"
+
+
+def _form(draw: Draw) -> str:
+    if isinstance(draw, Between):
+        words = f"between {' and '.join(map(_value, draw.between))}"
+    elif isinstance(draw, Gaussian):
+        words = f"normal of width {_value(draw.normal)}"
+    elif isinstance(draw, Choice):
+        options = list(map(_value, draw.choice[:_LISTED])) + ["..."] * (len(draw.choice) > _LISTED)
+        words = f"one of {', '.join(options)}" + " (weighted)" * (draw.weights is not None)
+    elif isinstance(draw, HaarKet):
+        words = f"a state of {names(draw.sites)}"
+    else:
+        words = f"a {draw.shape[0]} × {draw.shape[1]} unitary"
+    return words + " (shown)" * draw.shown
+
+
+def _drift(offset: Drift) -> str:
+    if isinstance(offset, SpectralNoise):
+        low, high = offset.band
+        return f"a spectrum from {low:g} to {high:g}, of width {offset.std:g}"
+    return str(offset).replace(", unit=''", "")
 
 
 def _value(value: Any) -> str:

@@ -13,7 +13,7 @@ from qenvs_gen.analysis.compile import Compiled
 from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import Interpreter
 from qenvs_gen.emit import markdown, templating
-from qenvs_gen.emit.pages import feedback, latex
+from qenvs_gen.emit.pages import feedback, latex, randomness
 from qenvs_gen.emit.pages.figures import reference_figure
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node
@@ -53,6 +53,8 @@ def _equations(spec: ir.Task, written: dict[str, Any]) -> dict[str, list[Any]]:
     heads |= _names(feedback.expressions(policy) if policy else [], lets)
     return {
         "hamiltonian": [latex.aligned("H", parse(hamiltonian))] if hamiltonian else [],
+        "draws": randomness.draws(model, spec.source),
+        "drifts": randomness.drifts(spec.source),
         "monitors": [feedback.monitor(d) for d in model.entries("dissipators") if d.get("monitor")],
         "stages": list(map(feedback.stage, spec.source.entries("step"))),
         "memory": feedback.memory(policy) if policy else [],
