@@ -65,8 +65,8 @@ def written_out(matrices: np.ndarray, vector: Sequence[Array], index: Any = 0) -
     """`matrices`[`index`] times a list of numbers, term by term, so that it fuses with its uses."""
     entries = matrices[0].tolist() if len(matrices) == 1 else constant(matrices)[index]
     rows = [
-        [entries[row][column] * vector[column] for column in np.flatnonzero(used)]
-        for row, used in enumerate(matrices.any(axis=0))
+        [entries[row][column] * vector[column] for column in np.flatnonzero(used).tolist()]
+        for row, used in enumerate(abs(matrices).max(axis=0))
     ]
     return [added(terms) if terms else jnp.zeros_like(vector[0]) for terms in rows]
 

@@ -14,9 +14,13 @@ from qenvs.algebra import matrices, scalars
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.systems import Levels, Space
+from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
 from qenvs.numerics.kernels import constant
+from qenvs.solver.monitored import draws
+from qenvs.solver.monitored.instrument import Duration
 from qenvs.solver.plan import Plan
+from qenvs.solver.unplanned import depends_on_time
 
 U, u, t = Symbol("control", "u"), control("u"), time()
 QUBIT, CAVITY = Space.of(q=Levels(2)), Space.of(c=Levels(5))
@@ -116,12 +120,13 @@ def exact(case, pulse=None):
             second[k, k] += read[0] if is_counting else states[0]
         return change.ravel()
 
+    longest = case.dt / 100 if depends_on_time(physics) else case.dt
     start = physics.start.matrix.toarray()
     states = np.zeros((1 + count + count**2, side, side), complex)
     states[0] = start @ start.conj().T if start.shape[1] == 1 else start
     for step in range(len(pulse)):
         span = (step * case.dt + 1e-12, (step + 1) * case.dt - 1e-12)
-        options = {"rtol": 1e-9, "atol": 1e-11, "max_step": case.dt / 100, "args": (step,)}
+        options = {"rtol": 1e-9, "atol": 1e-11, "max_step": longest, "args": (step,)}
         states = solve_ivp(slope, span, states.ravel(), **options).y[:, -1].reshape(states.shape)
     moments = np.trace(states[1:], axis1=1, axis2=2).real
     return np.concatenate([states[0].real.ravel(), states[0].imag.ravel(), moments])
@@ -184,8 +189,166 @@ GENERAL = {
     "opaque": Case(q.z, [homodyne(matrices.expm(1j * u * q.y) * q.a, 1, 0.8)]),
 }
 CASES = COMMUTING | GENERAL
+QUICK = {"strong", "displaced", "silent", "fluorescence", "antibunching", "unbounded"}
+slow = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", CASES)
+def marked(names, quick):
+    return [pytest.param(name, marks=() if name in quick else slow) for name in names]
+
+
+@pytest.mark.parametrize("name", sorted(QUICK))
 def test_means_and_record(name):
     assert_right(CASES[name], 4096, 2e-4 if name in COMMUTING else 2e-3)
+
+
+@slow
+@pytest.mark.parametrize("name", CASES)
+def test_means_and_record_closely(name, optimised):
+    assert_right(CASES[name], 2**16, 2e-4 if name in COMMUTING else 2e-3)
+
+
+@pytest.mark.parametrize("name", marked([*COMMUTING, "zeno", "three monitors"], {"phase"}))
+def test_single_precision(name, float32):
+    assert_right(CASES[name], 4096, rounding=1e-4)
+
+
+@pytest.mark.parametrize("operator", [c.a / 2, (c.a + 0.3j * c.adag + u) / 3], ids=["a", "any"])
+def test_a_reading_has_an_error_of_third_order(operator):
+    """By quadrature over its one normal number."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(24)
+    start = (CAVITY.ket(1) + 1j * CAVITY.ket(3) + CAVITY.ket(4)) / math.sqrt(3)
+    case = Case(0, [homodyne(operator)], start, CAVITY, dt=0.02, pulse=(0.8,))
+    plan = case.plan()
+    ((instrument, _),) = plan.method().parts.sequence
+
+    def read(normal):
+        noise = draws.Noise(normal, normal, normal)
+        x, signal, _ = instrument.read(plan.initial({}), {U: 0.8}, Duration(case.dt), noise)
+        ket = plan.layout.dense(x)
+        return statistics(ket @ ket.conj().T, signal[None])
+
+    mean = weights @ jax.jit(jax.vmap(read))(nodes) / weights.sum()
+    np.testing.assert_allclose(mean, exact(case), atol=case.dt**3 / 3, rtol=0)
+
+
+@pytest.mark.parametrize("monitor", [homodyne, counting])
+@pytest.mark.parametrize("start", [TILTED, MIXED], ids=["ket", "density"])
+def test_tables_change_nothing(monitor, start):
+    plan = Case(0, [monitor(q.a + 0.4j * q.x + 0.2)], start).plan()
+    ((instrument, _),) = plan.method().parts.sequence
+
+    @jax.jit
+    @jax.vmap
+    def both(uniform):
+        noise = draws.Noise(uniform, uniform, 4 * uniform - 2)
+        times = Duration(0.3, (0.1, 0.3), jnp.asarray(1)), Duration(0.3)
+        return [instrument.read(plan.initial({}), {}, each, noise) for each in times]
+
+    for tabulated, general in zip(*both(np.geomspace(1e-5, 0.9, 12)), strict=True):
+        np.testing.assert_allclose(tabulated, general, atol=1e-12)
+
+
+GRADIENTS = {
+    "weak": Case(u * q.x, [homodyne(q.z, 0.6 + u * u / 2)]),
+    "across a gap": Case(0, [homodyne(q.z * (3 + u) + 1j * u * q.z, 1, 0.9)]),
+    "strong and driven": Case(u * q.x / 4, [homodyne(q.z, 8)]),
+    "displaced": COMMUTING["displaced"],
+    "nulled": Case(0, [counting(q.z + u)], pulse=(1.0, -1.0)),
+    "complex clicks": Case(0, [counting(1j * q.y + u, 2 + u)]),
+    "clicks": Case(2 * u * q.x, [counting(q.a, 1 + u / 2)]),
+    "vanishing rate": Case(q.x * u, [counting(q.a, u * u)], pulse=(0.0, 0.9)),
+    "efficiency": Case(q.y, [homodyne(q.a, 1, 0.5 + 0.4 * u)]),
+    "unbounded": GENERAL["unbounded"],
+}
+
+
+@pytest.mark.parametrize("name", marked(GRADIENTS, {"weak", "nulled"}))
+def test_gradients_are_unbiased(name):
+    case = GRADIENTS[name]
+    plan, pulse = case.plan(), np.array(case.pulse)
+    mix = np.random.default_rng(0).normal(size=(3, len(baseline := exact(case))))
+
+    def surrogate(pulse, key):
+        state, record, score = episode(plan, pulse, key)
+        values = mix @ (statistics(state, record) - baseline)
+        return values + jax.lax.stop_gradient(values) * score
+
+    slopes = sampled(lambda key: jax.jacrev(surrogate)(pulse, key), 8192)
+    shifts = 1e-3 * np.eye(len(pulse))
+    wanted = [mix @ (exact(case, pulse + s) - exact(case, pulse - s)) / 2e-3 for s in shifts]
+    assert_mean(slopes, np.transpose(wanted), 4e-3)
+
+
+@pytest.mark.parametrize("gap", [1.0, 12.0])
+def test_a_mixture_has_the_exact_gradient(gap):
+    """By quadrature, whether the draw moves with the weights or is scored."""
+    nodes, masses = np.polynomial.hermite_e.hermegauss(60)
+
+    def parts(theta):
+        return jnp.stack([theta, 1 - theta]), jnp.stack([theta**2, gap])
+
+    def surrogate(theta, chosen, normal):
+        value, score = draws.mixture(*parts(theta), chosen, normal)
+        return value**2 + jax.lax.stop_gradient(value**2) * score
+
+    slope = jax.jit(jax.vmap(jax.grad(surrogate), (None, None, 0)))
+    found = [masses @ slope(0.3, chosen, nodes) / masses.sum() for chosen in np.eye(2)]
+    assert np.dot([0.3, 0.7], found) == pytest.approx(5 * 0.3**4 - gap**2, rel=1e-8)
+
+
+def oscillator(levels, pulse):
+    space = Space.of(mode=Levels(levels))
+    mode = space["mode"]
+    x = (mode.a + mode.adag) / math.sqrt(2)
+    hamiltonian, watched = math.pi * mode.n - u * x, [homodyne(x, math.pi / 2)]
+    return Case(hamiltonian, watched, space.ket(0), space, 1 / 18, pulse, (-50, 50))
+
+
+def test_an_episode_does_not_depend_on_its_batch():
+    """One of these reaches the cutoff, where it needs finer panels."""
+    plan = oscillator(14, (0, 0, 0)).plan()
+    assert "if the state needs it" in plan.describe()
+    pulses, key = np.array([[1.0, -2, 1], [50, 50, 50]]), jax.random.key(1)
+    play = jax.jit(lambda pulse: episode(plan, pulse, key)[0])
+    np.testing.assert_allclose(jax.vmap(play)(pulses), list(map(play, pulses)), atol=1e-11)
+
+
+@slow
+@pytest.mark.parametrize("dt", [1 / 18, 1 / 6])
+def test_an_oscillator_that_is_pushed_to_its_cutoff(dt, optimised):
+    assert_right(replace(oscillator(14, (50, 50, -20)), dt=dt), 2**13)
+
+
+def test_tolerance_sets_the_panels():
+    def panels(tolerance):
+        return replace(GENERAL["zeno"], options={"tolerance": tolerance}).plan().method().panels
+
+    assert panels(None) == panels(2e-3)
+    assert panels(2e-5) == pytest.approx(10 * panels(None), rel=0.1)
+
+
+def test_a_switch_between_steps_costs_nothing():
+    assert Case(0, [homodyne(q.z, 1 + (t > 0.5))]).plan().method().panels == 1
+
+
+def test_a_rule_is_guarded_inside_a_step():
+    rule = Claim(0.2 - t, 1.0, 0.0, "Too late.")
+    plan = Case(0, [homodyne(q.z, 1 + t)], options={"claims": [rule]}).plan()
+    with pytest.raises(Exception, match="Too late"):
+        jax.block_until_ready(episode(plan, np.zeros(1), jax.random.key(0)))
+
+
+@pytest.mark.parametrize(
+    ("case", "message"),
+    [
+        (replace(GENERAL["zeno"], options={"solver": dq.method.Tsit5()}), "Use tolerance="),
+        (replace(GENERAL["zeno"], options={"tolerance": 0.0}), "between 0 and 1"),
+        (replace(GENERAL["zeno"], dt=1e5), "panels.*the limit is 20,000"),
+        (Case(0, [homodyne(q.z, 1e7 * (scalars.abs(t - 0.3) < 1e-7))]), "too sharply"),
+        (Case(0, [homodyne(q.z, scalars.exp(u * t))], limits=(0, math.inf)), "needs a bound"),
+    ],
+)
+def test_refusals(case, message):
+    with pytest.raises(ValueError, match=message):
+        case.plan()

@@ -89,7 +89,9 @@ def _usual_panels(parts: Parts, errors: Errors, dt: float, tolerance: float, mos
     start = parts.drift.start
     if not start.is_constant:
         return most
-    values = abs(start.matrix[:, [0]].toarray()[:, 0]) ** 2 if start.kind == "ket" else None
-    populations = (start.matrix.diagonal().real if values is None else values)[parts.frame.states]
+    whole = (
+        abs(start.matrix.toarray()[:, 0]) ** 2 if start.kind == "ket" else start.matrix.diagonal()
+    )
+    populations = whole.real[parts.frame.states]
     usual = Errors(*(np.atleast_1d(populations @ each) for each in errors))
     return int(usual.panels(dt, tolerance / 2))

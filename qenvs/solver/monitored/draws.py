@@ -14,6 +14,7 @@ from qenvs.numerics import threefry
 from qenvs.numerics.kernels import constant, dot, real_dtype, weighted_sum
 
 _INVERTED_UP_TO = 24.0  # mean clicks
+_SUMMED_BY_PRODUCT = 128  # weights; XLA's own running sum is slow on short axes
 _COMPACT = 4.0  # of the mean of exp(distance² / 4) over a mixture's components
 
 
@@ -44,13 +45,15 @@ def _unit(word: Array) -> Array:
 def picked(weights: Array, uniform: Array) -> Array:
     """A one-hot draw, never of an entry with weight 0. Rare late entries keep their precision."""
     weights, count = jax.lax.stop_gradient(weights), len(weights)
-    if count <= 128:
+    places = constant(np.arange(count))
+    if count <= _SUMMED_BY_PRODUCT:
         tails = dot(weights, constant(np.tri(count)))
+        last = weighted_sum(1, (tails >= uniform * tails[0]).astype(weights.dtype)) - 1
     else:
+        # These sums are rounded in different orders, so they may rise at a weight of 0.
         tails = jnp.cumsum(weights[::-1])[::-1]
-    is_reached = (tails >= uniform * tails[0]) & (weights > 0)
-    places = jnp.arange(count, dtype=jnp.int32)
-    return (places == jnp.where(is_reached, places, 0).max()).astype(weights.dtype)
+        last = jnp.where((tails >= uniform * tails[0]) & (weights > 0), places, 0).max()
+    return (places == last).astype(weights.dtype)
 
 
 def poisson(mean: Array, most: float, uniform: Array) -> Array:

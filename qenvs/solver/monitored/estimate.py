@@ -87,7 +87,7 @@ def errors_at(
         once = _damped(monitored, operator)
         again = size(_damped(monitored, once))
         mixed = mixed + xp.minimum(ratio(again, size(once)) ** 2, duration * factor * again) / 9
-    return Errors(quartic, turning, mixed, zero + strength**2 / 3, speed)
+    return Errors(quartic, turning, mixed, zero + 2 / 3 * strength**2, speed)
 
 
 def is_bounded(parts: Parts) -> bool:

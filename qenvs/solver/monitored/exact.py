@@ -30,7 +30,8 @@ def eigenvectors(operator: Operator) -> Sparse | None:
         return None
     weights = np.random.default_rng(0).normal(size=(len(operator.matrices), 2)) @ [1, 1j]
     # A generic combination splits every degeneracy that any term splits.
-    mixed = sum(w * m / abs(m).max() for w, m in zip(weights, operator.matrices, strict=True))
+    terms = zip(weights, operator.matrices, strict=True)
+    mixed = Sparse(sum(weight * matrix / abs(matrix).max() for weight, matrix in terms))
     if np.bincount(block_labels(mixed)).max() > limits.DENSE_DIMENSION:
         return None
     vectors = block_eigh(Sparse(mixed + mixed.conj().T))[1]

@@ -36,7 +36,9 @@ class Expanded(Instrument):
         if frame.is_ket:
             left = right = self._branches(matrix, bindings, time)
         else:
-            both = jnp.concatenate([matrix, jnp.eye(*matrix.shape, dtype=x.dtype)], axis=1)
+            both = jnp.concatenate(
+                [matrix, jnp.eye(len(matrix), frame.side, dtype=x.dtype)], axis=1
+            )
             left, right = jnp.split(self._branches(both, bindings, time), 2, axis=2)
         # The real part of tr K[m] ρ K[n]†.
         overlaps = dot(left.reshape(len(left), -1), right.reshape(len(left), -1).T)

@@ -71,7 +71,8 @@ class Tabulated(Expanded):
 
     def _tables(self, time: float) -> tuple[np.ndarray, np.ndarray]:
         """The map for each count or each power of z, and the form for each chance or moment."""
-        jump = math.sqrt(self.monitor.rate * time) * sum(self.monitor.operator.matrices).toarray()
+        (operator,) = self.monitor.operator.matrices
+        jump = math.sqrt(self.monitor.rate * time) * operator.toarray()
         quarter = jump.conj().T @ jump / 4
         damping = np.eye(len(jump)) - quarter + quarter @ quarter / 2
         kraus = np.array(
