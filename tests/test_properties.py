@@ -18,8 +18,12 @@ from qenvs_gen.versions.replay import lock_property
 SPECS = Path(__file__).parents[1] / "specs"
 ALWAYS_IN_FULL = ["qubit/DampedHadamard-v0"]
 SLOW_CHECKS = [
-    f"feedback/{name}-v0"
-    for name in "BinomialCode Cooling FockState HalfParity Purification ThermalPurification".split()
+    "feedback/BinomialCode-v0",
+    "feedback/Cooling-v0",
+    "feedback/FockState-v0",
+    "feedback/HalfParity-v0",
+    "feedback/Purification-v0",
+    "feedback/ThermalPurification-v0",
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::qenvs.cutoffs.CutoffWarning")
 
