@@ -202,7 +202,7 @@ class Episode:
     def _warn_of_float32(self) -> None:
         if real_dtype() == np.float32 and self.recipe not in _warned:
             losses = precision.losses(self.task, self.plans, self.scales, self._outputs)
-            if message := precision.complaint(losses):
+            if message := precision.complaint(losses, precision.threshold(self.plans)):
                 precision.warn(message)
                 _warned.add(self.recipe)
 

@@ -12,6 +12,7 @@ from qenvs.algebra.intervals import bounds
 from qenvs.algebra.scaling import COMPARISONS, SAME_SIZE, Scales, fixed_power, log_size, norm
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.task import Task
+from qenvs.solver import monitored
 from qenvs.solver.generator import Generator
 from qenvs.solver.plan import Plan
 
@@ -53,10 +54,16 @@ def losses(task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, 
     ]
 
 
-def complaint(found: list[Loss]) -> str | None:
+def threshold(plans: list[Plan]) -> float:
+    """The error that is let pass. Rounding does no harm far below a monitored step's tolerance."""
+    asked = [plan.tolerance or monitored.TOLERANCE for plan in plans if plan.physics.monitors]
+    return max(THRESHOLD, min(asked, default=0) / 10)
+
+
+def complaint(found: list[Loss], allowed: float = THRESHOLD) -> str | None:
     """What to tell a user of float32, if anything."""
     total = math.hypot(*(loss.error for loss in found))
-    if total <= THRESHOLD:
+    if total <= allowed:
         return None
     amount = f"off by {total:.0e}" if total < 0.5 else "entirely wrong"
     return (
