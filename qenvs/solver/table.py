@@ -96,8 +96,8 @@ class Table(Method):
         inner = tuple(slice(size - 1) for size in full.shape[:-2])
         parts = [full, *(chebder(full, axis=axis) for axis in range(degrees.shape[1]))]
         stacked = np.stack([part[inner] for part in parts], axis=-3)
-        needed = np.argwhere(stacked.any(axis=(-3, -2, -1)))
-        return needed, stacked[tuple(needed.T)]
+        needed = stacked.any(axis=(-3, -2, -1))  # a mask, which works with no ξ at all too
+        return np.argwhere(needed), stacked[needed]
 
     @functools.cached_property
     def _expansion(self) -> tuple[np.ndarray, np.ndarray]:

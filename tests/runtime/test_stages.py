@@ -259,3 +259,10 @@ def test_a_current_is_the_mean_over_all_the_time_that_passed(tmp_path):
     standard = (currents[:, [0, 2]] - 2 * 1.5) * np.sqrt([2.0, 0.25])
     np.testing.assert_allclose(standard.mean(axis=0), 0, atol=5 / np.sqrt(20_000))
     np.testing.assert_allclose(standard.var(axis=0), 1, atol=5 * np.sqrt(2 / 20_000))
+
+
+def test_an_evolution_that_no_control_reaches_can_be_differentiated(tmp_path):
+    step = "[{gate: expm(-0.5j * u * q.x)}, {evolve: 0.4}]"
+    env = qubit(tmp_path, step, "hamiltonian: q.x / 2", horizon=1)
+    slope = jax.grad(qenvs.expected_return, 1)(env, jnp.array([[0.3]]), KEY, 2)
+    assert slope[0, 0] == pytest.approx(-np.sin(0.3 + 0.4), abs=1e-10)
