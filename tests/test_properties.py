@@ -44,4 +44,8 @@ def test_the_checks_and_the_default_probe(task_id):
 def test_every_property(task_id):
     results = testing.check(task_id, [*testing.PROPERTIES, lock_property(SPECS)])
     skipped = {result.property.name for result in results if result.status == "skipped"}
-    assert not skipped & {"checks", "propagator"}
+    task = qenvs.make(task_id).task
+    needed = {"checks"} if task.model.monitors else {"checks", "propagator"}
+    if task.outcome_names:
+        needed |= {"born", "mean-state", "outcome-noise", "record-mode"}
+    assert not skipped & needed

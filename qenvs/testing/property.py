@@ -33,7 +33,7 @@ class Property:
 
     `examples` gives a strategy for each keyword; its values are plain JSON, so that a failure can
     be replayed. `at` says which arguments the default profile tries; a thorough run tries all,
-    unless the property is "fixed" to the defaults. `effort` is its share of a profile's examples.
+    unless the property is "fixed" to the defaults. `effort` gives its share of a profile's examples.
     """
 
     name: str
@@ -42,7 +42,7 @@ class Property:
     examples: Callable[[TaskUnderTest, Profile, int], Mapping[str, st.SearchStrategy]]
     needs: Sequence[Need] = ()
     at: Literal["all", "defaults", "drawn", "fixed"] = "all"
-    effort: float = 1.0
+    effort: Callable[[TaskUnderTest], float] = lambda _: 1.0
 
 
 def holds(name: str, examples: Any, **options: Any) -> Callable[[Callable[..., Any]], Property]:

@@ -149,7 +149,7 @@ def _examples(
     failures: dict[str, tuple[Result, float]] = {}
 
     @hypothesis.seed(seed)
-    @hypothesis_settings(max(1, round(prop.effort * profile.examples)))
+    @hypothesis_settings(max(1, round(prop.effort(tested) * profile.examples)))
     @hypothesis.given(st.fixed_dictionaries(dict(prop.examples(tested, profile, seed))))
     def test(drawn: dict[str, Any]) -> None:
         example = {"arguments": tested.arguments, **drawn}

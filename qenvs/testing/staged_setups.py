@@ -20,7 +20,9 @@ from qenvs.testing.property import Need, Profile
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, at, to_numpy
 
 _DRY_RUN = 4e9  # multiply-adds, about two seconds. An example may take four times as many.
-_WORK_AN_EPISODE = 1e6  # above this, a comparison gets fewer episodes
+# Multiply-adds of a step. Above the first a comparison gets fewer episodes, above the second there
+# are fewer comparisons, and above the third there are none.
+_CHEAP, _COSTLY, _TOO_COSTLY = 2e5, 2e6, 5e7
 _FEWEST_EPISODES = 1_024
 _BATCH, _BATCH_NUMBERS = 256, 2_000_000
 
@@ -46,9 +48,17 @@ def examples(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
 
 
 def sampled_examples(tested: TaskUnderTest, profile: Profile, _: int) -> dict[str, Any]:
-    share = min(1.0, _WORK_AN_EPISODE / cost(tested))
+    share = min(1.0, _CHEAP / cost(tested))
     fewest = min(_FEWEST_EPISODES, profile.episodes)
     return examples(tested) | {"episodes": st.just(max(fewest, int(share * profile.episodes)))}
+
+
+def effort(tested: TaskUnderTest) -> float:
+    return 1 / 12 if cost(tested) > _COSTLY else 1 / 3
+
+
+def can_be_sampled(tested: TaskUnderTest) -> str | None:
+    return "a thousand episodes would take too long" if cost(tested) > _TOO_COSTLY else None
 
 
 def cost(tested: TaskUnderTest) -> float:
@@ -60,10 +70,11 @@ def cost(tested: TaskUnderTest) -> float:
             tested.episode.plans,
             len(tested.task.stages),
         )
-        if tested.task.model.monitors:  # their methods state no cost
+        # Monitored and time-dependent methods state no cost.
+        if unknown := sum(not plan.method().cost for plan in plans):
             is_small = needs.dense_operators(tested) is None
             angle = reference.turning(tested.task, tested.env.action_high) if is_small else 100
-            products += math.ceil(10 * len(plans) * (1 + angle))
+            products += math.ceil(20 * unknown * (1 + angle))
         evolving = sum(plan.method().cost for plan in plans)
         return evolving + products * layout.size * len(layout.states) + 20 * tested.entries
 

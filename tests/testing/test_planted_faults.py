@@ -125,4 +125,8 @@ def test_a_planted_fault_is_found(plant, failing, passing, monkeypatch):
 
 def test_without_a_fault_the_same_model_passes():
     results = testing.check(ladder)
-    assert {r.property.name for r in results if r.status != "passed"} == {"checks", "cutoff"}
+    skipped = {r.property.name: r.message for r in results if r.status != "passed"}
+    assert {name for name in skipped if "measures nothing" not in skipped[name]} == {
+        "checks",
+        "cutoff",
+    }

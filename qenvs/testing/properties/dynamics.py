@@ -13,6 +13,7 @@ from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import BatteryTarget
 from qenvs.envs.loop import run_steps
+from qenvs.solver.unplanned import depends_on_time
 from qenvs.testing import needs, reference, staged_setups, strategies
 from qenvs.testing.dense.step import DenseStep
 from qenvs.testing.noisy_setups import a_pulse
@@ -38,6 +39,12 @@ def _dry_run(tested: TaskUnderTest, step: DenseStep, state: np.ndarray) -> None:
 
 
 _walkable = staged_setups.affordable("the dense reference would take too long", _dry_run)
+
+
+def _effort(tested: TaskUnderTest) -> float:
+    """The dense reference works out a time-dependent operator in Python, at every stop."""
+    is_slow = tested.task.step is not None and depends_on_time(tested.task.physics)
+    return 1 / 3 if is_slow else 1.0
 
 
 def _within_reach(tested: TaskUnderTest) -> str | None:
@@ -126,6 +133,7 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
     "propagator",
     _pulse_and_step,
     needs=[needs.a_dense_state, needs.dense_operators, _within_reach],
+    effort=_effort,
 )
 @staged_setups.within_bounds
 def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:

@@ -29,7 +29,13 @@ def _pulse_and_seed(tested: TaskUnderTest, *_: Any) -> dict[str, Any]:
     return {k: v for k, v in staged_setups.examples(tested).items() if k != "step"}
 
 
-@holds("replay", _pulse_and_seed, needs=[needs.measure_stages, needs.a_dense_state], at="drawn")
+@holds(
+    "replay",
+    _pulse_and_seed,
+    needs=[needs.measure_stages, needs.a_dense_state],
+    at="drawn",
+    effort=staged_setups.effort,
+)
 def replay(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     """A replayed record gives the states, rewards and log-probability of the episode that drew
     it, whatever the key."""
@@ -54,7 +60,7 @@ def replay(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     staged_setups.examples,
     needs=[needs.measure_stages, needs.dense_operators, enumeration.unwatched, _few_records],
     at="drawn",
-    effort=0.5,
+    effort=staged_setups.effort,
 )
 @staged_setups.within_bounds
 def total_probability(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int) -> None:

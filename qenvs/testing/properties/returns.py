@@ -99,9 +99,15 @@ def _examples(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, s
 @holds(
     "return-gradient",
     _examples,
-    needs=[needs.outcomes, _continuous_controls, needs.a_dense_state, _no_moving_threshold],
+    needs=[
+        needs.outcomes,
+        _continuous_controls,
+        needs.a_dense_state,
+        staged_setups.can_be_sampled,
+        _no_moving_threshold,
+    ],
     at="drawn",
-    effort=1 / 3,
+    effort=staged_setups.effort,
 )
 @staged_setups.within_bounds
 def return_gradient(

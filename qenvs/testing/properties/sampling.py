@@ -33,8 +33,15 @@ def _dry_run(tested: TaskUnderTest, step: DenseStep, state: np.ndarray) -> None:
 
 
 _affordable = staged_setups.affordable("the dense reference would take too long", _dry_run)
-_sampled = functools.partial(holds, examples=staged_setups.sampled_examples, effort=1 / 3)
-_AGAINST_THE_REFERENCE = [needs.outcomes, needs.dense_operators, _affordable]
+_sampled = functools.partial(
+    holds, examples=staged_setups.sampled_examples, effort=staged_setups.effort
+)
+_AGAINST_THE_REFERENCE = [
+    needs.outcomes,
+    needs.dense_operators,
+    staged_setups.can_be_sampled,
+    _affordable,
+]
 
 
 @_sampled("born", needs=_AGAINST_THE_REFERENCE)
@@ -52,7 +59,11 @@ def mean_state(tested: TaskUnderTest, **example: Any) -> None:
     _require("states", tested, example)
 
 
-@_sampled("outcome-noise", needs=[needs.outcomes, needs.a_dense_state], at="drawn")
+@_sampled(
+    "outcome-noise",
+    needs=[needs.outcomes, needs.a_dense_state, staged_setups.can_be_sampled],
+    at="drawn",
+)
 def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int) -> None:
     """From one state, outcomes are independent of those of other steps and episodes, and of every
     other draw."""
