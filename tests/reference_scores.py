@@ -8,6 +8,7 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
+from scipy.integrate import quad
 from scipy.linalg import expm
 from scipy.stats import norm
 
@@ -212,6 +213,19 @@ def fock_state(episodes, rng, levels=12):
     return returns
 
 
+def phase_variance(flips):
+    """Of qubit/Decoupling-v0 under CPMG, by the filter function of noise that a step holds."""
+    dt, middles = 0.05, (np.arange(64) + 0.5) / 64
+    signs = (-1) ** np.floor(flips * middles + 0.5)
+
+    def integrand(log_f):  # S df = amplitude^2 d(log f)
+        return (
+            0.3**2 * abs(dt * signs @ np.exp(2j * np.pi * np.exp(log_f) * dt * np.arange(64))) ** 2
+        )
+
+    return quad(integrand, np.log(0.001), np.log(10), limit=500, epsabs=1e-11, epsrel=0)[0]
+
+
 FROM_FILES = {
     "battery/Dicke-v0": lambda pulse: dicke(pulse, 0),
     "battery/DickeLocal-v1": lambda pulse: dicke(pulse, 0.05),
@@ -244,5 +258,6 @@ def sampled(task_id, thousands, **options):
 if __name__ == "__main__":
     for task_id in (*FROM_FILES, *DRAG_ANGLES, *POLICIES):
         print(task_id, *(f"{name}: {value:.11f}" for name, value in score(task_id).items()))
+    print("qubit/Decoupling-v0", *(f"{phase_variance(flips):.9f}" for flips in (0, 1, 8)))
     for task_id in SAMPLED:
         print(task_id, "{:.4f} +- {:.4f}".format(*sampled(task_id, 200)))

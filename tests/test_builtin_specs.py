@@ -1,6 +1,7 @@
 """What a built-in spec must hold beyond being valid."""
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from tests import reference_scores
 SPECS = Path(__file__).parents[1] / "specs"
 TASKS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("tasks/*/*.yaml"))]
 MODELS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("models/*.yaml"))]
+NEED_A_SEARCH = ["circuit/Compile-v0"]  # which no expression can do, so there is no reference
 
 
 def plays_reference(check):
@@ -40,7 +42,9 @@ def test_spec_is_described(spec):
         assert parameter.get("description"), name
 
 
-@pytest.mark.parametrize("task", TASKS, ids=lambda task: task["id"])
+@pytest.mark.parametrize(
+    "task", [task for task in TASKS if task["id"] not in NEED_A_SEARCH], ids=lambda task: task["id"]
+)
 def test_task_has_a_reference_and_a_check_of_its_score(task):
     assert task.get("reference_pulse") or task.get("reference_policy")
     metric = task.get("metric") or task["reward"]
@@ -61,6 +65,14 @@ def test_quoted_score_is_that_of_the_recorded_case(name):
     cases = json.loads((Path(__file__).parent / "data" / "feedback_cases.json").read_text())
     (case,) = (case for case in cases if case["task"] == task_id and "actions" not in case)
     assert quoted(task_id) == pytest.approx(case["means"], abs=1e-8, rel=0)
+
+
+def test_quoted_variances_are_those_of_the_filter_functions():
+    (task,) = (task for task in TASKS if task["id"] == "qubit/Decoupling-v0")
+    exact = [reference_scores.phase_variance(flips) for flips in (0, 1, 8)]
+    assert task["let"]["variances"] == pytest.approx(exact, abs=1e-8, rel=0)
+    # For slow 1/f noise an echo leaves amplitude^2 T^2 log 2; holding it adds a little.
+    assert exact[1] == pytest.approx((0.3 * 3.2) ** 2 * math.log(2), rel=1e-3)
 
 
 @pytest.mark.slow

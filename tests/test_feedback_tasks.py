@@ -1,4 +1,4 @@
-"""The built-in feedback tasks, against values that another solver gave."""
+"""The built-in tasks that measure or draw, against values that another solver gave."""
 
 import json
 from pathlib import Path
@@ -10,7 +10,8 @@ import pytest
 import qenvs
 from tests import fixed_pulses, reference_scores
 
-CASES = json.loads((Path(__file__).parent / "data" / "feedback_cases.json").read_text())
+FILES = [Path(__file__).parent / "data" / f"{kind}_cases.json" for kind in ("feedback", "random")]
+CASES = [case for file in FILES for case in json.loads(file.read_text())]
 REPLAYS = [case for case in CASES if "rewards" in case]
 MEANS = [case for case in CASES if "means" in case]
 
@@ -62,11 +63,17 @@ def assert_case(case, episodes):
 @pytest.mark.parametrize("case", REPLAYS, ids=label)
 def test_a_record_is_replayed(case):
     env = qenvs.make(case["task"], **case["kwargs"])
-    record = {name: np.array(readings) for name, readings in case["outcomes"].items()}
-    state, rewards = env.rollout(np.array(case["actions"]), outcomes=record)
+    record = {name: np.array(readings) for name, readings in case.get("outcomes", {}).items()}
+    draws = {
+        name: np.add(value["real"], 1j * np.array(value["imag"]))
+        if isinstance(value, dict)
+        else value
+        for name, value in case.get("draws", {}).items()
+    }
+    state, rewards = env.rollout(np.array(case["actions"]), None, record or None, draws or None)
     found = env.info(state) | {"log_probability": env.log_probability(state)}
     np.testing.assert_allclose(rewards, case["rewards"], rtol=0, atol=1e-8)
-    for name, value in (case["info"] | {"log_probability": case["log_probability"]}).items():
+    for name, value in (case["info"] | {"log_probability": case.get("log_probability", 0)}).items():
         assert found[name] == pytest.approx(value, abs=1e-8, rel=0), name
 
 

@@ -80,6 +80,21 @@ register_generated(
 )
 
 register_generated(
+    "circuit/Compile-v0",
+    f"{__name__}.circuit_compile_v0",
+    api=1,
+    description="Approximate a random one-qubit gate with as few as possible of three fixed gates. The agent is shown the goal and the product so far. Each step pays the gain in fidelity less a fixed cost, and the episode ends above a fidelity of 0.99. There is no reference, since a good agent must search.",
+    model="inline",
+    references=["Moro, Paris, Restelli and Prati, Commun. Phys. 4, 178 (2021)"],
+    units={"time": "gate", "energy": "1/gate"},
+    kwargs={
+        "horizon": "Steps. (default 60)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+)
+
+register_generated(
     "feedback/BinomialCode-v0",
     f"{__name__}.feedback_binomial_code_v0",
     api=1,
@@ -288,6 +303,24 @@ register_generated(
 )
 
 register_generated(
+    "qubit/AnyState-v0",
+    f"{__name__}.qubit_any_state_v0",
+    api=1,
+    description="Steer a detuned qubit from a random state to a random goal, which the agent is shown. The reward is the gain in fidelity. The reference takes the long way round: it turns the qubit to level 0 by feedback, and from there to the goal with one resonant pulse.",
+    model="inline",
+    references=["Haug et al., Mach. Learn. Sci. Technol. 2, 01LT02 (2021)"],
+    units={"time": "1/detuning", "energy": "detuning"},
+    kwargs={
+        "detuning": "Qubit frequency in the frame of the drive. (default 1)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 0.2)",
+        "action_bound": "The limit of the controls. (default 2)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
     "qubit/DampedHadamard-v0",
     f"{__name__}.qubit_damped_hadamard_v0",
     api=1,
@@ -300,6 +333,24 @@ register_generated(
         "horizon": "Steps. (default 10)",
         "dt": "The length of a step. (default 0.2)",
         "action_bound": "The limit of the controls. (default 10)",
+    },
+    has_reference=True,
+)
+
+register_generated(
+    "qubit/Decoupling-v0",
+    f"{__name__}.qubit_decoupling_v0",
+    api=1,
+    description="Store a qubit while its frequency drifts with a 1/f spectrum, by choosing after which steps to flip it. A flip is instant but depolarises, so more flips are not always better. The agent is blind, and the last step pays the fidelity to the identity. Under the noise that is 0.703 without a flip, 0.906 with one echo, and 0.969 with the reference, a CPMG sequence of eight flips.",
+    model="inline",
+    references=["Cywiński, Lutchyn, Nave and Das Sarma, Phys. Rev. B 77, 174509 (2008)", "Bylander et al., Nat. Phys. 7, 565 (2011)"],
+    units={"time": "µs", "energy": "rad/µs"},
+    kwargs={
+        "detuning": "Mean offset in frequency. (default 0; spread 1; in rad/µs)",
+        "amplitude": "Root of the detuning's variance in each e-fold of frequency. (default 0.3; at least 0; in rad/µs)",
+        "flip_error": "Average infidelity of one flip. (default 0.002; at least 0; at most 0.5)",
+        "horizon": "Steps. (default 64)",
+        "dt": "The length of a step. (default 0.05)",
     },
     has_reference=True,
 )
@@ -341,6 +392,23 @@ register_generated(
         "action_bound": "The limit of the controls. (default pi)",
     },
     has_reference=True,
+)
+
+register_generated(
+    "sensing/Ramsey-v0",
+    f"{__name__}.sensing_ramsey_v0",
+    api=1,
+    description="Find an unknown frequency with single-shot Ramsey experiments, choosing each one's wait and phase. The guess of the last step is scored, by the cosine of its error. The reference is phase estimation with the finest bit first, which scores 31/32 without dephasing.",
+    model="inline",
+    references=["Higgins, Berry, Bartlett, Wiseman and Pryde, Nature 450, 393 (2007)", "Fiderer, Schuff and Braun, PRX Quantum 2, 020303 (2021)"],
+    units={"time": "shortest wait", "energy": "1/shortest wait"},
+    kwargs={
+        "dephasing": "Decay rate of the fringe. (default 0.01; at least 0)",
+        "horizon": "Steps. (default 6)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
 )
 
 register_generated(
