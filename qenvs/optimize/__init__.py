@@ -5,7 +5,6 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any
@@ -22,7 +21,7 @@ from qenvs.definition.playback import PulseWarning, channels_of, clipping
 from qenvs.envs.base import Environment, real_array, required
 from qenvs.envs.chance import is_random
 from qenvs.optimize.objective import RETURN, Landscape, has_noise
-from qenvs.optimize.sampled import COMPARED, SampledClimb, SampledLandscape
+from qenvs.optimize.sampled import FIXED, SampledClimb, SampledLandscape
 from qenvs.optimize.search import Climb, allowed, random_start
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
@@ -54,9 +53,10 @@ class Optimum:
     `fresh_value` is the same statistic as `value` on episodes that the search never saw, and
     `evaluation` describes the metric on those.
 
-    A task that measures always has those two. Its `value` flatters the pulse, which was chosen
-    for it. Its `nominal_return` and `info` are means over other fresh episodes, and `errors` holds
-    their standard errors, with the key "return" for the first. `fresh_error` is that of a mean.
+    A task that measures always has those two. Its `value` is the best of several noisy means, so
+    it flatters the pulse. Its `nominal_return` and `info` are means over other fresh episodes, and
+    `errors` holds their standard errors, with the key "return" for the first. `fresh_error` is
+    that of `fresh_value`, if it is a mean.
     """
 
     actions: np.ndarray = field(repr=False)
@@ -112,8 +112,8 @@ def optimize(
 
     Args:
         env: An environment or a task's id. Its observation mode and shots play no part.
-        iterations: The most that one start may take: by default 1000, or 150 if `robust` or if
-            the task measures.
+        iterations: The most that one start may take: by default 1000, 150 if `robust`, and
+            300 if the task measures.
         maximize: "return", or a key of the final `info`, which is then also the metric.
         robust: "mean" or "cvar" of that over the noise. By default the noise is left out.
         episodes: How many fixed draws of the noise a robust search uses. If the task measures,
@@ -123,7 +123,7 @@ def optimize(
     env = make(env) if isinstance(env, str) else required(env)
     _check(env, seed, robust)
     if iterations is None:
-        iterations = 150 if robust or is_random(env) else 1000  # each of those plays many episodes
+        iterations = 300 if is_random(env) else 150 if robust else 1000  # by their cost
     starts, iterations = positive_count(starts, "starts"), positive_count(iterations, "iterations")
     episodes = positive_count(episodes, "episodes")
     with jax.enable_x64(True):
@@ -151,8 +151,8 @@ def optimize(
                 threadpool_limits(1, "blas"),
                 progress("Optimising", starts * iterations) as advance,
             ):
-                for pulse in pulses:
-                    climbs.append(climb_from(pulse, iterations, advance))
+                for number, pulse in enumerate(pulses):
+                    climbs.append(climb_from(number, pulse, iterations, advance))
                     climbs[-1].run()
             best = _best(climbs, nominal, maximize, robust, seed)
             if robust or is_random(env):
@@ -184,13 +184,16 @@ def _check(env: Environment, seed: Any, robust: Any) -> None:
 def _climber(
     env: Environment, maximize: str, robust: str | None, episodes: int, key: Any
 ) -> Callable[..., Climb]:
-    count = COMPARED * episodes if is_random(env) else episodes if robust else 1
+    """Makes the climb of a start, from its number and the rest of `Climb`'s arguments."""
+    count = FIXED * episodes if is_random(env) else episodes if robust else 1
     numbers = np.arange(count, dtype=np.uint32)
     fixed = jax.vmap(keys.episode_key, (None, 0))(jax.random.fold_in(key, _FIXED), numbers)
     if not is_random(env):
-        return partial(Climb, Landscape(env, maximize, fixed, robust))
-    landscape = SampledLandscape(env, maximize, fixed, robust, episodes)
-    return partial(SampledClimb, landscape, key=jax.random.fold_in(key, _GRADIENTS))
+        exact = Landscape(env, maximize, fixed, robust)
+        return lambda _, *start: Climb(exact, *start)
+    sampled = SampledLandscape(env, maximize, fixed, robust, episodes)
+    own_key = jax.random.fold_in(key, _GRADIENTS)
+    return lambda number, *start: SampledClimb(sampled, *start, key=own_key, number=number)
 
 
 def _best(

@@ -1,6 +1,8 @@
 """The search where outcomes are random: a fixed pulse's episodes differ, and jump as it moves."""
 
+import copy
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -18,20 +20,21 @@ from qenvs.optimize.objective import Landscape, Objective
 from qenvs.optimize.search import Climb
 from qenvs.robust import bootstrap
 
-COMPARED = 8  # times the episodes of a gradient, where two pulses are compared
-_RATE = 0.1  # the first step, as a share of a channel's half range
+FIXED = 16  # episodes on which pulses are compared, for each one of a gradient
+_RATES = (0.1, 0.03, 0.1, 0.02)  # first steps of successive starts, as shares of a half range
 _MEMORY, _SQUARE_MEMORY = 0.8, 0.99  # of Adam
 _PATIENCE = 10  # gradients of 0, after which a start is flat
 
 
 class SampledLandscape(Landscape):
-    """Values are means over the `fixed` keys. Each gradient plays `episodes` new ones."""
+    """Each gradient plays `episodes` new ones. Values come from half of the `fixed` keys."""
 
     def __init__(
         self, env: Environment, maximize: str, fixed: Array, robust: str | None, episodes: int
     ) -> None:
-        super().__init__(env, maximize, fixed, robust)
-        self.episodes = episodes
+        super().__init__(env, maximize, fixed[::2], robust)
+        self.episodes, self.unseen = episodes, copy.copy(self)
+        self.unseen.objective = eqx.tree_at(lambda o: o.keys, self.objective, fixed[1::2])
 
     def gradient(self, actions: np.ndarray, key: Array) -> np.ndarray:
         return np.asarray(_gradient(jnp.asarray(actions), self.objective, key, self.episodes))
@@ -52,8 +55,10 @@ def _gradient(actions: Array, objective: Objective, key: Array, episodes: int) -
     size = min(episodes, objective.fitting)
     values, likelihoods = jax.lax.map(jax.checkpoint(play), numbers, batch_size=size)
     if not is_mean:  # the CVaR moves as the mean shortfall below its quantile does
-        edge = jax.lax.stop_gradient(jnp.sort(values)[bootstrap.tail_size(episodes) - 1])
-        values = jnp.where(values > edge, 0, values - edge)
+        # By rank, since discrete outcomes tie at the quantile.
+        lowest = jnp.argsort(values)[: bootstrap.tail_size(episodes)]
+        edge = jax.lax.stop_gradient(values[lowest[-1]])
+        values = jnp.zeros_like(values).at[lowest].set(values[lowest] - edge)
     return weighted(values, likelihoods, (values.sum() - values) / max(episodes - 1, 1)).mean()
 
 
@@ -66,10 +71,19 @@ class SampledClimb(Climb):
         start: np.ndarray,
         limit: int,
         advance: Callable[[int], None],
+        *,
         key: Array,
+        number: int,
     ) -> None:
         super().__init__(landscape, start, limit, advance)
         self.gradient, self.key_of = landscape.gradient, functools.partial(jax.random.fold_in, key)
+        self.unseen, self.rate = landscape.unseen, _RATES[number % len(_RATES)]
+
+    def run(self) -> None:
+        super().run()
+        # Its choices fit the episodes that they were made on, so starts compete on others.
+        self.value = math.nan
+        self._offer(self.actions, self.unseen.value(self.actions))
 
     def _follow_gradient(self) -> None:
         low, high = self.env.action_low[self.smooth], self.env.action_high[self.smooth]
@@ -91,7 +105,7 @@ class SampledClimb(Climb):
                     break
                 size = np.sqrt(square / (1 - _SQUARE_MEMORY**step))
                 move = mean / (1 - _MEMORY**step) / np.where(size > 0, size, 1)
-                rate = _RATE * (1 - (step - 1) / steps) ** 2
+                rate = self.rate * (1 - (step - 1) / steps) ** 2
                 actions[:, self.smooth] = np.clip(
                     actions[:, self.smooth] + rate * half * move, low, high
                 )

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from qenvs.envs.base import Environment
+from qenvs.envs.chance import is_random
 from qenvs.optimize.objective import Landscape
 
 _MODES = 6  # of a smooth start
@@ -22,6 +23,8 @@ def random_start(env: Environment, seed: int, number: int) -> np.ndarray:
     times = (np.arange(env.horizon) + 0.5) / env.horizon
     modes = np.cos(np.pi * np.outer(times, np.arange(_MODES)))
     shape = modes @ rng.normal(size=(_MODES, env.action_dim))
+    if is_random(env) and number % 2:  # a noisy gradient cannot undo a change of sign
+        shape[:] = shape[0]
     shape *= _STRENGTHS[number % len(_STRENGTHS)] / np.sqrt(np.mean(shape**2, axis=0))
     low, high = env.action_low, env.action_high
     actions = (low + high) / 2 + (high - low) / 2 * shape

@@ -40,7 +40,10 @@ _INTERRUPTED = 130
 @click.command(context_settings={"show_default": True})
 @click.argument("task_id", metavar="ID")
 @click.option("--starts", type=_COUNT, default=4, help="How many random pulses to start from.")
-@click.option("--iterations", type=_COUNT, help="The most for one start: 1000, or 150 if random.")
+@click.option(
+    "--iterations", type=_COUNT,
+    help="The most for one start: 1000, 150 if robust, and 300 if the task measures.",
+)  # fmt: skip
 @click.option("--seed", type=SEED, default=0, help="Of the starts and the noise.")
 @click.option("--maximize", default="return", metavar="NAME", help="Or a key of the final info.")
 @click.option(
