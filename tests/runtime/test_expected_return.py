@@ -13,7 +13,7 @@ from qenvs import keys
 from qenvs.distributions import Normal
 from qenvs.envs import expectation
 from qenvs.wrappers import ControlErrors, ParameterRandomization, Wrapper
-from tests.support import built
+from tests.support import built, some_slow
 
 KEY = jax.random.key(7)
 WEIGHTS = jnp.array([1.1, 0.8])
@@ -81,7 +81,7 @@ def assert_unbiased(env, policy_of, exact, episodes=4, at=WEIGHTS, calls=4000, m
         assert error.max() < most
 
 
-@pytest.mark.parametrize("episodes", [1, 3])
+@pytest.mark.parametrize("episodes", some_slow([1, 3], 2))
 def test_the_gradient_passes_through_outcomes(measuring, episodes):
     assert_unbiased(measuring, reacting, after_measuring, episodes)
 
@@ -128,13 +128,14 @@ def test_a_module_with_memory_and_weak_outcomes(tmp_path):
     assert_unbiased(env, Policy, exact)
 
 
+@pytest.mark.slow
 def test_an_outcome_that_ends_the_episode(tmp_path):
     rest = "reward: {step: -1}\n    stop_when: m < 0"
     env = qubit(tmp_path, TURN + ", {measure: q.z, readout_error: 0.1, as: m}", rest)
     assert_unbiased(env, lambda w: w[:, None], lambda w: -1.1 - 0.8 * jnp.cos(w[0] / 2) ** 2)
 
 
-@pytest.mark.parametrize("wrong", [None, 0.1])
+@pytest.mark.parametrize("wrong", some_slow([0.1, None], 2))
 def test_shots_that_a_policy_reacts_to(turning, wrong):
     def exact(w):
         up = (1 + (1 - 2 * (wrong or 0)) * jnp.cos(w[0])) / 2
@@ -144,6 +145,7 @@ def test_shots_that_a_policy_reacts_to(turning, wrong):
     assert_unbiased(env, reacting, exact)
 
 
+@pytest.mark.slow
 def test_shared_shots_inside_other_wrappers(turning):
     def exact(w):
         up = (1 + 0.8 * jnp.cos(w[0])) / 2
@@ -155,6 +157,7 @@ def test_shared_shots_inside_other_wrappers(turning):
     assert_unbiased(env, reacting, exact)
 
 
+@pytest.mark.slow
 def test_shots_on_the_probes_of_a_gate(tmp_path):
     def exact(w):
         def gain(estimate):  # of the fidelity with X, from the identity's 1 / 3
@@ -196,3 +199,22 @@ def test_bad_episodes_are_refused(measuring, episodes):
 def test_traced_episodes_are_refused(measuring):
     with pytest.raises(TypeError, match="episodes cannot be traced"):
         jax.jit(lambda n: qenvs.expected_return(measuring, jnp.zeros((2, 1)), KEY, n))(4)
+
+
+@pytest.mark.parametrize(
+    ("monitor", "exact"),
+    [
+        # It pays the controls, and the second is w₁ times the first step's signal.
+        ("counting", lambda w: w[0] + w[1] * jnp.sin(w[0] / 2) ** 2 * (1 - np.exp(-1))),
+        pytest.param(
+            "homodyne",
+            lambda w: w[0] + w[1] * jnp.sin(w[0]) * 2 * (1 - np.exp(-0.5)),
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_the_gradient_passes_through_monitors(tmp_path, monitor, exact):
+    model = f"dissipators: [{{operator: q.a, rate: 1, monitor: {monitor}, as: signal}}]"
+    step = "{gate: expm(-0.5j * u * q.y)}, {evolve: 1}"
+    env = qubit(tmp_path, step, "reward: {step: u}", model, observation="record")
+    assert_unbiased(env, reacting, exact, at=jnp.array([1.1, 0.5]))
