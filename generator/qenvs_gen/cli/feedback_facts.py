@@ -85,4 +85,5 @@ def _value(value: Any) -> str:
         return f"{value:g}"
     earlier = ("previous", "before")
     read = sorted("previous." * (role in earlier) + name for role, name in symbols_of(value))
-    return read[0] if value.op == "symbol" else f"f({', '.join(read)})"
+    bare = value.args[0] if value.op == "within" else value  # a draw carries its range
+    return read[0] if bare.op == "symbol" else f"f({', '.join(read)})"
