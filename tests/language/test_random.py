@@ -75,6 +75,13 @@ def test_the_draws_of_a_shared_model_and_its_task_reach_everything(tmp_path):
     ]
 
 
+def test_a_readout_error_may_be_drawn(tmp_path):
+    task = "{random: {p: {choice: [0.1, 0.3]}}, step: [{measure: q.n, as: m, readout_error: p}], "
+    env = qenvs.make(qubit(tmp_path, task + "horizon: 1}"))
+    state, _ = env.rollout(np.zeros((1, 1)), outcomes={"m": [1.0]}, draws={"p": 0.3})
+    assert_close(env.log_probability(state), np.log(0.3))
+
+
 # With T = 2. Holding the noise through 100 steps moves either by less than 1e-4.
 FREE_DECAYS = {
     # exp(-σ² τ² (T/τ - 1 + exp(-T/τ)))
