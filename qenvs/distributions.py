@@ -174,7 +174,7 @@ class SpectralNoise(Drift):
     """
 
     density: Any
-    band: tuple[float, float]
+    band: Any
     unit: str = ""
     strength: float = 1.0
 

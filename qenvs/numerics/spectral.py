@@ -108,7 +108,7 @@ def _panels(
         folded = sparse.csr_array((np.ones(len(centres)), at), shape=(length, len(centres)))
         moments += folded @ np.einsum("pk,pkd->pd", weights, basis)
     bins = np.flatnonzero((moments[:, 0] > 0) | (np.arange(length) == 0))
-    a, b = np.ogrid[:_ORDER, :_ORDER]
+    a, b = np.indices((_ORDER, _ORDER))
     gram = (moments[bins][:, a + b] + moments[bins][:, abs(a - b)]) / 2  # of T_a T_b
     to_nodes = np.linalg.inv(chebvander(chebpts1(_ORDER), _ORDER - 1))
     levels, vectors = np.linalg.eigh(to_nodes.T @ gram @ to_nodes)
