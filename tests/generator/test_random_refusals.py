@@ -43,6 +43,7 @@ CASES = [
     form("drawn size", "A size", "{choice: [2]}, s: {haar_unitary: §r}"),
     form("drawn width", "cannot be negative", "{between: [-1, 1]}, s: {normal: §r}"),
     form("name of a parameter", "already declared", "{normal: 1}, §w: {normal: 1}"),
+    drawn("model", "Move it to the model", hamiltonian="u * q.x + §r * q.z"),
     drawn("horizon", "`horizon` is the same", horizon="§r"),
     drawn("dt", "`dt` is the same", dt="0.1 * §r"),
     drawn("bound", "`action_bound` is the same", action_bound="§r"),

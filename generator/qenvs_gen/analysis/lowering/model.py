@@ -1,5 +1,6 @@
 """Lowering a model, shared or written in its task."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from qenvs.definition.parameters import SETTINGS
@@ -31,9 +32,11 @@ def lower_model(
     resolver: Resolver,
     damaged: frozenset[Place] = frozenset(),
     timing: dict[str, Meaning] | None = None,
+    task_draws: Sequence[str] = (),
 ) -> LoweredModel:
     """`timing` is given for a model inside a task, which sees it and orders the statements."""
     scope = Scope().explaining([*SETTINGS, "duration"], "Only a task and its own model can see it.")
+    scope = scope.explaining(task_draws, "It is the task's draw. Move it to the model's `random`.")
     scope = scope.explaining(Draws.names_in(source), "A parameter sees only parameters.")
     scope.taken.update(["t", *SETTINGS, "duration"])
     parameters, declarations, scope = resolver.parameters(

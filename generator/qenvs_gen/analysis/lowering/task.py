@@ -35,7 +35,9 @@ def lower_task(
     """`shared` is the model that the task names; files may be read under `root` alone."""
     timing = {name: Meaning(name, "number", at=source.at) for name in (*SETTINGS, "duration")}
     inner = frozenset(place[1:] for place in damaged if place[0] == "model")
-    lowered = shared or lower_model(source.value["model"], resolver, inner, timing)
+    lowered = shared or lower_model(
+        source.value["model"], resolver, inner, timing, Draws.names_in(source)
+    )
     model, scope = lowered.model, replace(lowered.scope, taken=set(lowered.scope.taken))
     # A task may reuse the name of a model's `let`, but not of a parameter, control or system.
     free = {normalised(head.partition("(")[0]) for head, _ in model.source.items("let")}
