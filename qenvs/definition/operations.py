@@ -76,8 +76,7 @@ def observable(stage: StepStage, space: Space) -> Tensor | None:
 
 def loses_information(stage: StepStage) -> bool:
     if isinstance(stage, MeasureStage):
-        error = stage.readout_error
-    error = 0 if error is None else error
+        error = 0 if stage.readout_error is None else stage.readout_error
         rows = _rows(error) if isinstance(error, list | tuple | Tensor) else [[0, error]]
         others = (entry for i, row in enumerate(rows) for j, entry in enumerate(row) if i != j)
         return any(isinstance(entry, Deferred) or entry != 0 for entry in others)
