@@ -100,3 +100,16 @@ def test_the_readme_quotes_its_feedback_task_and_counts_the_tasks():
     assert set(quoted.splitlines()) <= set(spec.splitlines())
     count = len(list(ROOT.glob("specs/tasks/*/*.yaml")))
     assert f"There are [{count}]" in PAGES[0].read_text("utf-8")
+
+
+@pytest.mark.slow
+def test_the_commands_of_the_feedback_page_work(tmp_path, monkeypatch):
+    page = ROOT / "docs" / "feedback.md"
+    ((_, spec),), ((_, commands),) = blocks(page, "yaml"), blocks(page, "sh")
+    monkeypatch.chdir(tmp_path)
+    assert cli("init", ".", "--package", "feedback_lab").exit_code == 0
+    (tmp_path / "specs/tasks/feedback_lab/Flip-v0.yaml").unlink()
+    write_spec(tmp_path, "tasks/lab/Hold-v0.yaml", spec)
+    for line in [*commands.splitlines(), "qenvs-gen test --property checks"]:
+        subprocess.run([sys.executable, "-m", "qenvs_gen", *shlex.split(line)[1:]], check=True)
+    assert (tmp_path / "hold.svg").is_file()
