@@ -51,8 +51,8 @@ def rollout_metrics(
     physics, steps = model.physics(), len(pulse)
     if physics.random:
         raise ValueError(
-            f"The model draws {', '.join(physics.random)}, so it has no one trajectory. Play a task "
-            "on it with qenvs.unroll(env, pulse, key, draws=...)."
+            f"The model draws {', '.join(physics.random)}, so it has no one trajectory. Play a "
+            "task on it with qenvs.unroll(env, pulse, key, draws=...)."
         )
     if physics.monitors:
         physics = replace(physics, dissipators=[Dissipator(*each) for each in physics.dissipators])

@@ -25,6 +25,10 @@ def multiplied(_: Backend, left: Any, right: Any) -> Any:
     return left @ right
 
 
+def outer(backend: Backend, left: Any, right: Any) -> Any:
+    return backend.xp.kron(left, right)
+
+
 def adjoint(_: Backend, matrix: Any) -> Any:
     return matrix.conj().T
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.deferred import Deferred, Symbol, node, symbol
-from qenvs.algebra.evaluation import Backend
+from qenvs.algebra.deferred import Deferred, Symbol, in_order, node, symbol
+from qenvs.algebra.evaluation import NUMPY, Backend
 
 
 @dataclass(frozen=True)
@@ -28,3 +28,21 @@ class DrawnArray:
         seeded = np.random.default_rng(np.float64(value).view(np.uint64))
         real, imag = seeded.normal(size=(2, self.rows, self.columns))
         return np.linalg.qr(real + 1j * imag)[0]
+
+
+def generic_value(matrix: Deferred) -> np.ndarray | None:
+    """With an unrelated number for each coefficient, so what vanishes here vanishes always.
+
+    None unless it holds a drawn array.
+    """
+    nodes = list(in_order([matrix]))
+    is_known = all(each.op != "traced" for each in nodes)
+    if not is_known or not any(isinstance(each.data, DrawnArray) for each in nodes):
+        return None
+    rng, found = np.random.default_rng(0), dict[Deferred, Any]()
+    for each in nodes:
+        if each.op == "array":
+            found[each] = each.data(NUMPY, *(found[argument] for argument in each.args))
+        else:
+            found[each] = np.asarray(rng.uniform(0.5, 1))
+    return found[matrix]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.deferred import Deferred, Symbol, in_order
+from qenvs.algebra.deferred import Deferred, in_order
 
-Bindings = Mapping[Symbol, Any]
+Bindings = Mapping[Any, Any]  # by `Symbol`
 _COMPARISONS = {"less", "less_equal", "equal"}
 
 
@@ -32,10 +32,13 @@ NUMPY = Backend(np, _scipy_expm)
 
 
 def evaluate(values: Sequence[Any], bindings: Bindings, backend: Backend = NUMPY) -> list[Any]:
-    """The value of each of `values`; bound arrays broadcast, and shared parts run once."""
-    known: dict[Deferred, Any] = {}
+    """The value of each of `values`; bound arrays broadcast, and shared parts run once.
+
+    Beside symbols, `bindings` may give parts that were evaluated earlier.
+    """
+    known: dict[Deferred, Any] = {k: v for k, v in bindings.items() if isinstance(k, Deferred)}
     with np.errstate(all="ignore"):
-        for current in in_order(values):
+        for current in in_order(values, known):
             args = [known[argument] for argument in current.args]
             known[current] = _value(current, args, bindings, backend)
     return [known[value] if isinstance(value, Deferred) else value for value in values]

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import schur
 
-from qenvs.algebra import scalars
+from qenvs.algebra import dense, scalars
 from qenvs.algebra.adjoints import is_surely_hermitian
 from qenvs.algebra.deferred import FIXED_ROLES, is_scalar, node
-from qenvs.algebra.dense import Bounded
+from qenvs.algebra.drawn_arrays import generic_value
 from qenvs.algebra.evaluation import Backend
 from qenvs.algebra.intervals import bounds
 from qenvs.algebra.sites import Sites, dimension, reindex, without
@@ -47,9 +47,7 @@ def expm(value: Any) -> Any:
         return diagonal
     if (axis := _normal_axis(exponent)) is not None:
         return _along_one_axis(exponent, *axis)
-    function = Bounded(
-        lambda backend, dense: backend.expm(dense), exponent.shape, _growth(exponent)
-    )
+    function = dense.Bounded(lambda backend, m: backend.expm(m), exponent.shape, _growth(exponent))
     return exponent.through(function, exponent=exponent)
 
 
@@ -112,12 +110,14 @@ def _along_one_axis(exponent: Tensor, factor: Any, levels: np.ndarray, vectors: 
         )
 
     def exponential(backend: Backend, factor: Any) -> Any:
-        columns = backend.xp.asarray(vectors) * backend.xp.exp(factor * levels)[None, :]
+        # Copies, since JAX remembers the type that an array had in the other precision.
+        columns = backend.xp.asarray(vectors.copy()) * backend.xp.exp(factor * levels.copy())[None]
         if len(vectors) > _WRITTEN_OUT_UP_TO:
             return columns @ vectors.conj().T
         return sum(columns[:, k, None] * vectors[None, :, k].conj() for k in range(len(vectors)))
 
-    opaque = node("array", (factor,), Bounded(exponential, exponent.shape, _growth(exponent)))
+    function = dense.Bounded(exponential, exponent.shape, _growth(exponent))
+    opaque = node("array", (factor,), function)
     return replace(exponent, terms={}, opaque=opaque, factors=(), exponent=exponent)
 
 
@@ -203,7 +203,7 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
     placed = {"size": left.size * right.size, "sites": sites, "space": sites}
     refuse_entries(left.size * right.size)
     if multiplies_densely(left, right):
-        return left.through(lambda backend, a, b: backend.xp.kron(a, b), right, **placed)
+        return left.through(dense.outer, right, **placed)
     pairs = [(c * d, a, b) for c, a in left.weighted() for d, b in right.weighted()]
     refuse_entries(sum(a.nnz * b.nnz for _, a, b in pairs))
     return left.with_terms(((c, sparse.kron(a, b, format="csr")) for c, a, b in pairs), **placed)
@@ -217,7 +217,7 @@ def plain(value: Tensor) -> Tensor:
 def trimmed(value: Tensor) -> Tensor:
     """An operator stored only on the sites where it differs from the identity."""
     if value.opaque is not None:
-        return value
+        return _trimmed_opaque(value)
     for site in value.sites:
         kept = without(value.sites, (site,))
         if kept:
@@ -227,6 +227,19 @@ def trimmed(value: Tensor) -> Tensor:
             if all(abs(error).max() <= 64 * value.rounding * scale for error in errors):
                 value = smaller
     return value
+
+
+def _trimmed_opaque(value: Tensor) -> Tensor:
+    """Only a Haar draw's plain matrix spreads over systems on which it does nothing."""
+    assert value.opaque is not None
+    example = generic_value(value.opaque)
+    if example is None:
+        return value
+    kept = trimmed(value.with_terms([(1, Sparse(example))], opaque=None)).sites
+    if kept == value.sites:
+        return value
+    block = np.flatnonzero(reindex(np.arange(value.size), value.sites, without(value.sites, kept)) == 0)
+    return value.through(dense.Placed(1, block, block), size=dimension(kept), sites=kept)
 
 
 def is_diagonal(values: Sparse) -> bool:

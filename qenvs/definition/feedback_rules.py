@@ -180,7 +180,8 @@ def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
 
     def departure(backend: Any, dense: Any) -> Any:
         levels = backend.xp.linalg.eigvalsh(dense)
-        return abs(levels - (levels[first] if is_drawn else expected)).max()
+        # A copy, since JAX remembers the type that an array had in the other precision.
+        return abs(levels - (levels[first.copy()] if is_drawn else expected.copy())).max()
 
     fault = "The eigenvalues of a measured operator depend on parameters alone; these move by {}."
     value = -real_part(node("array", (operator.as_node(),), departure))

@@ -4,7 +4,6 @@ Such a matrix stays as it is through a step, and its norm is bounded. So each of
 become a symbol, which leaves the operator a sum of constant matrices like any other.
 """
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,12 +50,15 @@ class Lifted:
                 lambda efficiency: efficiency,
             )
 
+    @property
+    def matrices(self) -> list[Deferred]:
+        return list(dict.fromkeys(entry[0] for entry in self._entries.values()))
+
     def bound(self, bindings: Bindings) -> Bindings:
         """`bindings`, and the entries."""
         if not self._entries:
             return bindings
-        matrices = list(dict.fromkeys(entry[0] for entry in self._entries.values()))
-        values = dict(zip(matrices, evaluate(matrices, bindings, JAX), strict=True))
+        values = dict(zip(self.matrices, evaluate(self.matrices, bindings, JAX), strict=True))
         entries: dict[Symbol, Array] = {}
         for key, (matrix, i, j, is_real) in self._entries.items():
             entry = values[matrix][i, j]
@@ -128,11 +130,11 @@ def _expanded(current: Deferred, inner: list[list[_Part] | None]) -> list[_Part]
         if function is dense.kept_if:
             return [p._replace(coefficient=only_where(factor, p.coefficient)) for p in first]
         return [part._replace(coefficient=factor * part.coefficient) for part in first]
-    if function not in (dense.added, dense.multiplied) or (second := inner[1]) is None:
+    if function not in (dense.added, dense.multiplied, dense.outer) or (second := inner[1]) is None:
         return None
     if function is dense.added:
         return first + second
-    return list(itertools.starmap(_product, itertools.product(first, second)))
+    return [_product(function, left, right) for left in first for right in second]
 
 
 def _known(coefficient: Any, matrix: np.ndarray) -> _Part:
@@ -146,14 +148,15 @@ def _mapped(function: Any, part: _Part) -> _Part:
     return _Part(weight, matrix, function(NUMPY, part.sizes), part.norm)
 
 
-def _product(left: _Part, right: _Part) -> _Part:
+def _product(function: Any, left: _Part, right: _Part) -> _Part:
     coefficient, matrices = left.coefficient * right.coefficient, (left.matrix, right.matrix)
     if not any(isinstance(matrix, Deferred) for matrix in matrices):
-        return _known(coefficient, left.matrix @ right.matrix)
+        return _known(coefficient, function(NUMPY, *matrices))
     nodes = tuple(m if isinstance(m, Deferred) else _as_node(m) for m in matrices)
-    made = node("array", nodes, dense.multiplied)
-    return _Part(coefficient, made, left.sizes @ right.sizes, left.norm * right.norm)
+    made = node("array", nodes, function)
+    return _Part(coefficient, made, function(NUMPY, left.sizes, right.sizes), left.norm * right.norm)
 
 
 def _as_node(matrix: np.ndarray) -> Deferred:
-    return node("array", (), lambda backend: backend.xp.asarray(matrix))
+    # A copy, since JAX remembers the type that an array had in the other precision.
+    return node("array", (), lambda backend: backend.xp.asarray(matrix.copy()))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, in_order, symbols_of
+from qenvs.algebra.deferred import TIME, Deferred, in_order, symbols_of
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.spectra import factor
@@ -84,6 +84,12 @@ class Plan:
         assert isinstance(method, MonitoredMethod)
         step = jnp.minimum(step, self.horizon - 1)
         return method.watch(guarded(x, self._steady_claims, bindings), bindings, step, key)
+
+    @property
+    def coefficients(self) -> list[Deferred]:
+        """What a step evaluates, if its generator is steady and planned."""
+        is_steady = isinstance(self.method(), Table | Squaring | Series)
+        return self._generator.coefficients if is_steady else []
 
     def describe(self) -> str:
         stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)

@@ -39,6 +39,8 @@ class Table(Method):
         if nodes <= _MOST_NODES and nodes * entries <= _MOST_ENTRIES:
             # Only about 1/k! of the grid's terms survive in k dimensions.
             terms = nodes / math.factorial(len(self.degrees))
+            if layout.size > LANE_SIDE and layout.columns == 1:
+                entries = layout.size**2  # `_on_state` multiplies by the whole real form
             if nodes * layout.size**3 <= _MOST_SETUP:
                 self.cost = terms * (entries / _BATCHED_SPEED + 4) + layout.size**2 * layout.columns
 

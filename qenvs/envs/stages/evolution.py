@@ -9,15 +9,17 @@ from jax import Array
 from qenvs import keys
 from qenvs.algebra import deferred
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol, symbols_of
+from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.intervals import bounds
 from qenvs.algebra.scaling import Scales
+from qenvs.algebra.settled import settled_parts
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
-from qenvs.numerics.backend import numbers
+from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
 from qenvs.solver.lifting import Lifted
 from qenvs.solver.plan import Plan
@@ -62,11 +64,25 @@ class Evolution(ListedStage):
             physics, horizon = _on_clock(physics, clock, stretch), 1
             model_claims = [c.rewritten(lambda v: _substituted(v, clock)) for c in model_claims]
         self.plan = planned(physics, dt=dt, horizon=horizon, ranges=ranges, claims=model_claims)
+        self._draws = {key for key in schedule.ranges if key.role == "draw"}
+        if self._draws:
+            self.carry_name = f"settled {self.place}"
 
-    def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
+    def start(self, flow: Flow) -> tuple[Flow, Any]:
+        """It carries the functions of draws, which XLA would work out again in every step."""
+        return flow, evaluate(self._settled, flow.bindings, JAX)
+
+    @property
+    def _settled(self) -> list[Deferred]:
+        return settled_parts([*self.lifted.matrices, *self.plan.coefficients], self._draws)
+
+    def advance(self, flow: Flow, carry: Any) -> tuple[Flow, Any]:
         (length,) = numbers([self.time], flow.bindings)
         length, step = jnp.where(length < 0, 0, length), flow.step
-        bindings = dict(self.lifted.bound(flow.bindings))
+        settled: dict[Any, Array] = dict(zip(self._settled, carry or (), strict=True))
+        bindings = dict(self.lifted.bound({**flow.bindings, **settled}))
+        if not self.plan.coefficients:  # the other methods take symbols alone
+            bindings = {key: value for key, value in bindings.items() if key not in settled}
         if not self.is_whole_step:
             # Nothing is proved for an evolution that is skipped, or comes after the end.
             start = jnp.where(flow.running & self.is_due(flow), flow.t, 0)
@@ -81,7 +97,7 @@ class Evolution(ListedStage):
         else:
             x = self.plan.advance(self.checked(flow), bindings, step)
         t, x = self._end(flow, length), self.changed(flow, x)
-        return flow.bound({TIME: t}, x=x, t=t, time_evolved=flow.time_evolved + length), None
+        return flow.bound({TIME: t}, x=x, t=t, time_evolved=flow.time_evolved + length), carry
 
     def _end(self, flow: Flow, length: Array) -> Array:
         if self.step_length is None:
