@@ -33,7 +33,7 @@ class Property:
 
     `examples` gives a strategy for each keyword; its values are plain JSON, so that a failure can
     be replayed. `at` says which arguments the default profile tries; a thorough run tries all,
-    unless the property is "fixed" to the defaults. `effort` gives its share of a profile's examples.
+    unless the property is "fixed" to the defaults. `effort` gives its share of the examples.
     """
 
     name: str

@@ -35,7 +35,7 @@ class Start(NamedTuple):
     actions: np.ndarray  # from this step on
 
     @property
-    def index(self) -> int:
+    def step(self) -> int:
         return int(self.state.step)
 
 
@@ -54,7 +54,7 @@ def sampled_examples(tested: TaskUnderTest, profile: Profile, _: int) -> dict[st
 
 
 def effort(tested: TaskUnderTest) -> float:
-    return 1 / 12 if cost(tested) > _COSTLY else 1 / 3
+    return 1 / 6 if cost(tested) > _COSTLY else 1 / 3
 
 
 def can_be_sampled(tested: TaskUnderTest) -> str | None:
@@ -118,7 +118,7 @@ def affordable(what: str, run: Callable[[TaskUnderTest, DenseStep, np.ndarray], 
     return lambda tested: tested.once(("affordable", run), lambda: dry_run(tested))
 
 
-def within_bounds(test: Callable[..., None]) -> Callable[..., str | None]:
+def within_bounds(test: Callable[..., Any]) -> Callable[..., str | None]:
     """An example that costs far more than the dry run is left out, and that is said."""
 
     @functools.wraps(test)

@@ -111,7 +111,7 @@ class Evolution:
                 jumps.append((entry, jump, float(efficiency)))
         return drift, jumps
 
-    def _in_time(self, value: Any) -> Callable[[Bindings], np.ndarray]:
+    def _in_time(self, value: Any) -> Callable[[Bindings], Any]:
         """Its matrix, with the sparse arithmetic done ahead."""
         if TIME not in symbols_of(value):
             steady = matrix(value, self.physics.space, self.bindings, self.work)

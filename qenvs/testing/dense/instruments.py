@@ -32,7 +32,8 @@ def operated(
         return _reset(stage, states, space, bindings)
     listed = [stage.gate] if isinstance(stage, GateStage) else stage.channel
     work.products(2 * len(listed), states)
-    return sum(k @ states @ k.conj().T for k in (matrix(v, space, bindings, work) for v in listed))
+    kraus = (matrix(value, space, bindings, work) for value in listed)
+    return sum((k @ states @ k.conj().T for k in kraus), 0 * states)
 
 
 def _reset(stage: ResetStage, states: np.ndarray, space: Space, bindings: Bindings) -> np.ndarray:
@@ -100,7 +101,7 @@ class Instrument:
             return self._masked(states, weights[:, self.labels, None] * together)
         self.work.products(2 * len(self.kraus), states)
         pairs = zip(weights.T, self.kraus, strict=True)
-        return sum(w[:, None, None] * (k @ states @ k.conj().T) for w, k in pairs)
+        return sum((w[:, None, None] * (k @ states @ k.conj().T) for w, k in pairs), 0 * states)
 
     def _masked(self, states: np.ndarray, mask: np.ndarray) -> np.ndarray:
         self.work.products(4, states)

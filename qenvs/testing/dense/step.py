@@ -105,7 +105,7 @@ class DenseStep:
                         earlier = merged[label].states if label in merged else 0
                         merged[label] = Branch(earlier + states, known)
             branches = list(merged.values())
-        return sum(branch.states for branch in branches)
+        return np.sum([branch.states for branch in branches], axis=0)
 
     def records(self, most: int) -> list[tuple[Known, float]]:
         """Every record of the `measure` stages, with the volume that it stands for."""
@@ -164,7 +164,7 @@ class DenseStep:
         tilts = {monitor.name: np.tile(k[monitor.name], len(grid)) for monitor in monitors}
         tilts |= {m.name: np.repeat(grid[:, j], len(states)) for j, m in enumerate(parted)}
         means = evolution.of(np.tile(states, (len(grid), 1, 1)), tilts, 1e-8)
-        inverse = functools.reduce(np.kron, matrices, np.eye(1))
+        inverse = functools.reduce(np.kron, [np.eye(1), *matrices])
         pieces = np.tensordot(inverse, means.reshape(len(grid), *states.shape), 1)
         if any(monitor.monitor == "homodyne" for monitor in parted):
             self.coarseness += abs(np.trace(pieces[:, 0], axis1=1, axis2=2)).max()
@@ -196,7 +196,7 @@ class DenseStep:
         return known | {TIME: (self.index + 1) * sum(lengths.values()) - left}
 
     def _instrument(self, place: int, known: Known) -> Instrument:
-        stage = self.stages[place]
+        stage: Any = self.stages[place]
         label = (place, *(known[key] for key in sorted(symbols_of(*parts(stage)))))
         if label not in self._instruments:
             self._instruments[label] = Instrument(stage, self.space, known, self.work)

@@ -73,7 +73,7 @@ def total_probability(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int)
         raise TooMuchWork
     for count, records in enumerate(found, 1):
         total = enumeration.chances(start.state, records.states, records.volumes).sum()
-        steps = f"steps {start.index + 1} to {start.index + count}"
+        steps = f"steps {start.step + 1} to {start.step + count}"
         assert_close(total, 1, 1e-8, f"The total probability of the records of {steps}")
 
 

@@ -24,6 +24,7 @@ from qenvs.wrappers import Wrapper
 
 _STEPS = 2  # the fewest in which a reward can rest on an earlier step's outcome
 _PAIR = 2  # episodes of a call: the fewest in which one has a baseline from another
+_ROUNDING, _MONITORED = 1e-12, 2e-3
 _JUMPS = {"less", "less_equal", "floor", "arctan2"}
 
 
@@ -115,9 +116,10 @@ def return_gradient(
 ) -> None:
     """The gradient of `expected_return` is, in the mean, the gradient of the mean return."""
     env, random = tested.env, np.random.default_rng(seed)
-    start, steps = staged_setups.start_at(tested, pulse, step, seed), min(_STEPS, env.horizon)
+    steps = min(_STEPS, env.horizon)
+    start = staged_setups.start_at(tested, pulse, min(step, env.horizon - steps), seed)
     # The counter may skip ahead, since only the last step pays the `final` term.
-    index = env.horizon - steps if ends else min(start.index, env.horizon - steps)
+    index = env.horizon - steps if ends else start.step
     state = staged_setups.with_fields(start.state, step=np.asarray(index))
     low, high, is_continuous = env.action_low, env.action_high, _is_continuous(tested)
     point, other = random.uniform(low, high, (2, steps, env.action_dim))
@@ -154,11 +156,11 @@ def _compare_listed(
     values, slopes = _estimates(tested, state, points, runs, at(records.readings, rows), episodes)
     weights, mean = chances[rows].prod(axis=1), exact(point)
     size = float(weights @ abs(values))
-    if not abs(weights @ values - mean) <= 1e-8 * size:
+    if not abs(weights @ values - mean) <= 1e-8 * size + _ROUNDING:
         raise AssertionError(f"Its mean is {weights @ values:.9g}, but the return's is {mean:.9g}.")
     forward, backward = (sign * (exact(point + sign * nudge) - mean) for sign in (1, -1))
     terms = weights[:, None, None] * slopes * nudge
-    slack = abs(forward - backward) + 1e-5 * abs(terms).sum() + 1e-12 * (1 + size)
+    slack = abs(forward - backward) + 1e-5 * abs(terms).sum() + _ROUNDING * (1 + size)
     if not abs(terms.sum() - (forward + backward) / 2) <= slack:
         raise AssertionError(
             f"Over all {count} records the gradient predicts a change of {terms.sum():.6g}, but "
@@ -181,7 +183,7 @@ def _compare_drawn(
     # whose size limits what outcomes that are too rare to be drawn can add.
     scale = float(abs(np.concatenate([first, last])).max())
     span = float(np.ptp(predicted - rise)) + 2 * scale
-    limit = statistics.allowed_by_sample(predicted - rise, span) + 2e-3 * scale
+    limit = statistics.allowed_by_sample(predicted - rise, span) + _MONITORED * scale + _ROUNDING
     if not abs(predicted.mean() - rise.mean()) <= limit:
         raise AssertionError(
             f"Over {episodes:,} episodes the gradient predicts a change of {predicted.mean():.4g}, "

@@ -70,7 +70,7 @@ def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, epi
     start = staged_setups.start_at(tested, pulse, step, seed)
     draw = tested.once("other draws", lambda: quick_jit(functools.partial(_other_draws, tested)))
     batch, others = jax.tree.map(
-        np.asarray, draw(episode_keys(seed, 1)[0], np.arange(episodes // 2 * 2), start.index)
+        np.asarray, draw(episode_keys(seed, 1)[0], np.arange(episodes // 2 * 2), start.step)
     )
     now, later = (
         _joined([signals for signals, _ in _batches(tested, state, start.actions[0], batch)])
@@ -137,7 +137,7 @@ def _findings(
         weights.append(_waves(found, frequencies))
         values.append(_expectations(tested, observations, operators))
     weight, value, findings = np.concatenate(weights), np.concatenate(values), dict[str, str]()
-    where = f"in step {start.index + 1}"
+    where = f"in step {start.step + 1}"
 
     def compare(part: str, samples: np.ndarray, mean: Any, span: float, name: str) -> None:
         try:
@@ -181,7 +181,7 @@ def _frequencies(pilot: Signals, random: np.random.Generator) -> tuple[list[str]
         # Neighbours are the likeliest to share a key, or to disturb each other.
         first = random.integers(max(1, len(names) - 1))
         chosen.append(
-            names[first : first + 2] if len(chosen) % 2 else random.permutation(names)[:2]
+            names[first : first + 2] if len(chosen) % 2 else list(random.permutation(names)[:2])
         )
     frequencies = {name: np.zeros(len(chosen)) for name in names}
     for j, group in enumerate(chosen):
