@@ -9,6 +9,7 @@ import pytest
 
 import qenvs
 from tests import fixed_pulses, reference_scores
+from tests.support import some_slow
 
 FILES = [Path(__file__).parent / "data" / f"{kind}_cases.json" for kind in ("feedback", "random")]
 CASES = [case for file in FILES for case in json.loads(file.read_text())]
@@ -107,3 +108,12 @@ def test_the_cutoff_of_the_fock_task_helps_neither_a_pulse_nor_the_reference():
     # The same random numbers serve both sizes, so little of the sampling error is left.
     kept, more = (reference_scores.sampled("feedback/FockState-v0", 4, levels=n) for n in (12, 20))
     assert abs(kept[0] - more[0]) < 1e-3
+
+
+@pytest.mark.parametrize(
+    "task_id", some_slow(["feedback/Purification-v0", "feedback/Cooling-v0"], 2)
+)
+def test_a_pulse_has_a_gradient_through_a_homodyne_signal(task_id):
+    env, key = qenvs.make(task_id, horizon=2), jax.random.key(0)
+    slope = jax.grad(qenvs.expected_return, 1)(env, np.full((2, 1), 0.1), key, 4)
+    assert np.isfinite(slope).all() and slope[1, 0] != 0

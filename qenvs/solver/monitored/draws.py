@@ -73,7 +73,7 @@ def poisson(mean: Array, most: float, uniform: Array) -> Array:
 def mixture(weights: Array, means: Array, chosen: Array, normal: Array) -> tuple[Array, Array]:
     """A draw from unit Gaussians at `means`, whose component is `chosen`; and its score."""
     value = weighted_sum(1, chosen * means) + normal
-    return value, jnp.zeros_like(value)
+    return value, 0 * value  # under `vmap` a constant would lack the axis that its derivative has
 
 
 @mixture.defjvp
