@@ -1,5 +1,6 @@
 """Why a property may not apply. Each gives the reason, or None where it does apply."""
 
+from qenvs.algebra.deferred import symbols_of
 from qenvs.definition.stages import MeasureStage
 from qenvs.testing.task_under_test import TaskUnderTest
 
@@ -8,7 +9,13 @@ _DENSE_ENTRIES = 2_500_000
 
 
 def observables(tested: TaskUnderTest) -> str | None:
-    return None if tested.task.all_observables else "the task has no observables"
+    if not (declared := tested.task.all_observables.values()):
+        return "the task has no observables"
+    return "every observable depends on a draw" if all(map(symbols_of, declared)) else None
+
+
+def draws(tested: TaskUnderTest) -> str | None:
+    return None if tested.task.draws else "the task has no `random`"
 
 
 def shots(tested: TaskUnderTest) -> str | None:

@@ -31,18 +31,19 @@ _MOST_STEPS = 6
 
 
 def distinct(tested: TaskUnderTest, names: Sequence[str]) -> list[str]:
-    """Without repeats of one operator, which a measurement refuses."""
+    """Without repeats of one operator, or those that read a draw: shots refuse both."""
     declared = tested.task.all_observables | dict(tested.task.model.correlations)
     operators = {name: tested.space.local_operator(declared[name]) for name in names}
     kept: list[str] = []
     for name, operator in operators.items():
-        kept += [] if any(are_same(operator, operators[other]) for other in kept) else [name]
+        if operator.is_constant and not any(are_same(operator, operators[k]) for k in kept):
+            kept.append(name)
     return kept
 
 
 def measured(tested: TaskUnderTest) -> list[str]:
-    names = tested.task.default_observables or tuple(tested.task.all_observables)
-    return tested.once("measured", lambda: distinct(tested, names))
+    usual, every = tested.task.default_observables, tuple(tested.task.all_observables)
+    return tested.once("measured", lambda: distinct(tested, usual) or distinct(tested, every))
 
 
 def spectrum(tested: TaskUnderTest, name: str) -> reference.Spectrum:
@@ -56,7 +57,8 @@ def probes(tested: TaskUnderTest) -> list[np.ndarray] | None:
     """Two input states, for a gate."""
     if not tested.episode.plan.is_map:
         return None
-    subspace = tested.task.target.basis(tested.space)  # type: ignore[union-attr]
+    kets = tested.task.target.kets(tested.space)  # type: ignore[union-attr]
+    subspace = np.hstack([ket.at(tested.typical).toarray() for ket in kets])
     return [subspace[:, :1], subspace @ reference.random_ket(subspace.shape[1], 0)]
 
 

@@ -98,23 +98,23 @@ def operators(physics: Physics, bindings: Bindings) -> list[np.ndarray]:
     return [physics.whole_hamiltonian.at(bindings).toarray(), *jumps]
 
 
-def turning(task: Task, applied: np.ndarray) -> float:
+def turning(task: Task, applied: np.ndarray, drawn: Bindings) -> float:
     """A bound on the fastest frequency or rate, times dt, in the middle of the episode."""
-    bindings = controls(task.model, applied) | {TIME: task.horizon * task.dt / 2}
+    bindings = {**controls(task.model, applied), **drawn, TIME: task.horizon * task.dt / 2}
     norms = [abs(matrix).sum(axis=1).max() for matrix in operators(task.physics, bindings)]
     return float(task.dt * (norms[0] + sum(norm**2 for norm in norms[1:])))
 
 
-def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, float], Any]:
-    """(state, amplitudes, t) ↦ the state at t + dt, by dynamiqs' Dopri8."""
+def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, Bindings, float], Any]:
+    """(state, controls and draws, t) ↦ the state at t + dt, by dynamiqs' Dopri8."""
 
-    def steady(state: np.ndarray, applied: np.ndarray, _: float) -> Any:
-        hamiltonian, *jumps = operators(physics, controls(physics, applied))
+    def steady(state: np.ndarray, known: Bindings, _: float) -> Any:
+        hamiltonian, *jumps = operators(physics, known)
         return _compiled_solve()(hamiltonian, jumps, state, jnp.array([0, dt]))
 
-    def timed(state: Array, applied: Array, start: Array, times: Array) -> Array:
+    def timed(state: Array, known: Bindings, start: Array, times: Array) -> Array:
         def operator(value: Tensor, rate: Any, t: Array) -> Any:
-            bindings = controls(physics, applied) | {TIME: start + jnp.clip(t, edge, dt - edge)}
+            bindings = {**known, TIME: start + jnp.clip(t, edge, dt - edge)}
             root = jnp.sqrt(jnp.maximum(evaluate([rate], bindings, JAX)[0].real, 0))
             return dq.asqarray(root * dense(value, bindings))
 
@@ -125,12 +125,12 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, np.ndarray, fl
         )
         return _solve(hamiltonian, jumps, state, jnp.array([0, dt]))
 
-    def with_stops(state: np.ndarray, applied: np.ndarray, start: float) -> Any:
-        times = stops(physics, controls(physics, applied), start, dt) - start
+    def with_stops(state: np.ndarray, known: Bindings, start: float) -> Any:
+        times = stops(physics, known, start, dt) - start
         room = _FEWEST_STOPS  # each size is compiled
         while room < len(times):
             room *= 16
-        return program(state, applied, start, np.pad(times, (0, room - len(times)), "maximum"))
+        return program(state, known, start, np.pad(times, (0, room - len(times)), "maximum"))
 
     program = quick_jit(timed)
     return with_stops if depends_on_time(physics) else steady
@@ -146,7 +146,7 @@ def stops(
     operators = [physics.whole_hamiltonian, *(jump for jump, _ in physics.jumps)]
     values = timed_inputs([*(o.as_node() for o in operators), *(rate for _, rate in physics.jumps)])
     parts = [node for node in in_order(values) if TIME in node.symbols]
-    fixed = {key: (value, value) for key, value in applied.items()}
+    fixed = {key: (value, value) for key, value in applied.items() if not np.ndim(value)}
     edges = np.linspace(start, start + dt, fewest + 1)
     while len(edges) < _MOST_STOPS:
         found = enclosures(parts, {**fixed, TIME: (edges[:-1], edges[1:])})

@@ -73,12 +73,16 @@ def cost(tested: TaskUnderTest) -> float:
         # Monitored and time-dependent methods state no cost.
         if unknown := sum(not plan.method().cost for plan in plans):
             is_small = needs.dense_operators(tested) is None
-            angle = reference.turning(tested.task, tested.env.action_high) if is_small else 100
+            angle = turning(tested) if is_small else 100
             products += math.ceil(20 * unknown * (1 + angle))
         evolving = sum(plan.method().cost for plan in plans)
         return evolving + products * layout.size * len(layout.states) + 20 * tested.entries
 
     return tested.once("cost", estimate)
+
+
+def turning(tested: TaskUnderTest) -> float:
+    return reference.turning(tested.episode.drawn, tested.env.action_high, tested.typical)
 
 
 def measures(tested: TaskUnderTest) -> list[MeasureStage]:
@@ -95,7 +99,9 @@ def start_at(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int) -> Start
 
 def dense_step(tested: TaskUnderTest, state: Any, action: np.ndarray, work: Work) -> DenseStep:
     applied = reference.amplitudes(tested.task, action[None], state.applied)[0]
-    return DenseStep(tested.task, applied, int(state.step), float(state.t), work)
+    return DenseStep(
+        tested.task, applied, tested.drawn(state), int(state.step), float(state.t), work
+    )
 
 
 def allowance() -> Work:
@@ -109,8 +115,11 @@ def affordable(what: str, run: Callable[[TaskUnderTest, DenseStep, np.ndarray], 
         env, size = tested.env, tested.space.size
         ket = reference.random_ket(size, 0)
         state = (reference.density(ket) + np.eye(size) / size) / 2
+        step = DenseStep(
+            tested.episode.drawn, env.action_high, tested.typical, 0, 0.0, Work(_DRY_RUN)
+        )
         try:
-            run(tested, DenseStep(tested.task, env.action_high, 0, 0.0, Work(_DRY_RUN)), state)
+            run(tested, step, state)
         except TooMuchWork:
             return what
         return None

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 FALSE_ALARM = 1e-15
+_TAIL = 2.0 ** -np.arange(5, 13)
+_LEVELS = np.concatenate([np.arange(1, 16) / 16, _TAIL, 1 - _TAIL])
 
 
 def allowed(variance: Any, reach: Any, count: Any, risk: float = FALSE_ALARM / 2) -> Any:
@@ -70,6 +72,32 @@ def assert_variance(
             f"Estimates of {name} have the variance {found:.4g}, but (<O²> − <O>²) / n is "
             f"{expected:.4g}. Chance explains a difference of {limit:.2g} at most."
         )
+
+
+def assert_uniform(ranks: np.ndarray, name: str, slack: float = 0.0) -> None:
+    """`ranks` are independent values of a distribution function, at draws from that distribution.
+
+    `slack` is how far a right probability may lie from the one that the function gives.
+    """
+    if not ((ranks >= 0) & (ranks <= 1)).all():
+        raise AssertionError(f"{name} takes a value that it cannot take.")
+    # A wrong width shows twice as clearly in the distance from the middle.
+    for part, values in {"lowest": ranks, "middle": abs(2 * ranks - 1)}.items():
+        shares = np.searchsorted(np.sort(values, axis=None), _LEVELS) / ranks.size
+        limits = allowed(_LEVELS * (1 - _LEVELS) + slack, 1.0, ranks.size) + slack
+        worst = (abs(shares - _LEVELS) / limits).argmax()
+        if abs(shares[worst] - _LEVELS[worst]) > limits[worst]:
+            raise AssertionError(
+                f"{name} lies in the {part} {100 * _LEVELS[worst]:.4g}% of its distribution in "
+                f"{100 * shares[worst]:.4g}% of {ranks.size:,} samples. Chance explains a "
+                f"difference of {100 * limits[worst]:.2g}% at most."
+            )
+
+
+def assert_fresh(columns: dict[str, np.ndarray]) -> None:
+    """Of an even number of episodes in a row: each is independent of the next."""
+    following = {f"{name} in the next episode": values[1::2] for name, values in columns.items()}
+    assert_independent({name: values[::2] for name, values in columns.items()}, following)
 
 
 def assert_independent(

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qenvs.algebra.deferred import Symbol
 from qenvs.envs import Environment
 from qenvs.envs.loop import prepended, run_steps
 from qenvs.envs.task import TaskEnvironment
@@ -30,14 +31,23 @@ class Record(NamedTuple):
 
 
 class TaskUnderTest:
-    def __init__(self, make: Callable[..., Environment], arguments: Mapping[str, Any]) -> None:
-        self.make, self.arguments = make, dict(arguments)
-        env = make(**arguments).unwrapped
+    """`env` has no wrappers, and unless `noisy` none of the task's offsets of parameters."""
+
+    def __init__(
+        self, make: Callable[..., Environment], arguments: Mapping[str, Any], noisy: bool = False
+    ) -> None:
+        self.make, self.arguments, self._whole = make, dict(arguments), make(**arguments)
+        env = self._whole.unwrapped
         if not isinstance(env, TaskEnvironment):
             raise TypeError(
                 f"{type(env).__name__} is not built on a model. The properties need a generated "
                 "task, or a StateTransfer, GateControl or BatteryCharging."
             )
+        planned = self._whole.planned or env.episode
+        self.noise = planned.draws  # the distribution of each parameter's offset
+        env = cast(
+            TaskEnvironment, env.from_episode(planned) if noisy else env.unobserved(noise=False)
+        )
         self.env, self.episode, self.task = env, env.episode, env.task
         self.space, self.is_open = self.task.model.space, self.task.physics.is_open
         self.entries = env.observation_dim - 1 - env.appended_dim
@@ -50,6 +60,26 @@ class TaskUnderTest:
         if label not in self._made:
             self._made[label] = make()
         return self._made[label]
+
+    @property
+    def noisy(self) -> "TaskUnderTest":
+        """The same task, whose parameters get their offsets."""
+        return self.once("noisy", lambda: TaskUnderTest(lambda: self._whole, {}, noisy=True))
+
+    def drawn(self, state: Any) -> dict[Symbol, np.ndarray]:
+        """The draws and the noisy parameters, as the step that led to `state` had them."""
+        found = {Symbol("draw", name): value for name, value in self.env.draws(state).items()}
+        for name in self.episode.draws:
+            nominal = float(self.env.model.parameter_values()[name])
+            found[Symbol("parameter", name)] = nominal + state.offsets[name]
+        return to_numpy(found)
+
+    @property
+    def typical(self) -> dict[Symbol, np.ndarray]:
+        """`drawn`, of one episode that is as good as any."""
+        if not (self.task.draws or self.episode.draws):
+            return {}
+        return self.once("typical", lambda: self.drawn(self.env.reset(episode_keys(0, 1)[0])[0]))
 
     def actions(self, pulse: Pulse) -> np.ndarray:
         return stretched(pulse, self.steps)

@@ -45,13 +45,16 @@ def parts(stage: Any) -> list[Any]:
 
 
 class DenseStep:
-    """Step number `index`, from the time `t`, with the controls `applied`."""
+    """Step number `index`, from the time `t`, at the controls `applied` and the values `drawn`."""
 
-    def __init__(self, task: Task, applied: np.ndarray, index: int, t: float, work: Work) -> None:
+    def __init__(
+        self, task: Task, applied: np.ndarray, drawn: Known, index: int, t: float, work: Work
+    ) -> None:
         self.task, self.space, self.work = task, task.model.space, work
         self.stages, self.index, self.t = list(task.stages), index, t
         self.known: Known = {Symbol("outcome", name): 0.0 for name in task.outcome_names}
         self.known |= reference.controls(task.model, applied) | {STEP_INDEX: float(index), TIME: t}
+        self.known |= drawn
         self.coarseness = 0.0  # how far a threshold between two points of a lattice moves a mean
         self._instruments: dict[tuple, Instrument] = {}
 
@@ -197,7 +200,10 @@ class DenseStep:
 
     def _instrument(self, place: int, known: Known) -> Instrument:
         stage: Any = self.stages[place]
-        label = (place, *(known[key] for key in sorted(symbols_of(*parts(stage)))))
+        varying = (
+            key for key in symbols_of(*parts(stage)) if key.role not in ("draw", "parameter")
+        )
+        label = (place, *(known[key] for key in sorted(varying)))
         if label not in self._instruments:
             self._instruments[label] = Instrument(stage, self.space, known, self.work)
         return self._instruments[label]

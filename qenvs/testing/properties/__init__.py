@@ -3,6 +3,8 @@
 from qenvs.testing.properties import (
     boundary,
     declared,
+    drawn_values,
+    drifts,
     dynamics,
     estimator,
     independence,
@@ -10,13 +12,15 @@ from qenvs.testing.properties import (
     records,
     returns,
     sampling,
+    shown_and_fixed,
     statistics,
 )
 from qenvs.testing.property import Property
 
 _MODULES = (
     *(declared, dynamics, interface, estimator, statistics),
-    *(sampling, records, returns, independence, boundary),
+    *(sampling, records, returns, drawn_values, shown_and_fixed, drifts),
+    *(independence, boundary),
 )
 PROPERTIES: dict[str, Property] = {
     value.name: value

@@ -1,5 +1,6 @@
 """The physics of an episode."""
 
+import functools
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import BatteryTarget
+from qenvs.envs.chance import is_random
 from qenvs.envs.loop import run_steps
 from qenvs.solver.unplanned import depends_on_time
 from qenvs.testing import needs, reference, staged_setups, strategies
@@ -27,7 +29,7 @@ _WINDOW = 2  # steps that dynamiqs follows
 
 def _pulse_and_step(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
     drawn = a_pulse(tested) | {"step": st.integers(0, tested.steps - 1)}
-    return drawn | ({"seed": strategies.seeds()} if tested.task.outcome_names else {})
+    return drawn | ({"seed": strategies.seeds()} if is_random(tested.env) else {})
 
 
 def _pulse_and_seed(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
@@ -55,7 +57,7 @@ def _within_reach(tested: TaskUnderTest) -> str | None:
 
 def _within_reach_of_dynamiqs(tested: TaskUnderTest) -> str | None:
     physics, size = tested.task.physics, tested.space.size
-    angle = reference.turning(tested.task, tested.env.action_high)
+    angle = staged_setups.turning(tested)
     product = size**3 * 2 * (1 + len(physics.jumps)) if tested.is_open else size**2
     is_slow = 50 * (1 + angle) * (4 * product + 10_000) > _MOST_WORK or angle > 2_000
     return "dynamiqs would take too long on the whole space" if is_slow else None
@@ -87,12 +89,13 @@ def conserved(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> 
 def quantities(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """Fidelity, leakage and purity lie in [0, 1], and ergotropy between 0 and the energy above the
     ground. Each observable in `info` is Tr[O ρ]."""
-    outcomes, target = tested.play(pulse, seed).outcomes, tested.task.target
+    (states, outcomes), target = tested.play(pulse, seed), tested.task.target
+    drawn = tested.drawn(at(states, 0))
     info, ceilings = outcomes.info, dict.fromkeys(("fidelity", "leakage", "purity"), 1.0)
     if isinstance(target, BatteryTarget):
-        ground = tested.once(
-            "ground", lambda: block_eigh(target.placed(tested.space).matrix)[0].min()
-        )
+        energy = target.placed(tested.space)
+        label = ("ground", None if energy.is_constant else seed)
+        ground = tested.once(label, lambda: block_eigh(energy.at(drawn))[0].min())
         ceilings["ergotropy"] = info["energy"] - ground
     for name in ceilings.keys() & set(target.quantities):
         slack = TOLERANCE * max(1.0, np.max(ceilings[name]))
@@ -101,9 +104,10 @@ def quantities(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) ->
             raise AssertionError(f"{name} is {info[name][~inside][0]:.12g}, outside its range.")
     state = tested.dense(outcomes.observation[step + 1])
     if tested.episode.plan.is_map:
-        state = reference.mapped(state, tested.task.physics.start.matrix.toarray())
+        state = reference.mapped(state, tested.task.physics.start.at(drawn).toarray())
     for name, operator in tested.task.reported_observables.items():
-        matrix = tested.once(("whole", name), lambda o=operator: tested.space.operator(o).matrix)  # type: ignore[misc]
+        whole = tested.once(("whole", name), functools.partial(tested.space.operator, operator))
+        matrix = whole.at(drawn)
         expected, scale = reference.expectation(matrix, state), abs(matrix).max()
         assert_close(info[name][step + 1], expected, TOLERANCE * scale, f"info[{name!r}]")
 
@@ -122,6 +126,7 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
     bindings |= {TIME: times, STEP_INDEX: np.maximum(np.arange(last + 1) - 1.0, 0)}
     bindings |= reference.controls(task.model, applied.T)
     bindings |= reference.controls(task.model, np.roll(applied, 1, axis=0).T, "previous")
+    bindings |= tested.drawn(at(states, 0))
     parts = evaluate([task.reward.gain, task.reward.step, task.reward.final], bindings)
     gain, each_step, final = (np.broadcast_to(np.real(part), last + 1) for part in parts)
     expected = gain[-1] - gain[0] + each_step[1:].sum() + (final[-1] if outcomes.done[-1] else 0)
@@ -139,7 +144,7 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
 def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """The propagator agrees with dynamiqs on the whole space. Stages agree with dense matrices,
     given their outcomes, and so do the time and the log-probability."""
-    (states, outcomes), task = tested.play(pulse, seed), tested.task
+    (states, outcomes), task = tested.play(pulse, seed), tested.episode.drawn
     is_map = tested.episode.plan.is_map
     start = reference.random_ket(tested.space.size, step) if is_map else None
 
@@ -147,7 +152,7 @@ def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) ->
         value = tested.dense(outcomes.observation[index])
         return value if start is None else reference.mapped(value, start)
 
-    first = task.physics.start.matrix.toarray() if start is None else start
+    first = task.physics.start.at(tested.drawn(at(states, 0))).toarray() if start is None else start
     first = reference.density(first) if ours(0).shape != first.shape else first
     assert_close(ours(0), first, TOLERANCE, "The initial state")
     state, applied = ours(step), reference.amplitudes(task, tested.actions(pulse))
@@ -159,7 +164,8 @@ def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) ->
             _compare_stages(tested, applied[index], *before, *after)
             continue
         advance = tested.once("dynamiqs", lambda: reference.stepper(task.physics, task.dt))
-        state = np.asarray(advance(state, applied[index], index * task.dt))
+        known = reference.controls(task.model, applied[index]) | tested.drawn(at(states, index + 1))
+        state = np.asarray(advance(state, known, index * task.dt))
         assert_close(ours(index + 1), state, TOLERANCE, f"The state after step {index + 1}")
 
 
@@ -172,9 +178,8 @@ def _compare_stages(
     end: np.ndarray,
 ) -> None:
     env, where = tested.env, f"after step {after.step}"
-    step = DenseStep(
-        tested.task, applied, int(before.step), float(before.t), staged_setups.allowance()
-    )
+    place, work = (int(before.step), float(before.t)), staged_setups.allowance()
+    step = DenseStep(tested.episode.drawn, applied, tested.drawn(after), *place, work)
     expected = step.followed(start, env.outcomes(after))
     tolerance = TOLERANCE * expected.magnification
     assert_close(end, expected.state, tolerance, f"The state {where}")

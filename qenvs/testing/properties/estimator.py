@@ -100,8 +100,11 @@ def eigenstate(tested: TaskUnderTest, shots: int, seed: int, observable: str, ou
 @holds("cost", _shots, needs=[needs.shots], at="defaults")
 def cost(tested: TaskUnderTest, shots: int) -> None:
     """An observation costs `shots` for each observable, on each of a gate's k² probes."""
-    names, inputs = noisy_setups.measured(tested), 1
+    names, inputs, probes = noisy_setups.measured(tested), 1, None
     if tested.episode.plan.is_map:
-        inputs = tested.task.target.basis(tested.space).shape[1] ** 2  # type: ignore[union-attr]
-    env = ObservationModel(tested.env, "expectations", shots, observables=names)
+        kets = tested.task.target.kets(tested.space)  # type: ignore[union-attr]
+        inputs = len(kets) ** 2
+        if not all(ket.is_constant for ket in kets):  # a drawn subspace has no default probes
+            inputs, probes = noisy_setups.inputs(tested), noisy_setups.probes(tested)
+    env = ObservationModel(tested.env, "expectations", shots, observables=names, probes=probes)
     assert_close(env.shots_per_step, shots * len(names) * inputs, 0, "shots_per_step")

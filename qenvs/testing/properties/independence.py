@@ -45,10 +45,12 @@ def _leaves(tested: TaskUnderTest, key: Array) -> Array:
             found += instrument.leaves(key, t, probe)  # type: ignore[union-attr, arg-type]
         for leaf in (keys.outcome_key, keys.monitor_key) if tested.task.outcome_names else ():
             found.append(jax.vmap(leaf, (None, None, 0))(key, t, places))
+        found += [keys.drift_key(key, name, t) for name in tested.noise]
         return jnp.vstack(found)
 
     once = [keys.parameter_key(key, name) for name in tested.env.model.parameter_specs()]
     once += [keys.calibration_key(key, which) for which in (keys.GAIN, keys.OFFSET)]
+    once += [keys.draw_key(key, name) for name in tested.task.draws]
     steps = jnp.arange(min(tested.env.horizon, _MOST_STEPS) + 1)
     return jnp.vstack([*once, jax.vmap(of_step)(steps).reshape(-1, 2)])
 
@@ -107,4 +109,7 @@ def _draws(
 
 
 def _noise(states: Any) -> dict[str, Any]:
-    return {"parameters": states.offsets, "calibration": states.own, "controls": states.applied}
+    # A ket or a unitary is orthogonalised, and how that rounds depends on the program.
+    numbers = {n: v for n, v in states.carries.get("draws", {}).items() if v.dtype.kind != "c"}
+    found = {"parameters": states.offsets, "calibration": states.own, "controls": states.applied}
+    return found | {"random": numbers}

@@ -49,7 +49,8 @@ def replay(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     assert_same(shown, at(timesteps, slice(1, None)), "In a replay, the timestep", 1e-9)
     # Along a whole episode rounding may grow, and a monitor's clicks may move with it.
     if tested.steps == tested.env.horizon and not tested.task.model.monitors:
-        last, rewards = to_numpy(tested.env.rollout(actions, jax.random.PRNGKey(1), record))
+        key, draws = jax.random.PRNGKey(1), tested.env.draws(at(states, 0))
+        last, rewards = to_numpy(tested.env.rollout(actions, key, record, draws))
         found = _course(last) | {"rewards": rewards}
         expected = _course(at(states, -1)) | {"rewards": timesteps.reward[1:]}
         assert_same(found, expected, "In rollout(outcomes=...), ", 1e-8)

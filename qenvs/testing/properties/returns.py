@@ -75,6 +75,7 @@ def _no_moving_threshold(tested: TaskUnderTest) -> str | None:
         *(Symbol("outcome", stage.name) for stage in staged_setups.measures(tested)),
     }
     fixed |= {Symbol("outcome", m.name) for m in model.monitors if m.monitor == "counting"}
+    fixed |= {Symbol("draw", name) for name in task.draws}
     listed = [channel.name for channel in task.channels if channel.values]
     fixed |= {Symbol(role, name) for name in listed for role in ("control", "previous")}  # type: ignore[arg-type]
     waits = [part for s in task.stages if isinstance(s, EvolveStage) for part in parts(s)]

@@ -8,16 +8,13 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from qenvs import keys
-from qenvs.testing import needs, noisy_setups, staged_setups, statistics
+from qenvs.testing import needs, noisy_setups, other_leaves, staged_setups, statistics
 from qenvs.testing.dense.step import DenseStep
 from qenvs.testing.dense.work import Work
 from qenvs.testing.property import holds
-from qenvs.testing.task_under_test import Pulse, TaskUnderTest, episode_keys, quick_jit
+from qenvs.testing.task_under_test import Pulse, TaskUnderTest, episode_keys
 
 Signals = dict[str, np.ndarray]
 _MONITORED = 2e-3  # of its scale, to which a monitored step is right
@@ -68,10 +65,7 @@ def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, epi
     """From one state, outcomes are independent of those of other steps and episodes, and of every
     other draw."""
     start = staged_setups.start_at(tested, pulse, step, seed)
-    draw = tested.once("other draws", lambda: quick_jit(functools.partial(_other_draws, tested)))
-    batch, others = jax.tree.map(
-        np.asarray, draw(episode_keys(seed, 1)[0], np.arange(episodes // 2 * 2), start.step)
-    )
+    batch, others = other_leaves.of_a_run(tested, seed, episodes, start.step, but=["outcome"])
     now, later = (
         _joined([signals for signals, _ in _batches(tested, state, start.actions[0], batch)])
         for state in (
@@ -82,28 +76,7 @@ def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, epi
     names = np.random.default_rng(seed).permutation(list(now))[:_COLUMNS].tolist()
     others |= {f"{name} in the next step": later[name] for name in names}
     statistics.assert_independent({name: now[name] for name in names}, others)
-    following = {f"{name} in the next episode": now[name][1::2] for name in names}
-    statistics.assert_independent({name: now[name][::2] for name in names}, following)
-
-
-def _other_draws(tested: TaskUnderTest, run: Array, numbers: Array, step: Array) -> Any:
-    """The keys of a run's episodes, and the first number that each of their other leaves gives."""
-
-    def of_episode(number: Array) -> tuple[Array, dict[str, Array]]:
-        key = keys.episode_key(run, number)
-        leaves = {
-            "the control noise": keys.step_noise_key(key, step),
-            "the policy": keys.policy_key(key, step),
-            "the next decision": keys.policy_key(key, step + 1),
-            "the gain": keys.calibration_key(key, keys.GAIN),
-            "the offset": keys.calibration_key(key, keys.OFFSET),
-        }
-        for name in list(tested.env.model.parameter_specs())[:_COLUMNS]:
-            leaves[f"the parameter {name}"] = keys.parameter_key(key, name)
-        uniforms = jax.vmap(jax.random.uniform)(jax.numpy.stack(list(leaves.values())))
-        return key, dict(zip(leaves, uniforms, strict=True))
-
-    return jax.vmap(of_episode)(numbers)
+    statistics.assert_fresh({name: now[name] for name in names})
 
 
 def _require(part: str, tested: TaskUnderTest, example: dict[str, Any]) -> None:
