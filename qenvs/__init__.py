@@ -28,7 +28,7 @@ __all__ = [
     "unroll",
 ]
 _SUBMODULES = (
-    "cutoffs distributions envs keys models observables optimize plotting pulses robust tasks "
+    "agents cutoffs distributions envs keys models observables optimize plotting pulses robust tasks "
     "testing trajectories wrappers"
 )
 registry.load_on_first_use("qenvs.tasks")

@@ -23,6 +23,7 @@ class BoundDefinition(Generic[Built]):
         spare: Sequence[str] = (),
     ) -> None:
         self.owner, self.define, self.arguments = owner, define, dict(arguments)
+        self.keywords = dict(arguments)  # `make` puts all of its own here
         self.parameters = Parameters(arguments)
         self.built = self._build(self.parameters)
         left = [name for name in spare if name in arguments and name not in self.parameters.values]

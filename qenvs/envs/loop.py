@@ -19,6 +19,7 @@ class Transition(NamedTuple):
     action: Array
     state: Any
     timestep: Any
+    memory: Any = None  # the agent's, after it chose the action
 
 
 class Run(NamedTuple):
@@ -61,7 +62,7 @@ def run_steps(
             kept = jax.tree.map(lambda old, new: jnp.where(carry[3], old, new), held, moved)
             state, shown, done, total, reward = kept
             timestep = replace(timestep, observation=shown, reward=reward, done=done)
-        picked = None if record is None else record(Transition(action, state, timestep))
+        picked = None if record is None else record(Transition(action, state, timestep, memory))
         return (state, shown, memory, done, total), picked
 
     state, first = env.reset(key) if start is None else start

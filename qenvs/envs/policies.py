@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from qenvs.numerics.arrays import real_array
-from qenvs.numerics.staging import Staged, staged
+from qenvs.numerics.staging import staged
 
 
 @runtime_checkable
@@ -33,7 +33,7 @@ class Agent(eqx.Module):
     """A policy that observes: its first memory, and `(memory, observation, key)` to the next."""
 
     memory: Any
-    decide: Staged
+    decide: Callable[[Any, Array, Array], tuple[Any, Array]]
 
 
 def prepared(env: Any, policy: Policy, key: Array) -> Array | Agent:

@@ -61,6 +61,7 @@ def build(
     recipe = BoundDefinition(
         task_id, define, values, also_known=tuple(TaskArguments.__annotations__), spare=SHADOWED
     )
+    recipe.keywords = dict(arguments)
     options |= recipe.unclaimed
     tolerance = options.pop("tolerance", None)
     tolerance = None if tolerance is None else positive_number(tolerance, "tolerance")

@@ -1,0 +1,106 @@
+"""Gradient ascent on `expected_return`, through the simulator.
+
+The policy's actions get normal noise that fades over the training. It smooths the return, and so
+leads away from the saddle points where a symmetric task starts.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from qenvs.agents.learner import Learner, Report, annealed
+from qenvs.agents.network import Network
+from qenvs.agents.policy import TrainedPolicy
+from qenvs.envs.chance import varies
+from qenvs.envs.expectation import expected_return
+from qenvs.numerics.threefry import for_drawing
+from qenvs.optimize.objective import has_noise
+
+LEARNING_RATE = 4e-3
+FIRST_NOISE = 0.1  # of half a channel's range
+NOISY_SHARE = 0.6  # of the training
+BATCH_STEPS = 4096
+OUTLIER = 2.0  # a gradient is cut to this many times the usual size
+
+ADAM = optax.scale_by_adam(b1=0.9, b2=0.99, eps=1e-12)
+
+
+class State(NamedTuple):
+    policy: TrainedPolicy
+    moments: Any
+    usual_size: Array  # of a gradient
+
+
+class Exploring(eqx.Module):
+    policy: TrainedPolicy
+    noise: Array
+
+    def start(self) -> Array:
+        return self.policy.start()
+
+    def __call__(self, memory: Array, observation: Array, key: Array) -> tuple[Array, Array]:
+        memory, outputs = self.policy.network(memory, self.policy.inputs(observation))
+        means = self.policy.actions.split(outputs)[0]
+        noise = self.noise * jax.random.normal(for_drawing(key), means.shape, means.dtype)
+        return memory, self.policy.actions.action(_limited(means + noise), [])
+
+
+@jax.custom_vjp
+def _limited(levels: Array) -> Array:
+    """Clipped to ±1. Beyond a limit, only a gradient that leads back inside gets through."""
+    return jnp.clip(levels, -1, 1)
+
+
+_limited.defvjp(
+    lambda levels: (jnp.clip(levels, -1, 1), levels),
+    lambda levels, slope: (jnp.where((abs(levels) > 1) & (slope * levels > 0), 0, slope),),
+)
+
+
+class Gradient(Learner):
+    def __check_init__(self) -> None:
+        if any(self.env.action_values):
+            channel = next(k for k, listed in enumerate(self.env.action_values) if listed)
+            name = self.env.planned.task.model.controls[channel] if self.env.planned else channel
+            raise ValueError(
+                f"The control {name} has `values`, so the return has no gradient in it. "
+                "Use the algorithm ppo."
+            )
+
+    @property
+    def episodes(self) -> int:
+        if not (varies(self.env) or has_noise(self.env)):
+            return 8
+        return min(max(BATCH_STEPS // self.env.horizon, 32), 256)
+
+    def start(self, policy: TrainedPolicy) -> State:
+        return State(policy, ADAM.init(policy.network), jnp.zeros((), jnp.float32))
+
+    def update(self, state: State, key: Array, progress: Array) -> tuple[State, Report]:
+        noise = FIRST_NOISE * jnp.maximum(1 - progress / NOISY_SHARE, 0)
+
+        def mean_return(network: Network) -> Array:
+            policy = Exploring(_with(state.policy, network), noise)
+            return expected_return(self.env, policy, key, self.episodes) / self.reward_size
+
+        value, slope = jax.value_and_grad(mean_return)(state.policy.network)
+        size = optax.global_norm(slope)
+        # A rare outcome, or a trajectory near an unstable point, gives a huge gradient.
+        allowed = jnp.where(
+            state.usual_size > 0, jnp.minimum(size, OUTLIER * state.usual_size), size
+        )
+        slope = jax.tree.map(lambda part: part * allowed / jnp.where(size > 0, size, 1), slope)
+        usual_size = jnp.where(state.usual_size > 0, 0.95 * state.usual_size + 0.05 * allowed, size)
+        direction, moments = ADAM.update(slope, state.moments)
+        rate = LEARNING_RATE * annealed(progress)
+        network = jax.tree.map(lambda old, step: old + rate * step, state.policy.network, direction)
+        state = State(_with(state.policy, network), moments, usual_size)
+        return state, Report(value * self.reward_size, size)
+
+
+def _with(policy: TrainedPolicy, network: Network) -> TrainedPolicy:
+    return eqx.tree_at(lambda whole: whole.network, policy, network)

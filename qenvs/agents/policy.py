@@ -1,0 +1,132 @@
+"""A trained policy."""
+
+import json
+import re
+from os import PathLike
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from qenvs.agents.actions import Actions
+from qenvs.agents.network import Network
+from qenvs.envs.base import Environment
+from qenvs.numerics.arrays import real_array
+from qenvs.numerics.kernels import constant
+
+_FARTHEST = 10.0  # an input, in the spreads that it had under random actions
+
+
+class TrainedPolicy(eqx.Module):
+    """A policy with memory that gives its most likely action. It works under `jit` and `vmap`.
+
+    Attributes:
+        task: The id of the task that it was trained on; None for an unregistered environment.
+        algorithm: "ppo" or "gradient".
+        observation_names: What it expects to see.
+    """
+
+    network: Network
+    centre: Array
+    spread: Array
+    actions: Actions = eqx.field(static=True)
+    observation_names: tuple[str, ...] = eqx.field(static=True, repr=False)
+    task: str | None = eqx.field(static=True)
+    arguments_json: str = eqx.field(static=True)
+    algorithm: str = eqx.field(static=True)
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """Those of `make`, with which it was trained."""
+        return json.loads(self.arguments_json)
+
+    def start(self) -> Array:
+        """The memory at the start of an episode."""
+        return self.network.start()
+
+    def __call__(
+        self, memory: Array, observation: ArrayLike, key: Any = None
+    ) -> tuple[Array, Array]:
+        """The next memory, and an action of shape (action_dim,) for `env.step`. `key` is unused."""
+        memory, outputs = self.network(memory, self.inputs(observation))
+        means, logits = self.actions.split(outputs)
+        action = self.actions.action(means, [jnp.argmax(each) for each in logits])
+        return memory, jnp.where(jnp.isnan(outputs).any(), jnp.nan, action)
+
+    def inputs(self, observation: ArrayLike) -> Array:
+        """The observation, as the network takes it."""
+        if jnp.shape(observation) != self.centre.shape:
+            raise ValueError(
+                f"This policy was trained on observations of shape {self.centre.shape}, not "
+                f"{jnp.shape(observation)}. {self._origin}"
+            )
+        seen = real_array(observation, self.centre.shape, "The observation")
+        standard = (seen - constant(self.centre)) / constant(self.spread)
+        return jnp.clip(standard, -_FARTHEST, _FARTHEST).astype(jnp.float32)
+
+    def require_fit(self, env: Environment) -> None:
+        """Raises a ValueError unless `env` shows what it was trained on, and takes its actions."""
+        sizes = (len(self.observation_names), len(self.actions.values))
+        if sizes != (env.observation_dim, env.action_dim):
+            raise ValueError(
+                f"This policy sees {sizes[0]} numbers and gives {sizes[1]}, but the environment "
+                f"shows {env.observation_dim} and takes {env.action_dim}. {self._origin}"
+            )
+        for ours, theirs in zip(self.observation_names, env.observation_names, strict=True):
+            if ours != theirs:
+                raise ValueError(
+                    f"This policy expects {ours} where the environment shows {theirs}. {self._origin}"
+                )
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write it for `qenvs.agents.load`, whole or not at all."""
+        from qenvs.agents.files import to_bytes
+        from qenvs.support.files import write_file
+
+        write_file(path, to_bytes(self))
+
+    @property
+    def _origin(self) -> str:
+        given = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"It is for {self.task or 'another environment'}{f' with {given}' if given else ''}."
+
+
+def untrained(
+    env: Environment, algorithm: str, observations: np.ndarray, key: Array
+) -> TrainedPolicy:
+    """`observations` has a row for each of some steps, which set the scale of the inputs."""
+    actions, names = Actions.of(env), env.observation_names
+    # What rounding leaves of an entry that never moves must not be magnified into a signal.
+    spread = np.maximum(observations.std(axis=0), 0.05 * _natural_sizes(env, names))
+    task, arguments = _origin(env)
+    return TrainedPolicy(
+        network=Network(len(names), actions.outputs + 1, key),  # the last output is for a critic
+        centre=jnp.asarray(observations.mean(axis=0), jnp.float32),
+        spread=jnp.asarray(np.where(spread > 1e-35, spread, 1), jnp.float32),
+        actions=actions,
+        observation_names=names,
+        task=task,
+        arguments_json=arguments,
+        algorithm=algorithm,
+    )
+
+
+def _natural_sizes(env: Environment, names: tuple[str, ...]) -> np.ndarray:
+    ranges = env.planned.scales.ranges if env.planned else {}
+    known = {key.name: max(map(abs, ends)) for key, ends in ranges.items()}
+    bare = (re.sub(r"^filtered |\[-?\d+\]$", "", name) for name in names)
+    return np.nan_to_num([known.get(name, 1.0) for name in bare], posinf=0)
+
+
+def _origin(env: Environment) -> tuple[str | None, str]:
+    from qenvs.registration import registry
+
+    if env.planned is None or env.planned.recipe.owner not in registry:
+        return None, "{}"
+    recipe = env.planned.recipe
+    # An argument that JSON cannot hold must not keep the policy from being saved.
+    text = json.dumps(recipe.keywords, default=lambda v: getattr(v, "tolist", v.__repr__)())
+    return recipe.owner, text

@@ -1,0 +1,175 @@
+"""Proximal policy optimisation (Schulman et al., 2017), on whole episodes and with memory.
+
+It only plays the environment. Continuous channels are normal around the network's outputs and
+discrete ones categorical. Returns are not discounted, since the observation shows the time.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from qenvs.agents.learner import Learner, Report, annealed
+from qenvs.agents.network import Network
+from qenvs.agents.policy import TrainedPolicy
+from qenvs.envs.loop import Transition, prepended, run_steps
+from qenvs.envs.policies import Agent
+from qenvs.numerics.threefry import for_drawing
+
+LEARNING_RATE = 3e-3
+BATCH_STEPS = 4096
+EPOCHS, MINIBATCHES = 2, 4
+CLIP = 0.2
+TRACE = 0.9  # λ of the generalised advantage
+CRITIC_WEIGHT = 0.5
+ENTROPY_WEIGHT = 0.02  # of the discrete channels, at the start
+FIRST_NOISE = 0.4  # of half a channel's range
+
+ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
+
+
+class Weights(NamedTuple):
+    network: Network
+    log_noise: Array
+
+
+class State(NamedTuple):
+    policy: TrainedPolicy
+    log_noise: Array
+    moments: Any
+    return_size: Array  # the critic's unit
+
+
+class Decision(NamedTuple):
+    inputs: Array
+    outputs: Array  # the last is the critic's
+    levels: Array  # of the continuous channels, before they are clipped
+    choices: list[Array]
+
+
+class Batch(NamedTuple):
+    """Each has the axes (episode, step)."""
+
+    decisions: Decision
+    log_probabilities: Array
+    advantages: Array
+    returns: Array
+    is_played: Array  # false once an episode has ended
+
+
+class PPO(Learner):
+    @property
+    def episodes(self) -> int:
+        return MINIBATCHES * min(max(BATCH_STEPS // self.env.horizon // MINIBATCHES, 8), 128)
+
+    def start(self, policy: TrainedPolicy) -> State:
+        log_noise = jnp.full(policy.actions.continuous, jnp.log(FIRST_NOISE), jnp.float32)
+        moments = ADAM.init(Weights(policy.network, log_noise))
+        return State(policy, log_noise, moments, jnp.ones((), jnp.float32))
+
+    def update(self, state: State, key: Array, progress: Array) -> tuple[State, Report]:
+        play_key, shuffle_key = jax.random.split(key)
+        keys = jax.random.split(play_key, self.episodes)
+        decisions, rewards, is_played = jax.vmap(lambda key: self._play(state, key))(keys)
+        batch = _judged(state, decisions, (rewards / self.reward_size).astype("float32"), is_played)
+
+        def descend(carry: tuple[Weights, Any], chosen: Array) -> tuple[tuple[Weights, Any], Array]:
+            weights, moments = carry
+            part = jax.tree.map(lambda array: array[chosen], batch)
+            slope = jax.grad(_loss)(weights, state, part, progress)
+            direction, moments = ADAM.update(slope, moments)
+            rate = LEARNING_RATE * annealed(progress)
+            weights = jax.tree.map(lambda old, step: old - rate * step, weights, direction)
+            return (weights, moments), optax.global_norm(slope)
+
+        orders = jax.vmap(lambda key: jax.random.permutation(key, self.episodes))(
+            jax.random.split(shuffle_key, EPOCHS)
+        )
+        start = (Weights(state.policy.network, state.log_noise), state.moments)
+        (weights, moments), sizes = jax.lax.scan(
+            descend, start, orders.reshape(EPOCHS * MINIBATCHES, -1)
+        )
+        policy = eqx.tree_at(lambda whole: whole.network, state.policy, weights.network)
+        size = jnp.sqrt(_mean(batch.returns**2, is_played))
+        return_size = 0.9 * state.return_size + 0.1 * jnp.maximum(size, 1e-3)
+        report = Report(rewards.sum(axis=1).mean(), sizes.mean())
+        return State(policy, weights.log_noise, moments, return_size), report
+
+    def _play(self, state: State, key: Array) -> tuple[Decision, Array, Array]:
+        policy, actions = state.policy, state.policy.actions
+
+        def decide(memory: tuple[Array, Any], observation: Array, key: Array) -> Any:
+            inputs = policy.inputs(observation)
+            hidden, outputs = policy.network(memory[0], inputs)
+            uniform = jax.random.uniform(for_drawing(key), (actions.outputs,), "float32", 1e-7)
+            (means, logits), (shares, lots) = actions.split(outputs), actions.split(uniform)
+            levels = means + jnp.exp(state.log_noise) * jax.scipy.special.ndtri(shares)
+            choices = [
+                jnp.argmax(a - jnp.log(-jnp.log(b))) for a, b in zip(logits, lots, strict=True)
+            ]
+            return (hidden, Decision(inputs, outputs, levels, choices)), actions.action(
+                levels, choices
+            )
+
+        def record(step: Transition) -> tuple[Decision, Array, Array]:
+            return step.memory[1], step.timestep.reward, step.timestep.done
+
+        start = self.env.reset(key)
+        shapes = jax.eval_shape(decide, (policy.start(), None), start[1].observation, key)[0]
+        agent = Agent(jax.tree.map(jnp.zeros_like, shapes), decide)
+        run = run_steps(self.env, agent, key, record, start=start, freeze=True)
+        decisions, rewards, done = run.records
+        return decisions, rewards, ~prepended(start[1].done, done)[:-1]
+
+
+def _judged(state: State, decisions: Decision, rewards: Array, is_played: Array) -> Batch:
+    values = jnp.where(is_played, state.return_size * decisions.outputs[..., -1], 0)
+    surprises = rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values
+
+    def back(later: Array, surprise: Array) -> tuple[Array, Array]:
+        return (surprise + TRACE * later,) * 2
+
+    advantages = jax.lax.scan(back, 0 * values[:, 0], surprises.T, reverse=True)[1].T
+    # An error that the critic makes in every episode says nothing about any action.
+    counts = jnp.maximum(is_played.sum(axis=0, keepdims=True), 1).astype(values.dtype)
+    centred = advantages - advantages.sum(axis=0, keepdims=True) / counts
+    standard = centred / (jnp.sqrt(_mean(centred**2, is_played)) + 1e-12)
+    chances = _each(_likelihood)(state, state.log_noise, decisions.outputs, decisions)[0]
+    return Batch(decisions, chances, standard, advantages + values, is_played)
+
+
+def _loss(weights: Weights, state: State, batch: Batch, progress: Array) -> Array:
+    outputs = jax.vmap(weights.network.along)(batch.decisions.inputs)
+    chances, entropy = _each(_likelihood)(state, weights.log_noise, outputs, batch.decisions)
+    ratio = jnp.exp(jnp.minimum(chances - batch.log_probabilities, 3))
+    gain = jnp.minimum(ratio * batch.advantages, ratio.clip(1 - CLIP, 1 + CLIP) * batch.advantages)
+    error = (outputs[..., -1] - batch.returns / state.return_size) ** 2
+    # A mean far beyond its limit would never learn to come back.
+    excess = jnp.maximum(abs(outputs[..., : len(weights.log_noise)]) - 1.1, 0) ** 2
+    bonus = ENTROPY_WEIGHT * (1 - progress) * entropy
+    return _mean(CRITIC_WEIGHT * error + excess.sum(axis=-1) - gain - bonus, batch.is_played)
+
+
+def _likelihood(
+    state: State, log_noise: Array, outputs: Array, decision: Decision
+) -> tuple[Array, Array]:
+    """The decision's log-probability, and the entropy of the discrete channels."""
+    means, logits = state.policy.actions.split(outputs)
+    total = -(((decision.levels - means) * jnp.exp(-log_noise)) ** 2 / 2 + log_noise).sum()
+    entropy = jnp.zeros((), outputs.dtype)
+    for each, choice in zip(map(jax.nn.log_softmax, logits), decision.choices, strict=True):
+        total += jnp.where(jnp.arange(len(each)) == choice, each, 0).sum()
+        entropy -= (jnp.exp(each) * each).sum()
+    return total, entropy
+
+
+def _each(function: Any) -> Any:
+    """Over the episodes and the steps of its last two arguments."""
+    return jax.vmap(jax.vmap(function, (None, None, 0, 0)), (None, None, 0, 0))
+
+
+def _mean(values: Array, is_played: Array) -> Array:
+    return jnp.where(is_played, values, 0).sum() / is_played.sum().astype(values.dtype)

@@ -1,0 +1,235 @@
+"""The loop that trains: its budget, the best policy so far, and the final score."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs.agents.diagnosis import cause_of_nan
+from qenvs.agents.learner import Learner, Report
+from qenvs.agents.policy import TrainedPolicy, untrained
+from qenvs.agents.survey import returns_of, survey
+from qenvs.definition.parameters import plain, positive_count, positive_number
+from qenvs.envs.base import Environment, required
+from qenvs.registration import make
+from qenvs.robust.means import Mean
+from qenvs.support import limits
+from qenvs.support.progress import progress
+from qenvs.support.suggest import suggestion
+
+ALGORITHMS = ("ppo", "gradient")
+_CHECKPOINTS = 40
+_LONGEST_CALL = 1.0  # seconds of compiled code, during which Ctrl-C has to wait
+_MOST_UPDATES = 30_000  # of a budget that is chosen by time
+_FINAL_EPISODES = 4096
+_SURVEY, _WEIGHTS, _UPDATES, _VALIDATION, _FINAL = range(5)  # branches of the seed's key
+
+
+class Checkpoint(NamedTuple):
+    """The mean return of the most likely actions after so many steps, always on the same keys."""
+
+    steps: int
+    mean_return: float
+    error: float
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What `train` returns.
+
+    Attributes:
+        policy: The best of the checkpoints.
+        score: Its mean return and the standard error, on `episodes` keys that training never saw.
+        steps: Of the environment, over all episodes. Give it to `train` to repeat this run.
+        seconds: Spent on those steps and the checkpoints.
+        setup_seconds: Spent before, nearly all of it compiling.
+    """
+
+    policy: TrainedPolicy = field(repr=False)
+    score: Mean
+    episodes: int
+    steps: int
+    seconds: float
+    setup_seconds: float
+    curve: tuple[Checkpoint, ...] = field(repr=False)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C ended the training. `best` has the best policy so far, scored at its checkpoint."""
+
+    def __init__(self, best: Training) -> None:
+        super().__init__()
+        self.best = best
+
+
+class Diverged(ArithmeticError):
+    """Training met a NaN or an infinity. `best` is as for `Interrupted`, or None at the start."""
+
+    def __init__(self, cause: str, best: Training | None = None) -> None:
+        super().__init__(cause)
+        self.best = best
+
+
+def train(
+    env: Environment | str,
+    algorithm: str = "ppo",
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    seconds: float = 200.0,
+) -> Training:
+    """Train a policy with memory, which sees observations and nothing else.
+
+    Args:
+        env: An environment, or a task's id.
+        algorithm: "ppo", which is model-free and takes any action; or "gradient", which follows
+            `expected_return` and needs continuous controls.
+        steps: The budget, rounded up to whole updates. With the seed it decides the result.
+        seconds: Without `steps`, a few updates are timed, and the budget is set to last this long.
+
+    Raises:
+        Diverged: At a NaN, with its cause.
+        Interrupted: At Ctrl-C, with the best policy so far.
+    """
+    began, env = time.perf_counter(), make(env) if isinstance(env, str) else required(env)
+    kind, seconds = _learner_class(algorithm), positive_number(seconds, "seconds")
+    if isinstance(seed, bool) or not isinstance(plain(seed), Integral) or not 0 <= seed < 2**32:
+        raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, not {seed!r}.")
+    if steps is not None:
+        limits.refuse_above(
+            positive_count(steps, "steps"), limits.TRAINING_STEPS, "That is {} steps"
+        )
+    what, remedy = "An observation has {} entries", 'Use observation="expectations".'
+    limits.refuse_above(env.observation_dim, limits.POLICY_INPUTS, what, remedy)
+    kind(env, jnp.ones(()))  # refuses what it cannot train, before any work
+
+    keys = [jax.random.fold_in(jax.random.key(seed), branch) for branch in range(5)]
+    observations, reward_size = survey(env, keys[_SURVEY])
+    if not np.isfinite([observations.sum(), reward_size]).all():
+        raise Diverged(cause_of_nan(env, None, keys[_SURVEY]))
+    learner = kind(env, jnp.asarray(reward_size, float))
+    run = _Run(learner, untrained(env, algorithm, observations, keys[_WEIGHTS]), keys)
+    pace = run.seconds_per_update(seconds / 100 if steps is None else 0)
+    if steps is None:
+        updates = _round(min(seconds / (1.1 * pace), _MOST_UPDATES))
+    else:
+        updates = -(-int(steps) // run.steps_per_update)
+    try:
+        run.check()
+        run.setup_seconds = time.perf_counter() - began
+        with progress("Training", updates) as advance:
+            run.train(updates, max(1, int(_LONGEST_CALL / pace)), advance)
+        return run.result(final=True)
+    except KeyboardInterrupt:
+        if not run.curve:
+            raise
+        raise Interrupted(run.result(final=False)) from None
+
+
+class _Run:
+    def __init__(self, learner: Learner, policy: TrainedPolicy, keys: list[Array]) -> None:
+        self.learner, self.env, self.keys = learner, learner.env, keys
+        self.state, self.done = learner.start(policy), 0
+        self.steps_per_update = learner.episodes * self.env.horizon
+        self.validation_episodes = 8 * learner.episodes
+        self.curve: list[Checkpoint] = []
+        self.best: tuple[TrainedPolicy, Checkpoint] | None = None
+        self.seconds = self.setup_seconds = 0.0
+
+    def seconds_per_update(self, at_least: float) -> float:
+        """It compiles first. What these updates learn is thrown away."""
+        jax.block_until_ready(self._updated(1, 1))
+        count = 1
+        while True:
+            started = time.perf_counter()
+            jax.block_until_ready(self._updated(count, count))
+            if (took := time.perf_counter() - started) >= at_least or count >= _MOST_UPDATES:
+                return took / count
+            count *= 3
+
+    def train(self, updates: int, most_at_once: int, advance: Callable[[int], None]) -> None:
+        started = time.perf_counter()
+        for stop in np.unique(np.ceil(np.linspace(0, updates, _CHECKPOINTS + 1)[1:])).tolist():
+            while self.done < stop:
+                count = min(most_at_once, int(stop) - self.done)
+                state, report, finished = self._updated(count, updates)
+                self.done += int(finished)
+                if not np.isfinite(report).all():
+                    raise self._diverged(state.policy, bool(np.isfinite(report.mean_return)))
+                self.state, self.seconds = state, time.perf_counter() - started
+                advance(count)
+            self.check()
+        self.seconds = time.perf_counter() - started
+
+    def check(self) -> None:
+        policy, key = self.state.policy, self.keys[_VALIDATION]
+        mean = Mean.of(returns_of(self.env, policy, key, self.validation_episodes))
+        if not math.isfinite(mean.value):
+            raise self._diverged(policy, False)
+        point = Checkpoint(self.done * self.steps_per_update, *mean)
+        if self.best is None or point.mean_return >= self.best[1].mean_return:
+            self.best = policy, point
+        self.curve.append(point)
+
+    def result(self, *, final: bool) -> Training:
+        assert self.best is not None
+        (policy, point), size = self.best, self.validation_episodes
+        score, episodes = Mean(point.mean_return, point.error), size
+        if final:
+            episodes = size * -(-_FINAL_EPISODES // size) if point.error else size
+            score = Mean.of(returns_of(self.env, policy, self.keys[_FINAL], episodes, size))
+        times = (self.seconds, self.setup_seconds)
+        steps = self.done * self.steps_per_update
+        return Training(policy, score, episodes, steps, *times, tuple(self.curve))
+
+    def _updated(self, count: int, updates: int) -> tuple[Any, Report, Array]:
+        numbers = jnp.asarray([self.done, count, updates], jnp.int32)
+        return _updates(self.learner, self.state, self.keys[_UPDATES], numbers)
+
+    def _diverged(self, policy: TrainedPolicy, is_return_finite: bool) -> Diverged:
+        cause = cause_of_nan(self.env, policy, self.keys[_VALIDATION], is_return_finite)
+        best = self.result(final=False) if self.best else None
+        return Diverged(f"After {self.done * self.steps_per_update:,} steps: {cause}", best)
+
+
+@eqx.filter_jit
+def _updates(learner: Learner, state: Any, key: Array, numbers: Array) -> tuple[Any, Report, Array]:
+    """Some updates, and how many. At one that is not finite it stops, in the state before it."""
+    first, count, total = numbers
+
+    def is_finite(report: Report) -> Array:
+        return jnp.isfinite(report.mean_return) & jnp.isfinite(report.gradient_size)
+
+    def update(carry: tuple[Any, Report, Array]) -> tuple[Any, Report, Array]:
+        state, _, done = carry
+        share = (first + done).astype("float32") / total.astype("float32")
+        new, report = learner.update(state, jax.random.fold_in(key, first + done), share)
+        state = jax.tree.map(lambda a, b: jnp.where(is_finite(report), a, b), new, state)
+        return state, Report(*(jnp.asarray(part, float) for part in report)), done + 1
+
+    start = (state, Report(jnp.zeros(()), jnp.zeros(())), jnp.zeros((), jnp.int32))
+    return jax.lax.while_loop(lambda c: (c[2] < count) & is_finite(c[1]), update, start)
+
+
+def _learner_class(algorithm: str) -> type[Learner]:
+    if algorithm not in ALGORITHMS:
+        hint = suggestion(algorithm, ALGORITHMS, "The algorithms are")
+        raise ValueError(f"There is no algorithm {algorithm!r}. {hint}")
+    try:
+        from qenvs.agents.gradient import Gradient
+        from qenvs.agents.ppo import PPO
+    except ModuleNotFoundError as error:
+        raise ImportError("Training needs Optax: pip install 'qenvs-gen[optax]'.") from error
+    return PPO if algorithm == "ppo" else Gradient
+
+
+def _round(updates: float) -> int:
+    return max(1, int(float(f"{updates:.2g}")))
