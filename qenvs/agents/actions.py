@@ -12,7 +12,7 @@ from qenvs.numerics.kernels import clip, constant
 
 @dataclass(frozen=True)
 class Actions:
-    """One output, from −1 to 1, for each continuous channel; then a logit for each allowed value."""
+    """One output, from −1 to 1, for each continuous channel; then a logit for each value."""
 
     low: tuple[float, ...]
     high: tuple[float, ...]

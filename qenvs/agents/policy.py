@@ -78,7 +78,7 @@ class TrainedPolicy(eqx.Module):
         for ours, theirs in zip(self.observation_names, env.observation_names, strict=True):
             if ours != theirs:
                 raise ValueError(
-                    f"This policy expects {ours} where the environment shows {theirs}. {self._origin}"
+                    f"This policy expects {ours}, and the environment shows {theirs}. {self._origin}"
                 )
 
     def save(self, path: str | PathLike[str]) -> None:
