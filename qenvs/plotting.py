@@ -1,7 +1,7 @@
-"""A picture of one episode: the controls, the record, the observables and the metric over time."""
+"""Pictures: of one episode, with its controls, record, observables and metric; and of training."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -14,7 +14,7 @@ from jax import Array
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.definition.random import domain_of
@@ -24,7 +24,7 @@ from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
 from qenvs.support.files import write_file
 
-__all__ = ["file_format", "plot_episode"]
+__all__ = ["file_format", "plot_episode", "plot_learning_curve"]
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#666666")
 _INK, _GREY = "#222222", "#888888"
@@ -99,12 +99,49 @@ def plot_episode(
             if axis == _STEP:
                 column[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
             figure.align_ylabels(column)
-        if title:
-            figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
-        if path is not None:
-            picture = io.BytesIO()
-            figure.savefig(picture, format=kind, dpi=130)
-            write_file(path, picture.getvalue())
+        _finish(figure, title, path, kind)
+    return figure
+
+
+def plot_learning_curve(
+    curve: Sequence[Sequence[float]] | Mapping[str, Sequence[Sequence[float]]],
+    path: str | PathLike[str] | None = None,
+    title: str = "",
+    *,
+    levels: Mapping[str, float] | None = None,
+) -> Figure:
+    """Draw the mean return against the steps of training, in a band of one standard error.
+
+    Args:
+        curve: Rows of (steps, mean return, standard error), as in `qenvs.agents.Training.curve`;
+            or several such curves, by name.
+        path: Where to save the figure, in the format of its suffix.
+        levels: Returns to draw as horizontal lines, by name, such as the best fixed pulse's.
+    """
+    kind = None if path is None else file_format(path)
+    named = curve if isinstance(curve, Mapping) else {"agent": curve}
+    curves = {name: np.asarray(rows, float) for name, rows in named.items()}
+    if not curves or any(rows.shape[1:] != (3,) or not len(rows) for rows in curves.values()):
+        raise ValueError("A curve needs one or more rows of (steps, mean return, standard error).")
+    levels = dict(sorted((levels or {}).items(), key=lambda level: -level[1]))
+
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(7, 3.6), layout="constrained")
+        axes, lines = figure.add_subplot(), []
+        for k, (steps, mean, error) in enumerate(rows.T for rows in curves.values()):
+            colour, marker = _COLOURS[k % len(_COLOURS)], "o" if len(steps) == 1 else ""
+            axes.fill_between(steps, mean - error, mean + error, color=colour, alpha=0.2, lw=0)
+            lines += axes.plot(steps, mean, color=colour, linewidth=1.8, marker=marker)
+        for k, level in enumerate(levels.values()):
+            dashes = ("--", ":", "-.")[k % 3]
+            lines.append(axes.axhline(level, color=(_INK, _GREY)[k // 3 % 2], lw=1, ls=dashes))
+        axes.autoscale(axis="y")  # axhline alone leaves a line near the edge without a margin
+        if levels or isinstance(curve, Mapping):
+            labels = [*curves, *(f"{name}: {level:.4g}" for name, level in levels.items())]
+            axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set(xlabel="steps of the environment", ylabel="mean return")
+        _finish(figure, title, path, kind)
     return figure
 
 
@@ -114,6 +151,15 @@ def file_format(path: str | PathLike[str]) -> str:
     if kind == "pgf" or kind not in FigureCanvasBase.get_supported_filetypes():  # pgf needs TeX
         raise ValueError(f"{path} must end in a picture's suffix, such as .png, .svg or .pdf.")
     return kind
+
+
+def _finish(figure: Figure, title: str, path: str | PathLike[str] | None, kind: str | None) -> None:
+    if title:
+        figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
+    if path is not None:
+        picture = io.BytesIO()
+        figure.savefig(picture, format=kind, dpi=130)
+        write_file(path, picture.getvalue())
 
 
 @eqx.filter_jit

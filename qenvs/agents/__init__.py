@@ -1,9 +1,6 @@
 """Training an agent with memory, and storing it. `train` needs the extra `optax`.
 
->>> import qenvs
->>> trained = qenvs.agents.train("qubit/StateTransfer-v0", "gradient", steps=20_000)
->>> trained.score.value > trained.curve[0].mean_return
-True
+`ALGORITHMS` holds the names that `train` takes.
 """
 
 from qenvs.agents.files import load

@@ -4,7 +4,6 @@ import dataclasses
 import io
 import json
 import zipfile
-import zlib
 from os import PathLike
 from typing import Any
 
@@ -21,7 +20,10 @@ FORMAT = 1
 
 
 def load(path: str | PathLike[str]) -> TrainedPolicy:
-    """Read a policy that `qenvs-gen train` or `TrainedPolicy.save` wrote.
+    """Read a policy that `qenvs-gen train` or `TrainedPolicy.save` wrote. It needs no Optax.
+
+    Args:
+        path: The file. Nothing in it is run or imported.
 
     Raises:
         ValueError: If the file is damaged, is no policy, or has a newer format.
@@ -29,23 +31,17 @@ def load(path: str | PathLike[str]) -> TrainedPolicy:
     with open(path, "rb") as file:
         try:
             return _read(file)
-        except zipfile.BadZipFile as error:
-            raise ValueError(f"{path} is damaged, or is not a policy file: {error}.") from None
         except _Unreadable as error:
             raise ValueError(f"{path} {error}") from None
-        except _DAMAGE as error:
-            raise ValueError(f"{path} is damaged, or is not a policy file: {error!r}.") from None
+        except Exception as error:  # zipfile, its codecs and NumPy have a dozen kinds between them
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error).rstrip(".")
+            raise ValueError(
+                f"{path} is damaged, or is not a policy file: {cause or 'it ends too soon'}."
+            ) from None
 
 
 class _Unreadable(Exception):
     pass
-
-
-# What zipfile, NumPy and a header of the wrong kind raise.
-_DAMAGE = (
-    ValueError, KeyError, TypeError, AttributeError, OSError, EOFError, RuntimeError, MemoryError,
-    zlib.error,
-)  # fmt: skip
 
 
 def to_bytes(policy: TrainedPolicy) -> bytes:
@@ -58,7 +54,7 @@ def to_bytes(policy: TrainedPolicy) -> bytes:
         "actions": dataclasses.asdict(policy.actions),
     }
     arrays: dict[str, Any] = {name: np.asarray(array) for name, array in _named(policy).items()}
-    np.savez(content := io.BytesIO(), header=json.dumps(header), **arrays)
+    np.savez_compressed(content := io.BytesIO(), header=json.dumps(header), **arrays)
     return content.getvalue()
 
 
@@ -79,7 +75,8 @@ def _read(file: Any) -> TrainedPolicy:
     for name, wanted in _named(blank).items():
         found = stored[name]
         if (found.shape, found.dtype) != (wanted.shape, wanted.dtype):
-            raise _Unreadable(f"is damaged: {name} has shape {found.shape}, not {wanted.shape}.")
+            kinds = (f"{each.dtype}{list(each.shape)}" for each in (found, wanted))
+            raise _Unreadable(f"is damaged: {name} is {', and should be '.join(kinds)}.")
         if not np.isfinite(found).all() or (name == "spread" and found.min() <= 0):
             raise _Unreadable(f"is damaged: {name} holds a number that cannot be there.")
     return jax.tree.unflatten(
@@ -96,6 +93,9 @@ def _blank(header: dict[str, Any]) -> TrainedPolicy:
         tuple(float(high) for _, high, _ in channels),
         tuple(tuple(map(float, values)) if values else None for _, _, values in channels),
     )
+    for low, high, values in zip(actions.low, actions.high, actions.values, strict=True):
+        if not np.isfinite([low, high, *(values or ())]).all() or low > high:
+            raise _Unreadable("is damaged: the limits or values of an action cannot be right.")
     row: Any = jax.ShapeDtypeStruct((len(names),), jnp.float32)
     network = jax.eval_shape(lambda: Network(len(names), actions.outputs + 1, jax.random.key(0)))
     arguments = json.dumps(dict(header["arguments"]))

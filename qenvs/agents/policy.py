@@ -38,6 +38,9 @@ class TrainedPolicy(eqx.Module):
     arguments_json: str = eqx.field(static=True)
     algorithm: str = eqx.field(static=True)
 
+    def __hash__(self) -> int:
+        return id(self)  # `jax.jit(policy)` needs one, and arrays have none
+
     @property
     def arguments(self) -> dict[str, Any]:
         """Those of `make`, with which it was trained."""
@@ -50,7 +53,13 @@ class TrainedPolicy(eqx.Module):
     def __call__(
         self, memory: Array, observation: ArrayLike, key: Any = None
     ) -> tuple[Array, Array]:
-        """The next memory, and an action of shape (action_dim,) for `env.step`. `key` is unused."""
+        """The next memory, and an action of shape (action_dim,) for `env.step`.
+
+        Args:
+            memory: From `start`, or from the call before.
+            observation: Shape (observation_dim,); map over a batch with `jax.vmap`.
+            key: Unused, since the most likely action needs no draw.
+        """
         memory, outputs = self.network(memory, self.inputs(observation))
         means, logits = self.actions.split(outputs)
         action = self.actions.action(means, [jnp.argmax(each) for each in logits])
@@ -58,27 +67,43 @@ class TrainedPolicy(eqx.Module):
 
     def inputs(self, observation: ArrayLike) -> Array:
         """The observation, as the network takes it."""
-        if jnp.shape(observation) != self.centre.shape:
+        observation = jnp.asarray(observation)
+        if observation.shape != self.centre.shape:
             raise ValueError(
                 f"This policy was trained on observations of shape {self.centre.shape}, not "
-                f"{jnp.shape(observation)}. {self._origin}"
+                f"{observation.shape}. {self._origin}"
             )
         seen = real_array(observation, self.centre.shape, "The observation")
         standard = (seen - constant(self.centre)) / constant(self.spread)
         return jnp.clip(standard, -_FARTHEST, _FARTHEST).astype(jnp.float32)
 
     def require_fit(self, env: Environment) -> None:
-        """Raises a ValueError unless `env` shows what it was trained on, and takes its actions."""
+        """Raises a ValueError unless `env` shows what it was trained on, and takes its actions.
+
+        `unroll`, `evaluate` and the like call it.
+        """
         sizes = (len(self.observation_names), len(self.actions.values))
         if sizes != (env.observation_dim, env.action_dim):
             raise ValueError(
                 f"This policy sees {sizes[0]} numbers and gives {sizes[1]}, but the environment "
                 f"shows {env.observation_dim} and takes {env.action_dim}. {self._origin}"
             )
-        for ours, theirs in zip(self.observation_names, env.observation_names, strict=True):
-            if ours != theirs:
+        names = zip(self.observation_names, env.observation_names, strict=True)
+        for k, (ours, theirs) in enumerate(names):
+            # An environment written by hand only numbers its entries.
+            if ours != theirs and f"observation[{k}]" not in (ours, theirs):
                 raise ValueError(
-                    f"This policy expects {ours}, and the environment shows {theirs}. {self._origin}"
+                    f"This policy expects {ours} where the environment shows {theirs}. "
+                    f"{self._origin}"
+                )
+        own = map(_allowed, self.actions.low, self.actions.high, self.actions.values)
+        taken = map(_allowed, env.action_low, env.action_high, env.action_values)
+        for k, (ours, theirs) in enumerate(zip(own, taken, strict=True)):
+            if ours != theirs:
+                name = env.planned.task.model.controls[k] if env.planned else f"channel {k}"
+                raise ValueError(
+                    f"This policy gives {name} {ours}, but the environment takes {theirs}. "
+                    f"{self._origin}"
                 )
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -92,6 +117,13 @@ class TrainedPolicy(eqx.Module):
     def _origin(self) -> str:
         given = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
         return f"It is for {self.task or 'another environment'}{f' with {given}' if given else ''}."
+
+
+def _allowed(low: float, high: float, values: tuple[float, ...] | None) -> str:
+    """To as many digits as do not depend on the machine that worked them out."""
+    if values:
+        return f"the values {', '.join(f'{value + 0.0:.12g}' for value in sorted(values))}"
+    return f"from {low + 0.0:.12g} to {high + 0.0:.12g}"
 
 
 def untrained(

@@ -181,17 +181,20 @@ class Episode:
         return self._objective.paid(bindings, score, ~before.done, after.done)
 
     def _reset(
-        self, key: Array, fixed: dict[str, Array] | None = None
+        self, key: Array, fixed: dict[str, Array] | None = None, shares: Any = None
     ) -> tuple[EpisodeState, TimeStep]:
         self._warn_of_float32()
         zero, no = constant(0), jnp.asarray(False)
         flow = Flow(None, zero, jnp.zeros((), int), key, running=no, done=no, reward=zero)
-        flow = dataclasses.replace(flow, fixed=fixed or {})
+        flow = dataclasses.replace(flow, fixed=fixed or {}, shares=shares or {})
         return self._through(flow, lambda stage, flow: stage.start(flow))
 
-    def _step(self, state: EpisodeState, action: Array) -> tuple[EpisodeState, TimeStep]:
+    def _step(
+        self, state: EpisodeState, action: Array, shares: Any = None
+    ) -> tuple[EpisodeState, TimeStep]:
         place = (state.stored.values, state.t, state.step, state.key)
         flow = Flow(*place, running=~state.done, done=state.done, reward=constant(0), action=action)
+        flow = dataclasses.replace(flow, shares=shares or {})
         return self._through(flow, lambda stage, flow: stage.advance(flow, _carry(state, stage)))
 
     def _through(

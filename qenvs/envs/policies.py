@@ -40,6 +40,8 @@ def prepared(env: Any, policy: Policy, key: Array) -> Array | Agent:
     """The pulse or the agent; `key` gives only its type."""
     if not callable(policy):
         return pulse_of(env, policy)
+    if callable(require_fit := getattr(policy, "require_fit", None)):  # a trained policy's
+        require_fit(env)
     seen = eqx.filter_eval_shape(lambda env, key: env.reset(key)[1].observation, env, key)
     if not isinstance(policy, MemoryPolicy):
         return Agent(None, staged(Partial(_reacting, policy, env.action_dim), None, seen, key))

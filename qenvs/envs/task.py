@@ -1,5 +1,6 @@
 """The environment of a planned task."""
 
+import copy
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -15,6 +16,7 @@ from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.envs.episode import Episode, EpisodeState
 from qenvs.envs.fixed_draws import fixed_draws
 from qenvs.envs.stages.draws import shown_names, shown_size
+from qenvs.envs.strength import Share
 from qenvs.models.base import Model
 
 
@@ -27,6 +29,8 @@ class TaskEnvironment(Environment):
     """
 
     episode: Episode = eqx.field(static=True)
+    # By parameter, the share of its planned noise that it gets, if not all. It may be traced.
+    noise_shares: dict[str, Share] | None = eqx.field(default=None, kw_only=True, repr=False)
 
     @classmethod
     def from_episode(cls, episode: Episode) -> Self:
@@ -35,14 +39,14 @@ class TaskEnvironment(Environment):
         return env
 
     def reset(self, key: Array, draws: Any = None) -> tuple[EpisodeState, TimeStep]:
-        return self.episode.reset(key, fixed_draws(self, draws))
+        return self.episode.reset(key, fixed_draws(self, draws), self.noise_shares)
 
     def draws(self, state: Any) -> dict[str, Array]:
         return {name: state.draws[name] for name in self.task.draws}
 
     def step(self, state: Any, action: ArrayLike) -> tuple[EpisodeState, TimeStep]:
         amplitudes = real_array(action, (self.action_dim,), "The action")
-        return self.episode.step(self._own(state), amplitudes)
+        return self.episode.step(self._own(state), amplitudes, self.noise_shares)
 
     def info(self, state: Any) -> dict[str, Array]:
         return self.episode.info(self._own(state))
@@ -67,7 +71,7 @@ class TaskEnvironment(Environment):
                 "make(..., noise=False) leaves out a task's own noise."
             )
         draws = {**old.draws, **distributions}
-        return self.from_episode(old.drawing(draws))
+        return self.from_episode(old.drawing(draws))._scaled(self.noise_shares or {})
 
     def unobserved(self, *, noise: bool) -> Environment:
         old = self.episode
@@ -156,6 +160,12 @@ class TaskEnvironment(Environment):
     @property
     def performance_metric(self) -> str:
         return self.task.performance_metric
+
+    def _scaled(self, shares: Mapping[str, Share]) -> Self:
+        earlier, changed = self.noise_shares or {}, copy.copy(self)
+        both = earlier | {name: earlier.get(name, 1.0) * share for name, share in shares.items()}
+        object.__setattr__(changed, "noise_shares", both or None)
+        return changed
 
     def _own(self, state: Any) -> EpisodeState:
         own = getattr(state, "unwrapped", state)

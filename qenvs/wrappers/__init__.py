@@ -4,20 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from qenvs.wrappers.base import Wrapper
+from qenvs.wrappers.batch import AutoResetBatch, BatchState, BatchStep
 from qenvs.wrappers.control import ControlErrors
 from qenvs.wrappers.observation import ObservationModel
 from qenvs.wrappers.randomization import ParameterRandomization
+from qenvs.wrappers.scaling import scale_noise
 
 if TYPE_CHECKING:
     from qenvs.wrappers.gymnasium import GymnasiumEnv, GymnasiumVectorEnv
 
 __all__ = [
+    "AutoResetBatch",
+    "BatchState",
+    "BatchStep",
     "ControlErrors",
     "GymnasiumEnv",
     "GymnasiumVectorEnv",
     "ObservationModel",
     "ParameterRandomization",
     "Wrapper",
+    "scale_noise",
 ]
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from qenvs.definition.parameters import real_number
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.episode import Episode
@@ -157,6 +158,13 @@ def flag(value: Any, name: str) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def constant_strength(value: Any) -> float:
+    strength = real_number(value, "strength")
+    if strength < 0:
+        raise ValueError(f"strength must be at least 0, not {value!r}.")
+    return strength
 
 
 def distribution(value: Any, name: str) -> Distribution:

@@ -1,7 +1,7 @@
 """Errors between the action and the amplitude that reaches the system."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,11 +10,13 @@ from jax.typing import ArrayLike
 
 from qenvs import keys
 from qenvs.definition.drift import Drift
+from qenvs.definition.parameters import is_traced
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
+from qenvs.envs.strength import Share, checked_share, require_scalable, sample
 from qenvs.numerics.kernels import clip, constant
-from qenvs.wrappers.base import Wrapper, WrapperState, distribution, flag
+from qenvs.wrappers.base import Wrapper, WrapperState, constant_strength, distribution, flag
 
 
 class ControlErrors(Wrapper):
@@ -30,6 +32,7 @@ class ControlErrors(Wrapper):
         offset: That of the additive error, in the controls' units.
         step_noise: That of the relative error of one step.
         correlated: Give all channels the same draws.
+        strength: Multiplies the widths. It may be traced, and must then lie in [0, 1].
     """
 
     amplitude_scale: Distribution | None = eqx.field(static=True)
@@ -37,6 +40,8 @@ class ControlErrors(Wrapper):
     step_noise: Distribution | None = eqx.field(static=True)
     correlated: bool = eqx.field(static=True)
     control_errors: frozenset[str] = eqx.field(static=True, repr=False)  # here and further in
+    # Of the widths above; None for all of them. It may be traced.
+    error_share: Share | None = eqx.field(default=None, kw_only=True, repr=False)
 
     def __init__(
         self,
@@ -46,6 +51,7 @@ class ControlErrors(Wrapper):
         step_noise: Distribution | None = None,
         *,
         correlated: bool = False,
+        strength: ArrayLike = 1.0,
     ) -> None:
         given = {"amplitude_scale": amplitude_scale, "offset": offset, "step_noise": step_noise}
         errors = {name: distribution(d, name) for name, d in given.items() if d is not None}
@@ -58,7 +64,13 @@ class ControlErrors(Wrapper):
                 "twice. make(..., noise=False) leaves out a task's own noise."
             )
         self.env, self.correlated = env, flag(correlated, "correlated")
-        self.amplitude_scale, self.offset, self.step_noise = amplitude_scale, offset, step_noise
+        self.error_share = None
+        if is_traced(strength):
+            require_scalable(errors)
+            self.error_share = checked_share(strength)
+        elif (factor := constant_strength(strength)) != 1:
+            errors = {name: error.scaled(factor) for name, error in errors.items()}
+        self.amplitude_scale, self.offset, self.step_noise = map(errors.get, given)
         self.control_errors = inside.union(errors)
 
     def reset(self, key: Array, draws: Any = None) -> tuple[WrapperState, TimeStep]:
@@ -97,4 +109,10 @@ class ControlErrors(Wrapper):
     def _draw(self, error: Distribution | None, key: Array) -> Array:
         if error is None:
             return constant(0)
-        return error.sample(key, () if self.correlated else (self.action_dim,))
+        return sample(error, self.error_share, key, () if self.correlated else (self.action_dim,))
+
+    def _scaled(self, share: Share) -> Self:
+        names = ("amplitude_scale", "offset", "step_noise")
+        require_scalable({name: error for name in names if (error := getattr(self, name))})
+        earlier = 1.0 if self.error_share is None else self.error_share
+        return self._replaced(error_share=earlier * share)

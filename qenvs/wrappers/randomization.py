@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.definition.parameters import real_number
+from qenvs.definition.parameters import is_traced
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.fixed_draws import passed_on
 from qenvs.envs.stages.draws import shown_size
-from qenvs.wrappers.base import Wrapper, distribution, flag
+from qenvs.envs.strength import checked_share
+from qenvs.wrappers.base import Wrapper, constant_strength, distribution, flag
+from qenvs.wrappers.scaling import with_parameter_share
 
 
 class _Draws(tuple):
@@ -32,14 +34,15 @@ class ParameterRandomization(Wrapper):
     Args:
         env: An environment built on a model. `model` stays the nominal one.
         distributions: The distribution of the offset, by parameter name.
-        strength: Multiplies the widths.
+        strength: Multiplies the widths. It may be traced, and must then lie in [0, 1], since steps
+            are planned for the widths as given.
         oracle: End the observation with each offset over its parameter's reference width, in the
             order given. Only a spec's shown draws come later.
     """
 
     sampled: Environment = eqx.field(repr=False)
     distributions: tuple[tuple[str, Distribution], ...] = eqx.field(static=True)
-    strength: float = eqx.field(static=True)
+    strength: float | None = eqx.field(static=True)  # None if it was traced
     oracle: bool = eqx.field(static=True)
 
     def __init__(
@@ -47,7 +50,7 @@ class ParameterRandomization(Wrapper):
         env: Environment,
         distributions: Mapping[str, Distribution],
         *,
-        strength: float = 1.0,
+        strength: ArrayLike = 1.0,
         oracle: bool = False,
     ) -> None:
         if not isinstance(distributions, Mapping):
@@ -55,15 +58,16 @@ class ParameterRandomization(Wrapper):
                 f"Give a distribution for each parameter's name, not {distributions!r}."
             )
         self.env, self.oracle = required(env), flag(oracle, "oracle")
-        self.strength = real_number(strength, "strength")
-        if self.strength < 0:
-            raise ValueError(f"strength must be at least 0, not {strength!r}.")
+        self.strength = None if is_traced(strength) else constant_strength(strength)
         self.distributions = tuple(
             (name, distribution(d, name)) for name, d in distributions.items()
         )
-        self.sampled = env.with_draws(
-            {name: d.scaled(self.strength) for name, d in self.distributions}
-        )
+        if self.strength is None:
+            share, widest = checked_share(strength), env.with_draws(dict(self.distributions))
+            self.sampled = with_parameter_share(widest, distributions.keys(), share)
+        else:
+            scaled = {name: d.scaled(self.strength) for name, d in self.distributions}
+            self.sampled = env.with_draws(scaled)
         for name, width in self._revealed.items():
             if not width > 0:
                 raise ValueError(f"oracle=True divides by the w_ref of {name}, which is {width}.")

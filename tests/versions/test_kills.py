@@ -167,5 +167,5 @@ def test_a_killed_optimize_leaves_the_old_pulse_or_the_new(tmp_path, monkeypatch
         "--iterations=1",
         "--set=horizon=2",
     ]
-    states = states_after_kills(tmp_path, optimize, "_save", lambda: cli(*words, *output))
+    states = states_after_kills(tmp_path, optimize, "save", lambda: cli(*words, *output))
     assert_whole(states, before, files(tmp_path))

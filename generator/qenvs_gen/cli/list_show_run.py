@@ -18,6 +18,7 @@ from qenvs_gen.cli.common import (
 )
 from qenvs_gen.cli.feedback_facts import feedback_facts
 from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option
+from qenvs_gen.cli.stored_policy import read_policy, task_of
 from qenvs_gen.project import Project
 
 _EPISODES = 1024
@@ -88,6 +89,10 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 @click.command()
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @click.option("--pulse", type=FILE, help="A Pulse file to play.")
+@click.option(
+    "--policy", "policy_file", type=FILE,
+    help="A file from `train` to play; with no ID, on the task and arguments that it names.",
+)  # fmt: skip
 @click.option("--seed", type=SEED, default=0, help="Of the episodes and of a random pulse.")
 @click.option(
     "--episodes", type=click.IntRange(min=1),
@@ -100,6 +105,7 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 def run(
     task_ids: tuple[str, ...],
     pulse: Path | None,
+    policy_file: Path | None,
     seed: int,
     episodes: int | None,
     plot: Path | None,
@@ -112,15 +118,26 @@ def run(
 
     from qenvs import keys
 
+    if pulse and policy_file:
+        raise click.UsageError("--pulse and --policy both say what to play. Give one.")
     results, chosen = [], chosen_tasks(project, task_ids)
+    trained = read_policy(policy_file) if policy_file else None
+    if policy_file and trained and not task_ids:
+        task_ids = (task_of(trained, policy_file),)
+        chosen = list(task_ids)
     if plot and len(chosen) != 1:
         raise click.UsageError("--plot draws one task. Give one ID.")
     for task_id in chosen:
-        env, key = make(task_id, settings), jax.random.key(seed)
+        stored = trained.arguments if trained and trained.task == task_id else {}
+        env, key = make(task_id, stored | settings), jax.random.key(seed)
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
-                source, policy = _actions(task_id, env, pulse, seed)
+                source, policy = (
+                    (policy_file.name, trained)
+                    if policy_file
+                    else _actions(task_id, env, pulse, seed)
+                )
             outcome = _played(env, policy, key, episodes or _default_episodes(env, policy))
         except ValueError as error:
             raise click.UsageError(f"{task_id}: {error}") from None

@@ -1,7 +1,6 @@
 """`optimize`."""
 
 import dataclasses
-import tempfile
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import qenvs
-from qenvs.support.files import write_file
 from qenvs_gen.cli.common import (
     chosen_tasks,
     make,
@@ -27,6 +25,7 @@ from qenvs_gen.cli.options import (
     read_pulse,
     set_option,
 )
+from qenvs_gen.cli.saving import INTERRUPTED, save
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 
@@ -34,7 +33,6 @@ if TYPE_CHECKING:
     from qenvs.optimize import Optimum
 
 _COUNT = click.IntRange(min=1)
-_INTERRUPTED = 130
 
 
 @click.command(context_settings={"show_default": True})
@@ -93,7 +91,7 @@ def optimize(
     except ValueError as error:
         raise click.UsageError(f"{task_id}: {error}") from None
 
-    file = _save(best, task_id, output)
+    file = save(best.pulse.to_json().encode(), output, task_id, "pulse", "json")
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     if not is_complete:
         notes.append("The search was interrupted; this is the best pulse so far.")
@@ -112,34 +110,8 @@ def optimize(
         title = f"{task_id}: optimised pulse" + ", played without noise" * has_noise(env)
         nominal, units = env.unobserved(noise=False), qenvs.registry[task_id].units
         plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
-    if status := (_INTERRUPTED if not is_complete else int(output not in (None, file))):
+    if status := (INTERRUPTED if not is_complete else int(output not in (None, file))):
         click.get_current_context().exit(status)
-
-
-def _save(best: "Optimum", task_id: str, output: Path | None) -> Path:
-    """Only a file that the user named is overwritten; if it cannot be, a temporary one is made."""
-    name, content = task_id.rpartition("/")[2], best.pulse.to_json().encode()
-    try:
-        if output is None:
-            return _save_numbered(Path(), name, content)
-        write_file(output, content)
-        return output
-    except OSError as error:
-        try:
-            return _save_numbered(Path(tempfile.gettempdir()), name, content)
-        except OSError:
-            raise ProjectError(f"The pulse could not be saved: {error}") from None
-
-
-def _save_numbered(folder: Path, name: str, content: bytes) -> Path:
-    path, number = folder / f"{name}.pulse.json", 1
-    while True:
-        try:
-            write_file(path, content, exclusive=True)
-            return path
-        except FileExistsError:
-            number += 1
-            path = folder / f"{name}.{number}.pulse.json"
 
 
 def _report(best: "Optimum") -> dict[str, Any]:

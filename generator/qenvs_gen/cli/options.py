@@ -32,10 +32,12 @@ def _picture(context: click.Context, option: click.Parameter, path: Path | None)
     return in_a_folder(context, option, path)
 
 
-plot_option = click.option(
-    "--plot", type=NEW_FILE, callback=_picture,
-    help="Draw the pulse, the observables and the metric into this .png, .svg or .pdf file.",
-)  # fmt: skip
+def picture_option(what: str) -> Any:
+    about = f"Draw {what} into this .png, .svg or .pdf file."
+    return click.option("--plot", type=NEW_FILE, callback=_picture, help=about)
+
+
+plot_option = picture_option("the pulse, the observables and the metric")
 
 
 def _settings(_: click.Context, __: click.Parameter, given: Sequence[str]) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class Flow:
     replayed: dict[str, Array] = field(default_factory=dict)  # readings that are not drawn
     fixed: dict[str, Array] = field(default_factory=dict)  # draws that a reset was given
     drifted: dict[str, Array] = field(default_factory=dict)  # offsets, by parameter
+    shares: dict[str, Array] = field(default_factory=dict)  # of the offsets' declared widths
     # Sums over this step.
     time_evolved: Any = 0.0
     log_probability: Any = 0.0  # of the readings of `measure` stages

@@ -11,6 +11,7 @@ from qenvs.algebra.deferred import Symbol
 from qenvs.definition.drift import Process
 from qenvs.distributions import Distribution
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.envs.strength import sample
 from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant
 
@@ -81,11 +82,18 @@ class Noise(Stage):
 
     def start(self, flow: Flow) -> tuple[Flow, Offsets]:
         steady = {n: d for n, d in self.draws.items() if n not in flow.drifted}
-        offsets = {n: d.sample(keys.parameter_key(flow.key, n)) for n, d in steady.items()}
+        offsets = {
+            name: sample(law, flow.shares.get(name), keys.parameter_key(flow.key, name))
+            for name, law in steady.items()
+        }
         return self.advance(flow, offsets)
 
     def advance(self, flow: Flow, carry: Offsets) -> tuple[Flow, Offsets]:
-        offsets = carry | flow.drifted
+        # A drift runs at its declared width, and is proportional to it.
+        scaled = {
+            n: constant(flow.shares[n]) * x for n, x in flow.drifted.items() if n in flow.shares
+        }
+        offsets = carry | flow.drifted | scaled
         return flow.bound(self.bindings(offsets)), offsets
 
     def bindings(self, carry: Offsets) -> dict[Symbol, Array]:

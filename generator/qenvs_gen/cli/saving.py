@@ -1,0 +1,35 @@
+"""Saving the result of long work, so that it is never lost."""
+
+import tempfile
+from pathlib import Path
+
+from qenvs.support.files import write_file
+from qenvs_gen.syntax.diagnostics import ProjectError
+
+INTERRUPTED = 130  # the exit status after Ctrl-C
+
+
+def save(content: bytes, output: Path | None, task_id: str, noun: str, suffix: str) -> Path:
+    """Only a file that the user named is overwritten; if it cannot be, a temporary one is made."""
+    name, ending = task_id.rpartition("/")[2], f"{noun}.{suffix}"
+    try:
+        if output is None:
+            return _save_numbered(Path(), name, ending, content)
+        write_file(output, content)
+        return output
+    except OSError as error:
+        try:
+            return _save_numbered(Path(tempfile.gettempdir()), name, ending, content)
+        except OSError:
+            raise ProjectError(f"The {noun} could not be saved: {error}") from None
+
+
+def _save_numbered(folder: Path, name: str, ending: str, content: bytes) -> Path:
+    path, number = folder / f"{name}.{ending}", 1
+    while True:
+        try:
+            write_file(path, content, exclusive=True)
+            return path
+        except FileExistsError:
+            number += 1
+            path = folder / f"{name}.{number}.{ending}"

@@ -1,0 +1,202 @@
+"""`train`."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qenvs.support import limits
+from qenvs_gen.cli.common import (
+    chosen_tasks,
+    make,
+    print_json,
+    print_table,
+    print_warnings,
+    project_options,
+    report_failure,
+)
+from qenvs_gen.cli.options import NEW_FILE, SEED, in_a_folder, picture_option, set_option
+from qenvs_gen.cli.saving import INTERRUPTED, save
+from qenvs_gen.project import Project
+from qenvs_gen.syntax.diagnostics import ProjectError
+
+if TYPE_CHECKING:
+    from qenvs.agents import Training
+    from qenvs.robust.means import Mean
+
+_METRIC_BRANCH = 2**31  # of the seed's key; training uses only the first few
+
+
+def _steps(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        number = Decimal(text)
+        if 1 <= number <= limits.TRAINING_STEPS and number == int(number):
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise click.BadParameter(
+        f"{text!r} is not a whole number from 1 to {limits.TRAINING_STEPS:.0e}, such as 1e6 or "
+        "1_000_000."
+    )
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("task_id", metavar="ID")
+@click.option(
+    "--algorithm", type=click.Choice(["ppo", "gradient"]), default="ppo",
+    help="ppo is model-free and takes any action; gradient differentiates the simulator.",
+)  # fmt: skip
+@click.option(
+    "--steps", callback=_steps, metavar="N",
+    help="The budget in steps of the environment, such as 1e6. It and the seed decide the result.",
+)  # fmt: skip
+@click.option(
+    "--seconds", type=click.FloatRange(min=0, min_open=True),
+    help="In place of --steps, about how long to train. Default: a few minutes.",
+)  # fmt: skip
+@click.option("--seed", type=SEED, default=0, help="Of the weights and the episodes.")
+@click.option(
+    "-o", "--output", type=NEW_FILE, callback=in_a_folder,
+    help="The policy file to write. Default: <Name>-vN.policy.npz, numbered if that exists.",
+)  # fmt: skip
+@picture_option("the learning curve")
+@set_option
+@project_options
+def train(
+    task_id: str,
+    output: Path | None,
+    plot: Path | None,
+    settings: dict[str, Any],
+    project: Project | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Train an agent on a task, and save its policy for `run --policy`."""
+    if output and plot and output.resolve() == plot.resolve():
+        raise click.UsageError("--output and --plot name the same file.")
+    if options["steps"] and options["seconds"]:
+        raise click.UsageError("--steps and --seconds both set the budget. Give one.")
+    context = click.get_current_context()
+    try:
+        (task_id,) = chosen_tasks(project, [task_id])
+        env = make(task_id, settings)
+        trained, stop = _trained(task_id, env, options)
+    except KeyboardInterrupt:
+        report_failure(
+            ProjectError("Interrupted before training began; nothing is saved."), as_json
+        )
+        context.exit(INTERRUPTED)
+
+    with _uninterrupted():
+        from qenvs.agents.files import to_bytes
+
+        file = save(to_bytes(trained.policy), output, task_id, "policy", "npz")
+    is_fresh, metric = stop is None, None
+    try:
+        metric = _metric(env, trained, options["seed"]) if is_fresh else None
+    except KeyboardInterrupt as interruption:
+        stop = interruption
+    is_interrupted = isinstance(stop, KeyboardInterrupt)
+    notes = ["Training was interrupted; this is the best policy so far."] * is_interrupted
+    if output and file != output:
+        notes.append(f"{output} could not be written, so the policy is in {file}.")
+    error = f"{task_id}: {stop} The best policy so far is in {file}."
+    has_diverged = stop is not None and not is_interrupted
+
+    if as_json:
+        report = {"id": task_id, "seed": options["seed"], **_report(env, trained, metric, is_fresh)}
+        report |= {"output": str(file), "warnings": notes}
+        print_json(report | ({"ok": False, "error": error} if has_diverged else {}))
+    else:
+        _print(env, trained, metric, is_fresh, file)
+        if has_diverged:
+            report_failure(ProjectError(error), as_json)
+    print_warnings(notes)
+    if plot:
+        from qenvs.plotting import plot_learning_curve
+
+        plot_learning_curve(trained.curve, plot, f"{task_id}: {options['algorithm']}")
+    context.exit(INTERRUPTED if is_interrupted else int(has_diverged or output not in (None, file)))
+
+
+def _trained(
+    task_id: str, env: Any, options: dict[str, Any]
+) -> tuple["Training", BaseException | None]:
+    """The best policy, and what cut its training short."""
+    from qenvs import agents
+
+    try:
+        return agents.train(env, **{n: v for n, v in options.items() if v is not None}), None
+    except (agents.Interrupted, agents.Diverged) as stop:
+        if stop.best is None:
+            raise ProjectError(f"{task_id}: {stop}") from None
+        return stop.best, stop
+    except ImportError as error:
+        raise ProjectError(str(error)) from None
+    except ValueError as error:
+        raise click.UsageError(f"{task_id}: {error}") from None
+
+
+@contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """A second Ctrl-C must not lose what the first one is saving."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    usual = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def _metric(env: Any, trained: "Training", seed: int) -> "Mean":
+    import jax
+
+    from qenvs.envs.base import RETURN
+    from qenvs.robust.means import final_means
+
+    if env.performance_metric == RETURN:
+        return trained.score
+    key = jax.random.fold_in(jax.random.key(seed), _METRIC_BRANCH)
+    return final_means(env, trained.policy, key, trained.episodes)[env.performance_metric]
+
+
+def _report(env: Any, trained: "Training", metric: "Mean | None", is_fresh: bool) -> dict[str, Any]:
+    means = {"return": trained.score} | ({env.performance_metric: metric} if metric else {})
+    return {
+        "algorithm": trained.policy.algorithm,
+        "arguments": trained.policy.arguments,
+        "return": trained.score.value,
+        "metric": env.performance_metric,
+        "metric_value": metric.value if metric else None,
+        "errors": {name: mean.error for name, mean in means.items()},
+        "episodes": trained.episodes,
+        "fresh": is_fresh,
+        "steps": trained.steps,
+        "seconds": trained.seconds,
+        "setup_seconds": trained.setup_seconds,
+        "curve": [point._asdict() for point in trained.curve],
+    }
+
+
+def _print(
+    env: Any, trained: "Training", metric: "Mean | None", is_fresh: bool, file: Path
+) -> None:
+    means = {"return": trained.score} | ({env.performance_metric: metric} if metric else {})
+    which = "fresh episodes" if is_fresh else "episodes that chose it"
+    rows = [(f"mean {name}, {trained.episodes} {which}", str(mean)) for name, mean in means.items()]
+    rows += [
+        ("steps", f"{trained.steps:_}"),  # as --steps takes it
+        ("training", f"{trained.seconds:.1f} s"),
+        ("set-up and compilation", f"{trained.setup_seconds:.1f} s"),
+    ]
+    print_table(["", ""], rows)
+    click.echo(f"\nWrote {file}")
