@@ -188,7 +188,7 @@ def print_table(heading: str, row: Callable[[str], str], names: list[str]) -> No
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
     print_table(
-        "| Task | Constants, ms | Drawn, ms | Ratio | Method when drawn |\n|---|---:|---:|---:|---|",
+        "| Task | Constants, ms | Drawn, ms | Ratio | Method |\n|---|---:|---:|---:|---|",
         ratio_row,
         list(PAIRS),
     )

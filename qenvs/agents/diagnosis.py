@@ -24,9 +24,9 @@ def cause_of_nan(
         )
     tried = [] if policy is None else [_episodes(env, policy, key)]
     for observations, rewards in (*tried, random_episodes(env, key, _EPISODES)):
-        unseen, unpaid = ~np.isfinite(observations).all(axis=0), ~np.isfinite(rewards).all(axis=0)
+        unseen, unpaid = (~np.isfinite(part).all(0) for part in (observations, rewards))
         first_unpaid = 1 + int(unpaid.argmax()) if unpaid.any() else env.horizon + 1
-        if unseen[: first_unpaid + 1].any():
+        if np.asarray(unseen)[: first_unpaid + 1].any():
             step, entry = np.argwhere(unseen)[0]
             name = env.observation_names[entry]
             return f"the observation's {name} is NaN or infinite after {step} steps. {_HINT}"

@@ -238,7 +238,9 @@ def _trimmed_opaque(value: Tensor) -> Tensor:
     kept = trimmed(value.with_terms([(1, Sparse(example))], opaque=None)).sites
     if kept == value.sites:
         return value
-    block = np.flatnonzero(reindex(np.arange(value.size), value.sites, without(value.sites, kept)) == 0)
+    block = np.flatnonzero(
+        reindex(np.arange(value.size), value.sites, without(value.sites, kept)) == 0
+    )
     return value.through(dense.Placed(1, block, block), size=dimension(kept), sites=kept)
 
 

@@ -91,7 +91,7 @@ def _can_lift(operator: Tensor, most: int) -> bool:
     assert operator.opaque is not None
     parts = _parts(operator.opaque) if operator.size <= _MOST_STATES else None
     drawn = [part for part in parts or () if isinstance(part.matrix, Deferred)]
-    return parts is not None and sum(np.count_nonzero(part.sizes) for part in drawn) <= most
+    return parts is not None and sum(int(np.count_nonzero(part.sizes)) for part in drawn) <= most
 
 
 def _parts(value: Deferred) -> list[_Part] | None:
@@ -123,7 +123,7 @@ def _expanded(current: Deferred, inner: list[list[_Part] | None]) -> list[_Part]
     if function is dense.adjoint or isinstance(function, dense.Placed):
         return [_mapped(function, part) for part in first]
     if function in (dense.scaled, dense.kept_if):
-        factor = current.args[1]
+        factor: Any = current.args[1]
         if any(each.op == "array" for each in in_order([factor])):
             return None
         factor = factor if factor.symbols else complex(evaluate([factor], {})[0])
@@ -154,7 +154,9 @@ def _product(function: Any, left: _Part, right: _Part) -> _Part:
         return _known(coefficient, function(NUMPY, *matrices))
     nodes = tuple(m if isinstance(m, Deferred) else _as_node(m) for m in matrices)
     made = node("array", nodes, function)
-    return _Part(coefficient, made, function(NUMPY, left.sizes, right.sizes), left.norm * right.norm)
+    return _Part(
+        coefficient, made, function(NUMPY, left.sizes, right.sizes), left.norm * right.norm
+    )
 
 
 def _as_node(matrix: np.ndarray) -> Deferred:

@@ -123,7 +123,7 @@ def _quick_options() -> dict[str, Any]:
     return quicker
 
 
-def to_numpy(tree: Made) -> Made:
+def to_numpy(tree: Any) -> Any:
     return jax.tree.map(np.asarray, tree)
 
 

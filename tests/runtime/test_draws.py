@@ -56,16 +56,22 @@ PLACES = {  # the draws, changes to the model, and changes to the task
     "goal": ("phi", "", "target: {state: phi}"),
     "mixed goal": ("psi e", "", "target: {state: e * dm(psi) + (1 - e) / 2, of: [q]}"),
     "rank one goal": ("psi", DECAY, "target: {state: dm(psi), of: [q]}"),
-    "turned goal": ("U e", "", "target: {state: 'on_q(U) * (cos(e) * ket(0, 0) + sin(e) * ket(1, 2))'}"),
+    "turned goal": (
+        "U e", "", "target: {state: 'on_q(U) * (cos(e) * ket(0, 0) + sin(e) * ket(1, 2))'}",
+    ),
     "gate": ("V", "", "target: {gate: V}"),
     "channel": ("U", DECAY, "target: {gate: U}"),
     "local z": ("U e", "", "target: {gate: 'kron(U, expm(1j * e * gates.X))', up_to: local_z}"),
     "local z of a channel": ("U", DECAY, "target: {gate: U, up_to: local_z}"),
-    "subspace": ("psi", "", "target: {gate: gates.H, subspace: '[tensor(psi, r.ket(j)) for j in [0, 2]]'}"),
+    "subspace": (
+        "psi", "", "target: {gate: gates.H, subspace: '[tensor(psi, r.ket(j)) for j in [0, 2]]'}",
+    ),
     "subspace of a channel": (
         "V", DECAY, "target: {gate: gates.H, subspace: '[on_r(V) * ket(0, j) for j in [0, 2]]'}",
     ),
-    "battery": ("e V", "", "{target: {battery: e * on_r(V) * r.n * dag(on_r(V))}, reward: ergotropy}"),
+    "battery": (
+        "e V", "", "{target: {battery: e * on_r(V) * r.n * dag(on_r(V))}, reward: ergotropy}",
+    ),
     "battery of": ("V", "", "{target: {battery: on_r(V) * r.n * dag(on_r(V)), of: [r]}, "
                    "reward: ergotropy}"),
     "scaled battery": ("e", "", "{target: {battery: e * r.n + q.n}, reward: ergotropy}"),
@@ -83,7 +89,9 @@ PLACES = {  # the draws, changes to the model, and changes to the task
         "w", f"hamiltonian: {H}cos(t) * plus_hc(expm(1j * (w * q.x + q.z)) * r.a)", "",
     ),
     "expm of t": ("e", f"hamiltonian: {H}plus_hc(expm(1j * e * t * q.x) * r.a)", ""),
-    "expm of a sum in t": ("e", f"hamiltonian: {H}plus_hc(expm(1j * (e * q.x + t * q.z)) * r.a)", ""),
+    "expm of a sum in t": (
+        "e", f"hamiltonian: {H}plus_hc(expm(1j * (e * q.x + t * q.z)) * r.a)", "",
+    ),
     "observables": (
         "U psi e", "observables: {a: on_q(U) * q.z * dag(on_q(U)), b: dm(psi), c: e * q.x + q.z}",
         "observation: {mode: expectations}",
@@ -164,7 +172,9 @@ def test_a_fixed_draw_gives_what_the_constant_gives(tmp_path, place):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("place", ["mixed goal", "channel", "expm of a sum", "expm of t", "unitary in H", "measured"])
+@pytest.mark.parametrize(
+    "place", ["mixed goal", "channel", "expm of a sum", "expm of t", "unitary in H", "measured"]
+)
 def test_draws_work_in_float32(tmp_path, place):
     env, draws = made(tmp_path, *PLACES[place]), given(PLACES[place][0])
     pulse, record = random_pulse(env), {"m": [1, -1, 1], "s": [0.2, 0.9, 0.4]}
@@ -180,7 +190,8 @@ def test_an_episodes_own_draws_match_dense_matrices(tmp_path):
     env = made(
         tmp_path,
         "e w psi phi V",
-        f"""{{hamiltonian: {H}on_r(V) * r.n * dag(on_r(V)) + plus_hc(expm(1j * (w * q.x + q.z)) * r.a),
+        f"""{{hamiltonian: {H}on_r(V) * r.n * dag(on_r(V))
+        + plus_hc(expm(1j * (w * q.x + q.z)) * r.a),
         dissipators: [{{operator: q.a, rate: e}}], initial_state: phi}}""",
         "target: {state: e * dm(psi) + (1 - e) / 2, of: [q]}",
     )

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
+import dynamiqs as dq
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -133,11 +133,11 @@ def run(
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
-                source, policy = (
-                    (policy_file.name, trained)
-                    if policy_file
-                    else _actions(task_id, env, pulse, seed)
-                )
+                policy: Any = trained
+                if policy_file:
+                    source = policy_file.name
+                else:
+                    source, policy = _actions(task_id, env, pulse, seed)
             outcome = _played(env, policy, key, episodes or _default_episodes(env, policy))
         except ValueError as error:
             raise click.UsageError(f"{task_id}: {error}") from None

@@ -29,7 +29,7 @@ def without_kept(state: Any) -> tuple[Any, list[Any]]:
     """A state less what its drifts keep, which is as long as the episode; and that."""
     parts, tree = jax.tree.flatten(state, is_leaf=_keeps)
     bare = [part._replace(kept={}) if _keeps(part) else part for part in parts]
-    return tree.unflatten(bare), [part.kept for part in parts if _keeps(part)]
+    return jax.tree.unflatten(tree, bare), [part.kept for part in parts if _keeps(part)]
 
 
 def with_kept(state: Any, kept: list[Any]) -> Any:

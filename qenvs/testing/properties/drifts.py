@@ -107,7 +107,8 @@ def _require(
     """The properties get the same examples, so a sample is drawn once and judged by all."""
 
     def findings() -> dict[Callable[[_Judged], None], str]:
-        judged, found = _Judged(tested, **example), {}
+        judged = _Judged(tested, **example)
+        found: dict[Callable[[_Judged], None], str] = {}
         for each in (_marginals, _pairs, _filters, _changes):
             try:
                 each(judged)

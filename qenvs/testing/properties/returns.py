@@ -40,7 +40,7 @@ class _Window(Wrapper):
     def horizon(self) -> int:
         return self.steps
 
-    def reset(self, key: Array) -> tuple[Any, Any]:
+    def reset(self, key: Array, draws: Any = None) -> tuple[Any, Any]:
         return staged_setups.with_fields(self.start, key=key), self.env.reset(key)[1]
 
     def step(self, state: Any, action: Any) -> tuple[Any, Any]:

@@ -37,14 +37,14 @@ def _modes(tested: TaskUnderTest) -> dict[str, tuple[Any, int]]:
     """In each mode the environment, and how many entries stand before t / T."""
     env, task = tested.env, tested.task
     recorded = _HISTORY * (len(task.outcome_names) + env.action_dim)
-    modes = {
+    modes: dict[str, tuple[Any, int]] = {
         "time": (ObservationModel(env, "time"), 0),
         "record": (ObservationModel(env, "record", history=_HISTORY), recorded),
     }
     if needs.a_dense_state(tested) is None:
         modes["state"] = env, tested.entries
     if names := noisy_setups.measured(tested)[:1]:
-        options = {"observables": names, "probes": noisy_setups.probes(tested)}
+        options: dict[str, Any] = {"observables": names, "probes": noisy_setups.probes(tested)}
         measuring = {"expectations": names, "correlations": [*names, *task.model.correlations]}
         for mode, listed in measuring.items():
             is_new = mode == "expectations" or len(listed) > 1
