@@ -28,8 +28,8 @@ __all__ = [
     "unroll",
 ]
 _SUBMODULES = (
-    "agents cutoffs distributions envs keys models observables optimize plotting pulses robust "
-    "tasks testing trajectories wrappers"
+    "agents baselines cutoffs distributions envs keys models observables optimize plotting pulses "
+    "robust tasks testing trajectories wrappers"
 )
 registry.load_on_first_use("qenvs.tasks")
 

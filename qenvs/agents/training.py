@@ -20,8 +20,8 @@ from qenvs.agents.survey import returns_of, survey
 from qenvs.definition.parameters import plain, positive_count, positive_number
 from qenvs.envs.base import Environment, required
 from qenvs.registration import make
-from qenvs.robust.means import Mean
 from qenvs.support import limits
+from qenvs.support.mean import Mean
 from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
 

@@ -26,7 +26,8 @@ from qenvs.optimize.search import Climb, allowed, random_start
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
-from qenvs.robust.means import STEPS, Mean, final_means
+from qenvs.robust.means import STEPS, final_means
+from qenvs.support.mean import Mean
 from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
 

@@ -26,6 +26,8 @@ class TaskSpec:
 
     `reference(env)` is its reference pulse, of shape (horizon, action_dim), and
     `reference_policy(env)` its feedback policy for `env`. Either is None if the task has none.
+    `baselines` has the mean returns of "random", "pulse", "reference" and "agent", as far as they
+    have been measured.
     """
 
     id: str
@@ -39,6 +41,7 @@ class TaskSpec:
     deprecated: str | bool = False  # the successor's id, if there is one
     package: str = ""  # whose import registered it, for another process to import
     reference_policy: Callable[["Environment"], Any] | None = None
+    baselines: Mapping[str, float] = field(default_factory=dict)
 
 
 class UnknownTask(KeyError):
@@ -113,6 +116,7 @@ def register(
     reference: Callable[["Environment"], "Array"] | None = None,
     deprecated: str | bool = False,
     reference_policy: Callable[["Environment"], Any] | None = None,
+    baselines: Mapping[str, float] | None = None,
 ) -> None:
     """Make `factory` available to `make`, under an id such as "namespace/Name-v0".
 
@@ -125,9 +129,8 @@ def register(
             "Give one of them another namespace, name or version."
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
-    registry.entries[task_id] = TaskSpec(
-        task_id, factory, description, model, *details, _being_imported(), reference_policy
-    )
+    later = (_being_imported(), reference_policy, dict(baselines or {}))
+    registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details, *later)
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])
     if sys.modules.get("gymnasium"):  # as in gymnasium.make("lab:t/Flip-v0")

@@ -1,38 +1,17 @@
 """The mean of the return and of every entry of the final `info`."""
 
-from typing import NamedTuple
-
 import equinox as eqx
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.loop import run_steps
 from qenvs.envs.policies import Policy, prepared
 from qenvs.robust import episodes
+from qenvs.support.mean import Mean
 from qenvs.support.progress import progress
 
 STEPS = "steps taken"  # no name in a spec has a space
-
-
-class Mean(NamedTuple):
-    value: float
-    error: float  # the standard error; 0 for one episode
-
-    @staticmethod
-    def of(samples: np.ndarray) -> "Mean":
-        spread = samples.std(ddof=1) if len(samples) > 1 else 0.0
-        return Mean(float(samples.mean()), float(spread / np.sqrt(len(samples))))
-
-    def __str__(self) -> str:
-        """To the second digit of the error, unless that is only rounding."""
-        if not self.error > 1e-7 * abs(self.value) or not np.isfinite(self).all():
-            return f"{self.value:.7g}"
-        digits = 1 - int(np.floor(np.log10(self.error)))
-        if 0 <= digits <= 9:
-            return f"{self.value:.{digits}f} ± {self.error:.{digits}f}"
-        return f"{self.value:.6g} ± {self.error:.2g}"
 
 
 def final_means(env: Environment, policy: Policy, key: Array, n: int) -> dict[str, Mean]:

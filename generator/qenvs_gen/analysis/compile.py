@@ -24,6 +24,9 @@ def builtin_models() -> Path:
     return packaged if packaged.is_dir() else Path(__file__).parents[3] / "specs" / "models"
 
 
+_STORED = ("locks", "baselines")  # folders that commands write
+
+
 @dataclass
 class Compiled:
     models: dict[str, ir.Model] = field(default_factory=dict)  # the project's own
@@ -49,13 +52,13 @@ def compile_project(specs: Path, check_physics: bool = True) -> Compiled:
     pulses = {file for task in compiler.result.tasks.values() for file in task.pulse_files}
     compiler.result.diagnostics += _unknown_successors(compiler.result.tasks)
     for path in files:
-        is_lock = path.is_relative_to(specs / "locks") and path.suffix == ".json"
+        is_stored = path.suffix == ".json" and path.relative_to(specs).parts[0] in _STORED
         maybe_pulse = path.resolve() in pulses or (
             path.suffix == ".json" and compiler.result.errors
         )
         if (
             path not in compiler.seen
-            and not is_lock
+            and not is_stored
             and not maybe_pulse
             and path.name != ".gitkeep"
         ):

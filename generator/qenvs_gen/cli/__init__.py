@@ -5,7 +5,16 @@ from typing import Any
 import click
 
 import qenvs
-from qenvs_gen.cli import check_build, init, list_show_run, lock_diff_bump, optimize, test, train
+from qenvs_gen.cli import (
+    baselines,
+    check_build,
+    init,
+    list_show_run,
+    lock_diff_bump,
+    optimize,
+    test,
+    train,
+)
 from qenvs_gen.cli.common import report_failure
 from qenvs_gen.syntax.diagnostics import ProjectError, SpecError
 
@@ -34,6 +43,6 @@ for command in (
     *(init.init, check_build.check, check_build.build, test.test_tasks),
     *(lock_diff_bump.lock, lock_diff_bump.diff, lock_diff_bump.bump),
     *(list_show_run.list_tasks, list_show_run.show, list_show_run.run, optimize.optimize),
-    train.train,
+    *(train.train, baselines.baselines),
 ):
     main.add_command(command)

@@ -203,7 +203,7 @@ def _played(env: Any, policy: Any, key: Any, episodes: int) -> dict[str, Any]:
 
 
 def _cell(result: dict[str, Any], name: str) -> Any:
-    from qenvs.robust.means import Mean
+    from qenvs.support.mean import Mean
 
     value = {"return": result["return"], **result["info"]}[name]
     return str(Mean(value, result["errors"][name])) if "errors" in result else value

@@ -141,7 +141,7 @@ def _print(best: "Optimum", file: Path) -> None:
 
 
 def _means(best: "Optimum", _: str) -> list[tuple[str, str]]:
-    from qenvs.robust.means import Mean
+    from qenvs.support.mean import Mean
 
     assert best.evaluation and best.metric and best.metric_value is not None
     means = {"return": best.nominal_return, best.metric: best.metric_value}

@@ -4,11 +4,16 @@ import ast
 import re
 import warnings
 from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
 import click
 
+from qenvs.support import limits
+
+ALGORITHM = click.Choice(["ppo", "gradient"])
+SECONDS = click.FloatRange(min=0, min_open=True)
 SEED = click.IntRange(0, 2**32 - 1)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, writable=True, path_type=Path)
@@ -62,6 +67,25 @@ set_option = click.option(
     "--set", "settings", multiple=True, callback=_settings, metavar="NAME=VALUE",
     help="An argument of make, such as n_cells=4. May be repeated.",
 )  # fmt: skip
+
+
+def _steps(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        number = Decimal(text)
+        if 1 <= number <= limits.TRAINING_STEPS and number == int(number):
+            return int(number)
+    except InvalidOperation:
+        pass
+    raise click.BadParameter(
+        f"{text!r} is not a whole number from 1 to {limits.TRAINING_STEPS:.0e}, such as 1e6 or "
+        "1_000_000."
+    )
+
+
+def steps_option(about: str) -> Any:
+    return click.option("--steps", callback=_steps, metavar="N", help=about)
 
 
 def read_pulse(file: Path, env: Any) -> Any:

@@ -4,13 +4,11 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from qenvs.support import limits
 from qenvs_gen.cli.common import (
     chosen_tasks,
     make,
@@ -20,45 +18,36 @@ from qenvs_gen.cli.common import (
     project_options,
     report_failure,
 )
-from qenvs_gen.cli.options import NEW_FILE, SEED, in_a_folder, picture_option, set_option
+from qenvs_gen.cli.options import (
+    ALGORITHM,
+    NEW_FILE,
+    SECONDS,
+    SEED,
+    in_a_folder,
+    picture_option,
+    set_option,
+    steps_option,
+)
 from qenvs_gen.cli.saving import INTERRUPTED, save
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 
 if TYPE_CHECKING:
     from qenvs.agents import Training
-    from qenvs.robust.means import Mean
+    from qenvs.support.mean import Mean
 
 _METRIC_BRANCH = 2**31  # of the seed's key; training uses only the first few
-
-
-def _steps(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    try:
-        number = Decimal(text)
-        if 1 <= number <= limits.TRAINING_STEPS and number == int(number):
-            return int(number)
-    except InvalidOperation:
-        pass
-    raise click.BadParameter(
-        f"{text!r} is not a whole number from 1 to {limits.TRAINING_STEPS:.0e}, such as 1e6 or "
-        "1_000_000."
-    )
 
 
 @click.command(context_settings={"show_default": True})
 @click.argument("task_id", metavar="ID")
 @click.option(
-    "--algorithm", type=click.Choice(["ppo", "gradient"]), default="ppo",
+    "--algorithm", type=ALGORITHM, default="ppo",
     help="ppo is model-free and takes any action; gradient differentiates the simulator.",
 )  # fmt: skip
+@steps_option("Steps of the environment, such as 1e6. They and the seed decide the result.")
 @click.option(
-    "--steps", callback=_steps, metavar="N",
-    help="The budget in steps of the environment, such as 1e6. It and the seed decide the result.",
-)  # fmt: skip
-@click.option(
-    "--seconds", type=click.FloatRange(min=0, min_open=True),
+    "--seconds", type=SECONDS,
     help="In place of --steps, about how long to train. Default: a few minutes.",
 )  # fmt: skip
 @click.option("--seed", type=SEED, default=0, help="Of the weights and the episodes.")

@@ -4,6 +4,7 @@ import ast
 import functools
 import keyword
 import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import jinja2
@@ -13,6 +14,7 @@ from qenvs.registration import API
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiled
 from qenvs_gen.analysis.lowering.common import without_idle
+from qenvs_gen.analysis.scores import Baselines
 from qenvs_gen.emit import templating
 from qenvs_gen.syntax import printer
 
@@ -20,9 +22,9 @@ _IMPORTS = "# imports\n"  # filled in once the rest of a module is known
 _ANNOTATIONS = {"real": "float", "integer": "int", "flag": "bool", "choice": "str"}
 
 
-def render(compiled: Compiled) -> dict[str, str]:
+def render(compiled: Compiled, baselines: Mapping[str, Baselines] | None = None) -> dict[str, str]:
     tasks = [compiled.tasks[task_id] for task_id in sorted(compiled.tasks)]
-    files = {"__init__.py": _render("index", tasks=tasks)}
+    files = {"__init__.py": _render("index", tasks=tasks, baselines=baselines or {})}
     if compiled.models:
         files["models/__init__.py"] = _render("models_index")
     for name, model in compiled.models.items():

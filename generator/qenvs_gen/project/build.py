@@ -6,6 +6,7 @@ from qenvs_gen.emit.pages import render_pages
 from qenvs_gen.emit.render import render
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
+from qenvs_gen.versions.baselines import all_current
 from qenvs_gen.versions.review import lock_faults
 
 
@@ -20,9 +21,10 @@ def plan_build(project: Project, code_only: bool = False) -> tuple[Compiled, wri
     if not code_only:
         compiled.diagnostics += lock_faults(project.specs, compiled.tasks)
         compiled.or_raise()
-    files = {project.package / path: text for path, text in render(compiled).items()}
+    baselines = all_current(project.specs, compiled.tasks)
+    files = {project.package / path: text for path, text in render(compiled, baselines).items()}
     folders = [project.package]
     if project.pages and not code_only:
-        files |= render_pages(compiled, project.pages)
+        files |= render_pages(compiled, project.pages, baselines)
         folders += [project.pages, *(path for path in project.pages.glob("*") if path.is_dir())]
     return compiled, write.changes(files, folders)

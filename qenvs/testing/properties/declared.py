@@ -13,7 +13,8 @@ from qenvs.definition.task import Check
 from qenvs.envs.base import RETURN
 from qenvs.envs.chance import varies
 from qenvs.envs.written_policy import WrittenPolicy
-from qenvs.robust.means import Mean, final_means
+from qenvs.robust.means import final_means
+from qenvs.support.mean import Mean
 from qenvs.testing.property import holds
 from qenvs.testing.task_under_test import TaskUnderTest
 

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,18 @@ from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiled
 from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import Interpreter
+from qenvs_gen.analysis.scores import Baselines
 from qenvs_gen.emit import markdown, templating
-from qenvs_gen.emit.pages import feedback, latex, randomness
+from qenvs_gen.emit.pages import baselines, feedback, latex, randomness
 from qenvs_gen.emit.pages.figures import reference_figure
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node
 
 
-def render_pages(compiled: Compiled, folder: Path) -> dict[Path, str]:
+def render_pages(
+    compiled: Compiled, folder: Path, scores: Mapping[str, Baselines] | None = None
+) -> dict[Path, str]:
+    scores = scores or {}
     files: dict[Path, str] = {}
     entries, families = [], defaultdict(list)
     for task_id in sorted(compiled.tasks, key=ir.version):
@@ -28,6 +33,9 @@ def render_pages(compiled: Compiled, folder: Path) -> dict[Path, str]:
         task, picture = Interpreter().sound_task(spec), folder / f"{task_id}.svg"
         figure = reference_figure(spec, task, picture)
         files |= {picture: figure.svg} if figure else {}
+        known, curve = scores.get(task_id), folder / f"{task_id}.learning.svg"
+        if known and (learning := baselines.learning_figure(known, curve)):
+            files[curve] = learning.svg
         facts = {"spec": spec, "task": task, "figure": figure, "name": task_id.partition("/")[2]}
         versions = families[ir.family(task_id)]
         written = document(spec)
@@ -36,10 +44,14 @@ def render_pages(compiled: Compiled, folder: Path) -> dict[Path, str]:
             written=written,
             parameters=written["model"].get("parameters", {}) | written.get("parameters", {}),
             versions=versions,
+            known=known,
             equations=_equations(spec, written),
         )
         entries.append(facts)
-    return files | {folder / "README.md": _template("index").render(entries=entries)}
+    if scores:
+        rows = [(task_id, baselines.summary(known)) for task_id, known in sorted(scores.items())]
+        files[folder / "baselines.md"] = _template("baselines").render(rows=rows)
+    return files | {folder / "README.md": _template("index").render(entries=entries, scores=scores)}
 
 
 def _equations(spec: ir.Task, written: dict[str, Any]) -> dict[str, list[Any]]:
@@ -87,6 +99,7 @@ def _dissipator(entry: Node) -> str:
 @functools.cache
 def _template(name: str) -> jinja2.Template:
     made = templating.environment()
+    made.globals.update(baselines=baselines)
     made.filters.update(
         text=markdown.escaped,
         code=markdown.code_cell,

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,10 +26,7 @@ class Figure(NamedTuple):
 
 
 def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
-    """Drawn again only if what it shows has changed, as the spec writes it.
-
-    No two Matplotlibs write the same bytes, and no two releases need draw the same record.
-    """
+    """Drawn again only if what it shows has changed, as the spec writes it."""
     sides = (1 + task.physics.is_open) * (1 + isinstance(task.target, GateTarget))
     episodes = min(_MOST_EPISODES, _MOST_NUMBERS // (task.model.space.size**sides * task.horizon))
     needed = _FEWEST_EPISODES if task.outcome_names else 1
@@ -42,52 +40,58 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
         own, model, actions = spec.source, spec.model.source, None
         parts = (own.get("reference_policy"), own.get("let"), model.get("let"))
         played = [part and part.to_json() for part in parts]
-    subject = json.dumps([spec.id, document(spec), spec.model.units, played])
-    digest = hashlib.sha256(subject.encode()).hexdigest()[:16]
+    try:
+        subject = [spec.id, document(spec), spec.model.units, played]
+        return stamped(path, subject, spec.id, lambda: _drawn(spec, actions, episodes))
+    except ValueError:  # past a limit of the solver, which `run` then names
+        return None
+
+
+def stamped(path: Path, subject: Any, salt: str, draw: Callable[[], tuple[Any, str]]) -> Figure:
+    """The picture at `path`, or that of `draw` if its `subject` has changed.
+
+    No two Matplotlibs write the same bytes, and no two releases need draw the same record.
+    """
+    digest = hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:16]
     drawn = path.read_text("utf-8", "replace") if path.is_file() else ""
     if (stamp := _STAMP.search(drawn)) and stamp[1] == digest:
         return Figure(drawn, stamp[2])
-    try:
-        picture, score = _drawn(spec, actions, episodes)
-    except ValueError:  # past a limit of the solver, which `run` then names
-        return None
-    return Figure(
-        f"<!-- {HEADER} -->\n<!-- Shows {digest}, which scores {score} -->\n{picture}", score
-    )
-
-
-def _drawn(spec: ir.Task, actions: Any, episodes: int) -> tuple[str, str]:
-    """Of `actions`, or of the reference policy if they are None."""
-    import jax
     import matplotlib
+
+    text = io.StringIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": salt}):
+        figure, score = draw()
+        figure.savefig(
+            text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+        )
+    svg = text.getvalue()
+    heading = f"<!-- {HEADER} -->\n<!-- Shows {digest}, which scores {score} -->\n"
+    return Figure(heading + svg[svg.index("<svg") :], score)
+
+
+def _drawn(spec: ir.Task, actions: Any, episodes: int) -> tuple[Any, str]:
+    """The figure and the score of `actions`, or of the reference policy if they are None."""
+    import jax
 
     from qenvs.envs.written_policy import WrittenPolicy
     from qenvs.plotting import plot_episode
 
-    text = io.StringIO()
-    with (
-        jax.enable_x64(True),
-        matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": spec.id}),
-    ):
+    with jax.enable_x64(True):
         if actions is None:
             env = maker(spec)(noise=False)
             policy = WrittenPolicy(env.task.reference_policy(), env.task, env)
         else:
             env, policy = maker(spec)(noise=False, observation="time").unwrapped, actions
         score = _score(env, policy, episodes)
-        figure = plot_episode(env, policy, None, spec.id, dict(spec.model.units))
-        figure.savefig(
-            text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
-        )
-    svg = text.getvalue()
-    return svg[svg.index("<svg") :], score
+        return plot_episode(env, policy, None, spec.id, dict(spec.model.units)), score
 
 
 def _score(env: Any, policy: Any, episodes: int) -> str:
     import jax
 
     from qenvs.envs.chance import varies
-    from qenvs.robust.means import Mean, final_means
+    from qenvs.robust.means import final_means
+    from qenvs.support.mean import Mean
 
     count = episodes if varies(env) else 1
     value, error = final_means(env, policy, jax.random.key(0), count)[env.performance_metric]

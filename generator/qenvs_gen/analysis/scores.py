@@ -1,0 +1,93 @@
+"""A task's baselines, and their file."""
+
+import dataclasses
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from qenvs.support.mean import Mean
+
+FORMAT = 1  # every earlier one stays readable
+Curve = tuple[tuple[float, ...], ...]  # rows of steps, mean return and standard error
+
+
+class Score(NamedTuple):
+    total: Mean  # the return
+    metric: Mean
+
+
+class Seed(NamedTuple):
+    score: Score
+    curve: Curve
+
+
+@dataclass(frozen=True)
+class Agent:
+    algorithm: str
+    steps: int  # the budget of each seed
+    seeds: tuple[Seed, ...]  # 0, 1, ...
+
+    @property
+    def score(self) -> Score:
+        """The mean over its seeds. The error is that of the episodes alone."""
+        parts = zip(*(seed.score for seed in self.seeds), strict=True)
+        return Score(*map(_averaged, parts))
+
+
+@dataclass(frozen=True)
+class Baselines:
+    """`lock`, `task` and `reference_text` are digests of what was measured."""
+
+    id: str
+    lock: str | None  # None if the task had no lock yet
+    task: str
+    reference_text: str
+    random: Score | None = None
+    pulse: Score | None = None
+    reference: Score | None = None
+    agent: Agent | None = None
+
+    @property
+    def scores(self) -> dict[str, Score]:
+        found = {"random": self.random, "pulse": self.pulse, "reference": self.reference}
+        found["agent"] = self.agent.score if self.agent else None
+        return {name: score for name, score in found.items() if score}
+
+    @property
+    def returns(self) -> dict[str, float]:
+        return {name: score.total.value for name, score in self.scores.items()}
+
+    def encoded(self) -> bytes:
+        """One line a field."""
+        fields = {"format": FORMAT} | dataclasses.asdict(self)
+        lines = (f' "{name}": {json.dumps(v, allow_nan=False)}' for name, v in fields.items())
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def decoded(data: Any) -> Baselines:
+    """Raises a LookupError, a TypeError or a ValueError for anything that `encoded` cannot give."""
+    scores = [data[name] and _score(data[name]) for name in ("random", "pulse", "reference")]
+    if agent := data["agent"]:
+        seeds = [Seed(_score(s), tuple(_numbers(row, 3) for row in c)) for s, c in agent["seeds"]]
+        if not seeds or not all(seed.curve for seed in seeds):
+            raise ValueError("its agent has no seed or no curve")
+        agent = Agent(str(agent["algorithm"]), int(_numbers([agent["steps"]], 1)[0]), tuple(seeds))
+    names = (data[name] for name in ("id", "lock", "task", "reference_text"))
+    return Baselines(*names, *(part or None for part in (*scores, agent)))
+
+
+def _score(pairs: Any) -> Score:
+    return Score(*(Mean(*_numbers(pair, 2)) for pair in pairs))
+
+
+def _numbers(listed: Any, count: int) -> tuple[float, ...]:
+    if len(listed) != count or not all(map(math.isfinite, listed)):
+        raise ValueError(f"{listed} is not {count} finite numbers")
+    return tuple(map(float, listed))
+
+
+def _averaged(means: tuple[Mean, ...]) -> Mean:
+    """Each seed is scored on keys of its own, so the errors are independent."""
+    values, errors = zip(*means, strict=True)
+    return Mean(math.fsum(values) / len(means), math.hypot(*errors) / len(means))

@@ -1,0 +1,90 @@
+"""`baselines`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from qenvs_gen.cli.common import (
+    chosen_tasks,
+    print_json,
+    print_table,
+    project_options,
+    report_failure,
+    required,
+)
+from qenvs_gen.cli.options import ALGORITHM, SECONDS, steps_option
+from qenvs_gen.cli.saving import INTERRUPTED
+from qenvs_gen.project import Project
+from qenvs_gen.syntax.diagnostics import ProjectError
+
+if TYPE_CHECKING:
+    from qenvs_gen.analysis.scores import Baselines
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("task_ids", metavar="[ID]...", nargs=-1)
+@click.option("--seeds", type=click.IntRange(1, 100), default=3, help="How many agents to train.")
+@click.option("--seconds", type=SECONDS, default=90.0, help="About how long each one trains.")
+@steps_option("In place of --seconds, each one's steps of the environment, such as 1e6.")
+@click.option(
+    "--algorithm", type=ALGORITHM,
+    help="Default: ppo if a control has `values`, and else gradient.",
+)  # fmt: skip
+@click.option("--again", is_flag=True, help="Measure anew what is already stored.")
+@project_options
+def baselines(
+    task_ids: tuple[str, ...], again: bool, project: Project | None, as_json: bool, **budget: Any
+) -> None:
+    """Measure and store each task's scores to beat. It goes on from where it last stopped."""
+    from qenvs_gen.emit import write
+    from qenvs_gen.project.build import plan_build
+    from qenvs_gen.project.measuring import Budget, completed
+    from qenvs_gen.versions import baselines as stored
+
+    project = required(project)
+    chosen, tasks = chosen_tasks(project, task_ids), plan_build(project)[0].tasks
+    if foreign := [task_id for task_id in chosen if task_id not in tasks]:
+        raise click.UsageError(f"{foreign[0]} is not a task of this project.")
+    results, errors, status = [], {}, 0
+    try:
+        for task_id in chosen:
+            known = (stored.blank if again else stored.current)(project.specs, tasks[task_id])
+            path = stored.path_of(project.specs, task_id)
+            try:
+                for name, more in completed(known, Budget(**budget)):
+                    known = more
+                    write.apply(write.Changes({path: known.encoded()}, []))
+                    # The package holds the scores, and a stale one would keep this from resuming.
+                    write.apply(plan_build(project, code_only=True)[1])
+                    click.echo(f"{task_id}: measured the {name}", err=True)
+            except (ArithmeticError, ImportError, ValueError) as error:
+                errors[task_id], status = str(error), 1
+                report_failure(ProjectError(f"{task_id}: {error}"), False)
+            results.append(known)
+    except KeyboardInterrupt:
+        click.echo("Interrupted. Run the same command, without --again, to go on.", err=True)
+        status = INTERRUPTED
+    write.apply(plan_build(project)[1])
+    if as_json:
+        print_json({"ok": not status, "tasks": list(map(_as_data, results)), "errors": errors})
+    else:
+        _print(results)
+    click.get_current_context().exit(status)
+
+
+def _as_data(known: "Baselines") -> dict[str, Any]:
+    found: dict[str, Any] = {
+        name: {"return": score.total._asdict(), "metric": score.metric._asdict()}
+        for name, score in known.scores.items()
+    }
+    if agent := known.agent:
+        seeds = [seed.score.total._asdict() for seed in agent.seeds]
+        found["agent"] |= {"algorithm": agent.algorithm, "steps": agent.steps, "seeds": seeds}
+    return {"id": known.id, "lock": known.lock, **found}
+
+
+def _print(results: list["Baselines"]) -> None:
+    from qenvs_gen.emit.pages.baselines import LEGEND, SUMMARY, summary
+
+    print_table(["task", *(h.lower() for h in SUMMARY)], ([r.id, *summary(r)] for r in results))
+    click.echo(f"\n{LEGEND}")

@@ -1,0 +1,71 @@
+"""Baselines as the cells of tables, and the agent's learning curve."""
+
+import statistics
+from pathlib import Path
+
+from qenvs.support.mean import Mean
+from qenvs_gen.analysis.scores import Agent, Baselines
+from qenvs_gen.emit.pages.figures import Figure, stamped
+
+LABELS = {
+    "random": "Random",
+    "pulse": "Best fixed pulse",
+    "reference": "Reference",
+    "agent": "Agent",
+}
+SUMMARY = (*LABELS.values(), "Between seeds", "Budget of a seed")
+LEGEND = (
+    "Figures are mean returns, with the task's noise on. ± spans the 95% interval that the "
+    "episodes leave; a figure without it is the same in every episode. Between seeds stands the "
+    "standard deviation of their means."
+)
+_NORMAL_95 = 1.96
+
+
+def summary(known: Baselines) -> list[str]:
+    """A cell under each of `SUMMARY`."""
+    scores, agent = known.scores, known.agent
+    cells = [interval(scores[name].total) if name in scores else "" for name in LABELS]
+    return [*cells, spread(agent), budget(agent)] if agent else [*cells, "", ""]
+
+
+def rows(known: Baselines) -> list[tuple[str, str, str, str]]:
+    """For each baseline its label, return, metric and normalised return."""
+    low, high = known.returns.get("random"), max(known.returns.values())
+
+    def normalised(value: float) -> str:
+        return "" if low is None or high <= low else f"{(value - low) / (high - low):.3f}"
+
+    return [
+        (LABELS[name], interval(total), interval(metric), normalised(total.value))
+        for name, (total, metric) in known.scores.items()
+    ]
+
+
+def interval(mean: Mean) -> str:
+    return str(Mean(mean.value + 0.0, _NORMAL_95 * mean.error))
+
+
+def spread(agent: Agent) -> str:
+    means = [seed.score.total.value for seed in agent.seeds]
+    return f"{statistics.stdev(means):.2g}" if len(means) > 1 else "one seed"
+
+
+def budget(agent: Agent) -> str:
+    return f"{agent.steps:,} steps of {agent.algorithm}"
+
+
+def learning_figure(known: Baselines, path: Path) -> Figure | None:
+    if (agent := known.agent) is None:
+        return None
+    curves = {f"seed {k}": seed.curve for k, seed in enumerate(agent.seeds)}
+    levels = {LABELS[name].lower(): v for name, v in known.returns.items() if name != "agent"}
+    levels.pop("random", None)  # it would flatten the part that matters
+    title = f"{known.id}: {agent.algorithm}"
+
+    def draw() -> tuple[object, str]:
+        from qenvs.plotting import plot_learning_curve
+
+        return plot_learning_curve(curves, None, title, levels=levels), str(agent.score.total)
+
+    return stamped(path, [title, curves, levels], known.id, draw)
