@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow bench bench-scale
+.PHONY: run test lint api test-slow bench bench-scale bench-draws bench-training
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -35,6 +35,12 @@ bench: $(VENV)/.compiled .venv-peer/.ready
 bench-scale: $(VENV)/.compiled
 	$(BIN)/python benchmarks/scale.py $(ONLY)
 
+bench-draws: $(READY)
+	$(BIN)/python benchmarks/draws.py $(ONLY)
+
+bench-training: $(VENV)/.compiled .venv-sb3/.ready
+	$(BIN)/python benchmarks/training.py .venv-sb3/bin/python
+
 # A first call includes imports, and pip has byte-compiled the peer's. Like pip, pass over failures.
 $(VENV)/.compiled: $(READY)
 	-$(BIN)/python -m compileall -qq -j0 $(VENV) qenvs
@@ -44,6 +50,11 @@ $(VENV)/.compiled: $(READY)
 .venv-peer/.ready:
 	$(PYTHON) -m venv .venv-peer
 	.venv-peer/bin/python -m pip install --quiet qenvs==0.3.2 gymnasium
+	touch $@
+
+.venv-sb3/.ready:
+	$(PYTHON) -m venv .venv-sb3
+	.venv-sb3/bin/python -m pip install --quiet --editable '.[gym]' stable-baselines3
 	touch $@
 
 $(READY): pyproject.toml

@@ -1,6 +1,7 @@
 """Running properties, and reporting on them."""
 
 import json
+import math
 import shlex
 import time
 import traceback
@@ -153,7 +154,7 @@ def _examples(
     @hypothesis.given(st.fixed_dictionaries(dict(prop.examples(tested, profile, seed))))
     def test(drawn: dict[str, Any]) -> None:
         example = {"arguments": tested.arguments, **drawn}
-        shrinking = min((found for _, found in failures.values()), default=time.monotonic())
+        shrinking = min((found for _, found in failures.values()), default=math.inf)
         if repr(example) not in failures:
             if time.monotonic() - shrinking > _SHRINKING_SECONDS:
                 return

@@ -88,6 +88,9 @@ class AutoResetBatch(eqx.Module):
                 f"Normalised actions need finite limits, not {env.action_low} to {env.action_high}."
             )
 
+    def __hash__(self) -> int:
+        return id(self)  # `scan(batch.step, ...)` needs one, and a traced strength has none
+
     def reset(
         self, key: Array, draws: Mapping[str, ArrayLike] | None = None
     ) -> tuple[BatchState, Array]:

@@ -60,6 +60,10 @@ def test_the_documented_budget():
 
 @pytest.mark.parametrize("task_id", sorted(qenvs.registry))
 def test_every_task_has_expectations(task_id):
+    if task_id in ("circuit/Compile-v0", "qubit/Decoupling-v0", "sensing/Ramsey-v0"):
+        with pytest.raises(ValueError, match="no observable to measure"):
+            qenvs.make(task_id, observation="expectations")
+        return
     env = qenvs.make(task_id, observation="expectations")
     outcome = jax.eval_shape(env.reset, KEY)[1]
     assert outcome.observation.shape == (env.observation_dim,)

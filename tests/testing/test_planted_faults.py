@@ -1,6 +1,7 @@
 """The properties have teeth: each planted fault fails the property that is about it."""
 
 import dataclasses
+import re
 
 import jax
 import jax.numpy as jnp
@@ -84,7 +85,7 @@ def fidelity_in_info(patch):
 
 
 def exact_value_as_shots_used(patch):
-    def disguise(seen, _, __, outcome, *___):
+    def disguise(seen, _model, _state, _measured, _own, outcome, *_):
         return dataclasses.replace(seen, info=seen.info | {"shots_used": outcome.info["fidelity"]})
 
     after(patch, observation.ObservationModel, "_seen", disguise)
@@ -120,13 +121,11 @@ def test_a_planted_fault_is_found(plant, failing, passing, monkeypatch):
     plant(monkeypatch)
     results = list(testing.run(ladder, failing + passing))
     assert [r.status for r in results] == ["failed"] * len(failing) + ["passed"] * len(passing)
-    assert not any("Error at" in result.message for result in results), "a crash is no finding"
+    assert not [r.message for r in results if "Error at" in r.message], "a crash is no finding"
 
 
 def test_without_a_fault_the_same_model_passes():
     results = testing.check(ladder)
     skipped = {r.property.name: r.message for r in results if r.status != "passed"}
-    assert {name for name in skipped if "measures nothing" not in skipped[name]} == {
-        "checks",
-        "cutoff",
-    }
+    absent = re.compile("measures nothing|has no `random`|drifts")
+    assert {name for name in skipped if not absent.search(skipped[name])} == {"checks", "cutoff"}

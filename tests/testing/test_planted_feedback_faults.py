@@ -55,8 +55,8 @@ COUNTING = qubit(dissipators=lambda q, u: monitor(1 + u * q.n, "counting"), paid
 
 
 def amplitudes_as_chances(patch):
-    drawn = measurement._drawn
-    patch.setattr(measurement, "_drawn", lambda chances, key: drawn(jnp.sqrt(chances), key))
+    drawn = measurement.categorical
+    patch.setattr(measurement, "categorical", lambda odds, key: drawn(jnp.sqrt(odds), key))
 
 
 def no_back_action(patch):

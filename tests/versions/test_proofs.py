@@ -126,7 +126,10 @@ def test_a_new_parameter_of_a_built_in_task_is_proved_harmless(tmp_path, spec):
     old = document(spec)
     new = copy.deepcopy(old)
     new["model"]["parameters"] = {"gain": 1} | new["model"].get("parameters", {})
-    new["model"]["hamiltonian"] = f"gain * ({old['model']['hamiltonian']})"
+    if "hamiltonian" in old["model"]:
+        new["model"]["hamiltonian"] = f"gain * ({old['model']['hamiltonian']})"
+    else:
+        new["stop_when"] = f"gain != 1 or ({old.get('stop_when', 0)})"
     assert not prover.unproved(*(compiled(spec.id, each, tmp_path) for each in (old, new)))
 
 

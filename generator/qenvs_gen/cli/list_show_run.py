@@ -16,7 +16,6 @@ from qenvs_gen.cli.common import (
     project_options,
     registered_tasks,
 )
-from qenvs_gen.cli.feedback_facts import feedback_facts
 from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option
 from qenvs_gen.cli.stored_policy import read_policy, task_of
 from qenvs_gen.project import Project
@@ -55,6 +54,8 @@ def list_tasks(project: Project | None, as_json: bool) -> None:
 @project_options
 def show(task_id: str, settings: dict[str, Any], project: Project | None, as_json: bool) -> None:
     """Show a task's arguments, sizes, and how it is propagated."""
+    from qenvs_gen.cli.feedback_facts import feedback_facts
+
     spec = qenvs.registry[chosen_tasks(project, [task_id])[0]]
     env = make(task_id, settings)
     task = env.task

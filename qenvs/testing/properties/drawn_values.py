@@ -1,5 +1,6 @@
 """The distribution of the values of `random`."""
 
+import functools
 import math
 from typing import Any
 
@@ -44,7 +45,10 @@ def _sample(tested: TaskUnderTest, batch: np.ndarray) -> dict[str, np.ndarray]:
     return staged_setups.in_batches(program, (batch,), size)
 
 
-@holds("random", _examples(_CHEAPER), needs=[needs.draws, _few_numbers], effort=1 / 6)
+_sampled = functools.partial(holds, needs=[needs.draws, _few_numbers], effort=lambda _: 1 / 6)
+
+
+@_sampled("random", _examples(_CHEAPER))
 def distribution(tested: TaskUnderTest, seed: int, episodes: int) -> None:
     """Each entry of `random` has its distribution, given the earlier ones. Kets and unitaries
     follow the Haar measure, in their phases too."""
@@ -70,7 +74,7 @@ def _compare_shares(name: str, draw: Choice, found: np.ndarray) -> None:
             )
 
 
-@holds("random-noise", _examples(1), needs=[needs.draws, _few_numbers], at="defaults", effort=1 / 6)
+@_sampled("random-noise", _examples(1), at="defaults")
 def independence(tested: TaskUnderTest, seed: int, episodes: int) -> None:
     """The entries of `random` are independent of each other, of those of other episodes, and of
     every other draw."""

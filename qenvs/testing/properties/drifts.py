@@ -16,7 +16,9 @@ from qenvs.testing.task_under_test import Pulse, TaskUnderTest
 
 _POINTS = 8  # steps, lags or frequencies of an example
 _DISTINCT_LAGS = 1_024  # at which a spectrum is integrated
-_sampled = functools.partial(holds, examples=drift_samples.examples, at="defaults", effort=1 / 4)
+_sampled = functools.partial(
+    holds, examples=drift_samples.examples, at="defaults", effort=lambda _: 1 / 4
+)
 
 
 def _a_spectrum(tested: TaskUnderTest) -> str | None:

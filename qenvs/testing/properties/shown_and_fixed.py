@@ -124,7 +124,7 @@ def _played(env: Any, actions: Array, key: Array, draws: Any, readings: Any) -> 
     _fixed_examples,
     needs=[needs.draws, needs.a_dense_state, _not_monitored, _replaceable],
     at="drawn",
-    effort=0.5,
+    effort=lambda _: 1 / 2,
 )
 def fixed_draws(tested: TaskUnderTest, pulse: Pulse, seed: int, drawn_by: int) -> None:
     """With its draws fixed, a task gives the states, rewards and `info` of the same task with

@@ -73,14 +73,16 @@ class Numbers:
         """1 if it is surely above 0, 0 if surely not below, and else −1."""
         if value == ZERO:
             return 0
-        for fact in self.known:
-            gap = (value * (1 / abs(value.leading)) - fact).rational
-            if gap is not None and gap >= 0:
-                return int(gap > 0)
+        if signs := self._signs_by_facts(value * (1 / abs(value.leading))):
+            return max(signs)
         if len(value.terms) == 1 and not any(m for m, _ in value.terms):
             return 1 if value.leading > 0 else -1
         signs = [self._sign_of(m) if w > 0 else -1 for (m, _), w in value.terms.items()]
         return -1 if min(signs) < 0 else max(signs)
+
+    def _signs_by_facts(self, value: Form) -> list[int]:
+        gaps = [(value - fact).rational for fact in self.known]
+        return [int(gap > 0) for gap in gaps if gap is not None and gap >= 0]
 
     def _sign_of(self, monomial: Monomial) -> int:
         signs = [1]
@@ -94,8 +96,7 @@ class Numbers:
             return 1
         if atom.name == "base":
             return self.sign(atom.parts[0])
-        gaps = [(Form.of(atom) - fact).rational for fact in self.known]
-        signs = [int(gap > 0) for gap in gaps if gap is not None and gap >= 0]
+        signs = self._signs_by_facts(Form.of(atom))
         if atom.name == "max":
             signs += map(self.sign, atom.parts)
         return max([0 if atom.name in _NEVER_NEGATIVE else -1, *signs])
