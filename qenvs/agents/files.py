@@ -14,6 +14,7 @@ import numpy as np
 from qenvs.agents.actions import Actions
 from qenvs.agents.network import Network
 from qenvs.agents.policy import TrainedPolicy
+from qenvs.definition.parameters import positive_count
 from qenvs.support import limits
 
 FORMAT = 1
@@ -92,6 +93,7 @@ def _blank(header: dict[str, Any]) -> TrainedPolicy:
         tuple(float(low) for low, _, _ in channels),
         tuple(float(high) for _, high, _ in channels),
         tuple(tuple(map(float, values)) if values else None for _, _, values in channels),
+        positive_count(listed["modes"], "modes"),
     )
     for low, high, values in zip(actions.low, actions.high, actions.values, strict=True):
         if not np.isfinite([low, high, *(values or ())]).all() or low > high:

@@ -44,7 +44,7 @@ class Exploring(eqx.Module):
 
     def __call__(self, memory: Array, observation: Array, key: Array) -> tuple[Array, Array]:
         memory, outputs = self.policy.network(memory, self.policy.inputs(observation))
-        means = self.policy.actions.split(outputs)[0]
+        means = self.policy.actions.split(outputs).means[:, 0]
         noise = self.noise * jax.random.normal(for_drawing(key), means.shape, means.dtype)
         return memory, self.policy.actions.action(_limited(means + noise), [])
 

@@ -29,6 +29,11 @@ class Learner(eqx.Module):
     def episodes(self) -> int:
         """Those of one update."""
 
+    @property
+    def modes(self) -> int:
+        """Of each continuous channel."""
+        return 1
+
     @abc.abstractmethod
     def start(self, policy: TrainedPolicy) -> Any:
         """Its state: a pytree with the attribute `policy`."""

@@ -61,8 +61,7 @@ class TrainedPolicy(eqx.Module):
             key: Unused, since the most likely action needs no draw.
         """
         memory, outputs = self.network(memory, self.inputs(observation))
-        means, logits = self.actions.split(outputs)
-        action = self.actions.action(means, [jnp.argmax(each) for each in logits])
+        action = self.actions.likeliest(outputs)
         return memory, jnp.where(jnp.isnan(outputs).any(), jnp.nan, action)
 
     def inputs(self, observation: ArrayLike) -> Array:
@@ -127,10 +126,10 @@ def _allowed(low: float, high: float, values: tuple[float, ...] | None) -> str:
 
 
 def untrained(
-    env: Environment, algorithm: str, observations: np.ndarray, key: Array
+    env: Environment, algorithm: str, observations: np.ndarray, key: Array, modes: int = 1
 ) -> TrainedPolicy:
     """`observations` has a row for each of some steps, which set the scale of the inputs."""
-    actions, names = Actions.of(env), env.observation_names
+    actions, names = Actions.of(env, modes), env.observation_names
     # What rounding leaves of an entry that never moves must not be magnified into a signal.
     spread = np.maximum(observations.std(axis=0), 0.05 * _natural_sizes(env, names))
     task, arguments = _origin(env)

@@ -1,7 +1,8 @@
 """Proximal policy optimisation (Schulman et al., 2017), on whole episodes and with memory.
 
-It only plays the environment. Continuous channels are normal around the network's outputs and
-discrete ones categorical. Returns are not discounted, since the observation shows the time.
+It only plays the environment. A discrete channel is categorical. A continuous one is a mixture of
+normal modes, so that it can jump to a far better value without passing the poor ones between.
+Returns are not discounted, since the observation shows the time.
 """
 
 from typing import Any, NamedTuple
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from qenvs.agents.actions import of_heaviest
 from qenvs.agents.learner import Learner, Report, annealed
 from qenvs.agents.network import Network
 from qenvs.agents.policy import TrainedPolicy
@@ -21,12 +23,14 @@ from qenvs.numerics.threefry import for_drawing
 
 LEARNING_RATE = 3e-3
 BATCH_STEPS = 4096
-EPOCHS, MINIBATCHES = 2, 4
+MINIBATCHES = 4  # each is used once, since a new episode costs less than a second pass
 CLIP = 0.2
-TRACE = 0.9  # λ of the generalised advantage
+TRACE = 0.8  # λ of the generalised advantage
 CRITIC_WEIGHT = 0.5
-ENTROPY_WEIGHT = 0.02  # of the discrete channels, at the start
-FIRST_NOISE = 0.4  # of half a channel's range
+# At the start. A barrier, unlike the entropy, brings back a value that has become very rare.
+MODE_ENTROPY, VALUE_BARRIER = 0.05, 0.005
+MODES = 2
+FIRST_NOISE = 0.15  # of half a channel's range
 
 ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
 
@@ -65,33 +69,31 @@ class PPO(Learner):
     def episodes(self) -> int:
         return MINIBATCHES * min(max(BATCH_STEPS // self.env.horizon // MINIBATCHES, 8), 128)
 
+    @property
+    def modes(self) -> int:
+        return MODES
+
     def start(self, policy: TrainedPolicy) -> State:
         log_noise = jnp.full(policy.actions.continuous, jnp.log(FIRST_NOISE), jnp.float32)
         moments = ADAM.init(Weights(policy.network, log_noise))
         return State(policy, log_noise, moments, jnp.ones((), jnp.float32))
 
     def update(self, state: State, key: Array, progress: Array) -> tuple[State, Report]:
-        play_key, shuffle_key = jax.random.split(key)
-        keys = jax.random.split(play_key, self.episodes)
+        keys = jax.random.split(key, self.episodes)
         decisions, rewards, is_played = jax.vmap(lambda key: self._play(state, key))(keys)
         batch = _judged(state, decisions, (rewards / self.reward_size).astype("float32"), is_played)
 
-        def descend(carry: tuple[Weights, Any], chosen: Array) -> tuple[tuple[Weights, Any], Array]:
+        def descend(carry: tuple[Weights, Any], part: Batch) -> tuple[tuple[Weights, Any], Array]:
             weights, moments = carry
-            part = jax.tree.map(lambda array: array[chosen], batch)
             slope = jax.grad(_loss)(weights, state, part, progress)
             direction, moments = ADAM.update(slope, moments)
             rate = LEARNING_RATE * annealed(progress)
             weights = jax.tree.map(lambda old, step: old - rate * step, weights, direction)
             return (weights, moments), optax.global_norm(slope)
 
-        orders = jax.vmap(lambda key: jax.random.permutation(key, self.episodes))(
-            jax.random.split(shuffle_key, EPOCHS)
-        )
+        parts = jax.tree.map(lambda array: jnp.stack(jnp.split(array, MINIBATCHES)), batch)
         start = (Weights(state.policy.network, state.log_noise), state.moments)
-        (weights, moments), sizes = jax.lax.scan(
-            descend, start, orders.reshape(EPOCHS * MINIBATCHES, -1)
-        )
+        (weights, moments), sizes = jax.lax.scan(descend, start, parts)
         policy = eqx.tree_at(lambda whole: whole.network, state.policy, weights.network)
         size = jnp.sqrt(_mean(batch.returns**2, is_played))
         return_size = 0.9 * state.return_size + 0.1 * jnp.maximum(size, 1e-3)
@@ -104,15 +106,9 @@ class PPO(Learner):
         def decide(memory: tuple[Array, Any], observation: Array, key: Array) -> Any:
             inputs = policy.inputs(observation)
             hidden, outputs = policy.network(memory[0], inputs)
-            uniform = jax.random.uniform(for_drawing(key), (actions.outputs,), "float32", 1e-7)
-            (means, logits), (shares, lots) = actions.split(outputs), actions.split(uniform)
-            levels = means + jnp.exp(state.log_noise) * jax.scipy.special.ndtri(shares)
-            choices = [
-                jnp.argmax(a - jnp.log(-jnp.log(b))) for a, b in zip(logits, lots, strict=True)
-            ]
-            return (hidden, Decision(inputs, outputs, levels, choices)), actions.action(
-                levels, choices
-            )
+            levels, choices = _drawn(state, outputs, key)
+            decision = Decision(inputs, outputs, levels, choices)
+            return (hidden, decision), actions.action(levels, choices)
 
         def record(step: Transition) -> tuple[Decision, Array, Array]:
             return step.memory[1], step.timestep.reward, step.timestep.done
@@ -123,6 +119,16 @@ class PPO(Learner):
         run = run_steps(self.env, agent, key, record, start=start, freeze=True)
         decisions, rewards, done = run.records
         return decisions, rewards, ~prepended(start[1].done, done)[:-1]
+
+
+def _drawn(state: State, outputs: Array, key: Array) -> tuple[Array, list[Array]]:
+    """Levels and choices. The largest of some logits plus Gumbel's noise is a draw from them."""
+    actions, channels = state.policy.actions, len(state.log_noise)
+    uniform = jax.random.uniform(for_drawing(key), (channels + len(outputs),), "float32", 1e-7)
+    _, weights, logits = actions.split(outputs - jnp.log(-jnp.log(uniform[channels:])))
+    noise = jnp.exp(state.log_noise) * jax.scipy.special.ndtri(uniform[:channels])
+    levels = of_heaviest(actions.split(outputs).means, weights) + noise
+    return levels, [jnp.argmax(each) for each in logits]
 
 
 def _judged(state: State, decisions: Decision, rewards: Array, is_played: Array) -> Batch:
@@ -143,27 +149,30 @@ def _judged(state: State, decisions: Decision, rewards: Array, is_played: Array)
 
 def _loss(weights: Weights, state: State, batch: Batch, progress: Array) -> Array:
     outputs = jax.vmap(weights.network.along)(batch.decisions.inputs)
-    chances, entropy = _each(_likelihood)(state, weights.log_noise, outputs, batch.decisions)
+    chances, breadth = _each(_likelihood)(state, weights.log_noise, outputs, batch.decisions)
     ratio = jnp.exp(jnp.minimum(chances - batch.log_probabilities, 3))
     gain = jnp.minimum(ratio * batch.advantages, ratio.clip(1 - CLIP, 1 + CLIP) * batch.advantages)
     error = (outputs[..., -1] - batch.returns / state.return_size) ** 2
     # A mean far beyond its limit would never learn to come back.
-    excess = jnp.maximum(abs(outputs[..., : len(weights.log_noise)]) - 1.1, 0) ** 2
-    bonus = ENTROPY_WEIGHT * (1 - progress) * entropy
-    return _mean(CRITIC_WEIGHT * error + excess.sum(axis=-1) - gain - bonus, batch.is_played)
+    means = jax.vmap(jax.vmap(state.policy.actions.split))(outputs).means
+    excess = (jnp.maximum(abs(means) - 1.1, 0) ** 2).sum(axis=(-2, -1))
+    bonus = (1 - progress) * breadth
+    return _mean(CRITIC_WEIGHT * error + excess - gain - bonus, batch.is_played)
 
 
 def _likelihood(
     state: State, log_noise: Array, outputs: Array, decision: Decision
 ) -> tuple[Array, Array]:
-    """The decision's log-probability, and the entropy of the discrete channels."""
-    means, logits = state.policy.actions.split(outputs)
-    total = -(((decision.levels - means) * jnp.exp(-log_noise)) ** 2 / 2 + log_noise).sum()
-    entropy = jnp.zeros((), outputs.dtype)
+    """The decision's log-probability, and a bonus for keeping modes and values in use."""
+    means, weights, logits = state.policy.actions.split(outputs)
+    shares = jax.nn.log_softmax(weights)
+    distances = (decision.levels[:, None] - means) * jnp.exp(-log_noise)[:, None]
+    total = (jax.nn.logsumexp(shares - distances**2 / 2, axis=1) - log_noise).sum()
+    breadth = -MODE_ENTROPY * (jnp.exp(shares) * shares).sum()
     for each, choice in zip(map(jax.nn.log_softmax, logits), decision.choices, strict=True):
         total += jnp.where(jnp.arange(len(each)) == choice, each, 0).sum()
-        entropy -= (jnp.exp(each) * each).sum()
-    return total, entropy
+        breadth += VALUE_BARRIER * each.mean()
+    return total, breadth
 
 
 def _each(function: Any) -> Any:

@@ -26,7 +26,8 @@ from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
 
 ALGORITHMS = ("ppo", "gradient")
-_CHECKPOINTS = 40
+_CHECKPOINTS = (8, 40)  # the fewest and the most
+_UPDATES_A_CHECKPOINT = 25  # one costs about as much as two or three
 _LONGEST_CALL = 1.0  # seconds of compiled code, during which Ctrl-C has to wait
 _MOST_UPDATES = 30_000  # of a budget that is chosen by time
 _FINAL_EPISODES = 4096
@@ -116,7 +117,8 @@ def train(
     if not np.isfinite([observations.sum(), reward_size]).all():
         raise Diverged(cause_of_nan(env, None, keys[_SURVEY]))
     learner = kind(env, jnp.asarray(reward_size, float))
-    run = _Run(learner, untrained(env, algorithm, observations, keys[_WEIGHTS]), keys)
+    policy = untrained(env, algorithm, observations, keys[_WEIGHTS], learner.modes)
+    run = _Run(learner, policy, keys)
     pace = run.seconds_per_update(seconds / 100 if steps is None else 0)
     if steps is None:
         updates = _round(min(seconds / (1.1 * pace), _MOST_UPDATES))
@@ -157,7 +159,8 @@ class _Run:
 
     def train(self, updates: int, most_at_once: int, advance: Callable[[int], None]) -> None:
         started = time.perf_counter()
-        for stop in np.unique(np.ceil(np.linspace(0, updates, _CHECKPOINTS + 1)[1:])).tolist():
+        checkpoints = int(np.clip(updates // _UPDATES_A_CHECKPOINT, *_CHECKPOINTS))
+        for stop in np.unique(np.ceil(np.linspace(0, updates, checkpoints + 1)[1:])).tolist():
             while self.done < stop:
                 count = min(most_at_once, int(stop) - self.done)
                 state, report, finished = self._updated(count, updates)

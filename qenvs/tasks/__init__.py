@@ -128,6 +128,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.4976042619, "pulse": 0.6048678137, "reference": 0.8835111556},
 )
 
 register_generated(
@@ -166,6 +167,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412},
 )
 
 register_generated(
@@ -188,6 +190,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.2095357213, "reference": 0.7613737327},
 )
 
 register_generated(
@@ -208,6 +211,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": -0.2509568999, "pulse": -0.005349627034, "reference": 0.2916962166},
 )
 
 register_generated(
@@ -226,6 +230,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.4759225576, "pulse": 0.5020493622, "reference": 0.6018224478},
 )
 
 register_generated(
@@ -245,6 +250,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.4763035144, "pulse": 0.4758163183, "reference": 0.4893858279},
 )
 
 register_generated(
@@ -264,6 +270,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.005662789558, "pulse": 0.05504911446, "reference": 0.5694765676},
 )
 
 register_generated(
@@ -282,6 +289,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626},
 )
 
 register_generated(
@@ -318,6 +326,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.0004701970319, "pulse": -0.003378714509, "reference": 0.4998694201},
 )
 
 register_generated(

@@ -26,7 +26,7 @@ def actions_for(policy, observations):
 if __name__ == "__main__":
     rng, actions = (
         np.random.default_rng(0),
-        Actions((-1.0, 0.0), (3.0, 5.0), (None, (0.0, 2.0, 5.0))),
+        Actions((-1.0, 0.0), (3.0, 5.0), (None, (0.0, 2.0, 5.0)), modes=2),
     )
     blank = Network(3, actions.outputs + 1, jax.random.key(0))
     # Three values, so that the file is small.

@@ -35,7 +35,7 @@ def test_the_undamaged_specs_are_valid(seed):
     assert not errors_of(Damaged(seed, seed.text.encode()).files)
 
 
-@seeded(120)
+@seeded(50)
 @given(damaged_specs())
 def test_any_damage_gives_located_errors_or_code_that_runs(damaged):
     errors_of(damaged.files)

@@ -10,7 +10,7 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.versions import locks, probes
 from qenvs_gen.versions.verdict import judge
 from tests.generator.specimens import PATH, task
-from tests.support import write_spec
+from tests.support import some_slow, write_spec
 from tests.versions.conftest import FLIP, HOLD, MODEL
 
 COSMETIC = [
@@ -75,7 +75,7 @@ def affected(path):
 @pytest.mark.parametrize(
     ("change", "verdict"),
     [(c, "nothing to do") for c in COSMETIC]
-    + [(c, "equivalent") for c in EQUIVALENT]
+    + some_slow([(c, "equivalent") for c in EQUIVALENT], 4)
     + [(c, "compatible") for c in COMPATIBLE],
     ids=str,
 )

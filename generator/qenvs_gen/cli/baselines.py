@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 @click.command(context_settings={"show_default": True})
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @click.option("--seeds", type=click.IntRange(1, 100), default=3, help="How many agents to train.")
-@click.option("--seconds", type=SECONDS, default=90.0, help="About how long each one trains.")
+@click.option(
+    "--seconds", type=SECONDS, default=90.0,
+    help="About how long each one trains, and a sampled search for the best pulse may take.",
+)  # fmt: skip
 @steps_option("In place of --seconds, each one's steps of the environment, such as 1e6.")
 @click.option(
     "--algorithm", type=ALGORITHM,

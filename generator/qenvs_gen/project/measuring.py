@@ -1,5 +1,6 @@
 """Measuring what a task's baselines lack."""
 
+import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,6 +21,9 @@ from qenvs.support.mean import Mean
 from qenvs_gen.analysis.scores import Agent, Baselines, Score, Seed
 
 EPISODES = 8192
+_TIMED_EPISODES, _FEW_EPISODES = 256, 16
+_DEFAULT_SEARCH = 4 * 300 * 64  # episodes
+_GRADIENT_COST = 4  # of an episode, beside playing it
 _RUN = 2**31  # the seed of the scored episodes, which no search or training has
 
 
@@ -45,18 +49,35 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
         known = replace(known, reference=_score(env, reference(env), differ or sees_shots))
         yield "reference", known
     if not known.pulse:
-        known = replace(known, pulse=_score(env, _best_pulse(env, spec), differ))
+        known = replace(known, pulse=_score(env, _best_pulse(env, spec, budget.seconds), differ))
         yield "best fixed pulse", known
     while is_random(env) and (seed := len(known.agent.seeds) if known.agent else 0) < budget.seeds:
         known = replace(known, agent=_with_seed(env, known.agent, seed, budget))
         yield f"agent, seed {seed}", known
 
 
-def _best_pulse(env: Any, spec: qenvs.TaskSpec) -> np.ndarray:
+def _best_pulse(env: Any, spec: qenvs.TaskSpec, seconds: float) -> np.ndarray:
     initial = spec.reference(env) if spec.reference else None
+    effort = _affordable(env, seconds) if is_random(env) else {}
+    robust = "mean" if has_noise(env) else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a flat return or a full ladder is the task's own matter
-        return optimize(env, robust="mean" if has_noise(env) else None, initial=initial).actions
+        return optimize(env, robust=robust, initial=initial, **effort).actions
+
+
+def _affordable(env: Any, seconds: float) -> dict[str, Any]:
+    """Options of `optimize`, where its defaults would sample for much longer than `seconds`."""
+    policy = random_policy(env)
+    for _ in range(2):  # the first compiles
+        started = time.perf_counter()
+        final_means(env, policy, jax.random.key(0), _TIMED_EPISODES)
+    gradient = _GRADIENT_COST * (time.perf_counter() - started) / _TIMED_EPISODES
+    iterations = int(seconds / gradient / _FEW_EPISODES)
+    if iterations >= _DEFAULT_SEARCH / _FEW_EPISODES:
+        return {}
+    starts = int(np.clip(iterations // 300, 1, 4))
+    each = int(np.clip(iterations // starts, 100, 1000))
+    return {"starts": starts, "iterations": each, "episodes": _FEW_EPISODES}
 
 
 def _with_seed(env: Any, agent: Agent | None, seed: int, budget: Budget) -> Agent:
