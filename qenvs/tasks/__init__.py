@@ -128,7 +128,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.4976042619, "pulse": 0.6048678137, "reference": 0.8835111556},
+    baselines={"random": 0.4976042619, "pulse": 0.6048678137, "reference": 0.8835111556, "agent": 0.8768753721333334},
 )
 
 register_generated(
@@ -149,6 +149,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": -11.83066626, "pulse": -2.156837346, "reference": -0.4159408401, "agent": -0.4874718069333333},
 )
 
 register_generated(
@@ -167,7 +168,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412},
+    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412, "agent": 0.3540261266},
 )
 
 register_generated(
@@ -230,7 +231,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.4759225576, "pulse": 0.5020493622, "reference": 0.6018224478},
+    baselines={"random": 0.4759225576, "pulse": 0.5020493622, "reference": 0.6018224478, "agent": 0.6550088642333334},
 )
 
 register_generated(
@@ -250,7 +251,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.4763035144, "pulse": 0.4758163183, "reference": 0.4893858279},
+    baselines={"random": 0.4763035144, "pulse": 0.4758163183, "reference": 0.4893858279, "agent": 0.48927457253333334},
 )
 
 register_generated(
@@ -270,7 +271,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.005662789558, "pulse": 0.05504911446, "reference": 0.5694765676},
+    baselines={"random": 0.005662789558, "pulse": 0.05504911446, "reference": 0.5694765676, "agent": 0.6638642253333332},
 )
 
 register_generated(
@@ -289,7 +290,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626},
+    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626, "agent": 0.7641112530999999},
 )
 
 register_generated(
@@ -326,7 +327,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.0004701970319, "pulse": -0.003378714509, "reference": 0.4998694201},
+    baselines={"random": 0.0004701970319, "pulse": -0.003378714509, "reference": 0.4998694201, "agent": 0.49799960249999997},
 )
 
 register_generated(

@@ -138,7 +138,7 @@ def test_the_spread_between_seeds_stands_apart_from_that_of_episodes():
         ("<<<<<<< HEAD", "is damaged"),
         ("[]", "is damaged"),
         ('{"format": 1}', "it lacks 'random'"),
-        ('{"format": 1, "random": [[NaN, 0], [1, 0]]}', "finite"),
+        ('{"format": 1, "random": {"return": {"value": NaN, "error": 0}, "metric": 0}}', "finite"),
         ('{"format": 2}', "newer"),
     ],
 )

@@ -1,6 +1,5 @@
 """A task's baselines, and their file."""
 
-import dataclasses
 import json
 import math
 from dataclasses import dataclass
@@ -15,6 +14,9 @@ Curve = tuple[tuple[float, ...], ...]  # rows of steps, mean return and standard
 class Score(NamedTuple):
     total: Mean  # the return
     metric: Mean
+
+    def as_data(self) -> dict[str, Any]:
+        return {"return": self.total._asdict(), "metric": self.metric._asdict()}
 
 
 class Seed(NamedTuple):
@@ -33,6 +35,10 @@ class Agent:
         """The mean over its seeds. The error is that of the episodes alone."""
         parts = zip(*(seed.score for seed in self.seeds), strict=True)
         return Score(*map(_averaged, parts))
+
+    def as_data(self) -> dict[str, Any]:
+        seeds = [seed.score.as_data() | {"curve": seed.curve} for seed in self.seeds]
+        return {"algorithm": self.algorithm, "steps": self.steps, "seeds": seeds}
 
 
 @dataclass(frozen=True)
@@ -60,7 +66,9 @@ class Baselines:
 
     def encoded(self) -> bytes:
         """One line a field."""
-        fields = {"format": FORMAT} | dataclasses.asdict(self)
+        fields: dict[str, Any] = {"format": FORMAT}
+        for name, value in vars(self).items():
+            fields[name] = value.as_data() if isinstance(value, Score | Agent) else value
         lines = (f' "{name}": {json.dumps(v, allow_nan=False)}' for name, v in fields.items())
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
@@ -69,7 +77,10 @@ def decoded(data: Any) -> Baselines:
     """Raises a LookupError, a TypeError or a ValueError for anything that `encoded` cannot give."""
     scores = [data[name] and _score(data[name]) for name in ("random", "pulse", "reference")]
     if agent := data["agent"]:
-        seeds = [Seed(_score(s), tuple(_numbers(row, 3) for row in c)) for s, c in agent["seeds"]]
+        seeds = [
+            Seed(_score(seed), tuple(_numbers(row, 3) for row in seed["curve"]))
+            for seed in agent["seeds"]
+        ]
         if not seeds or not all(seed.curve for seed in seeds):
             raise ValueError("its agent has no seed or no curve")
         agent = Agent(str(agent["algorithm"]), int(_numbers([agent["steps"]], 1)[0]), tuple(seeds))
@@ -77,8 +88,9 @@ def decoded(data: Any) -> Baselines:
     return Baselines(*names, *(part or None for part in (*scores, agent)))
 
 
-def _score(pairs: Any) -> Score:
-    return Score(*(Mean(*_numbers(pair, 2)) for pair in pairs))
+def _score(data: Any) -> Score:
+    means = (data["return"], data["metric"])
+    return Score(*(Mean(*_numbers([mean["value"], mean["error"]], 2)) for mean in means))
 
 
 def _numbers(listed: Any, count: int) -> tuple[float, ...]:

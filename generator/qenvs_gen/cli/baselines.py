@@ -76,10 +76,7 @@ def baselines(
 
 
 def _as_data(known: "Baselines") -> dict[str, Any]:
-    found: dict[str, Any] = {
-        name: {"return": score.total._asdict(), "metric": score.metric._asdict()}
-        for name, score in known.scores.items()
-    }
+    found: dict[str, Any] = {name: score.as_data() for name, score in known.scores.items()}
     if agent := known.agent:
         seeds = [seed.score.total._asdict() for seed in agent.seeds]
         found["agent"] |= {"algorithm": agent.algorithm, "steps": agent.steps, "seeds": seeds}
