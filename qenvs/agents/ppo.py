@@ -168,7 +168,12 @@ def _likelihood(
     shares = jax.nn.log_softmax(weights)
     distances = (decision.levels[:, None] - means) * jnp.exp(-log_noise)[:, None]
     total = (jax.nn.logsumexp(shares - distances**2 / 2, axis=1) - log_noise).sum()
-    breadth = -MODE_ENTROPY * (jnp.exp(shares) * shares).sum()
+    # The collision entropy of modes that overlap: that of the weights alone would pay them to
+    # merge. The noise gets no bonus, since a wide one hides a narrow optimum.
+    sharpness = jnp.exp(-jax.lax.stop_gradient(log_noise))
+    gaps = (means[:, None] - means[:, :, None]) * sharpness[:, None, None]
+    overlaps = jax.nn.logsumexp(shares[:, None] + shares[:, :, None] - gaps**2 / 4, axis=(1, 2))
+    breadth = -MODE_ENTROPY * overlaps.sum()
     for each, choice in zip(map(jax.nn.log_softmax, logits), decision.choices, strict=True):
         total += jnp.where(jnp.arange(len(each)) == choice, each, 0).sum()
         breadth += VALUE_BARRIER * each.mean()

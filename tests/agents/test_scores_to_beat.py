@@ -34,9 +34,9 @@ def test_gradient_reaches_any_state():
     ("name", "algorithm", "steps"),
     [
         ("Cooling", "gradient", 150_000),
-        ("Dolinar", "ppo", 12_000_000),
+        ("Dolinar", "ppo", 7_000_000),
         ("Purification", "gradient", 1_500_000),
-        ("ThermalPurification", "ppo", 4_000_000),
+        ("ThermalPurification", "ppo", 3_000_000),
     ],
 )
 def test_an_agent_closes_most_of_the_gap_to_the_reference(name, algorithm, steps):
