@@ -34,6 +34,11 @@ class Learner(eqx.Module):
         """Of each continuous channel."""
         return 1
 
+    @property
+    def restarts(self) -> bool:
+        """Whether an ample budget is better spent on several starts than on one."""
+        return False
+
     @abc.abstractmethod
     def start(self, policy: TrainedPolicy) -> Any:
         """Its state: a pytree with the attribute `policy`."""

@@ -73,6 +73,10 @@ class PPO(Learner):
     def modes(self) -> int:
         return MODES
 
+    @property
+    def restarts(self) -> bool:
+        return True  # which optimum its modes settle on is decided early
+
     def start(self, policy: TrainedPolicy) -> State:
         log_noise = jnp.full(policy.actions.continuous, jnp.log(FIRST_NOISE), jnp.float32)
         moments = ADAM.init(Weights(policy.network, log_noise))

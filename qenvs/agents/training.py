@@ -30,6 +30,8 @@ _CHECKPOINTS = (8, 40)  # the fewest and the most
 _UPDATES_A_CHECKPOINT = 25  # one costs about as much as two or three
 _LONGEST_CALL = 1.0  # seconds of compiled code, during which Ctrl-C has to wait
 _MOST_UPDATES = 30_000  # of a budget that is chosen by time
+# From so many updates on, several fresh starts get a share each, and the best one the rest.
+_AMPLE_UPDATES, _STARTS, _SHARE_OF_A_START = 7_500, 4, 0.2
 _FINAL_EPISODES = 4096
 _SURVEY, _WEIGHTS, _UPDATES, _VALIDATION, _FINAL = range(5)  # branches of the seed's key
 
@@ -117,8 +119,9 @@ def train(
     if not np.isfinite([observations.sum(), reward_size]).all():
         raise Diverged(cause_of_nan(env, None, keys[_SURVEY]))
     learner = kind(env, jnp.asarray(reward_size, float))
-    policy = untrained(env, algorithm, observations, keys[_WEIGHTS], learner.modes)
-    run = _Run(learner, policy, keys)
+    run = _Run(
+        learner, lambda key: untrained(env, algorithm, observations, key, learner.modes), keys
+    )
     pace = run.seconds_per_update(seconds / 100 if steps is None else 0)
     if steps is None:
         updates = _round(min(seconds / (1.1 * pace), _MOST_UPDATES))
@@ -137,9 +140,11 @@ def train(
 
 
 class _Run:
-    def __init__(self, learner: Learner, policy: TrainedPolicy, keys: list[Array]) -> None:
+    def __init__(
+        self, learner: Learner, fresh: Callable[[Array], TrainedPolicy], keys: list[Array]
+    ) -> None:
         self.learner, self.env, self.keys = learner, learner.env, keys
-        self.state, self.done = learner.start(policy), 0
+        self.fresh, self.state, self.done = fresh, learner.start(fresh(keys[_WEIGHTS])), 0
         self.steps_per_update = learner.episodes * self.env.horizon
         self.validation_episodes = 8 * learner.episodes
         self.curve: list[Checkpoint] = []
@@ -148,11 +153,11 @@ class _Run:
 
     def seconds_per_update(self, at_least: float) -> float:
         """It compiles first. What these updates learn is thrown away."""
-        jax.block_until_ready(self._updated(1, 1))
+        jax.block_until_ready(self._updated(1, range(1)))
         count = 1
         while True:
             started = time.perf_counter()
-            jax.block_until_ready(self._updated(count, count))
+            jax.block_until_ready(self._updated(count, range(count)))
             if (took := time.perf_counter() - started) >= at_least or count >= _MOST_UPDATES:
                 return took / count
             count *= 3
@@ -160,16 +165,34 @@ class _Run:
     def train(self, updates: int, most_at_once: int, advance: Callable[[int], None]) -> None:
         started = time.perf_counter()
         checkpoints = int(np.clip(updates // _UPDATES_A_CHECKPOINT, *_CHECKPOINTS))
-        for stop in np.unique(np.ceil(np.linspace(0, updates, checkpoints + 1)[1:])).tolist():
-            while self.done < stop:
-                count = min(most_at_once, int(stop) - self.done)
-                state, report, finished = self._updated(count, updates)
-                self.done += int(finished)
-                if not np.isfinite(report).all():
-                    raise self._diverged(state.policy, bool(np.isfinite(report.mean_return)))
-                self.state, self.seconds = state, time.perf_counter() - started
-                advance(count)
-            self.check()
+        stops = np.ceil(np.linspace(0, updates, checkpoints + 1)[1:]).astype(int).tolist()
+
+        def follow(schedule: range) -> None:
+            """To its end. The algorithm's progress runs from 0 to 1 over it."""
+            for stop in sorted(
+                {schedule.stop, *(s for s in stops if self.done < s < schedule.stop)}
+            ):
+                while self.done < stop:
+                    count = min(most_at_once, stop - self.done)
+                    state, report, finished = self._updated(count, schedule)
+                    self.done += int(finished)
+                    if not np.isfinite(report).all():
+                        raise self._diverged(state.policy, bool(np.isfinite(report.mean_return)))
+                    self.state, self.seconds = state, time.perf_counter() - started
+                    advance(count)
+                self.check()
+
+        ends = []
+        for start in range(_STARTS if updates >= _AMPLE_UPDATES and self.learner.restarts else 0):
+            if start:
+                key = jax.random.fold_in(self.keys[_WEIGHTS], start)
+                self.state = self.learner.start(self.fresh(key))
+            follow(range(self.done, math.ceil((start + 1) * _SHARE_OF_A_START * updates)))
+            ends.append((self.curve[-1].mean_return, self.state))
+        if ends:
+            self.state = max(ends, key=lambda end: end[0])[1]
+        # A start that goes on does so from the middle of a schedule.
+        follow(range(2 * self.done - updates if ends else 0, updates))
         self.seconds = time.perf_counter() - started
 
     def check(self) -> None:
@@ -193,8 +216,8 @@ class _Run:
         steps = self.done * self.steps_per_update
         return Training(policy, score, episodes, steps, *times, tuple(self.curve))
 
-    def _updated(self, count: int, updates: int) -> tuple[Any, Report, Array]:
-        numbers = jnp.asarray([self.done, count, updates], jnp.int32)
+    def _updated(self, count: int, schedule: range) -> tuple[Any, Report, Array]:
+        numbers = jnp.asarray([self.done, count, schedule.start, len(schedule)], jnp.int32)
         return _updates(self.learner, self.state, self.keys[_UPDATES], numbers)
 
     def _diverged(self, policy: TrainedPolicy, is_return_finite: bool) -> Diverged:
@@ -206,14 +229,14 @@ class _Run:
 @eqx.filter_jit
 def _updates(learner: Learner, state: Any, key: Array, numbers: Array) -> tuple[Any, Report, Array]:
     """Some updates, and how many. At one that is not finite it stops, in the state before it."""
-    first, count, total = numbers
+    first, count, origin, total = numbers
 
     def is_finite(report: Report) -> Array:
         return jnp.isfinite(report.mean_return) & jnp.isfinite(report.gradient_size)
 
     def update(carry: tuple[Any, Report, Array]) -> tuple[Any, Report, Array]:
         state, _, done = carry
-        share = (first + done).astype("float32") / total.astype("float32")
+        share = (first + done - origin).astype("float32") / total.astype("float32")
         new, report = learner.update(state, jax.random.fold_in(key, first + done), share)
         state = jax.tree.map(lambda a, b: jnp.where(is_finite(report), a, b), new, state)
         return state, Report(*(jnp.asarray(part, float) for part in report)), done + 1

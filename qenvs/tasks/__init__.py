@@ -27,6 +27,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 0.5)",
     },
     has_reference=True,
+    baselines={"random": 0.4598104984, "pulse": 2.587615034, "reference": 2.587615034},
 )
 
 register_generated(
@@ -55,6 +56,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 0.5)",
     },
     has_reference=True,
+    baselines={"random": 0.4178863063, "pulse": 2.431218252, "reference": 2.431218252},
 )
 
 register_generated(
@@ -77,6 +79,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2.0)",
     },
     has_reference=True,
+    baselines={"random": 0.06305705491, "pulse": 1.0, "reference": 1.0},
 )
 
 register_generated(
@@ -92,6 +95,7 @@ register_generated(
         "dt": "The length of a step. (default 1)",
     },
     has_reference=False,
+    baselines={"random": -0.9546047801, "pulse": -0.9556973177, "agent": -0.5822093457333334},
 )
 
 register_generated(
@@ -110,6 +114,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": -0.8381904508, "pulse": -0.4884172373, "reference": -0.08882788001, "agent": -0.08870794265},
 )
 
 register_generated(
@@ -168,7 +173,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412, "agent": 0.3540261266},
+    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412, "agent": 0.3594804171333333},
 )
 
 register_generated(
@@ -191,7 +196,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.2095357213, "reference": 0.7613737327},
+    baselines={"random": 0.2095357213, "pulse": 0.2671048115, "reference": 0.7613737327, "agent": 0.7507473185666665},
 )
 
 register_generated(
@@ -212,7 +217,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": -0.2509568999, "pulse": -0.005349627034, "reference": 0.2916962166},
+    baselines={"random": -0.2509568999, "pulse": -0.005349627034, "reference": 0.2916962166, "agent": 0.29248501963333334},
 )
 
 register_generated(
@@ -290,7 +295,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626, "agent": 0.7641112530999999},
+    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626, "agent": 0.7840799265666667},
 )
 
 register_generated(
@@ -309,6 +314,7 @@ register_generated(
         "dt": "The length of a step. (default 2 * pi / 20)",
     },
     has_reference=True,
+    baselines={"random": 0.3300988622, "pulse": 0.4999955424, "reference": 0.4999895033},
 )
 
 register_generated(
@@ -345,6 +351,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 10)",
     },
     has_reference=True,
+    baselines={"random": 0.1646413451, "pulse": 0.6046754841, "reference": 0.6046754841},
 )
 
 register_generated(
@@ -363,6 +370,7 @@ register_generated(
         "dt": "The length of a step. (default 0.05)",
     },
     has_reference=True,
+    baselines={"random": 0.6379325478, "pulse": 0.9688542274, "reference": 0.9688542274},
 )
 
 register_generated(
@@ -385,6 +393,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2.0)",
     },
     has_reference=True,
+    baselines={"random": 0.06305705491, "pulse": 1.0, "reference": 1.0},
 )
 
 register_generated(
@@ -402,6 +411,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default pi)",
     },
     has_reference=True,
+    baselines={"random": -0.07047938469, "pulse": 0.3999999876, "reference": 0.399999866},
 )
 
 register_generated(
@@ -419,6 +429,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": -0.009483050348, "pulse": -0.008462732992, "reference": 0.9310975912, "agent": 0.5540882719666667},
 )
 
 register_generated(
@@ -437,6 +448,7 @@ register_generated(
         "dt": "The length of a step. (default 0.05)",
     },
     has_reference=True,
+    baselines={"random": 0.694741166, "pulse": 0.9999973523, "reference": 0.9999973523},
 )
 
 register_generated(
@@ -454,6 +466,7 @@ register_generated(
         "dt": "The length of a step. (default 0.02)",
     },
     has_reference=True,
+    baselines={"random": 0.5028962242, "pulse": 23.79391113, "reference": 23.31248668},
 )
 
 register_generated(
@@ -473,6 +486,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 1.0)",
     },
     has_reference=True,
+    baselines={"random": 0.03709293683, "pulse": 1.0, "reference": 0.9964391956},
 )
 
 register_generated(
@@ -499,6 +513,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2 * pi * max_rabi_ghz)",
     },
     has_reference=True,
+    baselines={"random": -0.4573265648, "pulse": 0.3999999935, "reference": 0.3999981294},
 )
 
 register_generated(
@@ -520,6 +535,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2 * pi * 0.05)",
     },
     has_reference=True,
+    baselines={"random": 0.0816498969, "pulse": 0.6664001953, "reference": 0.666009027},
 )
 
 register_generated(
@@ -542,6 +558,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2 * pi * max_rabi_ghz)",
     },
     has_reference=True,
+    baselines={"random": -0.1864988297, "pulse": 0.3333333333, "reference": 0.3333315098},
 )
 
 register_generated(
@@ -564,4 +581,5 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2 * pi * max_rabi_ghz)",
     },
     has_reference=True,
+    baselines={"random": 0.08773250835, "pulse": 0.6666666667, "reference": 0.6666618159},
 )

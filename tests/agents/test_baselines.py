@@ -101,10 +101,10 @@ def test_a_noisy_task_is_scored_with_its_noise_and_only_while_it_is_the_same(pro
 
 @pytest.mark.slow
 def test_agents_are_trained_seed_by_seed_and_an_interrupt_loses_none(project, monkeypatch):
-    def interrupted(env, agent, seed, budget, usual=measuring._with_seed):
+    def interrupted(env, agent, seed, *rest, usual=measuring._with_seed):
         if seed == 1:
             raise KeyboardInterrupt
-        return usual(env, agent, seed, budget)
+        return usual(env, agent, seed, *rest)
 
     release(project, **COIN)
     with monkeypatch.context() as patch:

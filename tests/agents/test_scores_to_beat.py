@@ -1,4 +1,4 @@
-"""What the defaults reach. Each budget is below what they give two cores, and decides the result."""
+"""What the defaults reach. Each budget decides the result, and is below the default one."""
 
 import jax
 import pytest

@@ -1,8 +1,9 @@
 """Measuring what a task's baselines lack."""
 
+import functools
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,8 +21,8 @@ from qenvs.robust.means import final_means
 from qenvs.support.mean import Mean
 from qenvs_gen.analysis.scores import Agent, Baselines, Score, Seed
 
-EPISODES = 8192
-_TIMED_EPISODES, _FEW_EPISODES = 256, 16
+_SCORED_EPISODES = (512, 8192)  # the fewest, for a slow task, and the most
+_TIMED_EPISODES, _FEW_EPISODES = 64, 16
 _DEFAULT_SEARCH = 4 * 300 * 64  # episodes
 _GRADIENT_COST = 4  # of an episode, beside playing it
 _RUN = 2**31  # the seed of the scored episodes, which no search or training has
@@ -40,39 +41,54 @@ class Budget:
 def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines]]:
     """After each measurement, its name and all that is known by then."""
     env, spec = qenvs.make(known.id), qenvs.registry[known.id]
+    pace = functools.cache(lambda: _seconds_per_episode(env))
+
+    def score(policy: Any, episodes_differ: bool = True, branch: int = 0) -> Score:
+        episodes = int(np.clip(budget.seconds / pace(), *_SCORED_EPISODES))
+        return _score(env, policy, episodes if episodes_differ else 1, branch)
+
     if not known.random:
-        known = replace(known, random=_score(env, random_policy(env), True))
+        known = replace(known, random=score(random_policy(env)))
         yield "random policy", known
     differ = has_noise(env) or is_random(env)
     if not known.reference and (reference := spec.reference_policy or spec.reference):
         sees_shots = bool(spec.reference_policy) and varies(env)
-        known = replace(known, reference=_score(env, reference(env), differ or sees_shots))
+        known = replace(known, reference=score(reference(env), differ or sees_shots))
         yield "reference", known
     if not known.pulse:
-        known = replace(known, pulse=_score(env, _best_pulse(env, spec, budget.seconds), differ))
+        effort = _affordable(budget.seconds / pace()) if is_random(env) else {}
+        pulses = [
+            _best_pulse(env, spec, effort),
+            *([spec.reference(env)] if spec.reference else []),
+        ]
+        # The search can fit its own draws of the noise, and end below where it started.
+        best = max((score(pulse, differ) for pulse in pulses), key=lambda each: each.total.value)
+        known = replace(known, pulse=best)
         yield "best fixed pulse", known
     while is_random(env) and (seed := len(known.agent.seeds) if known.agent else 0) < budget.seeds:
-        known = replace(known, agent=_with_seed(env, known.agent, seed, budget))
+        known = replace(known, agent=_with_seed(env, known.agent, seed, budget, score))
         yield f"agent, seed {seed}", known
 
 
-def _best_pulse(env: Any, spec: qenvs.TaskSpec, seconds: float) -> np.ndarray:
+def _best_pulse(env: Any, spec: qenvs.TaskSpec, effort: dict[str, Any]) -> np.ndarray:
     initial = spec.reference(env) if spec.reference else None
-    effort = _affordable(env, seconds) if is_random(env) else {}
     robust = "mean" if has_noise(env) else None
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a flat return or a full ladder is the task's own matter
         return optimize(env, robust=robust, initial=initial, **effort).actions
 
 
-def _affordable(env: Any, seconds: float) -> dict[str, Any]:
-    """Options of `optimize`, where its defaults would sample for much longer than `seconds`."""
+def _seconds_per_episode(env: Any) -> float:
     policy = random_policy(env)
     for _ in range(2):  # the first compiles
         started = time.perf_counter()
         final_means(env, policy, jax.random.key(0), _TIMED_EPISODES)
-    gradient = _GRADIENT_COST * (time.perf_counter() - started) / _TIMED_EPISODES
-    iterations = int(seconds / gradient / _FEW_EPISODES)
+    return (time.perf_counter() - started) / _TIMED_EPISODES
+
+
+def _affordable(episodes: float) -> dict[str, Any]:
+    """Options of `optimize`, where its defaults would take longer than playing so many episodes."""
+    iterations = int(episodes / _GRADIENT_COST / _FEW_EPISODES)
     if iterations >= _DEFAULT_SEARCH / _FEW_EPISODES:
         return {}
     starts = int(np.clip(iterations // 300, 1, 4))
@@ -80,7 +96,9 @@ def _affordable(env: Any, seconds: float) -> dict[str, Any]:
     return {"starts": starts, "iterations": each, "episodes": _FEW_EPISODES}
 
 
-def _with_seed(env: Any, agent: Agent | None, seed: int, budget: Budget) -> Agent:
+def _with_seed(
+    env: Any, agent: Agent | None, seed: int, budget: Budget, score: Callable[..., Score]
+) -> Agent:
     if agent:
         algorithm, steps, seeds = agent.algorithm, agent.steps, agent.seeds
         trained = agents.train(env, algorithm, steps=steps, seed=seed)
@@ -89,12 +107,12 @@ def _with_seed(env: Any, agent: Agent | None, seed: int, budget: Budget) -> Agen
         trained = agents.train(env, algorithm, steps=budget.steps, seconds=budget.seconds)
         steps, seeds = trained.steps, ()
     curve = tuple(tuple(float(f"{x:.5g}") for x in point) for point in trained.curve)
-    return Agent(algorithm, steps, (*seeds, Seed(_score(env, trained.policy, True, seed), curve)))
+    return Agent(algorithm, steps, (*seeds, Seed(score(trained.policy, True, seed), curve)))
 
 
-def _score(env: Any, policy: Any, episodes_differ: bool, branch: int = 0) -> Score:
+def _score(env: Any, policy: Any, episodes: int, branch: int) -> Score:
     key = jax.random.key(_RUN + branch)
-    means = final_means(env, policy, key, EPISODES if episodes_differ else 1)
+    means = final_means(env, policy, key, episodes)
     found = means[RETURN], means[env.performance_metric]
     if not np.isfinite(found).all():
         raise ArithmeticError("A return or a metric is NaN or infinite.")
