@@ -1,7 +1,7 @@
 """The array operations that a step is made of."""
 
+import functools
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import jax
@@ -79,7 +79,16 @@ def real_product(left: Array, right: Array) -> Array:
     """A product of two matrices that both differ between episodes; a third axis holds lanes."""
     if left.ndim == 2 and left.shape[1] > _UNROLLED_SIDE:
         return dot(left, right)
+    if left.ndim == 2:
+        return _small_product(left, right)
     return added([left[:, k, None] * right[None, k] for k in range(left.shape[1])])
+
+
+@functools.partial(jax.checkpoint, prevent_cse=False)
+def _small_product(left: Array, right: Array) -> Array:
+    """With stacks in place of broadcasts, whose gradients would be XLA's own slow sums."""
+    lefts, rights = jnp.stack([left] * right.shape[1], axis=2), jnp.stack([right] * len(left))
+    return added(jnp.unstack(lefts * rights, axis=1))
 
 
 def complex_product(left: Array, right: Array) -> Array:
@@ -162,7 +171,7 @@ class LinearMap:
         products = constant(weights[..., None]) * gathered
         return added(list(products)) if len(products) <= _UNROLLED_WIDTH else products.sum(axis=0)
 
-    @cached_property
+    @functools.cached_property
     def _padded_rows(self) -> tuple[np.ndarray, np.ndarray]:
         starts, ends = self._rows.indptr[:-1], self._rows.indptr[1:]
         places = starts + np.arange(self._width)[:, None]

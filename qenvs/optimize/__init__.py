@@ -12,7 +12,6 @@ from typing import Any
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from threadpoolctl import threadpool_limits
 
 from qenvs import keys
 from qenvs.cutoffs import CutoffWarning, cutoff_warning
@@ -30,6 +29,7 @@ from qenvs.robust.means import STEPS, final_means
 from qenvs.support.mean import Mean
 from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
+from qenvs.support.threads import one_thread
 
 __all__ = ["Interrupted", "NoFiniteStart", "Optimum", "Start", "optimize"]
 
@@ -148,9 +148,8 @@ def optimize(
         climb_from = _climber(played, maximize, robust, episodes, key)
         climbs: list[Climb] = []
         try:
-            # L-BFGS-B's matrices are tiny. On a busy machine, threads slow it twentyfold.
             with (
-                threadpool_limits(1, "blas"),
+                one_thread(),
                 progress("Optimising", starts * iterations) as advance,
             ):
                 for number, pulse in enumerate(pulses):

@@ -48,4 +48,5 @@ class Squaring(Method):
         scaled = combined(generator.stored(stack) / 2.0**self.squarings, weights)
         change = expm1_taylor(scaled, self.order, compose)
         change = jax.lax.fori_loop(0, self.squarings, lambda _, c: doubled(c, compose), change)
-        return generator.rotate(x + compose(change, x))
+        x = generator.rotate(x)  # first, since XLA would otherwise compute the product twice
+        return x + compose(change, x)

@@ -15,16 +15,19 @@ from scipy.special import ive
 
 from qenvs.algebra.evaluation import Bindings
 from qenvs.numerics.batch_last import in_lanes
+from qenvs.numerics.blocks import combined_by_kind
 from qenvs.numerics.kernels import LANE_SIDE, added, combined, constant, dot, real_form
 from qenvs.solver.generator import Generator
 from qenvs.solver.kets import Kets
 from qenvs.solver.method import Method
+from qenvs.support.threads import one_thread
 
 _MOST_NODES = 6_000
-_MOST_ENTRIES = 4_000_000
+MOST_ENTRIES = 4_000_000
 _MOST_SETUP = 1e9  # nodes × size³, about a second
+_RESIDUE = 4e-16
 _LARGEST_NORM = 500.0  # beyond it SciPy's rounding would pass the tolerance
-_BATCHED_SPEED = 4  # one product serves all episodes, so it runs near the processor's peak
+BATCHED_SPEED = 4  # one product serves all episodes, so it runs near the processor's peak
 
 
 class Table(Method):
@@ -36,13 +39,13 @@ class Table(Method):
         self.degrees = [_degree(norm, tolerance) for norm in generator.norms[1:]]
         layout, nodes = generator.layout, math.prod(degree + 1 for degree in self.degrees)
         entries = layout.size * generator.stored(np.empty(layout.size)).size
-        if nodes <= _MOST_NODES and nodes * entries <= _MOST_ENTRIES:
+        if nodes <= _MOST_NODES and nodes * entries <= MOST_ENTRIES:
             # Only about 1/k! of the grid's terms survive in k dimensions.
             terms = nodes / math.factorial(len(self.degrees))
             if layout.size > LANE_SIDE and layout.columns == 1:
                 entries = layout.size**2  # `_on_state` multiplies by the whole real form
             if nodes * layout.size**3 <= _MOST_SETUP:
-                self.cost = terms * (entries / _BATCHED_SPEED + 4) + layout.size**2 * layout.columns
+                self.cost = terms * (entries / BATCHED_SPEED + 4) + layout.size**2 * layout.columns
 
     def describe(self) -> str:
         return f"Chebyshev table of the propagator, {len(self._expansion[0])} terms"
@@ -74,14 +77,21 @@ class Table(Method):
     def _change(self, weights: Array) -> Array:
         """The propagator − 1."""
         degrees, matrices = self._expansion
-        return combined(matrices, _products(degrees, weights))
+        if weights.ndim == 1:
+            return combined(matrices, _products(degrees, weights))
+        # A symmetry of the model often makes an entry even or odd in a control.
+        return combined_by_kind(matrices, degrees % 2, lambda k: _products(degrees[k], weights))
 
     def _change_and_slope(
         self, primals: tuple[Array], tangents: tuple[Array]
     ) -> tuple[Array, Array]:
         """A table of the derivatives costs less than differentiating each polynomial."""
         degrees, matrices = self._with_slopes
-        change, *slopes = combined(matrices, _products(degrees, primals[0]))
+        products = _products(degrees, primals[0])
+        if self.generator.layout.size <= LANE_SIDE:
+            change, *slopes = combined(matrices, products)
+        else:  # apart, so that the forward pass of a checkpoint leaves the slopes out
+            change, slopes = self._change(primals[0]), list(combined(matrices[:, 1:], products))
         return change, added(
             [
                 0 * tangents[0][0] * change,
@@ -110,7 +120,8 @@ class Table(Method):
         for count, term in zip(counts, generator.terms, strict=True):
             nodes = np.cos(np.pi * (np.arange(count) + 0.5) / count)
             grid = grid[..., None, :, :] + nodes[:, None, None] * term.toarray()
-        values = expm(grid)
+        with one_thread():
+            values = expm(grid)
         if isinstance(generator.layout, Kets):
             values = (
                 real_form(np.exp(1j * generator.phase) * sparse.eye_array(size // 2)).toarray()
@@ -122,7 +133,13 @@ class Table(Method):
         matrices /= (math.prod(counts) * 2.0 ** (degrees == 0).sum(axis=1))[:, None, None]
         sizes = abs(matrices).max(axis=(1, 2))
         kept = (sizes > self.tolerance / 4) | (degrees.sum(axis=1) <= 1)
-        return degrees[kept], matrices[kept]
+        degrees, matrices = degrees[kept], matrices[kept]
+        kinds = (degrees % 2) @ 2 ** np.arange(len(counts))
+        for kind in np.unique(kinds):  # what rounding left of the zeros that a symmetry gives
+            own = matrices[kinds == kind]
+            is_residue = abs(own).max(axis=0) <= _RESIDUE * abs(change).max()
+            matrices[kinds == kind] = np.where(is_residue, 0, own)
+        return degrees, matrices
 
 
 def _degree(norm: float, tolerance: float) -> int:

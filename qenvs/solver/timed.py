@@ -20,15 +20,18 @@ from qenvs.algebra.smoothness import Fit
 from qenvs.algebra.subdivision import Domain
 from qenvs.definition.claims import Claim, located
 from qenvs.numerics.kernels import constant, dot
+from qenvs.solver.dyson import DysonTable, piece_counts
 from qenvs.solver.generator import Generator
 from qenvs.solver.guards import guarded_at
 from qenvs.solver.meshes import FixedMesh, Marcher, Survey, Timeline
 from qenvs.solver.method import Method
+from qenvs.solver.table import MOST_ENTRIES
 from qenvs.support import limits
 
 _PIECE_NORM = 2.0
 _MOST_PIECES = limits.STEP_PRODUCTS // 20
 _RADIUS = 4.0  # in pieces, of the disc on which Cauchy's estimate bounds the Taylor terms
+_LOOP_COST = 2_000  # a term is several small products, each a call of its own
 _MOST_BLUR = 1e-6  # what the rounding of t can cost a step at most; it costs about a twentieth
 _TOO_SHARP = "The Hamiltonian or a rate changes faster than float64 can resolve t"
 
@@ -43,15 +46,15 @@ def timed_method(
     claims: Sequence[Claim],
 ) -> Method:
     """A mesh that is fixed ahead if one serves; `plain` has no offsets in its coefficients."""
-    degree = 10 if tolerance < 1e-10 else 5
+    # A long piece needs fewer terms for its norm, but magnifies rounding by e to that norm.
+    degree, longest = (10, 2 * _PIECE_NORM) if tolerance < 1e-10 else (5, _PIECE_NORM)
     timeline = Timeline(plain.coefficients, dt, horizon, degree)
 
     def is_enough(found: Fit, length: float) -> np.ndarray:
-        norm = plain.norms[0] + plain.norms[1:] @ found.series[0]
-        is_close = plain.norms[1:] @ found.miss <= tolerance * np.maximum(50, norm)
-        return is_close & (length * norm <= 4 * _PIECE_NORM)
+        is_short = length * _norm(plain, found) <= 4 * _PIECE_NORM
+        return _is_close(plain, found, tolerance) & is_short
 
-    mesh, fewest = None, math.ceil(centred.norm / _PIECE_NORM)
+    mesh, fewest = None, math.ceil(centred.norm / longest)
     if plain.is_bounded:
         mesh = Survey(timeline, ranges).mesh(is_enough, _MOST_PIECES, fewest)
     if mesh is None:
@@ -59,7 +62,26 @@ def timed_method(
         _refuse_sharp(plain, dt, ranges)
         return MarchingSeries(plain, timeline, tolerance, claims)
     timeline = Timeline(centred.coefficients, dt, horizon, degree)
-    return TimedSeries(centred, timeline, tolerance, claims, mesh, Survey(timeline, ranges))
+    survey = Survey(timeline, ranges)
+    best: Method = TimedSeries(centred, timeline, tolerance, claims, mesh, survey)
+    if claims or mesh.breaks.size or centred.layout.size**2 > MOST_ENTRIES / 10:
+        return best
+    for pieces in piece_counts(centred):
+        if _is_close(centred, found := survey.fit(pieces), tolerance).all():
+            table = DysonTable(centred, timeline, tolerance, pieces, found.series.max(axis=2))
+            if isinstance(best, DysonTable) and table.cost > best.cost:
+                break
+            best = min(best, table, key=lambda method: method.cost)
+    return best
+
+
+def _norm(generator: Generator, found: Fit) -> np.ndarray:
+    return generator.norms[0] + generator.norms[1:] @ found.series[0]
+
+
+def _is_close(generator: Generator, found: Fit, tolerance: float) -> np.ndarray:
+    allowed = tolerance * np.maximum(50, _norm(generator, found))
+    return generator.norms[1:] @ found.miss <= allowed
 
 
 class _Series(Method):
@@ -73,6 +95,8 @@ class _Series(Method):
         # Two stages: going to powers at once would magnify rounding a millionfold.
         self.to_legendre = np.linalg.inv(legendre.legvander(2 * self.nodes - 1, timeline.degree))
         self.to_powers = _to_powers(Legendre, timeline.degree)
+        history = (len(generator.terms) + 1) * len(self.nodes) * generator.layout.size
+        self._term_cost = (generator.combine.cost + history) * generator.layout.columns + _LOOP_COST
 
     def cross(self, x: Array, bindings: Bindings, step: Array, start: Any, length: Any) -> Array:
         times = (constant(step) + (start + length * constant(self.nodes))) * self.timeline.dt
@@ -113,6 +137,7 @@ class TimedSeries(_Series):
         rates = abs(_to_powers(Chebyshev, timeline.degree)) @ series
         rates[0] = generator.norm
         self.order = _order(rates / mesh.pieces, tolerance / mesh.pieces)
+        self.cost = (mesh.pieces + mesh.breaks.shape[1]) * self.order * self._term_cost
 
     def describe(self) -> str:
         pieces = self.mesh.pieces + self.mesh.breaks.shape[1]
@@ -136,6 +161,8 @@ class MarchingSeries(_Series):
         super().__init__(generator, timeline, claims)
         self.tolerance = tolerance
         self.order = math.ceil((_RADIUS * _PIECE_NORM - math.log(tolerance)) / math.log(_RADIUS))
+        steady = math.ceil(generator.norms[0] / _PIECE_NORM)
+        self.cost = max(steady, 1) * self.order * self._term_cost
         # The size of each Chebyshev polynomial at the far side of the disc.
         self.growth = np.cosh(np.arange(timeline.degree + 1) * math.acosh(2 * _RADIUS + 1))
 
