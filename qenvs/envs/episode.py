@@ -34,6 +34,7 @@ from qenvs.envs.stages.lookback import Lookback
 from qenvs.envs.stages.noise import Drifting, Noise
 from qenvs.envs.stages.objective import Objective
 from qenvs.envs.stages.observer import Observer
+from qenvs.envs.stages.subspace import subspace_stage
 from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.solver import precision
@@ -113,8 +114,10 @@ class Episode:
             self.drawn = self._rewarded(drawn)
         schedule = self.drawn.schedule(drawn_ranges)
         self.scales, self._outputs = scales_of(self.drawn, schedule.ranges)
-        dynamics = Dynamics(
-            rescaled_physics(self.drawn.physics, self.scales),
+        physics = rescaled_physics(self.drawn.physics, self.scales)
+        planned = functools.partial(
+            Dynamics,
+            physics,
             schedule,
             self.scales,
             faults,
@@ -123,6 +126,8 @@ class Episode:
             solver=method,
             tolerance=tolerance,
         )
+        dynamics = planned()
+        self.subspace = subspace_stage(self.task.target, physics, dynamics, planned)
         self.plans, self.plan = dynamics.plans, dynamics.plans[0]
         self.layout = self.plan.layout
         actuator = Actuator(self.task)
@@ -136,7 +141,9 @@ class Episode:
             Noise(model, self.draws),
             *([Draws(self.drawn.draws, self.scales)] if self.drawn.draws else []),
             *([Lookback(objective)] if objective.looks_back else []),
-            *dynamics.stages,
+            dynamics.preparation,
+            *([self.subspace] if self.subspace else []),
+            *dynamics.acting,
             objective,
             Observer(self.layout, self.task.horizon),
         ]
@@ -212,7 +219,8 @@ class Episode:
         return state, TimeStep(jnp.concatenate(flow.observation), flow.reward, flow.done, flow.info)
 
     def _info(self, state: EpisodeState) -> dict[str, Array]:
-        return self._objective.read(state.stored.values, self.bindings(state))[0]
+        judged = self.subspace.as_map(_carry(state, self.subspace)) if self.subspace else None
+        return self._objective.read(state.stored.values, self.bindings(state), judged)[0]
 
     def _warn_of_float32(self) -> None:
         if real_dtype() == np.float32 and self.recipe not in _warned:
@@ -249,4 +257,4 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 
 def _carry(state: EpisodeState, stage: Stage) -> Any:
-    return None if stage.carry_name is None else state.carries[stage.carry_name]
+    return None if stage.carry_name is None else state.carries.get(stage.carry_name)

@@ -1,8 +1,9 @@
 """How a state or a map is stored: a real array `x` of shape (size, columns)."""
 
 import abc
+import copy
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 from jax import Array
@@ -39,6 +40,13 @@ class Layout(abc.ABC):
         """Of the ket, density matrix or map on the whole space."""
         side = self.dimension**2 if self.form == "superoperator" else self.dimension
         return side, 1 if self.form == "ket" else side
+
+    def of_map(self, columns: int) -> Self:
+        """The same coordinates, for what a map makes of several states."""
+        widened = copy.copy(self)
+        widened.form = "propagator" if self.form == "ket" else "superoperator"
+        widened.columns, widened.signature = columns, (*self.signature, columns)
+        return widened
 
     @abc.abstractmethod
     def commutator(self, hamiltonian: Sparse) -> Sparse:

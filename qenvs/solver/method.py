@@ -9,7 +9,7 @@ from qenvs.algebra.evaluation import Bindings
 
 
 class Method(abc.ABC):
-    cost: float = 0.0  # rough multiply-adds per step, to choose between methods
+    cost: float = 0.0  # rough multiply-adds per step, to choose between methods; 0 if unknown
 
     @abc.abstractmethod
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:

@@ -18,6 +18,7 @@ from qenvs import keys
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.fixed_draws import passed_on
 from qenvs.envs.stages.noise import with_kept, without_kept
+from qenvs.envs.stages.subspace import without_inputs
 from qenvs.numerics.kernels import real_dtype
 from qenvs.wrappers._gym_info import Path
 from qenvs.wrappers._gym_packing import pack, slots_for
@@ -37,7 +38,7 @@ class Programs:
                 f"{first.observation.shape}."
             )
         self._tree: Any
-        bare, kept = without_kept(state)
+        bare, kept = without_kept(without_inputs(state))
         leaves, self._tree = jax.tree.flatten(bare)
         self._state = slots_for(leaves)
         # Both calls share one layout, so a batch can mix their rows even if their keys differ.
@@ -111,7 +112,7 @@ class Programs:
         given = _entries(outcome.info)
         info = [given.get(p, jnp.zeros(like.shape, like.dtype)) for p, like in self._info.items()]
         report = [outcome.observation, outcome.reward, outcome.done, *info]
-        bare, kept = without_kept(state)
+        bare, kept = without_kept(without_inputs(state))
         row = pack(self._state, self._tree.flatten_up_to(bare))
         return (row, kept) if self._keeps else row, pack(self._report, report)
 

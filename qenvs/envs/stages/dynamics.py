@@ -17,6 +17,7 @@ from qenvs.envs.stages.measurement import measurement
 from qenvs.envs.stages.operation import Operation
 from qenvs.envs.stages.preparation import Preparation
 from qenvs.envs.stages.record import Recorder, Replay
+from qenvs.solver.layout import Layout
 from qenvs.solver.plan import Plan, layout_for
 
 
@@ -34,8 +35,9 @@ class Dynamics:
         is_map: bool,
         solver: Any,
         tolerance: float | None,
+        layout: Layout | None = None,
     ) -> None:
-        layout = layout_for(physics, is_map, solver)
+        layout = layout or layout_for(physics, is_map, solver)
         planned = functools.partial(
             Plan, is_map=is_map, solver=solver, layout=layout, tolerance=tolerance
         )
@@ -60,7 +62,13 @@ class Dynamics:
             self.plans = [planned(still, dt=1.0, horizon=1, ranges=schedule.ranges, solver=None)]
         if outcome_names:
             acting = [Replay(outcome_names), *acting, Recorder(outcome_names)]
-        self.stages = [Preparation(self.plans[0], unguarded, of_draws), *acting]
+        self.preparation, self.acting = Preparation(self.plans[0], unguarded, of_draws), acting
+
+    @property
+    def cost(self) -> float:
+        """Of its evolutions; 0 if one of them is not planned ahead."""
+        costs = [plan.method().cost for plan in self.plans]
+        return sum(costs) if all(costs) else 0
 
 
 def _is_settled(claim: Claim) -> bool:

@@ -48,24 +48,24 @@ class Objective(Stage):
         self.looks_back = any(key.role == "before" for key in paid)
 
     def start(self, flow: Flow) -> tuple[Flow, Array]:
-        info, bindings = self.read(flow.x, flow.bindings)
+        info, bindings = self.read(flow.x, flow.bindings, flow.judged)
         (score,) = self.numbers([self.drawn.reward.gain], bindings)
         return flow.bound(bindings, info=flow.info | info), score
 
     def advance(self, flow: Flow, carry: Array) -> tuple[Flow, Array]:
-        info, bindings = self.read(flow.x, flow.bindings)
+        info, bindings = self.read(flow.x, flow.bindings, flow.judged)
         (stop,) = self.numbers([self.drawn.stop_when], bindings)
         done = flow.done | (flow.steps_taken >= self.horizon) | (stop != 0)
         score, reward = self.paid(bindings, carry, flow.running, done)
         return flow.bound(bindings, info=flow.info | info, reward=reward, done=done), score
 
     def read(
-        self, x: Array, bindings: dict[Symbol, Array]
+        self, x: Array, bindings: dict[Symbol, Array], judged: Array | None = None
     ) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """`info`, and `bindings` with its entries added."""
         evolved = self.evolved(x, bindings)
         info = {name: read(evolved, bindings) for name, read in self._observables.items()}
-        info |= self.of_target(x, bindings)
+        info |= self.of_target(x if judged is None else judged, bindings)
         bindings = bindings | {Symbol("measured", name): value for name, value in info.items()}
         bindings |= {key: read(evolved) for key, read in self._reduced.items()}
         for name, value in self.drawn.quantities.items():
