@@ -46,12 +46,16 @@ def randomness(keys: Array, most: int) -> Array:
     return constant(high) * 2.0**-32 + constant(low >> 12) * 2.0**-52
 
 
+def rarer(hits: Array, misses: Array) -> Array:
+    """The chance of the rarer side, which is the one to draw: a p near 1 has lost its digits."""
+    total = hits + misses
+    p = jnp.where(total > 0, jnp.minimum(hits, misses) / total, 0)
+    return jnp.where(p > 0, p, 0)
+
+
 def binomial(random: Array, trials: Array, hits: Array, misses: Array, most: int) -> Array:
     """The successes in `trials` ≤ `most`, at odds of `hits` to `misses`."""
-    total = hits + misses
-    # The rarer side is drawn, since 1 − p has lost the digits of a p near 1.
-    p = jnp.where(total > 0, jnp.minimum(hits, misses) / total, 0)
-    p = jnp.where(p > 0, p, 0)
+    p = rarer(hits, misses)
     if most <= INVERTED_UP_TO:
         rare = _inverted(random, trials, p)
     else:

@@ -8,7 +8,6 @@ import numpy as np
 from jax import Array
 
 from qenvs.algebra.tensor import Sparse, Tensor
-from qenvs.measurement.binomial import INVERTED_UP_TO
 from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
@@ -25,6 +24,7 @@ class Estimator:
         operators: Mapping[str, Tensor],
         groups: Sequence[Sequence[str]],
         errors: Mapping[str, Any],
+        sampler: str = "default",
     ) -> None:
         self.names, self.groups = list(operators), groups
         self._readouts, self._places = [], []
@@ -43,7 +43,7 @@ class Estimator:
             self._readouts.append(readout)
             self._places.append(places)
             possible.append(outcomes)
-        self._draw, total = Multinomials(possible), sum(map(len, possible))
+        self._draw, total = Multinomials(possible, sampler), sum(map(len, possible))
         self._marginals = {
             name: LinearMap(Sparse((np.ones(len(at[0])), at), (len(self.eigenvalues[name]), total)))
             for name, at in readings.items()
@@ -62,12 +62,14 @@ class Estimator:
             means.append(weighted_sum(values, self._marginals[name](probabilities)[:, 0]))
         return jnp.stack(means)
 
-    def counts(self, x: Array, shots: Any, keys: Array, readout_keys: Any) -> dict[str, Array]:
+    def counts(
+        self, x: Array, shots: Any, keys: Array, readout_keys: Any, most: int | None = None
+    ) -> dict[str, Array]:
         """How often each eigenvalue is reported, given a key a group and a readout key a name.
 
-        `shots` may be traced, and is then at most 10^6.
+        `shots` may be traced, if `most` bounds it.
         """
-        return self._drawn(self._probabilities(x), shots, keys, readout_keys)[1]
+        return self._drawn(self._probabilities(x), shots, keys, readout_keys, most)[1]
 
     def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
         return self._averaged(self.counts(x, shots, keys, readout_keys), shots)
@@ -87,16 +89,22 @@ class Estimator:
         return self._averaged(counts, shots), jnp.stack(terms).sum()
 
     def _drawn(
-        self, probabilities: Array, shots: Any, keys: Array, readout_keys: Any
+        self,
+        probabilities: Array,
+        shots: Any,
+        keys: Array,
+        readout_keys: Any,
+        most: int | None = None,
     ) -> tuple[Array, dict[str, Array]]:
         """The true counts of every group's joint outcomes, and the reported ones by name."""
-        most = shots if isinstance(shots, int) else INVERTED_UP_TO
-        each = jnp.full(len(self.groups), constant(shots * 1.0))
+        most = most or shots
+        each = np.ones(len(self.groups)) * shots
         joint = self._draw(keys, probabilities, each, most)
         counts = {name: self._marginals[name](joint[:, None])[:, 0] for name in self.names}
         if self._confusions:
             wrong = np.array([self.names.index(name) for name in self._confusions])
-            counts |= misread(counts, self._confusions, readout_keys[wrong], most)
+            own, sampler = readout_keys[wrong], self._draw.sampler
+            counts |= misread(counts, self._confusions, own, most, sampler)
         return joint, counts
 
     def _averaged(self, counts: Mapping[str, Array], shots: int) -> Array:

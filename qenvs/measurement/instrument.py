@@ -31,8 +31,17 @@ class Instrument:
         probes: Any,
         readout_error: Any,
         share_shots: bool,
+        sampler: str = "default",
     ) -> None:
-        self.options = (observables, correlations, shots, probes, readout_error, share_shots)
+        self.options = (
+            observables,
+            correlations,
+            shots,
+            probes,
+            readout_error,
+            share_shots,
+            sampler,
+        )
         self.source, self.measurables, self.shots = source, Measurables(source), shots
         operators = self.measurables.chosen(observables, correlations)
         self.names, self.probes = tuple(operators), None
@@ -53,7 +62,7 @@ class Instrument:
         errors = errors_by_name(readout_error, self.names)
         self.estimator = None
         if shots or errors:
-            self.estimator = Estimator(self.measurables, operators, self.groups, errors)
+            self.estimator = Estimator(self.measurables, operators, self.groups, errors, sampler)
         else:
             whole = map(self.measurables.space.operator, operators.values())
             self._exact = [expectation(operator, self.measurables.layout) for operator in whole]

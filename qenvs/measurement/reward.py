@@ -30,7 +30,8 @@ _NOT_LINEAR = {
 class RewardEstimator:
     """Unbiased, because the reward must be linear in quantities that are linear in the state."""
 
-    def __init__(self, episode: Episode, shots: int) -> None:
+    def __init__(self, episode: Episode, shots: int, sampler: str = "default") -> None:
+        self.sampler = sampler
         self.episode, self.shots, task = episode, shots, episode.drawn
         self._chances: list[str] = []  # quantities that are the probability of a yes
         self._sums: dict[str, list[tuple[Any, int]]] = {}  # weights of measured operators
@@ -41,11 +42,11 @@ class RewardEstimator:
         self._estimator = None
         if self._operators:
             groups = [[name] for name in self._operators]
-            self._estimator = Estimator(Measurables(episode), self._operators, groups, {})
+            self._estimator = Estimator(Measurables(episode), self._operators, groups, {}, sampler)
         self.cost = shots * (len(self._chances) + len(self._operators))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return RewardEstimator, (self.episode, self.shots)
+        return RewardEstimator, (self.episode, self.shots, self.sampler)
 
     def __call__(self, state: Any) -> dict[Symbol, Array]:
         """Estimates of what the reward reads."""
@@ -56,7 +57,8 @@ class RewardEstimator:
         if count := len(self._chances):
             exact = episode.objective(x, bindings)
             odds = jnp.stack([p for name in self._chances for p in (1 - exact[name], exact[name])])
-            draw, each = Multinomials([np.arange(2)] * count), np.full(count, float(self.shots))
+            draw = Multinomials([np.arange(2)] * count, self.sampler)
+            each = np.full(count, float(self.shots))
             yeses = draw(leaves[:count], odds, each, self.shots)[1::2]
             found = dict(zip(self._chances, share(yeses, self.shots), strict=True))
         if self._estimator is not None:

@@ -23,7 +23,7 @@ def in_lanes(kernel: Callable[..., Array], plain: Callable[..., Array]) -> Calla
     def side_by_side(_: int, is_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
         pairs = zip(arrays, is_batched, strict=True)
         moved = [jnp.moveaxis(array, 0, -1) if has else array[..., None] for array, has in pairs]
-        return jnp.moveaxis(_unfused(kernel, *moved), -1, 0), True
+        return jnp.moveaxis(_in_a_branch(kernel, *moved), -1, 0), True
 
     @jax.custom_jvp
     def function(*arrays: Array) -> Array:
@@ -48,7 +48,16 @@ def flattened(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *arrays: batched(*map(jax.lax.stop_gradient, arrays))
 
 
-def _unfused(kernel: Callable[..., Array], x: Array, *others: Array) -> Array:
+def unfused(chance: Array, function: Callable[..., Any], *arrays: Any) -> Any:
+    """`function` in loops of its own, since one gather keeps a whole loop off the vector unit.
+
+    XLA never fuses across a branch, here one for a `chance` below 0.
+    """
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
+    return jax.lax.cond(chance[0] < 0, lambda *_: zeros, function, *arrays)
+
+
+def _in_a_branch(kernel: Callable[..., Array], x: Array, *others: Array) -> Array:
     """XLA's CPU backend would fuse the last product into the transposition, and lose the lanes.
 
     It ignores a barrier but never fuses across a branch, here one for a batch that is all NaN.

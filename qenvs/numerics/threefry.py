@@ -23,7 +23,7 @@ def fold_in(key: Array, data: ArrayLike) -> Array:
     """`jax.random.fold_in`."""
     if not _is_threefry(key) or jnp.ndim(data):
         return jax.random.fold_in(key, data)
-    folded = jnp.stack(_hash(jax.random.key_data(key), jnp.asarray(data, jnp.uint32)))
+    folded = jnp.stack(hash_of(jax.random.key_data(key), jnp.asarray(data, jnp.uint32)))
     is_typed = jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     return jax.random.wrap_key_data(folded, impl="threefry2x32") if is_typed else folded
 
@@ -31,7 +31,7 @@ def fold_in(key: Array, data: ArrayLike) -> Array:
 def words(key: Array, counter: ArrayLike) -> tuple[Array, Array]:
     """Two random 32-bit words for each `counter`, from a single hash."""
     if _is_threefry(key):
-        return _hash(jax.random.key_data(key), jnp.asarray(counter, jnp.uint32))
+        return hash_of(jax.random.key_data(key), jnp.asarray(counter, jnp.uint32))
     first, second = jax.random.bits(jax.random.fold_in(key, counter), (2,), jnp.uint32)
     return first, second
 
@@ -48,7 +48,7 @@ def _is_threefry(key: Array) -> bool:
 
 
 @jax.jit
-def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
+def hash_of(key: Any, counter: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al., 2011), of the block (0, `counter`)."""
     words = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
     first, second = words[0], counter + words[1]
@@ -62,7 +62,7 @@ def _hash(key: Array, counter: Array) -> tuple[Array, Array]:
 
 
 def _random_bits(key: Array, width: int, shape: Any) -> Array:
-    high, low = _hash(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
+    high, low = hash_of(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
     if width == 64:
         return high.astype(jnp.uint64) << np.uint64(32) | low.astype(jnp.uint64)
     return (high ^ low).astype(f"uint{width}")

@@ -203,5 +203,7 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
     from qenvs.registration.factory import OBSERVING, RECORDING, observed
 
     names = (*OBSERVING, *RECORDING) if kwargs.get("observation") == "record" else OBSERVING
+    if any(kwargs.get(name) for name in ("shots", "reward_shots")):
+        names = (*names, "sampler")
     options = {name: kwargs.pop(name) for name in names if name in kwargs}
     return cast("MadeEnvironment", observed(factory(**kwargs), options, {}))

@@ -40,7 +40,7 @@ OBSERVING = (
 )
 RECORDING = ("history", "delay")
 # Also taken by every generated task, unless it has a parameter of that name.
-SHADOWED = (*RECORDING, "tolerance")
+SHADOWED = (*RECORDING, "tolerance", "sampler")
 
 
 def build(

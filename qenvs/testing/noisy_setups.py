@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from qenvs.definition.task import Noise
 from qenvs.distributions import Distribution, Normal, TruncatedNormal
 from qenvs.envs import Environment
+from qenvs.measurement.multinomial import SAMPLERS
 from qenvs.measurement.outcomes import are_same
 from qenvs.testing import reference, strategies
 from qenvs.testing.property import Profile
@@ -138,15 +139,25 @@ def batch_keys(seed: int) -> np.ndarray:
     return episode_keys(seed, BATCH)
 
 
-def with_shots(tested: TaskUnderTest, shots: int) -> dict[str, Any]:
-    return {"observation": "expectations", "shots": shots, "observables": measured(tested)}
+def samplers(profile: Profile) -> st.SearchStrategy:
+    """Each is compiled, so only a thorough run has the second."""
+    return st.sampled_from(SAMPLERS[: 1 + profile.is_thorough])
+
+
+def with_shots(tested: TaskUnderTest, shots: int, sampler: str = "default") -> dict[str, Any]:
+    observing = {"observation": "expectations", "observables": measured(tested)}
+    return observing | {"shots": shots, "sampler": sampler}
+
+
+def shots_of(tested: TaskUnderTest, set_up: dict[str, Any]) -> dict[str, Any]:
+    return with_shots(tested, set_up["shots"], set_up.get("sampler", "default"))
 
 
 def partial_view(tested: TaskUnderTest, set_up: dict[str, Any]) -> dict[str, Any] | None:
     """What an experiment sees: the record of a task that measures, and else shots."""
     if tested.task.outcome_names:
         return {"observation": "record", "history": set_up["history"], "delay": set_up["delay"]}
-    return with_shots(tested, set_up["shots"]) if measured(tested) else None
+    return shots_of(tested, set_up) if measured(tested) else None
 
 
 def a_pulse(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
@@ -159,6 +170,8 @@ def set_ups(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, st.
     order = generator.permutation(strategies.WRAPPERS).tolist()
     # Few shots keep the lattice of their means small enough to list.
     set_ups = [{"order": order, "shots": int(generator.integers(1, 3))}]
+    if profile.is_thorough:
+        set_ups.append(set_ups[0] | {"sampler": "fast"})
     if tested.task.outcome_names:
         history, delay = generator.integers([2, 1], [4, 3]).tolist()
         pasts = [(history, delay), (1, 0)][: 1 + profile.is_thorough]

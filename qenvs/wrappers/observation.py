@@ -14,6 +14,7 @@ from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.likelihood import ShotLikelihood
 from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
+from qenvs.measurement.multinomial import SAMPLERS
 from qenvs.measurement.reward import RewardEstimator
 from qenvs.numerics.estimates import with_derivative_of
 from qenvs.numerics.kernels import constant
@@ -47,6 +48,7 @@ class ObservationModel(Wrapper):
         history: How many steps a record shows, newest first: each one's outcomes, then its
             commanded controls. 1 if omitted.
         delay: How many steps late the outcomes of a record arrive. 0 if omitted.
+        sampler: "default", or "fast": other draws from the same distribution, for a seed.
     """
 
     observation: str = eqx.field(static=True)
@@ -73,10 +75,14 @@ class ObservationModel(Wrapper):
         share_shots: bool = False,
         history: int | None = None,
         delay: int | None = None,
+        sampler: str = "default",
     ) -> None:
         if observation not in MODES:
             hint = suggestion(observation, MODES, "The modes are")
             raise ValueError(f"There is no observation mode {observation!r}. {hint}")
+        if sampler not in SAMPLERS:
+            hint = suggestion(sampler, SAMPLERS, "The samplers are")
+            raise ValueError(f"There is no sampler {sampler!r}. {hint}")
         self.env, self.observation = required(env), observation
         self.with_diagnostics = flag(diagnostics, "diagnostics")
         self.shots = None if shots is None else shot_count(shots, "shots")
@@ -105,12 +111,12 @@ class ObservationModel(Wrapper):
         self.scores_reward = self.scores_shots = False
         if observation in MEASURING:
             design = (observables, observation == "correlations", self.shots, probes, readout_error)
-            self.instrument = Instrument(_source(env), *design, share_shots)
+            self.instrument = Instrument(_source(env), *design, share_shots, sampler)
         if reward_shots is not None:
             if env.planned is None:
                 raise TypeError(f"reward_shots cannot tell what {type(env).__name__} rewards.")
             count = shot_count(reward_shots, "reward_shots")
-            self.reward_estimator = RewardEstimator(env.planned, count)
+            self.reward_estimator = RewardEstimator(env.planned, count, sampler)
 
     @property
     def observable_names(self) -> tuple[str, ...]:
@@ -164,7 +170,8 @@ class ObservationModel(Wrapper):
         return self._replaced(
             env=env,
             instrument=instrument and Instrument(env.episode, *instrument.options),
-            reward_estimator=estimator and RewardEstimator(env.episode, estimator.shots),
+            reward_estimator=estimator
+            and RewardEstimator(env.episode, estimator.shots, estimator.sampler),
         )
 
     def unobserved(self, *, noise: bool) -> Environment:

@@ -77,7 +77,7 @@ def record_mode(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, see
 @holds("info", noisy_setups.set_ups, needs=[needs.shots], at="defaults")
 def info(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
     """With shots, nothing in `info` depends on the state, and `shots_used` is the cost."""
-    observing = noisy_setups.with_shots(tested, set_up["shots"])
+    observing = noisy_setups.shots_of(tested, set_up)
     usual, other, running = _from_two_states(tested, set_up["order"], observing, pulse, seed)
     found, expected = at(other.outcomes.info, running), at(usual.outcomes.info, running)
     assert_same(found, expected, "From another state, info")

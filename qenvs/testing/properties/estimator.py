@@ -7,10 +7,12 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
+from qenvs.measurement.binomial import INVERTED_UP_TO
 from qenvs.measurement.estimator import Estimator
 from qenvs.measurement.measurables import Measurables, whole_layout
+from qenvs.measurement.tabulated import TABULATED_UP_TO
 from qenvs.testing import needs, noisy_setups, reference, strategies
-from qenvs.testing.property import holds
+from qenvs.testing.property import Profile, holds
 from qenvs.testing.task_under_test import (
     TaskUnderTest,
     assert_close,
@@ -28,16 +30,19 @@ def _shots(*_: Any) -> dict[str, st.SearchStrategy]:
     return {"shots": strategies.shots()}
 
 
-def _shots_and_seed(*_: Any) -> dict[str, st.SearchStrategy]:
-    return _shots() | {"seed": strategies.seeds()}
+def _shots_and_seed(_: TaskUnderTest, profile: Profile, *__: Any) -> dict[str, st.SearchStrategy]:
+    return _shots() | {"seed": strategies.seeds(), "sampler": noisy_setups.samplers(profile)}
 
 
-def _an_eigenstate(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
+def _an_eigenstate(tested: TaskUnderTest, *rest: Any) -> dict[str, st.SearchStrategy]:
     names = st.sampled_from(_estimator(tested).names)
-    return _shots_and_seed() | {"observable": names, "outcome": st.integers(0, tested.space.size)}
+    return _shots_and_seed(tested, *rest) | {
+        "observable": names,
+        "outcome": st.integers(0, tested.space.size),
+    }
 
 
-def _estimator(tested: TaskUnderTest) -> Estimator:
+def _estimator(tested: TaskUnderTest, sampler: str = "default") -> Estimator:
     def plan() -> Estimator:
         measurables = Measurables(tested.episode)
         measurables.layout = whole_layout(tested.space, is_open=False)
@@ -45,19 +50,22 @@ def _estimator(tested: TaskUnderTest) -> Estimator:
         operators = {
             name: tested.space.local_operator(measurables.declared[name]) for name in names
         }
-        return Estimator(measurables, operators, [[name] for name in names], {})
+        return Estimator(measurables, operators, [[name] for name in names], {}, sampler)
 
-    return tested.once("estimator", plan)
+    return tested.once(("estimator", sampler), plan)
 
 
-def _counts(tested: TaskUnderTest, ket: np.ndarray, shots: int, seed: int) -> dict[str, np.ndarray]:
-    estimator = _estimator(tested)
+def _counts(
+    tested: TaskUnderTest, ket: np.ndarray, shots: int, seed: int, sampler: str
+) -> dict[str, np.ndarray]:
+    estimator = _estimator(tested, sampler)
+    most = TABULATED_UP_TO if sampler == "fast" and shots <= TABULATED_UP_TO else INVERTED_UP_TO
 
     def draw(x: Array, shots: Array, keys: Array) -> dict[str, Array]:
-        return jax.vmap(lambda own: estimator.counts(x, shots, own, None))(keys)
+        return jax.vmap(lambda own: estimator.counts(x, shots, own, None, most))(keys)
 
     keys = episode_keys(seed, _REPEATS * len(estimator.names)).reshape(_REPEATS, -1, 2)
-    program = tested.once("counts", lambda: quick_jit(draw))
+    program = tested.once(("counts", sampler, most), lambda: quick_jit(draw))
     return to_numpy(program(np.vstack([ket.real, ket.imag]), shots, keys))
 
 
@@ -75,10 +83,10 @@ def outcomes(tested: TaskUnderTest) -> None:
 
 
 @holds("counts", _shots_and_seed, needs=_MEASURABLE, at="defaults")
-def counts(tested: TaskUnderTest, shots: int, seed: int) -> None:
+def counts(tested: TaskUnderTest, shots: int, seed: int, sampler: str = "default") -> None:
     """Counts are whole numbers that sum to `shots`."""
     ket = reference.random_ket(tested.space.size, seed)
-    for name, found in _counts(tested, ket, shots, seed).items():
+    for name, found in _counts(tested, ket, shots, seed, sampler).items():
         is_whole = (found >= 0) & (found == np.rint(found))
         if not is_whole.all():
             raise AssertionError(f"A count of {name} is {found[~is_whole][0]}.")
@@ -86,13 +94,20 @@ def counts(tested: TaskUnderTest, shots: int, seed: int) -> None:
 
 
 @holds("eigenstate", _an_eigenstate, needs=_MEASURABLE, at="defaults")
-def eigenstate(tested: TaskUnderTest, shots: int, seed: int, observable: str, outcome: int) -> None:
+def eigenstate(
+    tested: TaskUnderTest,
+    shots: int,
+    seed: int,
+    observable: str,
+    outcome: int,
+    sampler: str = "default",
+) -> None:
     """Any state in an eigenspace gives its eigenvalue at every shot."""
     spectrum = noisy_setups.spectrum(tested, observable)
     outcome %= len(spectrum.values)
     vectors = spectrum.vectors[:, spectrum.outcomes == outcome]
     ket = vectors @ reference.random_ket(vectors.shape[1], seed)
-    found, value = _counts(tested, ket, shots, seed)[observable], spectrum.values[outcome]
+    found, value = _counts(tested, ket, shots, seed, sampler)[observable], spectrum.values[outcome]
     own = abs(_estimator(tested).eigenvalues[observable] - value).argmin()
     assert_close(found[:, own], shots, 0, f"The count of {observable} = {value:.6g}")
 

@@ -59,7 +59,7 @@ def _leaves(tested: TaskUnderTest, key: Array) -> Array:
 def draws(tested: TaskUnderTest, set_up: dict[str, Any], pulse: Pulse, seed: int) -> None:
     """Each draw is unchanged, bit for bit, by other shots, observables and wrappers."""
     order, batch = set_up["order"], noisy_setups.batch_keys(seed)
-    every = noisy_setups.with_shots(tested, set_up["shots"])
+    every = noisy_setups.shots_of(tested, set_up)
     names = every["observables"]
     some = every | {"observables": names[::-2]}
     full = noisy_setups.play(tested, order, every, pulse, batch)

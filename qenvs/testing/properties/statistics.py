@@ -26,19 +26,28 @@ def _sample(tested: TaskUnderTest, profile: Profile, _: int) -> dict[str, st.Sea
         "pulse": strategies.pulses(tested.env),
         "step": st.integers(0, max(0, tested.steps - _STEPS)),
         "shots": st.sampled_from([1000, 3][: 1 + profile.is_thorough]),
+        "sampler": noisy_setups.samplers(profile),
         "seed": strategies.seeds(),
         "episodes": st.just(profile.episodes),
     }
 
 
 def _estimates(
-    tested: TaskUnderTest, pulse: Pulse, step: int, shots: int, seed: int, episodes: int
+    tested: TaskUnderTest,
+    pulse: Pulse,
+    step: int,
+    shots: int,
+    seed: int,
+    episodes: int,
+    sampler: str = "default",
 ) -> Iterator[Entry]:
     """For each entry of two observations: its name, its estimates, and its exact distribution."""
     names, probes = noisy_setups.measured(tested), noisy_setups.probes(tested)
 
     def prepare() -> Any:
-        env = ObservationModel(tested.env, "expectations", shots, observables=names, probes=probes)
+        env = ObservationModel(
+            tested.env, probes=probes, **noisy_setups.with_shots(tested, shots, sampler)
+        )
 
         def observe(state: Any, actions: Array, key: Array) -> Array:
             start = eqx.tree_at(lambda s: s.key, state, key), None
@@ -50,7 +59,7 @@ def _estimates(
 
     states, outcomes = tested.play(pulse)
     actions = tested.actions(pulse)[step : step + _STEPS]
-    program = tested.once(("estimates", shots), prepare)
+    program = tested.once(("estimates", shots, sampler), prepare)
     seen = np.asarray(program(at(states, step), actions, episode_keys(seed, episodes)))
     for later in range(len(actions)):
         if later and outcomes.done[step + later]:

@@ -23,7 +23,7 @@ from qenvs_gen.syntax.tree import BROKEN, Expr
 
 _OF_THE_LANGUAGE = {"t", "pi", *SETTINGS}
 # Specs could use these names before `make` did, so a parameter hides the argument.
-_HIDDEN_BY_A_PARAMETER = {"history", "delay", "tolerance"}
+_HIDDEN_BY_A_PARAMETER = {"history", "delay", "tolerance", "sampler"}
 _OF_MAKE = {"task_id", *TaskArguments.__annotations__} - _OF_THE_LANGUAGE - _HIDDEN_BY_A_PARAMETER
 _TYPES: dict[str, Any] = {"float": "real", "int": "integer", "bool": "flag"}
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}

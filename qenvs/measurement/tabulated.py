@@ -1,0 +1,126 @@
+"""Exact binomial draws from alias tables (Walker, 1977), for the sampler "fast".
+
+A trial succeeds at the chance q just below p on a grid, and else gets a second try at the chance
+(p − q) / (1 − q). The first tries come from tables, in groups of trials. The second ones seldom
+succeed, so a few terms invert their law.
+"""
+
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import gammaln, xlog1py, xlogy
+
+from qenvs.numerics.batch_last import flattened, unfused
+from qenvs.numerics.kernels import added, constant, real_dtype
+from qenvs.numerics.threefry import hash_of
+
+TABULATED_UP_TO = 4096  # shots
+_GRID = 128  # parts of [0, 1]
+_SMALL, _LARGE = 32, 1024  # a group has under 32 trials, or a multiple of 32 up to 1024
+_CELLS = 256  # outcomes of a row, which reach 8 standard deviations to either side
+_SHARE_BITS = 56  # of a draw's 64; the other 8 pick the cell
+
+
+class _Aliases:
+    """A row for each number of `trials`, and each chance of the grid up to 1/2."""
+
+    def __init__(self, trials: tuple[int, ...]) -> None:
+        self.cells = min(_CELLS, 2 ** max(trials).bit_length())
+        n = np.repeat(trials, _GRID // 2 + 1)[:, None]
+        q = np.tile(np.arange(_GRID // 2 + 1) / _GRID, len(trials))[:, None]
+        k = np.maximum(n * q // 1 - self.cells // 2, 0) + np.arange(self.cells)
+        failures = np.maximum(n - k, 0)
+        logs = xlogy(k, q) + xlog1py(failures, -q) - gammaln(k + 1) - gammaln(failures + 1)
+        masses = np.exp(logs + gammaln(n + 1)) * (k <= n)
+        shares, aliases = _paired(masses * self.cells / masses.sum(axis=1, keepdims=True))
+        kept = np.minimum((shares * 2.0**_SHARE_BITS).astype(np.uint64), 2**_SHARE_BITS - 1)
+        packed = (aliases.astype(np.uint64) << np.uint64(_SHARE_BITS) | kept).ravel()
+        self.words = np.stack([packed >> np.uint64(32), packed], axis=1).astype(np.uint32).ravel()
+
+    def draw(self, group: Array, trials: Array, grid: Array, high: Array, low: Array) -> Array:
+        """Of `trials`, which is entry `group` of the table's, at the chance `grid` / _GRID."""
+        cell = (high >> 24).astype(jnp.int32) & (self.cells - 1)
+        place = 2 * ((group * (_GRID // 2 + 1) + grid) * self.cells + cell)
+        table = jnp.asarray(self.words)
+        upper, lower = (table.at[place + k].get(mode="promise_in_bounds") for k in (0, 1))
+        drawn, share = high & 0xFFFFFF, upper & 0xFFFFFF
+        stays = (drawn < share) | ((drawn == share) & (low < lower))
+        first = jnp.maximum(trials * grid // _GRID - self.cells // 2, 0)
+        return first + jnp.where(stays, cell, (upper >> 24).astype(jnp.int32))
+
+
+_aliases = functools.lru_cache(maxsize=8)(_Aliases)
+
+
+def _paired(masses: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's own share, and the outcome that fills the rest. A row's masses average 1."""
+    rows, order = np.arange(len(masses)), np.argsort(masses, axis=1)
+    left, aliases = np.take_along_axis(masses, order, axis=1), order.copy()
+    poor, rich = np.zeros_like(rows), np.full_like(rows, masses.shape[1] - 1)
+    for _ in range(masses.shape[1] - 1):
+        is_spent = left[rows, rich] < 1
+        taker, giver = np.where(is_spent, rich, poor), np.where(is_spent, rich - 1, rich)
+        aliases[rows, taker] = order[rows, giver]
+        left[rows, giver] -= 1 - left[rows, taker]
+        poor, rich = poor + ~is_spent, giver
+    back = np.argsort(order, axis=1)
+    return np.take_along_axis(left.clip(0, 1), back, 1), np.take_along_axis(aliases, back, 1)
+
+
+def tabulated(keys: Array, tags: np.ndarray, n: Array, p: Array, most: int, is_full: bool) -> Array:
+    """The successes in `n` ≤ `most` trials, for p ≤ 1/2. If it `is_full`, every n is `most`."""
+    large = math.ceil((most - most % _SMALL) / _LARGE)
+    multiples = tuple(range(0, min(most, _LARGE) + 1, _SMALL))
+
+    def groups(n: Array) -> list[tuple[tuple[int, ...], Array, Array]]:
+        if is_full and most <= _LARGE:
+            return [((most,), 0 * n, n)]
+        few = n % _SMALL
+        many = [jnp.clip(n - few - k * _LARGE, 0, _LARGE) for k in range(large)]
+        return [(tuple(range(_SMALL)), few, few), *((multiples, m // _SMALL, m) for m in many)]
+
+    @flattened
+    def draw(first: Array, second: Array, tags: Array, n: Array, p: Array) -> Array:
+        grid, parts = (p * _GRID).astype(jnp.int32), groups(n.astype(jnp.int32))
+
+        def hashed(*key: Array) -> tuple[Array, list[tuple[Array, Array]]]:
+            last, *others = (hash_of(key, 8 * tags + use) for use in range(1 + len(parts)))
+            return _uniform(*last), others
+
+        def first_tries(bits: list[tuple[Array, Array]]) -> Array:
+            pairs = zip(parts, bits, strict=True)
+            return constant(added([_aliases(t).draw(g, m, grid, *b) for (t, g, m), b in pairs]))
+
+        uniform, bits = unfused(p, hashed, first, second)
+        hits, q = unfused(p, first_tries, bits), constant(grid) / _GRID
+        second_tries = functools.partial(_seldom, mean=most / _GRID)
+        return hits + unfused(p, second_tries, uniform, n - hits, (p - q) / (1 - q))
+
+    first, second = jax.random.key_data(keys)[:, :2].T
+    return draw(first, second, jnp.asarray(tags, jnp.uint32), n, p)
+
+
+def _uniform(high: Array, low: Array) -> Array:
+    if real_dtype().itemsize < 8:
+        return (constant(high >> 9) + 0.5) * 2.0**-23
+    return constant(high) * 2.0**-32 + (constant(low >> 12) + 0.5) * 2.0**-52
+
+
+def _seldom(uniform: Array, n: Array, p: Array, mean: float) -> Array:
+    """By inversion from 0, for p ≤ 1/64. Over all first tries its mean is at most `mean`."""
+    eps, terms = float(jnp.finfo(p.dtype).eps), math.ceil(mean) + 1
+    while terms * (1 + math.log(mean / terms)) - mean > math.log(eps):  # Chernoff's bound
+        terms += 1
+    logarithm = -p * jnp.polyval(constant(1 / np.arange(9, 0, -1)), p)  # of 1 − p; log1p is slow
+    odds, term = p / (1 - p), jnp.exp(n * logarithm)
+    left, count, rising = uniform - term, 0 * n, (n + 1) * odds
+    for k in range(terms):
+        count += constant(left > 0)
+        term *= rising * (1 / (k + 1)) - odds
+        left -= term
+    # Rounding can leave the probabilities a few epsilons short of 1.
+    return jnp.where(left > 0, jnp.floor(n * p), jnp.minimum(count, n))
