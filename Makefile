@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow bench bench-scale bench-draws bench-training
+.PHONY: run test lint api test-slow bench bench-peer bench-dynamiqs bench-scale bench-draws bench-training
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -28,9 +28,16 @@ api: $(READY)
 test-slow: $(READY)
 	$(BIN)/pytest -q -rP -m slow -n auto --maxprocesses 4 --dist worksteal
 
+# Both tables are printed, even if a row of the first is short of its goal.
+bench:
+	$(MAKE) --keep-going bench-peer $(if $(ONLY),,bench-dynamiqs)
+
 # For some rows only: make bench ONLY="qubit dicke4"
-bench: $(VENV)/.compiled .venv-peer/.ready
+bench-peer: $(VENV)/.compiled .venv-peer/.ready
 	$(BIN)/python benchmarks/compare.py $(BIN)/python .venv-peer/bin/python $(ONLY)
+
+bench-dynamiqs: $(READY)
+	$(BIN)/python benchmarks/beside_dynamiqs.py $(ONLY)
 
 bench-scale: $(VENV)/.compiled
 	$(BIN)/python benchmarks/scale.py $(ONLY)

@@ -5,10 +5,7 @@ python benchmarks/draws.py [ROW...]
 
 import copy
 import functools
-import itertools
-import shutil
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,9 +14,9 @@ from typing import Any
 import jax
 import numpy as np
 import yaml
+from loading import Spec, loaded
 
 import qenvs
-import qenvs_gen
 
 SPECS = Path(__file__).parent.parent / "specs"
 GATE, EPISODES, LONG_EPISODES, HORIZONS = "transmon/XGate-v0", 1024, 16, (1_000, 10_000)
@@ -42,8 +39,6 @@ LADDER = {
     "actions": {"u": {"values": [-1, 0, 1]}},
     "reward": "fidelity",
 }
-_NUMBERS = itertools.count()
-Spec = dict[str, Any]
 
 
 def read(task_id: str) -> Spec:
@@ -104,23 +99,6 @@ PAIRS: dict[str, Callable[[], tuple[Spec, Spec]]] = {
     "ramsey": lambda: draft("sensing/Ramsey-v0", omega=2.5),
     "ladder-32": lambda: (LADDER, with_constants(LADDER, delta=0.01)),
 }
-
-
-@functools.cache
-def _loaded(text: str) -> str:
-    task_id, folder = f"bench/Task{next(_NUMBERS)}-v0", Path(tempfile.mkdtemp())
-    file = folder / "specs" / "tasks" / f"{task_id}.yaml"
-    file.parent.mkdir(parents=True)
-    file.write_text(f"spec: 1\nid: {task_id}\n{text}")
-    try:
-        return qenvs_gen.load(file)
-    finally:
-        shutil.rmtree(folder)
-
-
-def loaded(spec: Spec) -> str:
-    body = {key: value for key, value in spec.items() if key not in ("spec", "id")}
-    return _loaded(yaml.safe_dump(body, sort_keys=False))
 
 
 class Program:
