@@ -202,8 +202,8 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
         return cast("MadeEnvironment", factory(**kwargs))
     from qenvs.registration.factory import OBSERVING, RECORDING, observed
 
-    names = (*OBSERVING, *RECORDING) if kwargs.get("observation") == "record" else OBSERVING
-    if any(kwargs.get(name) for name in ("shots", "reward_shots")):
-        names = (*names, "sampler")
+    names = [*OBSERVING, *(RECORDING if kwargs.get("observation") == "record" else ())]
+    if any(name in kwargs for name in ("shots", "reward_shots")):
+        names.append("sampler")
     options = {name: kwargs.pop(name) for name in names if name in kwargs}
     return cast("MadeEnvironment", observed(factory(**kwargs), options, {}))

@@ -28,7 +28,7 @@ def blank(specs: Path, task: ir.Task) -> Baselines:
     files = [file.read_bytes().split() for file in sorted(task.pulse_files)]
     return Baselines(
         task.id,
-        lock=lock and _digest([lock.task, lock.pulse, lock.probes]),
+        lock=_digest([lock.task, lock.pulse, lock.probes]) if lock else None,
         task=_digest(document(task)),
         reference_text=_digest([texts, repr(files)]),
     )
