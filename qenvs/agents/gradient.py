@@ -88,7 +88,7 @@ class Gradient(Learner):
             return expected_return(self.env, policy, key, self.episodes) / self.reward_size
 
         value, slope = jax.value_and_grad(mean_return)(state.policy.network)
-        size = optax.global_norm(slope)
+        size = optax.tree.norm(slope)
         # A rare outcome, or a trajectory near an unstable point, gives a huge gradient.
         allowed = jnp.where(
             state.usual_size > 0, jnp.minimum(size, OUTLIER * state.usual_size), size

@@ -93,7 +93,7 @@ class PPO(Learner):
             direction, moments = ADAM.update(slope, moments)
             rate = LEARNING_RATE * annealed(progress)
             weights = jax.tree.map(lambda old, step: old - rate * step, weights, direction)
-            return (weights, moments), optax.global_norm(slope)
+            return (weights, moments), optax.tree.norm(slope)
 
         parts = jax.tree.map(lambda array: jnp.stack(jnp.split(array, MINIBATCHES)), batch)
         start = (Weights(state.policy.network, state.log_noise), state.moments)

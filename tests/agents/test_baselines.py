@@ -14,7 +14,7 @@ from tests.generator.specimens import body, task
 from tests.support import built, cli, write_spec
 
 ID, PATH, STORED = "lab/Flip-v0", "tasks/lab/Flip-v0.yaml", "specs/baselines/lab/Flip-v0.json"
-# One turn by 2 u (1 + e), where the error e is uniform.
+# One turn by 2 u (1 + e), where the error e is uniform, and the limit of u clips it.
 TURN = {
     "hamiltonian": "u * q.x",
     "parameters": None,
@@ -71,7 +71,8 @@ def assert_mean(found, exact):
 
 def test_a_noisy_task_is_scored_with_its_noise_and_only_while_it_is_the_same(project):
     def mean_fidelity(u):
-        return (1 - np.cos(2 * u) * np.sinc(u / np.pi)) / 2
+        applied = np.multiply.outer(u, np.linspace(0.5, 1.5, 2001)).clip(-2, 2)
+        return (np.sin(applied) ** 2).mean(axis=-1)
 
     release(project, **TURN)
     found, _ = measured()

@@ -120,7 +120,10 @@ def test_damage_is_refused_or_changes_nothing(tmp_path):
     ("changes", "message"),
     [
         ({"header": {"format": 2}}, "has the format 2"),
-        ({"header": {"actions": {"low": [1], "high": [0], "values": [None]}}}, "limits"),
+        (
+            {"header": {"actions": {"low": [1], "high": [0], "values": [None], "modes": 1}}},
+            "limits",
+        ),
         ({"centre": np.zeros(4, "float32")}, r"centre is float32\[4\], and should be float32\[5\]"),
         ({"spread": np.zeros(5, "float32")}, "cannot be there"),
         ({"spread": np.array([None])}, "is damaged"),
