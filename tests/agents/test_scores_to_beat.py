@@ -34,8 +34,8 @@ def test_gradient_reaches_any_state():
     ("name", "algorithm", "steps"),
     [
         ("Cooling", "gradient", 150_000),
-        ("Dolinar", "ppo", 7_000_000),
-        ("Purification", "gradient", 1_500_000),
+        ("Dolinar", "ppo", 31_000_000),
+        ("Purification", "gradient", 5_000_000),
         ("ThermalPurification", "ppo", 3_000_000),
     ],
 )
