@@ -26,7 +26,7 @@ from qenvs.algebra.scalars import (
     tanh,
     where,
 )
-from qenvs.algebra.states import dm, eigenstate, gibbs, tensor, unit
+from qenvs.algebra.states import dm, dressed, eigenstate, eigenvalue, gibbs, tensor, unit
 from qenvs.algebra.systems import Levels, Space, Spin
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
@@ -73,8 +73,8 @@ __all__ = [
     "Physics", "PolicyMemory", "ReferencePolicy", "ResetStage", "Reward", "Space", "SpectralNoise",
     "Spin", "StateTarget", "Task", "TaskArguments", "Telegraph", "TruncatedNormal", "Uniform",
     "Value", "abs", "acos", "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm",
-    "eigenstate", "either", "entropy", "exp", "expm", "floor", "gates", "gibbs", "kron", "log",
-    "matrix", "max", "measured", "measured_before", "min", "negation", "outcome", "pi", "pick",
-    "plus_hc", "previous", "prod", "purity", "range", "remembered", "sign", "sin", "sqrt",
-    "step_index", "sum", "tan", "tanh", "tensor", "time", "unit", "where",
+    "dressed", "eigenstate", "eigenvalue", "either", "entropy", "exp", "expm", "floor", "gates",
+    "gibbs", "kron", "log", "matrix", "max", "measured", "measured_before", "min", "negation",
+    "outcome", "pi", "pick", "plus_hc", "previous", "prod", "purity", "range", "remembered", "sign",
+    "sin", "sqrt", "step_index", "sum", "tan", "tanh", "tensor", "time", "unit", "where",
 ]  # fmt: skip

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from qenvs.algebra import scalars
-from qenvs.algebra.deferred import Deferred, apply, is_scalar
+from qenvs.algebra.deferred import Deferred, apply, is_scalar, node
 from qenvs.algebra.dense import Bounded
 from qenvs.algebra.evaluation import NUMPY, Backend
 from qenvs.algebra.matrices import outer, require_operator
 from qenvs.algebra.sites import dimension, names, without
+from qenvs.algebra.spectra import block_eigh
 from qenvs.algebra.tensor import Sparse, Tensor, describe
+from qenvs.support import limits
 
 _LANCZOS_ABOVE = 1_500  # states; below, a full diagonalisation takes about a second at most
 _DEGENERATE = 1e-10  # gap relative to the largest eigenvalue
@@ -107,6 +109,49 @@ def eigenstate(hamiltonian: Any, index: Any) -> Any:
         return Tensor.of(vector, "ket", energy.sites)
     ket = Bounded(from_dense, (energy.size, 1), 1.0)
     return _without_residue(energy.through(ket, kind="ket", space=energy.sites))
+
+
+def eigenvalue(hamiltonian: Any, index: Any) -> Any:
+    """The `index`-th lowest eigenvalue; a degenerate one counts as often as it occurs."""
+    energy = _hermitian(hamiltonian, "eigenvalue")
+    level = scalars.whole(index, "The level of eigenvalue")
+    if not 0 <= level < energy.size:
+        raise ValueError(f"Level {level} is out of range: use 0 to {energy.size - 1}.")
+    if energy.is_constant and energy.size > _LANCZOS_ABOVE and level < 32:
+        scale = abs(energy.matrix).sum(axis=1).max()
+        return float(np.sort(_lowest(energy.matrix, level + 1, scale)[0])[level])
+    if energy.is_constant:
+        return float(np.sort(block_eigh(energy.matrix)[0])[level])
+    return real_part(
+        node("array", (energy.as_node(),), lambda b, m: b.xp.linalg.eigvalsh(m)[level])
+    )
+
+
+def dressed(hamiltonian: Any, bare: Any) -> Any:
+    """The part of `bare` at the energy that holds over half of it, normalised."""
+    energy = _hermitian(hamiltonian, "dressed")
+    if not isinstance(bare, Tensor) or bare.kind != "ket":
+        raise TypeError(f"dressed takes an operator and then a ket, not {describe(bare)}.")
+    sites = tuple(sorted({*energy.sites, *bare.sites}))
+    limits.refuse_above(dimension(sites), limits.DENSE_DIMENSION, "dressed needs {} dense rows")
+
+    def nearest(backend: Backend, ket: Any, dense: Any) -> Any:
+        xp, (levels, vectors) = backend.xp, backend.xp.linalg.eigh(dense)
+        parts = vectors.conj().T @ ket / xp.linalg.norm(ket)
+        is_shared = abs(levels[:, None] - levels[None]) <= _DEGENERATE * abs(levels).max()
+        weights = is_shared @ (parts * parts.conj()).real[:, 0]
+        best = xp.argmax(weights)
+        is_clear = weights[best] > 0.5 + 1e-6
+        if backend is NUMPY and not is_clear:
+            raise ValueError(
+                f"The nearest eigenstate is ambiguous: the largest overlap is {weights[best]:.4g}, "
+                "and it must be above 1/2. Move off the resonance, or use eigenstate(H, k)."
+            )
+        found = vectors @ (is_shared[best][:, None] * parts) / xp.sqrt(weights[best])
+        return xp.where(is_clear, found, np.nan)
+
+    ket = bare.on(sites)
+    return _without_residue(ket.through(Bounded(nearest, ket.shape, 1.0), energy.on(sites)))
 
 
 def coherent(vacuum: Tensor, alpha: Any) -> Any:

@@ -70,6 +70,7 @@ class Action:
     max: Any = None
     values: Sequence[Any] | None = None
     lowpass: Any = None
+    unit: str = ""
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,7 @@ class Channel:
     high: float
     values: tuple[float, ...] | None
     lowpass: float | None
+    unit: str = ""
 
     @property
     def applied_range(self) -> Interval:
@@ -267,7 +269,7 @@ def channel(name: str, action: Action, bound: float | None) -> Channel:
         values = [real_number(value, f"A value of {name}") for value in action.values]
         if not values or len(set(values)) < len(values):
             raise ValueError(f"The values of {name} must be distinct, and at least one: {values}.")
-        return Channel(name, min(values), max(values), tuple(values), lowpass)
+        return Channel(name, min(values), max(values), tuple(values), lowpass, action.unit)
     if bound is None and (action.min is None or action.max is None):
         raise ValueError(
             f"The control {name} has no limits. Set action_bound, or give it min and max under "
@@ -277,4 +279,4 @@ def channel(name: str, action: Action, bound: float | None) -> Channel:
     high = real_number(bound if action.max is None else action.max, f"The max of {name}")
     if low > high:
         raise ValueError(f"The min of {name}, {low:g}, is above its max, {high:g}.")
-    return Channel(name, low, high, None, lowpass)
+    return Channel(name, low, high, None, lowpass, action.unit)

@@ -48,7 +48,8 @@ LIBRARY = {
     **_functions("kron", 1, math.inf, "operator"),
     **_functions("tensor", 1, math.inf, "any"),
     **_functions("gibbs", 2, 2, "operator"),
-    **_functions("eigenstate", 2, 2, "ket"),
+    **_functions("eigenstate dressed", 2, 2, "ket"),
+    **_functions("eigenvalue", 2, 2, "number"),
 }
 OF_OPERATORS_TOO = ("sqrt", "sin", "cos")
 OF_SYSTEMS = {  # they read the state, so only a quantity sees them

@@ -164,7 +164,7 @@ class _Keys:
     def _actions(self, source: Node) -> Expr:
         self.resolver.are_controls(source, self.controls)
         value = self.resolver.within(_fixed(self.scope, "A control's limit or filter"))
-        keys = dict.fromkeys(["min", "max", "values", "lowpass"], value)
+        keys = dict.fromkeys(["min", "max", "values", "lowpass"], value) | {"unit": nodes.word}
         return self.resolver.by_name(source, lambda node: nodes.record("Action", node, keys))
 
     def _observables(self, source: Node) -> Expr:

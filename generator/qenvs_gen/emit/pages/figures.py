@@ -42,6 +42,7 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
         played = [part and part.to_json() for part in parts]
     try:
         subject = [spec.id, document(spec), spec.model.units, played]
+        subject += [[channel.name, channel.unit] for channel in task.channels if channel.unit]
         return stamped(path, subject, spec.id, lambda: _drawn(spec, actions, episodes))
     except ValueError:  # past a limit of the solver, which `run` then names
         return None

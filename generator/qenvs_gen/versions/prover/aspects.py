@@ -89,7 +89,7 @@ def _opening(jumps: list[Run], operators: Operators) -> Any:
 
 
 def _channels(controls: tuple[str, ...], actions: Any, bound: Form | None) -> list[Fields]:
-    written = {name: dict(action.fields) for name, action in actions}
+    written = {n: {k: v for k, v in action.fields if k != "unit"} for n, action in actions}
     limits = {} if bound is None else {"min": -bound, "max": bound}
     own = [written.get(name, {}) for name in controls]
     return [fields if "values" in fields else limits | fields for fields in own]

@@ -20,6 +20,7 @@ from qenvs_gen.versions.prover.forms import (
 I, PI = Form.of(IMAGINARY), Form.of(Atom("pi"))  # noqa: E741
 _NEVER_NEGATIVE = {"pi", "prime", "positive", "abs"}
 _REAL = {*_NEVER_NEGATIVE, "symbol", "floor", "min", "max", "nominal", "atan2", "purity", "entropy"}
+_REAL |= {"eigenvalue"}
 RUNNING = ("control", "previous", "time", "step", "measured", "before", "outcome", "draw")
 _MOST_EXPANDED = 64  # whole power
 _SMALLEST = Fraction(math.ulp(0.0))

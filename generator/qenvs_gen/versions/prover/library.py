@@ -70,7 +70,7 @@ class Library:
             return self.numbers.positive(*arguments) - self.numbers.positive(-arguments[0])
         if name not in _DEFINED_EVERYWHERE and not (name == "atan2" and is_real):
             self.numbers.defined(name, *arguments)
-        return opaque(name, *arguments, is_number=is_number)
+        return opaque(name, *arguments, is_number=is_number or name == "eigenvalue")
 
     def _space(self, /, **shapes: Record) -> Space:
         for place, (name, shape) in enumerate(shapes.items()):

@@ -24,7 +24,7 @@ from qenvs_gen.versions.prover.values import Loop, Run, System, is_listed
 _WRITTEN_OUT = 6  # levels; up to here a system's operators are matrices, and all identities hold
 _HALF = Fraction(1, 2)
 _ADJOINT = {"a": "adag", "adag": "a", "jm": "jp", "jp": "jm", "jz": "jz"}
-_KETS = {"coherent", "eigenstate", "kets", "HaarKet"}  # the atoms that are surely kets
+_KETS = {"coherent", "dressed", "eigenstate", "kets", "HaarKet"}  # atoms that are surely kets
 _OPERATORS = {"member", "expm", "gibbs", "thermal", "kron", "diag", "HaarUnitary"}
 
 
