@@ -1,6 +1,7 @@
-"""Pictures: of one episode, with its controls, record, observables and metric; and of training."""
+"""Pictures: of one episode, with its record and metric; of a sweep; and of training."""
 
 import io
+import itertools
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -11,20 +12,20 @@ import jax
 import matplotlib
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, LogFormatter, MaxNLocator
 
-from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.definition.random import domain_of
+from qenvs.definition.units import channel_units
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.loop import Transition, prepended, run_steps
 from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
 from qenvs.support.files import write_file
 
-__all__ = ["file_format", "plot_episode", "plot_learning_curve"]
+__all__ = ["file_format", "plot_episode", "plot_learning_curve", "plot_sweep"]
 
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#666666")
 _INK, _GREY = "#222222", "#888888"
@@ -145,6 +146,46 @@ def plot_learning_curve(
     return figure
 
 
+def plot_sweep(
+    points: Mapping[str, Sequence[float]],
+    values: ArrayLike,
+    path: str | PathLike[str] | None = None,
+    title: str = "",
+    *,
+    metric: str = "fidelity",
+) -> Figure:
+    """Draw a metric against the first swept name; a fidelity as 1 − F, on a log scale.
+
+    Args:
+        points: Each name's values, as in what `qenvs.robust.sweep` returns.
+        values: With an axis for each name. Each point of the later ones gets a line.
+        path: Where to save the figure, in the format of its suffix.
+    """
+    kind = None if path is None else file_format(path)
+    (name, abscissa), *others = points.items()
+    lines = np.asarray(values, float).reshape(len(abscissa), -1).T
+    labels = [
+        ", ".join(f"{other} = {x:.4g}" for (other, _), x in zip(others, point, strict=True))
+        for point in itertools.product(*(each for _, each in others))
+    ]
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(7, 3.6), layout="constrained")
+        axes, is_fidelity = figure.add_subplot(), metric == "fidelity"
+        drawn = [
+            axes.plot(abscissa, line, ".-", color=_COLOURS[k % len(_COLOURS)])[0]
+            for k, line in enumerate(np.maximum(1 - lines, 1e-16) if is_fidelity else lines)
+        ]
+        if is_fidelity:
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.0e}"))
+            axes.yaxis.set_minor_formatter(LogFormatter())
+        if others and len(drawn) <= len(_COLOURS):
+            axes.legend(drawn, labels, loc="upper left", bbox_to_anchor=(1, 1))
+        axes.set(xlabel=name, ylabel="infidelity, 1 − F" if is_fidelity else metric, xmargin=0.02)
+        _finish(figure, title, path, kind)
+    return figure
+
+
 def file_format(path: str | PathLike[str]) -> str:
     """The format that the suffix of `path` names."""
     kind = Path(path).suffix[1:].lower()
@@ -224,6 +265,7 @@ def _draw_pulse(
     applied: np.ndarray,
     units: Mapping[str, str],
 ) -> None:
+    own_units = channel_units(task, units)
     differs = ~np.isclose(wanted, applied, rtol=1e-5, atol=0).all(axis=0)
     for k, channel in enumerate(task.channels):
         axes, colour = strips[k % len(strips)], _COLOURS[(k + k // _STRIPS) % len(_COLOURS)]
@@ -233,8 +275,7 @@ def _draw_pulse(
             drawn.append(axes.stairs(wanted[:, k], times, baseline=None, color=_INK, linewidth=0.6))
         if k == differs.argmax() and differs[k]:
             axes.legend(drawn, ["applied", "asked for"], ncols=2, fontsize=8)
-        unit = units["energy"] if "energy" in units and _is_amplitude(task, channel.name) else None
-        label = _labelled(channel.name, unit, "\n" if len(strips) > 3 else " ")
+        label = _labelled(channel.name, own_units[channel.name], "\n" if len(strips) > 3 else " ")
         axes.set_ylabel(f"{axes.get_ylabel()}\n{label}".strip())
         axes.use_sticky_edges = False
         # Limits far from the pulse would only flatten it.
@@ -242,19 +283,6 @@ def _draw_pulse(
         for limit in (channel.low, channel.high):
             if abs(limit) <= reach:
                 axes.plot(times[[0, -1]], [limit] * 2, color=_GREY, lw=0.8, ls=":", zorder=0.9)
-
-
-def _is_amplitude(task: Any, name: str) -> bool:
-    """Whether the Hamiltonian is linear in this control. A phase has no unit of energy."""
-    others = {Symbol("control", c.name): 0.37 * c.low + 0.63 * c.high for c in task.channels}
-    drawn = domain_of(task.draws).ranges
-    others |= {key: 0.37 * low + 0.63 * high for key, (low, high) in drawn.items()}
-    bindings, channel = others | {TIME: 0.37 * task.dt}, task.channel(name)
-    low, between, high = (
-        task.physics.whole_hamiltonian.at(bindings | {Symbol("control", name): value})
-        for value in (channel.low, 0.7 * channel.low + 0.3 * channel.high, channel.high)
-    )
-    return bool(abs(0.7 * low + 0.3 * high - between).max() < 1e-6 * abs(high - low).max())
 
 
 def _draw_observables(

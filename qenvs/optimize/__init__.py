@@ -3,37 +3,41 @@
 import json
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from types import MappingProxyType
-from typing import Any
+from types import MappingProxyType, SimpleNamespace
+from typing import Any, cast
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from qenvs import keys
 from qenvs.cutoffs import CutoffWarning, cutoff_warning
-from qenvs.definition.parameters import positive_count
+from qenvs.definition.parameters import positive_count, real_number
 from qenvs.definition.playback import PulseWarning, channels_of, clipping
+from qenvs.definition.units import channel_units
 from qenvs.envs.base import Environment, real_array, required
 from qenvs.envs.chance import is_random
-from qenvs.optimize.objective import RETURN, Landscape, has_noise
-from qenvs.optimize.sampled import FIXED, SampledClimb, SampledLandscape
-from qenvs.optimize.search import Climb, allowed, random_start
+from qenvs.optimize.objective import RETURN, has_noise
+from qenvs.optimize.problem import FRESH_KEYS, NOMINAL_KEYS, Problem, Search
+from qenvs.optimize.region import ByChannel, Contradiction, Limits
+from qenvs.optimize.shortest import Unreachable
+from qenvs.optimize.shortest import shortest as least_duration
 from qenvs.pulses import Pulse
 from qenvs.registration import make, registry
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
 from qenvs.robust.means import STEPS, final_means
+from qenvs.robust.sweeps import CONTROL_ERRORS, Sweep, Swept, axes_of
+from qenvs.robust.sweeps import sweep as sweep_of
+from qenvs.support import limits
 from qenvs.support.mean import Mean
-from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
-from qenvs.support.threads import one_thread
+from qenvs.wrappers.remade import remade
 
 __all__ = ["Interrupted", "NoFiniteStart", "Optimum", "Start", "optimize"]
 
-_FIXED, _FRESH, _GRADIENTS, _NOMINAL = range(4)  # branches of the seed's key
+_FINER = 4  # times as many intervals as a sweep has, on which its result is judged
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,9 @@ class Optimum:
     it flatters the pulse. Its `nominal_return` and `info` are means over other fresh episodes, and
     `errors` holds their standard errors, with the key "return" for the first. `fresh_error` is
     that of `fresh_value`, if it is a mean.
+
+    After a sweep, `swept` has the metric on a grid that is four times as fine. After a search for
+    the shortest pulse, its step length is `pulse.dt_ns`.
     """
 
     actions: np.ndarray = field(repr=False)
@@ -74,6 +81,7 @@ class Optimum:
     warnings: tuple[str, ...] = ()
     fresh_error: float | None = None
     errors: Mapping[str, float] = field(default_factory=dict, repr=False)
+    swept: Swept | None = field(default=None, repr=False)
 
     @property
     def values(self) -> np.ndarray:
@@ -108,117 +116,161 @@ def optimize(
     robust: str | None = None,
     episodes: int = 64,
     initial: ArrayLike | None = None,
+    radius: ByChannel | None = None,
+    slew: ByChannel | None = None,
+    zero_ends: bool = False,
+    bandwidth: float | None = None,
+    sweep: Sweep | None = None,
+    shortest: float | None = None,
 ) -> Optimum:
     """Search for the best pulse within the limits, in float64 whatever JAX is set to.
 
     Args:
         env: An environment or a task's id. Its observation mode and shots play no part.
-        iterations: The most that one start may take: by default 1000, 150 if `robust`, and
-            300 if the task measures or draws.
+        iterations: The most that one start may take: by default 1000, 150 if `robust` against
+            noise, and 300 if the task measures or draws.
         maximize: "return", or a key of the final `info`, which is then also the metric.
-        robust: "mean" or "cvar" of that over the noise. By default the noise is left out.
+        robust: "mean", "cvar" or "worst" of that, over the noise or the `sweep`. By default the
+            noise is left out.
         episodes: How many fixed draws of the noise a robust search uses. If the task measures or
             draws, each gradient plays this many new episodes, and pulses are compared on 8 times
             as many.
         initial: Actions of shape (horizon, action_dim) that replace the first random start.
+        radius: `{("a", "b"): R}` keeps √(a² + b²) ≤ R in every step.
+        slew: `{"a": S}` keeps neighbouring samples of a within S × dt.
+        zero_ends: Make the first and the last samples 0.
+        bandwidth: The highest frequency in the samples' discrete Fourier transform, in cycles per
+            unit time.
+        sweep: `{"name": (low, high, count)}`, a grid as for `qenvs.robust.sweep`, which takes the
+            place of the noise. This, `radius` and `slew` also take the command's texts.
+        shortest: Change dt to the least, within 0.2%, at which the metric reaches this value.
+
+    Raises:
+        ValueError: Also if the limits contradict each other, or `shortest` is not reached.
     """
     env = make(env) if isinstance(env, str) else required(env)
-    _check(env, seed, robust)
-    if iterations is None:
-        iterations = 300 if is_random(env) else 150 if robust else 1000  # by their cost
-    starts, iterations = positive_count(starts, "starts"), positive_count(iterations, "iterations")
-    episodes = positive_count(episodes, "episodes")
+    axes = axes_of(sweep or {})
+    robust = "mean" if axes and robust is None else robust
+    _check(env, seed, robust, bool(axes))
+    if iterations is None:  # by their cost
+        iterations = 300 if is_random(env) else 150 if robust and not axes else 1000
+    if shortest is not None and maximize == RETURN:
+        maximize = env.performance_metric or RETURN
+    counts = {"episodes": episodes, "starts": starts, "iterations": iterations}
+    problem = Problem(
+        maximize,
+        robust,
+        seed=int(seed),
+        limits=Limits.of(radius or {}, slew or {}, zero_ends, bandwidth),
+        sweep=axes,
+        **{name: positive_count(count, name) for name, count in counts.items()},
+    )
     with jax.enable_x64(True):
-        key, nominal = jax.random.key(seed), env.unobserved(noise=False)
-        known = [RETURN, *jax.eval_shape(lambda key: nominal.info(nominal.reset(key)[0]), key)]
-        if maximize not in known:
-            hint = suggestion(maximize, known, "The choices are")
-            raise ValueError(f"There is no {maximize!r} to maximise. {hint}")
-        pulses = [random_start(env, seed, number) for number in range(starts)]
-        clipped = None
-        if initial is not None:
-            given = np.array(real_array(initial, pulses[0].shape, "The initial pulse"))
-            if not np.isfinite(given).all():
-                raise ValueError("Every sample of the initial pulse must be finite.")
-            pulses[0] = allowed(env, given)
-            if clipped := clipping("The initial pulse", given, channels_of(env)):
-                warnings.warn(clipped, PulseWarning, stacklevel=2)
-
-        played = env.unobserved(noise=True) if robust else nominal
-        climb_from = _climber(played, maximize, robust, episodes, key)
-        climbs: list[Climb] = []
+        _require_known(env.unobserved(noise=False), maximize)
+        searches = [Search(env, problem)] if shortest is None else []
+        given, clipped = _first_start(env, initial)
         try:
-            with (
-                one_thread(),
-                progress("Optimising", starts * iterations) as advance,
-            ):
-                for number, pulse in enumerate(pulses):
-                    climbs.append(climb_from(number, pulse, iterations, advance))
-                    climbs[-1].run()
-            best = _best(climbs, nominal, maximize, robust, seed)
-            if robust or is_random(env):
-                best = _judged(best, played, jax.random.fold_in(key, _FRESH))
-            notes = _cautions(best, nominal)
+            if shortest is None:
+                (search := searches[0]).run(given, range(len(given), problem.starts))
+            else:
+                search = _shortest(env, problem, real_number(shortest, "shortest"), given, searches)
+            best = _judged(_best(search, shortest), search)
+            notes = _cautions(best, search.nominal)
         except KeyboardInterrupt:
-            if all(math.isnan(climb.value) for climb in climbs):
+            reached = [each for each in searches if shortest is not None and each.value >= shortest]
+            found = reached[-1:] or [each for each in searches if each.best][-1:]
+            if not found:
                 raise
-            raise Interrupted(_best(climbs, nominal, maximize, robust, seed)) from None
+            raise Interrupted(_best(found[0], shortest)) from None
     for note in notes:
         warnings.warn(note, stacklevel=2)
     return replace(best, warnings=tuple(str(note) for note in (clipped, *notes) if note))
 
 
-def _check(env: Environment, seed: Any, robust: Any) -> None:
+def _check(env: Environment, seed: Any, robust: Any, is_swept: bool) -> None:
     if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
         raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, not {seed!r}.")
-    if robust not in (None, "mean", "cvar"):
-        raise ValueError(f'robust must be "mean", "cvar" or None, not {robust!r}.')
-    if robust and not (has_noise(env) or is_random(env)):
+    if robust not in (None, "mean", "cvar", "worst"):
+        raise ValueError(f'robust must be "mean", "cvar", "worst" or None, not {robust!r}.')
+    if robust and not (is_swept or has_noise(env) or is_random(env)):
         raise ValueError(
             "There is no noise to be robust against. Give the spec a `noise` section and leave it "
-            "on, or wrap the environment in ParameterRandomization or ControlErrors."
+            "on, wrap the environment in ParameterRandomization or ControlErrors, or give a sweep."
         )
+    if is_swept and is_random(env):
+        raise ValueError("A sweep needs a task that neither measures nor draws.")
+    if robust == "worst" and env.outcome_names:
+        raise ValueError('The worst record jumps as the pulse moves. Use robust="cvar".')
     if not np.isfinite([env.action_low, env.action_high]).all():
         raise ValueError("Every channel needs finite limits.")
 
 
-def _climber(
-    env: Environment, maximize: str, robust: str | None, episodes: int, key: Any
-) -> Callable[..., Climb]:
-    """Makes the climb of a start, from its number and the rest of `Climb`'s arguments."""
-    count = FIXED * episodes if is_random(env) else episodes if robust else 1
-    numbers = np.arange(count, dtype=np.uint32)
-    fixed = jax.vmap(keys.episode_key, (None, 0))(jax.random.fold_in(key, _FIXED), numbers)
-    if not is_random(env):
-        exact = Landscape(env, maximize, fixed, robust)
-        return lambda _, *start: Climb(exact, *start)
-    sampled = SampledLandscape(env, maximize, fixed, robust, episodes)
-    own_key = jax.random.fold_in(key, _GRADIENTS)
-    return lambda number, *start: SampledClimb(sampled, *start, key=own_key, number=number)
+def _require_known(env: Environment, maximize: str) -> None:
+    known = [RETURN, *jax.eval_shape(lambda key: env.info(env.reset(key)[0]), jax.random.key(0))]
+    if maximize not in known:
+        hint = suggestion(maximize, known, "The choices are")
+        raise ValueError(f"There is no {maximize!r} to maximise. {hint}")
 
 
-def _best(
-    climbs: list[Climb], nominal: Environment, maximize: str, robust: str | None, seed: int
-) -> Optimum:
-    finite = [climb for climb in climbs if not math.isnan(climb.value)]
-    if not finite:
+def _first_start(env: Environment, initial: Any) -> tuple[list[np.ndarray], str | None]:
+    if initial is None:
+        return [], None
+    given = np.array(real_array(initial, (env.horizon, env.action_dim), "The initial pulse"))
+    if not np.isfinite(given).all():
+        raise ValueError("Every sample of the initial pulse must be finite.")
+    if clipped := clipping("The initial pulse", given, channels_of(env)):
+        warnings.warn(clipped, PulseWarning, stacklevel=3)
+    return [given], clipped
+
+
+def _shortest(
+    env: Any, problem: Problem, goal: float, given: list[np.ndarray], searches: list[Search]
+) -> Search:
+    """Each search joins `searches` as it begins."""
+    if is_random(env):
+        raise ValueError("shortest needs an exact value, and this task measures or draws.")
+    if problem.maximize == "fidelity" and goal > 1:
+        raise Unreachable(f"No fidelity is above 1, so {goal:g} cannot be reached.")
+
+    def attempt(dt: float, earlier: Sequence[Any]) -> Any:
+        try:
+            search = Search(remade(env, dt=dt), problem)
+        except Contradiction:
+            if not searches:
+                raise
+            return SimpleNamespace(dt=dt, value=math.nan, best=None)
+        searches.append(search)
+        # A pulse may keep its shape, as a phase does, or its area.
+        known = [(each.best.actions, each.dt / dt) for each in earlier if each.best]
+        warm = [actions for actions, _ in known] + [a * ratio for a, ratio in known[:1]]
+        search.run([*warm, *given], range(len(given), problem.starts), goal)
+        return search
+
+    return cast(Search, least_duration(attempt, getattr(env, "dt", 1.0), goal, problem.maximize))
+
+
+def _best(search: Search, shortest: float | None) -> Optimum:
+    problem, nominal, best = search.problem, search.nominal, search.best
+    if best is None:
         raise NoFiniteStart(
-            f"The {maximize} is NaN or infinite at every start. Look for a logarithm, a root or a "
-            "division that is not defined for some states."
+            f"The {problem.maximize} is NaN or infinite at every start. Look for a logarithm, a "
+            "root or a division that is not defined for some states."
         )
-    best = max(finite, key=lambda climb: climb.value)
     actions = best.actions.copy()
     actions.flags.writeable = False
-    total, info, errors = _results(nominal, actions, seed)
-    search = {"maximize": maximize, "robust": robust, "seed": int(seed), "starts": len(climbs)}
+    total, info, errors = _results(nominal, actions, problem.key(NOMINAL_KEYS))
+    asked = {"maximize": problem.maximize, "robust": problem.robust, "seed": problem.seed}
+    asked |= {"starts": len(search.climbs), "iterations": best.limit} | problem.limits.as_options()
+    asked |= {"sweep": problem.sweep} if problem.sweep else {}
+    asked |= {} if shortest is None else {"shortest": float(shortest)}
     return Optimum(
         actions=actions,
-        pulse=_pulse(nominal, actions, search | {"iterations": best.limit}),
-        maximize=maximize,
-        robust=robust,
+        pulse=_pulse(nominal, actions, asked),
+        maximize=problem.maximize,
+        robust=problem.robust,
         value=best.value,
-        starts=tuple(Start(climb.value, climb.iterations, climb.status) for climb in climbs),
-        metric=nominal.performance_metric if maximize == RETURN else maximize,
+        starts=tuple(Start(climb.value, climb.iterations, climb.status) for climb in search.climbs),
+        metric=nominal.performance_metric if problem.maximize == RETURN else problem.maximize,
         nominal_return=total,
         info=MappingProxyType(info),
         errors=MappingProxyType(errors),
@@ -226,14 +278,13 @@ def _best(
 
 
 def _results(
-    env: Environment, actions: np.ndarray, seed: int
+    env: Environment, actions: np.ndarray, key: Any
 ) -> tuple[float, dict[str, float], dict[str, float]]:
     """The return, the final `info`, and the standard errors of those that are means."""
     if not is_random(env):
         state, rewards = env.rollout(actions)
         info = {name: float(v) for name, v in env.info(state).items() if np.ndim(v) == 0}
         return float(rewards.sum()), info, {}
-    key = jax.random.fold_in(jax.random.key(seed), _NOMINAL)
     means = final_means(env, actions, key, CVAR_INTERVAL_FROM)
     del means[STEPS]
     info = {name: mean.value for name, mean in means.items()}
@@ -244,6 +295,13 @@ def _pulse(env: Any, actions: np.ndarray, search: dict[str, Any]) -> Pulse:
     described: dict[str, Any] = {}
     if episode := env.planned:
         described["channels"] = episode.task.model.controls
+        if any(channel.unit for channel in episode.task.channels):
+            units = channel_units(
+                episode.task, spec.units if (spec := registry.get(episode.recipe.owner)) else {}
+            )
+            described["channel_units"] = units
+            if len(set(units.values())) == 1:
+                described["units"] = next(iter(units.values()))
         if episode.recipe.owner in registry:
             given = episode.recipe.arguments
             given = given | ({"reward": episode.reward} if episode.reward else {})
@@ -253,11 +311,27 @@ def _pulse(env: Any, actions: np.ndarray, search: dict[str, Any]) -> Pulse:
     return Pulse.from_actions(actions, getattr(env, "dt", 1.0), **described, optimize=search)
 
 
-def _judged(best: Optimum, env: Environment, key: Any) -> Optimum:
-    """The search fits its own draws, so only others give a fair figure."""
-    found = evaluate(env, best.actions, key, CVAR_INTERVAL_FROM, best.metric or (lambda _: 0.0))
+def _judged(best: Optimum, search: Search) -> Optimum:
+    """The search fits its own draws or points, so only others give a fair figure."""
+    problem, env = search.problem, search.played
+    if problem.sweep:
+        known = env.model.parameter_specs().keys() | set(CONTROL_ERRORS)  # type: ignore[attr-defined]
+        finer = {
+            name: (low, high, _FINER * (count - 1) + 1 if name in known else count)
+            for name, (low, high, count) in problem.sweep.items()
+        }
+        fits = math.prod(count for _, _, count in finer.values()) <= limits.SWEEP_POINTS
+        swept = sweep_of(env, best.actions, finer if fits else problem.sweep, best.metric)
+        return replace(best, swept=swept)
+    if not (best.robust or is_random(env)):
+        return best
+    key, metric = problem.key(FRESH_KEYS), best.metric or (lambda _: 0.0)
+    found = evaluate(env, best.actions, key, CVAR_INTERVAL_FROM, metric)
     values = found.returns if best.maximize == RETURN else found.values
-    fresh, error = (bootstrap.cvar(values), None) if best.robust == "cvar" else Mean.of(values)
+    tails = {"cvar": bootstrap.cvar, "worst": np.min}
+    fresh, error = (
+        (float(tails[best.robust](values)), None) if best.robust in tails else Mean.of(values)
+    )
     evaluation = found if best.metric else None
     return replace(best, fresh_value=fresh, fresh_error=error, evaluation=evaluation)
 

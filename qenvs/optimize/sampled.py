@@ -17,6 +17,7 @@ from qenvs.envs.base import Environment
 from qenvs.envs.expectation import expected_return, scored_run
 from qenvs.numerics.estimates import weighted
 from qenvs.optimize.objective import Landscape, Objective
+from qenvs.optimize.region import Region
 from qenvs.optimize.search import Climb
 from qenvs.robust import bootstrap
 
@@ -74,13 +75,15 @@ class SampledClimb(Climb):
         *,
         key: Array,
         number: int,
+        region: Region | None,
     ) -> None:
         super().__init__(landscape, start, limit, advance)
         self.gradient, self.key_of = landscape.gradient, functools.partial(jax.random.fold_in, key)
+        self.region = region
         self.unseen, self.rate = landscape.unseen, _RATES[number % len(_RATES)]
 
-    def run(self) -> None:
-        super().run()
+    def run(self, enough: float = math.inf) -> None:
+        super().run(enough)
         # Its choices fit the episodes that they were made on, so starts compete on others.
         self.value = math.nan
         self._offer(self.actions, self.unseen.value(self.actions))
@@ -109,6 +112,7 @@ class SampledClimb(Climb):
                 actions[:, self.smooth] = np.clip(
                     actions[:, self.smooth] + rate * half * move, low, high
                 )
+                actions = self.region.nearest(actions) if self.region else actions
                 self._count()
         finally:  # Ctrl-C keeps the way so far
             self._compare(actions)

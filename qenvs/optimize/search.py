@@ -1,5 +1,6 @@
 """The climb from one start: L-BFGS-B on continuous channels, single changes on discrete ones."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from qenvs.optimize.objective import Landscape
 _MODES = 6  # of a smooth start
 _STRENGTHS = (0.3, 0.1, 0.6, 0.03)  # of successive starts, as a share of a channel's half range
 _ROUNDING = 1e-15
+_SOFTNESS = (10, 0.3, 0.05, 0.005, 0.0005)  # of the stages of a climb on the worst value
 _LBFGSB = {"maxcor": 30, "ftol": _ROUNDING, "gtol": 1e-14, "maxls": 30}
 
 
@@ -44,6 +46,10 @@ def allowed(env: Environment, actions: np.ndarray) -> np.ndarray:
     return actions
 
 
+class _Enough(Exception):
+    pass
+
+
 class Climb:
     """`actions` and `value` are always the best so far, so a climb may be cut short."""
 
@@ -53,6 +59,7 @@ class Climb:
         self.landscape, self.env = landscape, landscape.env
         self.limit, self.advance = limit, advance
         self.actions, self.value, self.iterations = start, math.nan, 0
+        self._enough = math.inf
         self.met_nan = self.has_moved = self.is_finished = False
         is_discrete = np.array([values is not None for values in self.env.action_values])
         can_vary = self.env.action_low < self.env.action_high
@@ -69,14 +76,16 @@ class Climb:
             return "iteration limit"
         return "converged" if self.has_moved else "flat"
 
-    def run(self) -> None:
-        if not len(self.smooth):
-            self._offer(self.actions, self.landscape.values(self.actions[None])[0])
-        while self.iterations < self.limit:
-            if len(self.smooth):
-                self._follow_gradient()
-            if not self._change_discrete():
-                break
+    def run(self, enough: float = math.inf) -> None:
+        self._enough = enough
+        with contextlib.suppress(_Enough):
+            if not len(self.smooth):
+                self._offer(self.actions, self.landscape.values(self.actions[None])[0])
+            while self.iterations < self.limit:
+                if len(self.smooth):
+                    self._follow_gradient()
+                if not self._change_discrete():
+                    break
         self.is_finished = True
         self.advance(self.limit - self.iterations)
 
@@ -90,19 +99,31 @@ class Climb:
     def _count(self, *_: object) -> None:
         self.iterations += 1
         self.advance(1)
+        if self.value >= self._enough:
+            self.has_moved = True
+            raise _Enough
 
     def _follow_gradient(self) -> None:
+        if not self.landscape.is_soft:
+            return self._ascend(self.limit)
+        for stage, share in enumerate(_SOFTNESS):
+            self.landscape.soften(self.actions, share)
+            left = self.limit - self.iterations
+            if iterations := left // (len(_SOFTNESS) - stage):
+                self._ascend(self.iterations + iterations)
+
+    def _ascend(self, until: int) -> None:
         low, high = self.env.action_low[self.smooth], self.env.action_high[self.smooth]
         middle, half, start = (low + high) / 2, (high - low) / 2, self.actions
 
         def measure(x: np.ndarray) -> tuple[float, np.ndarray] | None:
             actions = start.copy()
             actions[:, self.smooth] = np.clip(middle + half * x.reshape(-1, len(half)), low, high)
-            value, gradient = self.landscape.value_and_gradient(actions)
+            value, smooth, gradient = self.landscape.value_and_gradient(actions)
             gradient = (gradient[:, self.smooth] * half).ravel()
             self._offer(actions, value)
             if math.isfinite(value) and np.isfinite(gradient).all():
-                return value, gradient
+                return smooth, gradient
             self.met_nan = True
             return None
 
@@ -117,7 +138,7 @@ class Climb:
             value, gradient = measure(x) or (first[0] - scale, np.zeros_like(x))
             return -value / scale, -gradient / scale
 
-        left = self.limit - self.iterations
+        left = until - self.iterations
         options = _LBFGSB | {"maxiter": left, "maxfun": 100 * left}
         minimize(
             loss, x, jac=True, method="L-BFGS-B", bounds=Bounds(-1, 1), options=options,

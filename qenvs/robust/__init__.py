@@ -16,9 +16,18 @@ from qenvs.envs.unrolling import one_key
 from qenvs.numerics.kernels import real_dtype
 from qenvs.robust import bootstrap, episodes
 from qenvs.robust.episodes import Metric, Policy
+from qenvs.robust.sweeps import Swept, sweep
 from qenvs.support.progress import progress
 
-__all__ = ["Evaluation", "Stability", "evaluate", "performance_metric", "stability"]
+__all__ = [
+    "Evaluation",
+    "Stability",
+    "Swept",
+    "evaluate",
+    "performance_metric",
+    "stability",
+    "sweep",
+]
 
 MEAN_INTERVAL_FROM, CVAR_INTERVAL_FROM = 256, 1024  # episodes
 _EPISODES, _BOOTSTRAP, _NOMINAL = range(3)  # branches of the evaluation key

@@ -72,6 +72,11 @@ class Drifting(Stage):
         return flow.bound({}, drifted=offsets), Drifted(offsets, t, carry.kept, total)
 
 
+def fixed_name(parameter: str) -> str:
+    """Under which a reset is given its offset. No draw's name has a space."""
+    return f"offset of {parameter}"
+
+
 class Noise(Stage):
     """Carries each noisy parameter's offset from its nominal value, as the last step had it."""
 
@@ -86,7 +91,8 @@ class Noise(Stage):
             name: sample(law, flow.shares.get(name), keys.parameter_key(flow.key, name))
             for name, law in steady.items()
         }
-        return self.advance(flow, offsets)
+        fixed = {n: flow.fixed[fixed_name(n)] for n in steady if fixed_name(n) in flow.fixed}
+        return self.advance(flow, offsets | fixed)
 
     def advance(self, flow: Flow, carry: Offsets) -> tuple[Flow, Offsets]:
         # A drift runs at its declared width, and is proportional to it.
