@@ -1,4 +1,4 @@
-"""Piecewise-constant pulses, and their JSON files."""
+"""Piecewise-constant pulses, and their files."""
 
 import json
 import math
@@ -6,11 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from qenvs.definition.parameters import positive_number
+from qenvs.pulses import archive
 from qenvs.pulses.channels import columns_by_name, misplaced
 from qenvs.registration import registry
 from qenvs.support.files import write_file
@@ -126,7 +127,31 @@ class Pulse:
         """From a file's path, or from JSON text."""
         is_text = isinstance(source, str) and source.lstrip().startswith("{")
         content = str(source) if is_text else Path(source).read_bytes()
-        record = _record(content)
+        return cls.from_dict(_record(content))
+
+    def to_dict(self) -> dict[str, Any]:
+        """What the JSON file holds, in plain lists and numbers."""
+        return json.loads(self.to_json())
+
+    def to_npz(self, path: "str | PathLike[str] | BinaryIO", *, compressed: bool = False) -> None:
+        """Write a NumPy archive with the entries of `to_dict`; its `metadata` is JSON text."""
+        content = archive.encoded(self.to_dict(), compressed)
+        if isinstance(path, str | PathLike):
+            write_file(path, content)
+        else:
+            path.write(content)
+
+    @classmethod
+    def from_npz(cls, path: "str | PathLike[str] | BinaryIO") -> "Pulse":
+        """From a path or an open file."""
+        content = Path(path).read_bytes() if isinstance(path, str | PathLike) else path.read()
+        return cls.from_dict(archive.decoded(content))
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Pulse":
+        """The inverse of `to_dict`."""
+        if not isinstance(data, Mapping) or data.get("schema") != SCHEMA:
+            raise ValueError(f'This is not a pulse: it must hold "schema": "{SCHEMA}".')
         kinds = {
             "samples": list,
             "dt_ns": int | float,
@@ -134,7 +159,7 @@ class Pulse:
             "units": str,
             "metadata": dict,
         }
-        record = {"channels": [], "units": "rad/ns", "metadata": {}} | record
+        record = {"channels": [], "units": "rad/ns", "metadata": {}} | dict(data)
         for key, kind in kinds.items():
             if not isinstance(record.get(key), kind):  # type: ignore[arg-type]
                 raise ValueError(f'The pulse\'s "{key}" is missing, or of the wrong type.')
@@ -161,8 +186,6 @@ def _record(content: str | bytes) -> dict[str, Any]:
         record = json.loads(content, parse_int=_whole_number, object_pairs_hook=read_object)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"This is not valid JSON: {error}.") from None
-    if not isinstance(record, dict) or record.get("schema") != SCHEMA:
-        raise ValueError(f'This is not a pulse: it must hold "schema": "{SCHEMA}".')
     for key in ("channels", "samples", "dt_ns"):
         given = [value for name, value in outermost if name == key]
         if any(value != given[0] for value in given[1:]):

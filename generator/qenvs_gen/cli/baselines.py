@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--seeds", type=click.IntRange(1, 100), default=3, help="How many agents to train.")
 @click.option(
     "--seconds", type=SECONDS, default=90.0,
-    help="About how long each one trains, and a sampled search for the best pulse may take.",
+    help="About how long each one trains, and the search for the best pulse may take.",
 )  # fmt: skip
 @steps_option("In place of --seconds, each one's steps of the environment, such as 1e6.")
 @click.option(

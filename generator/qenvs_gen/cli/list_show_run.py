@@ -16,11 +16,17 @@ from qenvs_gen.cli.common import (
     project_options,
     registered_tasks,
 )
-from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option
+from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option, sweep_option
+from qenvs_gen.cli.playing import (
+    EPISODES,
+    default_episodes,
+    played,
+    print_sweep,
+    shown,
+    sweep_report,
+)
 from qenvs_gen.cli.stored_policy import read_policy, task_of
 from qenvs_gen.project import Project
-
-_EPISODES = 1024
 
 
 @click.command("list")
@@ -89,7 +95,7 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 
 @click.command()
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
-@click.option("--pulse", type=FILE, help="A Pulse file to play.")
+@click.option("--pulse", type=FILE, help="A Pulse file or an exported table to play.")
 @click.option(
     "--policy", "policy_file", type=FILE,
     help="A file from `train` to play; with no ID, on the task and arguments that it names.",
@@ -97,9 +103,10 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 @click.option("--seed", type=SEED, default=0, help="Of the episodes and of a random pulse.")
 @click.option(
     "--episodes", type=click.IntRange(min=1),
-    help=f"How many to average. Default: {_EPISODES} if the task measures or draws, or a policy "
+    help=f"How many to average. Default: {EPISODES} if the task measures or draws, or a policy "
     "meets noise, else 1.",
 )  # fmt: skip
+@sweep_option
 @plot_option
 @set_option
 @project_options
@@ -109,6 +116,7 @@ def run(
     policy_file: Path | None,
     seed: int,
     episodes: int | None,
+    sweep: tuple[str, ...],
     plot: Path | None,
     settings: dict[str, Any],
     project: Project | None,
@@ -126,11 +134,14 @@ def run(
     if policy_file and trained and not task_ids:
         task_ids = (task_of(trained, policy_file),)
         chosen = list(task_ids)
-    if plot and len(chosen) != 1:
-        raise click.UsageError("--plot draws one task. Give one ID.")
+    if (plot or sweep) and len(chosen) != 1:
+        raise click.UsageError(
+            f"{'--plot draws' if plot else '--sweep plays'} one task. Give one ID."
+        )
     for task_id in chosen:
         stored = trained.arguments if trained and trained.task == task_id else {}
-        env, key = make(task_id, stored | settings), jax.random.key(seed)
+        stored = _shortest_step(pulse, task_id) if pulse else stored
+        env, key, swept = make(task_id, stored | settings), jax.random.key(seed), None
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
@@ -139,13 +150,24 @@ def run(
                     source = policy_file.name
                 else:
                     source, policy = _actions(task_id, env, pulse, seed)
-            outcome = _played(env, policy, key, episodes or _default_episodes(env, policy))
+            outcome = played(env, policy, key, episodes or default_episodes(env, policy))
+            if sweep and callable(policy):
+                raise ValueError("--sweep plays a pulse, and this is a policy.")
+            swept = qenvs.robust.sweep(env, policy, sweep) if sweep else None
         except ValueError as error:
             raise click.UsageError(f"{task_id}: {error}") from None
         notes = [str(warning.message) for warning in caught]
         print_warnings(f"{task_id}: {note}" for note in notes)
         results.append({"id": task_id, "pulse": source, **outcome, "warnings": notes})
-        if plot:
+        if swept:
+            results[-1]["sweep"] = sweep_report(swept)
+        if plot and swept:
+            from qenvs.plotting import plot_sweep
+
+            plot_sweep(
+                swept.points, swept.values, plot, f"{task_id}: {source}", metric=swept.metric
+            )
+        elif plot:
             from qenvs.plotting import plot_episode
 
             title = f"{task_id}: {source}" + " pulse" * (pulse is None and not callable(policy))
@@ -156,58 +178,31 @@ def run(
         print_json(results[0] if len(task_ids) == 1 else results)
         return
     rows = (
-        (r["id"], r["pulse"], r["steps"], _cell(r, "return"), r["metric"], _cell(r, r["metric"]))
+        (r["id"], r["pulse"], r["steps"], shown(r, "return"), r["metric"], shown(r, r["metric"]))
         for r in results
     )
     print_table(["task", "pulse", "steps", "return", "metric", "value"], rows)
     if len(task_ids) == 1 and (only := results[0])["info"]:
         click.echo()
-        print_table(["final info", "value"], ((n, _cell(only, n)) for n in only["info"]))
+        print_table(["final info", "value"], ((n, shown(only, n)) for n in only["info"]))
+    if sweep and swept:
+        click.echo()
+        print_sweep(swept)
     if counts := [r["episodes"] for r in results if "episodes" in r]:
         click.echo(f"\n± gives the standard error of a mean over {counts[0]} episodes.")
 
 
-def _default_episodes(env: Any, policy: Any) -> int:
-    from qenvs.envs.chance import is_random, varies
-    from qenvs.optimize.objective import has_noise
+def _shortest_step(file: Path, task_id: str) -> dict[str, Any]:
+    """The `dt` that `optimize --shortest` found, if the pulse came from there."""
+    from qenvs.pulses.export import opened
 
-    differ = has_noise(env) or varies(env) if callable(policy) else is_random(env)
-    return _EPISODES if differ else 1
-
-
-def _played(env: Any, policy: Any, key: Any, episodes: int) -> dict[str, Any]:
-    """One episode with this key, or the means of a run with it."""
-    from qenvs.envs.base import RETURN
-    from qenvs.robust.means import STEPS, final_means
-
-    metric = env.performance_metric
-    if episodes == 1:
-        if callable(policy):
-            played = qenvs.unroll(env, policy, key)
-            state, rewards = played.state, played.rewards
-        else:
-            state, rewards = env.rollout(policy, key)
-        info = {name: float(value) for name, value in env.info(state).items()}
-        total = float(rewards.sum())
-        return {"steps": int(state.step), RETURN: total, "metric": metric, "info": info}
-    means = final_means(env, policy, key, episodes)
-    steps = round(means.pop(STEPS).value, 2)
-    info = {name: mean.value for name, mean in means.items()}
-    return {
-        "steps": int(steps) if steps.is_integer() else steps,
-        RETURN: info.pop(RETURN),
-        "metric": metric,
-        "info": info,
-        "episodes": episodes,
-        "errors": {name: mean.error for name, mean in means.items()},
-    }
-
-
-def _cell(result: dict[str, Any], name: str) -> Any:
-    from qenvs.support.mean import Mean
-
-    value = {"return": result["return"], **result["info"]}[name]
-    return str(Mean(value, result["errors"][name])) if "errors" in result else value
+    try:
+        pulse = opened(file)
+    except ValueError:
+        return {}  # a table, or a fault that reading it for the task will name
+    search = pulse.metadata.get("optimize")
+    is_shortest = isinstance(search, dict) and "shortest" in search
+    return {"dt": pulse.dt_ns} if is_shortest and pulse.metadata.get("task_id") == task_id else {}
 
 
 def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str, Any]:

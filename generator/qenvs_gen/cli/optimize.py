@@ -24,7 +24,9 @@ from qenvs_gen.cli.options import (
     plot_option,
     read_pulse,
     set_option,
+    sweep_option,
 )
+from qenvs_gen.cli.playing import sweep_report
 from qenvs_gen.cli.saving import INTERRUPTED, save
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
@@ -40,19 +42,34 @@ _COUNT = click.IntRange(min=1)
 @click.option("--starts", type=_COUNT, default=4, help="How many random pulses to start from.")
 @click.option(
     "--iterations", type=_COUNT,
-    help="The most for one start: 1000, 150 if robust, and 300 if the task measures.",
+    help="The most for one start: 1000, 150 against noise, and 300 if the task measures.",
 )  # fmt: skip
 @click.option("--seed", type=SEED, default=0, help="Of the starts and the noise.")
 @click.option("--maximize", default="return", metavar="NAME", help="Or a key of the final info.")
 @click.option(
-    "--robust", type=click.Choice(["mean", "cvar"]), is_flag=False, flag_value="mean",
-    help="Maximise the mean (if bare) or the lowest tenth over the task's noise.",
+    "--robust", type=click.Choice(["mean", "cvar", "worst"]), is_flag=False, flag_value="mean",
+    help="Maximise the mean (if bare), the lowest tenth or the worst, over the noise or a sweep.",
 )  # fmt: skip
 @click.option(
     "--episodes", type=_COUNT, default=64,
     help="Of one gradient, with --robust or if the task measures or draws.",
 )  # fmt: skip
-@click.option("--initial", type=FILE, help="A Pulse file that replaces the first start.")
+@click.option("--initial", type=FILE, help="A Pulse file or a table that replaces the first start.")
+@click.option("--radius", multiple=True, metavar="A,B=R", help="Keep sqrt(A^2 + B^2) within R.")
+@click.option(
+    "--slew", multiple=True, metavar="A=S",
+    help="Keep neighbouring samples of A within S * dt. May be repeated.",
+)  # fmt: skip
+@click.option("--zero-ends", is_flag=True, help="Make the first and the last samples 0.")
+@click.option(
+    "--bandwidth", type=float, metavar="F",
+    help="The highest frequency in the samples, in cycles per unit time.",
+)  # fmt: skip
+@sweep_option
+@click.option(
+    "--shortest", type=float, metavar="VALUE",
+    help="Change dt to the least at which the metric reaches VALUE.",
+)  # fmt: skip
 @click.option(
     "-o", "--output", type=NEW_FILE, callback=in_a_folder,
     help="The Pulse file to write. Default: <Name>-vN.pulse.json, numbered if that exists.",
@@ -74,6 +91,7 @@ def optimize(
     from qenvs.optimize import Interrupted, NoFiniteStart
     from qenvs.optimize import optimize as search
     from qenvs.optimize.objective import has_noise
+    from qenvs.optimize.shortest import Unreachable
 
     if output and plot and output.resolve() == plot.resolve():
         raise click.UsageError("--output and --plot name the same file.")
@@ -86,7 +104,7 @@ def optimize(
             best = search(env, initial=read_pulse(initial, env) if initial else None, **options)
     except Interrupted as interruption:
         best, is_complete = interruption.best, False
-    except NoFiniteStart as error:
+    except (NoFiniteStart, Unreachable) as error:
         raise ProjectError(f"{task_id}: {error}") from None
     except ValueError as error:
         raise click.UsageError(f"{task_id}: {error}") from None
@@ -95,19 +113,23 @@ def optimize(
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     if not is_complete:
         notes.append("The search was interrupted; this is the best pulse so far.")
-    if has_noise(env) and not best.robust:
+    if has_noise(env) and options["sweep"]:
+        notes.append("The sweep took the place of the task's noise.")
+    elif has_noise(env) and not best.robust:
         notes.append("The task's noise was left out. --robust takes it into account.")
     if output and file != output:
         notes.append(f"{output} could not be written, so the pulse is in {file}.")
     if as_json:
         print_json({"id": task_id, **_report(best), "output": str(file), "warnings": notes})
     else:
-        _print(best, file)
+        _print(best, file, options["shortest"] is not None)
     print_warnings(notes)
     if plot:
         from qenvs.plotting import plot_episode
 
         title = f"{task_id}: optimised pulse" + ", played without noise" * has_noise(env)
+        if options["shortest"] is not None:
+            env = make(task_id, settings | {"dt": best.pulse.dt_ns})
         nominal, units = env.unobserved(noise=False), qenvs.registry[task_id].units
         plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
     if status := (INTERRUPTED if not is_complete else int(output not in (None, file))):
@@ -122,8 +144,12 @@ def _report(best: "Optimum") -> dict[str, Any]:
         "return": best.nominal_return,
         "metric": best.metric,
         "info": dict(best.info),
+        "dt": best.pulse.dt_ns,
+        "duration": best.pulse.dt_ns * len(best.actions),
         "starts": [dataclasses.asdict(start) for start in best.starts],
     }
+    if best.swept:
+        report["sweep"] = sweep_report(best.swept)
     if fresh := best.evaluation:
         names = ("n", "mean", "mean_interval", "cvar", "cvar_interval", "min")
         report["fresh"] = {"value": best.fresh_value, "error": best.fresh_error}
@@ -131,12 +157,15 @@ def _report(best: "Optimum") -> dict[str, Any]:
     return report | ({"errors": dict(best.errors)} if best.errors else {})
 
 
-def _print(best: "Optimum", file: Path) -> None:
+def _print(best: "Optimum", file: Path, is_shortest: bool) -> None:
     aim = f"{best.robust} {best.maximize}" if best.robust else best.maximize
     starts = ((k, f"{s.value:.9g}", s.iterations, s.status) for k, s in enumerate(best.starts, 1))
     print_table(["start", aim, "iterations", "status"], starts)
     click.echo()
-    print_table(["", ""], (_means if best.errors and not best.robust else _scores)(best, aim))
+    rows, dt = (_means if best.errors and not best.robust else _scores)(best, aim), best.pulse.dt_ns
+    if is_shortest:
+        rows += [("duration", f"{dt * len(best.actions):.6g}"), ("dt", repr(dt))]
+    print_table(["", ""], rows)
     click.echo(f"\nWrote {file}")
 
 
@@ -160,6 +189,9 @@ def _scores(best: "Optimum", aim: str) -> list[tuple[str, str]]:
     rows = [(f"{mean}return{nominal}", f"{best.nominal_return:.9g}")]
     if best.metric != "return":
         rows.append((f"{mean}{best.metric}{nominal}", metric(best.metric_value)))
+    if best.swept:
+        found, where = sweep_report(best.swept), f"on {best.swept.values.size} points"
+        rows += [(f"{n} {best.metric} {where}", metric(found[n])) for n in ("mean", "worst")]
     if fresh := best.evaluation:
         lines = {aim: f"{best.fresh_value:.9g}"}
         lines |= {f"{n} {best.metric}": metric(getattr(fresh, n)) for n in ("mean", "cvar")}

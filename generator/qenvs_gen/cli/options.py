@@ -10,6 +10,7 @@ from typing import Any
 
 import click
 
+import qenvs
 from qenvs.support import limits
 
 ALGORITHM = click.Choice(["ppo", "gradient"])
@@ -69,6 +70,12 @@ set_option = click.option(
 )  # fmt: skip
 
 
+sweep_option = click.option(
+    "--sweep", multiple=True, metavar="NAME=LOW:HIGH:COUNT",
+    help="A grid of a parameter's values, or of amplitude_scale or offset. May be repeated.",
+)  # fmt: skip
+
+
 def _steps(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
@@ -90,10 +97,11 @@ def steps_option(about: str) -> Any:
 
 def read_pulse(file: Path, env: Any) -> Any:
     from qenvs.definition.playback import PulseWarning
-    from qenvs.pulses import Pulse, require_step
+    from qenvs.definition.units import channel_units
+    from qenvs.pulses.export import opened_for
 
-    pulse = Pulse.from_json(file)
-    require_step(pulse.dt_ns, env.dt)
+    units = qenvs.registry[env.episode.recipe.owner].units
+    pulse = opened_for(file, env.dt, channel_units(env.task, units), units.get("time", ""))
     actions = pulse.to_actions(env.task.model.controls)
     if note := pulse.placement(env.task.model.controls):
         warnings.warn(note, PulseWarning, stacklevel=2)

@@ -23,7 +23,7 @@ from qenvs_gen.analysis.scores import Agent, Baselines, Score, Seed
 
 _SCORED_EPISODES = (512, 8192)  # the fewest, for a slow task, and the most
 _TIMED_EPISODES, _FEW_EPISODES = 64, 16
-_DEFAULT_SEARCH = 4 * 300 * 64  # episodes
+_USUAL_EPISODES = 64  # of a gradient in `optimize`
 _GRADIENT_COST = 4  # of an episode, beside playing it
 _RUN = 2**31  # the seed of the scored episodes, which no search or training has
 
@@ -56,7 +56,7 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
         known = replace(known, reference=score(reference(env), differ or sees_shots))
         yield "reference", known
     if not known.pulse:
-        effort = _affordable(budget.seconds / pace()) if is_random(env) else {}
+        effort = _affordable(env, budget.seconds / pace())
         pulses = [
             _best_pulse(env, spec, effort),
             *([spec.reference(env)] if spec.reference else []),
@@ -86,14 +86,16 @@ def _seconds_per_episode(env: Any) -> float:
     return (time.perf_counter() - started) / _TIMED_EPISODES
 
 
-def _affordable(episodes: float) -> dict[str, Any]:
+def _affordable(env: Any, episodes: float) -> dict[str, Any]:
     """Options of `optimize`, where its defaults would take longer than playing so many episodes."""
-    iterations = int(episodes / _GRADIENT_COST / _FEW_EPISODES)
-    if iterations >= _DEFAULT_SEARCH / _FEW_EPISODES:
+    each = _FEW_EPISODES if is_random(env) else _USUAL_EPISODES if has_noise(env) else 1
+    usual = 300 * _USUAL_EPISODES / each if is_random(env) else 150 if has_noise(env) else 1000
+    iterations = int(episodes / _GRADIENT_COST / each)
+    if iterations >= 4 * usual:
         return {}
     starts = int(np.clip(iterations // 300, 1, 4))
-    each = int(np.clip(iterations // starts, 100, 1000))
-    return {"starts": starts, "iterations": each, "episodes": _FEW_EPISODES}
+    limit = int(np.clip(iterations // starts, 100, 1000))
+    return {"starts": starts, "iterations": limit, "episodes": each}
 
 
 def _with_seed(

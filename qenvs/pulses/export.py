@@ -1,0 +1,112 @@
+"""A pulse on its way to an instrument, and back from the files that were made for one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from qenvs.definition.parameters import positive_number
+from qenvs.pulses import Pulse, archive, qasm, require_step, spreadsheets
+from qenvs.pulses.channels import columns_by_name
+from qenvs.support import limits
+
+SUFFIXES = (".csv", ".npz", ".qasm")
+FULL_SCALE = "full scale"
+
+
+def at_rate(pulse: Pulse, rate: float) -> Pulse:
+    """Each new sample is the pulse's mean over its time, with 0 after the end, so areas stay."""
+    dt, steps = 1 / positive_number(rate, "The rate"), len(pulse.samples)
+    ratio = pulse.dt_ns / dt
+    limits.refuse_above(steps * ratio, limits.HORIZON, "That rate gives {} samples")
+    if math.isclose(ratio, round(ratio), rel_tol=1e-9):
+        return replace(pulse, samples=np.repeat(pulse.samples, round(ratio), axis=0), dt_ns=dt)
+    edges = np.arange(math.ceil(steps * ratio * (1 - 1e-9)) + 1) / ratio
+    areas = (np.interp(edges, np.arange(steps + 1), np.cumsum([0, *c])) for c in pulse.samples.T)
+    means = np.diff(list(areas)).T * ratio
+    # Rounding must not take a sample past a limit that the pulse had reached.
+    ends = np.minimum(pulse.samples.min(axis=0), 0), np.maximum(pulse.samples.max(axis=0), 0)
+    return replace(pulse, samples=np.clip(means, *ends), dt_ns=dt)
+
+
+def units_of(pulse: Pulse) -> list[str]:
+    """Of each channel."""
+    own = pulse.metadata.get("channel_units")
+    own = own if isinstance(own, Mapping) else {}
+    return [str(own.get(name, pulse.units)) for name in pulse.channels]
+
+
+def full_scales(pulse: Pulse, value: float | None) -> list[float]:
+    """What stands for 1 in each channel: `value`, or else the peak of all channels of its unit."""
+    units, peaks = np.array(units_of(pulse)), abs(pulse.samples).max(axis=0)
+    if value is None:
+        return [float(peaks[units == unit].max()) or 1.0 for unit in units]
+    if len(set(units)) > 1:
+        raise ValueError(f"One full scale cannot serve the units {', '.join(sorted(set(units)))}.")
+    if peaks.max() > positive_number(value, "The full scale") * (1 + 1e-12):
+        raise ValueError(
+            f"{pulse.channels[peaks.argmax()]} reaches {peaks.max():.9g}, beyond the full scale of "
+            f"{value:g}. Optimise within that limit; nothing is clipped here."
+        )
+    return [float(value)] * len(units)
+
+
+def encoded(pulse: Pulse, suffix: str, time_unit: str, scales: Sequence[float] | None) -> bytes:
+    """The file's content. With `scales` it holds shares of those, and says so."""
+    units, samples = units_of(pulse), pulse.samples
+    samples = samples if scales is None else np.clip(samples / np.array(scales), -1, 1)
+    if suffix == ".csv":
+        return spreadsheets.encoded(samples, pulse.dt_ns, pulse.channels, units, time_unit, scales)
+    scaling = {} if scales is None else {"full_scale": list(scales)}
+    if suffix == ".qasm":
+        facts = {"sample_time": pulse.dt_ns, "time_unit": time_unit, "channels": pulse.channels}
+        return qasm.encoded(samples, pulse.channels, facts | {"units": units} | scaling)
+    if scales is not None:
+        scaling |= {"channel_units": dict(zip(pulse.channels, units, strict=True))}  # type: ignore[dict-item]
+        pulse = replace(
+            pulse, samples=samples, units=FULL_SCALE, metadata={**pulse.metadata, **scaling}
+        )
+    return archive.encoded(pulse.to_dict(), compressed=False)
+
+
+def opened(path: Path) -> Pulse:
+    """A JSON or `.npz` file, in the units of its controls."""
+    pulse = Pulse.from_npz(path) if path.suffix.lower() == ".npz" else Pulse.from_json(path)
+    if pulse.units != FULL_SCALE:
+        return pulse
+    metadata = dict(pulse.metadata)
+    scales = metadata.pop("full_scale", None)
+    if not isinstance(scales, list) or len(scales) != len(pulse.channels):
+        raise ValueError('The pulse is in shares of full scale, but lacks "full_scale".')
+    factors = np.array([positive_number(scale, "A full scale") for scale in scales])
+    return replace(
+        pulse, samples=pulse.samples * factors, units=units_of(pulse)[0], metadata=metadata
+    )
+
+
+def opened_for(path: Path, dt: float, units: Mapping[str, str], time_unit: str) -> Pulse:
+    """Any of those or a CSV table, for a task with this `dt` and these `units` of its controls."""
+    if path.suffix.lower() not in (".csv", ".tsv"):
+        require_step((pulse := opened(path)).dt_ns, dt)
+        return pulse
+    table = spreadsheets.decoded(path.read_bytes())
+    pulse = Pulse(table.samples, dt, table.names)
+    if len(table.names) != len(units):
+        raise ValueError(
+            f"The table has the channels {', '.join(table.names)}, but the controls are "
+            f"{', '.join(units)}."
+        )
+    columns = columns_by_name(table.names, list(units)) or range(len(units))
+    given = [(table.names[k], table.units[k]) for k in columns]
+    pairs = zip([("time", table.time_unit), *given], [time_unit, *units.values()], strict=True)
+    for (name, own), wanted in pairs:
+        if own and wanted and _plain(own) != _plain(wanted):
+            raise ValueError(f"The column {name} is in {own}, but the task's is in {wanted}.")
+    table.require_step(dt)
+    return pulse
+
+
+def _plain(unit: str) -> str:
+    return "".join(unit.split()).replace("µ", "u").replace("μ", "u")

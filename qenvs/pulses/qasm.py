@@ -1,0 +1,48 @@
+"""A pulse as OpenQASM 3, with an OpenPulse waveform for each channel."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+
+def encoded(samples: np.ndarray, names: Sequence[str], facts: Mapping[str, Any]) -> bytes:
+    """`facts` go in comments, as ASCII JSON, so that no text can end its line."""
+    try:
+        from openpulse import ast
+        from openpulse.printer import dumps
+    except ModuleNotFoundError as error:
+        raise ImportError("QASM needs OpenPulse: pip install 'qenvs-gen[qasm]'.") from error
+
+    def call(function: str, *arguments: Any) -> Any:
+        return ast.FunctionCall(ast.Identifier(function), list(arguments))
+
+    declarations, plays, zero = [], [], ast.FloatLiteral(0.0)
+    for stem, column in zip(_stems(names), samples.T.tolist(), strict=True):
+        port, frame, wave = (ast.Identifier(f"{stem}_{kind}") for kind in ("port", "frame", "wave"))
+        values = ast.ArrayLiteral(list(map(ast.FloatLiteral, column)))
+        declarations += [
+            ast.ClassicalDeclaration(ast.PortType(), port),
+            ast.ClassicalDeclaration(ast.FrameType(), frame, call("newframe", port, zero, zero)),
+            ast.ClassicalDeclaration(ast.WaveformType(), wave, values),
+        ]
+        plays.append(ast.ExpressionStatement(call("play", frame, wave)))
+    gate, qubits = ast.Identifier("pulse"), [ast.Identifier("$0")]
+    statements = [
+        ast.CalibrationGrammarDeclaration("openpulse"),
+        ast.CalibrationStatement(declarations),
+        ast.CalibrationDefinition(gate, [], qubits, None, plays),
+        ast.QuantumGate([], gate, [], qubits),
+    ]
+    version, program = dumps(ast.Program(statements, version="3.0")).split("\n", 1)
+    comments = (f"// {key}: {json.dumps(value)}" for key, value in facts.items())
+    return "\n".join([version, *comments, program]).encode()
+
+
+def _stems(names: Sequence[str]) -> list[str]:
+    """The names, if they are distinct and plain; else the channels' numbers."""
+    are_plain = all(re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) for name in names)
+    is_usable = are_plain and len(set(names)) == len(names)
+    return list(names) if is_usable else [f"channel{k}" for k in range(len(names))]

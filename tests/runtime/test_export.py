@@ -1,0 +1,146 @@
+"""Files for instruments hold the pulse, and come back as it."""
+
+import csv
+import json
+
+import numpy as np
+import openpulse
+import pytest
+from openpulse import ast
+
+from qenvs.pulses import Pulse, export
+from tests.oracle import X
+from tests.reference_scores import driven_transmon, gate_fidelity, propagator
+from tests.support import cli
+
+GATE, NAMES = "transmon/XGate-v0", ("omega_i", "omega_q")
+SAMPLES = np.random.default_rng(0).uniform(-0.2, 0.2, (16, 2))
+UNITS = {"a": "V", "b": "V"}
+
+
+@pytest.fixture(autouse=True)
+def source(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Pulse.from_actions(SAMPLES, 2.0, task_id=GATE, channels=NAMES).to_json("pulse.json")
+
+
+def reported(*arguments):
+    result = cli(*arguments, "--json")
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
+def fidelity(samples, dt):
+    return gate_fidelity(propagator(driven_transmon, samples, dt)[:2, :2], X)
+
+
+def waveforms(text):
+    def number(node):
+        return -node.expression.value if isinstance(node, ast.UnaryExpression) else node.value
+
+    (block,) = (
+        s for s in openpulse.parse(text).statements if isinstance(s, ast.CalibrationStatement)
+    )
+    waves = [s.init_expression for s in block.body if isinstance(s.type, ast.WaveformType)]
+    return np.array([[number(node) for node in wave.values] for wave in waves]).T
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.npz"])
+def test_a_scaled_file_is_played_as_the_pulse(name):
+    written = reported("export", "pulse.json", "-o", name, "--full-scale", "0.25")
+    played = reported("run", GATE, "--pulse", name)
+    found = written["info"]["fidelity"], played["info"]["fidelity"]
+    np.testing.assert_allclose(found, fidelity(SAMPLES, 2.0), atol=1e-11)
+
+
+def test_the_table_and_the_archive(tmp_path):
+    for name in ("out.csv", "out.npz"):
+        reported("export", "pulse.json", "-o", name)
+    headings, *rows = csv.reader((tmp_path / "out.csv").read_text().splitlines())
+    assert headings == ["time [ns]", "omega_i [rad/ns]", "omega_q [rad/ns]"]
+    np.testing.assert_array_equal(np.array(rows, float), np.c_[2 * np.arange(16), SAMPLES])
+    archive = np.load("out.npz")
+    assert set(archive) == {"schema", "samples", "dt_ns", "channels", "units", "metadata"}
+    assert json.loads(archive["metadata"].item())["task_id"] == GATE
+    np.testing.assert_array_equal(archive["samples"], SAMPLES)
+
+
+def test_resampled_qasm_keeps_the_area_and_its_metric_is_that_of_its_samples(tmp_path):
+    report = reported("export", "pulse.json", "-o", "out.qasm", "--rate", "1.2", "--full-scale")
+    shares = waveforms((tmp_path / "out.qasm").read_text())
+    assert shares.shape == (39, 2) and abs(shares).max() == 1
+    samples = shares * report["full_scale"]
+    np.testing.assert_allclose(samples.sum(axis=0) / 1.2, 2 * SAMPLES.sum(axis=0), atol=1e-14)
+    assert report["info"]["fidelity"] == pytest.approx(fidelity(samples, 1 / 1.2), abs=1e-11)
+
+
+def test_names_stay_text(tmp_path):
+    names = ("=1+1", "x\n}; play(a, b); /* Ω (2)")
+    Pulse(SAMPLES, 0.5, names, "V\n").to_json("odd.json")
+    for name in ("out.csv", "out.qasm"):
+        reported("export", "odd.json", "-o", name)
+    np.testing.assert_array_equal(waveforms((tmp_path / "out.qasm").read_text()), SAMPLES)
+    assert "\"'=1+1" in (tmp_path / "out.csv").read_text("utf-8-sig")
+    back = export.opened_for(tmp_path / "out.csv", 0.5, dict.fromkeys(names, "V"), "")
+    assert back.channels == names
+
+
+def read(folder, text):
+    (folder / "saved.csv").write_bytes(text.encode())
+    return export.opened_for(folder / "saved.csv", 1 / 3, UNITS, "ns").to_actions(["a", "b"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufefftime [ns];a [V];b [V];;\r\n0;0,5;-1E-03;;\r\n0,333;1;2;;\r\n;;;;\r\n",
+        "Time, and two drives\n\nTime (ns), B (V), A\n0, −0.001, 0.5\n0.3333, 2, 1\n",
+        ',t,a,b\n0,0,"0,5","-0,001"\n1,"0,33",1,2\n',
+        "sep=\t\ntime\ta [x 2.0 V]\tb\n0\t.25\t-1e-3\n0.333333\t0.5\t2.\n",
+    ],
+)
+def test_a_table_as_spreadsheets_save_it(tmp_path, text):
+    np.testing.assert_array_equal(read(tmp_path, text), [[0.5, -0.001], [1, 2]])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,a [mV],b\n0,1,2", "a is in mV, but the task's is in V"),
+        ("time [us],a,b\n0,1,2", "time is in us"),
+        ("time,a,b\n0,1,2\n1,1,2", "sample 2 is at 1"),
+        ("time,a,b\n0.333,1,2\n0,1,2", "must rise"),
+        ("time;a;b\n0;1,234;2", "Line 2: the mark in '1,234'"),
+        ("time,a,b\n0,0,5,2", "no heading"),
+        ("time,a,b\n0,1,\n", "Line 2: there is no number in the column b"),
+        ("time,a,b\n0,1,2\nTotal,1,2", "Line 3: 'Total'"),
+        ("time,a\n0,1", "the controls are a, b"),
+        ("0,1,2", "row of headings"),
+    ],
+)
+def test_a_doubtful_table_is_refused(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["-o", "old.csv", "--full-scale", "0.1"], "beyond the full scale"),
+        (["-o", "old.csv", "--rate", "0"], "The rate"),
+        (["-o", "old.txt"], "must end in"),
+    ],
+)
+def test_a_bad_export_overwrites_nothing(tmp_path, options, message):
+    (tmp_path / options[1]).write_text("kept")
+    result = cli("export", "pulse.json", *options)
+    assert result.exit_code == 2 and message in result.stderr
+    assert (tmp_path / options[1]).read_text() == "kept"
+
+
+def test_a_declared_unit_reaches_the_files(tmp_path):
+    reported("optimize", "rydberg/CZGate-v0", "--starts", 1, "--iterations", 1, "-o", "cz.json")
+    pulse = Pulse.from_json("cz.json")
+    assert (pulse.units, pulse.metadata["channel_units"]) == ("rad", {"phi": "rad"})
+    reported("export", "cz.json", "-o", "cz.csv")
+    assert (tmp_path / "cz.csv").read_text().startswith("time [1/Omega],phi [rad]\n")
