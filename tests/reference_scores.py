@@ -8,8 +8,9 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
-from scipy.integrate import quad
-from scipy.linalg import expm
+from scipy.integrate import quad, solve_ivp
+from scipy.linalg import cosm, expm
+from scipy.optimize import minimize
 from scipy.stats import norm
 
 from tests.oracle import X, Y, Z, kron, liouvillian, lowering
@@ -226,7 +227,48 @@ def phase_variance(flips):
     return quad(integrand, np.log(0.001), np.log(10), limit=500, epsabs=1e-11, epsrel=0)[0]
 
 
+def fluxonium(pulse, levels=40):
+    a = lowering(levels)
+    idle = 2 * np.pi * (8**0.5 * a.T @ a + 4 * cosm(2**0.25 * (a + a.T)))
+    energies, states = np.linalg.eigh(idle)
+    charge = states.T @ (0.5j * 2**-0.25 * (a.T - a)) @ states
+    energies, kets = energies - energies[0], np.eye(levels, 2, dtype=complex)
+    kets[1, 1] = phase = charge[1, 0] / abs(charge[1, 0])
+    for step, (i, q) in enumerate(pulse):
+
+        def slope(t, y, i=i, q=q):  # in the interaction picture
+            turn = np.exp(1j * energies * t)[:, None]
+            drive = 2 * np.pi * (i * turn[1].real + q * turn[1].imag)
+            return (-1j * drive * turn * (charge @ (y.reshape(-1, 2) / turn))).ravel()
+
+        solved = solve_ivp(slope, (step, step + 1), kets.ravel(), "DOP853", rtol=1e-12, atol=1e-14)
+        kets = solved.y[:, -1].reshape(-1, 2)
+    return {"fidelity": gate_fidelity(kets[:2] / [[1], [phase]], X)}
+
+
+def coupler(pulse, levels=4):
+    one, lower = np.eye(levels), lowering(levels)
+    a, c, b = kron(lower, one, one), kron(one, lower, one), kron(one, one, lower)
+    modes = zip((5, 6.5, 4.85), (a, c, b), strict=True)
+    idle = sum(w * m.T @ m - 0.11 * m.T @ m.T @ m @ m for w, m in modes)
+    idle = idle + 0.08 * (c + c.T) @ (a + a.T + b + b.T)
+    states = np.linalg.eigh(idle)[1]
+    kets = states[:, abs(states[[0, 1, levels**2, levels**2 + 1]]).argmax(axis=1)]
+    whole = propagator(lambda shift: 2 * np.pi * (idle + shift * c.T @ c), pulse, 0.5)
+    block = kets.conj().T @ whole @ kets
+
+    def loss(angles):
+        turned = kron(*(np.diag([1, np.exp(1j * angle)]) for angle in angles))
+        return -gate_fidelity(block, turned @ np.diag([1, 1, 1, -1]))
+
+    start = np.angle(block.diagonal()[[2, 1]] / block[0, 0])
+    best = minimize(loss, start, method="Nelder-Mead", options={"xatol": 1e-8, "fatol": 1e-14})
+    return {"fidelity": -best.fun}
+
+
 FROM_FILES = {
+    "fluxonium/XGate-v0": fluxonium,
+    "transmon/CouplerCZ-v0": coupler,
     "battery/Dicke-v0": lambda pulse: dicke(pulse, 0),
     "battery/DickeLocal-v1": lambda pulse: dicke(pulse, 0.05),
     "qubit/DampedHadamard-v0": damped_hadamard,

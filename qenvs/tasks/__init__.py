@@ -299,6 +299,26 @@ register_generated(
 )
 
 register_generated(
+    "fluxonium/XGate-v0",
+    f"{__name__}.fluxonium_x_gate_v0",
+    api=1,
+    description="Make the X gate on a fluxonium at half a flux quantum, by driving its charge in the laboratory frame, with no rotating-wave approximation. The controls are the two quadratures of a carrier at the qubit's own frequency. The gate acts on the two lowest eigenstates, and is judged in the frame that turns with them. The reward is the gain in average gate fidelity.",
+    model="inline",
+    references=["Manucharyan et al., Science 326, 113 (2009)", "Rower et al., PRX Quantum 5, 040342 (2024)"],
+    units={"time": "ns", "energy": "rad/ns"},
+    kwargs={
+        "levels": "Oscillator states that are kept. (default 40; at least 4)",
+        "ej_ghz": "Josephson energy. (default 4.0; at least 0; in GHz)",
+        "ec_ghz": "Charging energy. (default 1.0; above 0; in GHz)",
+        "el_ghz": "Inductive energy. (default 1.0; above 0; in GHz)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 1.0)",
+        "action_bound": "The limit of the controls. (default 0.4)",
+    },
+    has_reference=True,
+)
+
+register_generated(
     "ion/MolmerSorensen-v0",
     f"{__name__}.ion_molmer_sorensen_v0",
     api=1,
@@ -514,6 +534,27 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": -0.4573265648, "pulse": 0.3999999935, "reference": 0.3999981294},
+)
+
+register_generated(
+    "transmon/CouplerCZ-v0",
+    f"{__name__}.transmon_coupler_cz_v0",
+    api=1,
+    description="Make a CZ gate on two transmons by lowering the frequency of a third that couples them, with no rotating-wave approximation. The gate acts on the dressed states of the idle circuit, and the fidelity is the best over a final Z rotation of each qubit. The reward is its gain.",
+    model="inline",
+    references=["Yan et al., Phys. Rev. Applied 10, 054062 (2018)", "Sung et al., Phys. Rev. X 11, 021058 (2021)"],
+    units={"time": "ns", "energy": "rad/ns"},
+    kwargs={
+        "levels": "Levels of each transmon that are kept. (default 4; at least 3)",
+        "a_ghz": "Frequency of the first qubit. (default 5.0; above 0; in GHz)",
+        "b_ghz": "Frequency of the second qubit. (default 4.85; above 0; in GHz)",
+        "coupler_ghz": "The coupler's idle frequency. (default 6.5; above 0; in GHz)",
+        "anharmonicity_ghz": "Of all three transmons. (default -0.22; at most 0; in GHz)",
+        "coupling_ghz": "Of each qubit to the coupler. (default 0.08; at least 0; in GHz)",
+        "horizon": "Steps. (default 60)",
+        "dt": "The length of a step. (default 0.5)",
+    },
+    has_reference=True,
 )
 
 register_generated(

@@ -7,6 +7,7 @@ from typing import Unpack
 
 from qenvs.envs import Environment
 from qenvs.language import (
+    Action,
     Check,
     GateTarget,
     Levels,
@@ -69,6 +70,7 @@ def define(given: Parameters) -> Task:
         horizon=horizon,
         dt=dt,
         action_bound=action_bound,
+        actions={"phi": Action(unit="rad")},
         reward=Reward.gain_of("fidelity"),
         reference_pulse=lambda: {"phi": shift(t - duration / 2)},
         checks=[

@@ -36,6 +36,8 @@ target:
 horizon: 100
 dt: 7.61141034 / 100
 action_bound: pi
+actions:
+  phi: {unit: rad}
 reward: fidelity
 
 let:
