@@ -51,7 +51,8 @@ def test_gymnasium_carries_a_spectrums_samples_beside_the_state():
     single = GymnasiumEnv(env, seed=5)
     single.reset()
     single = pickle.loads(pickle.dumps(single))
-    np.testing.assert_allclose([single.step(np.zeros(2))[0] for _ in range(3)], exact[0, 1:])
+    seen = [single.step(np.zeros(2))[0] for _ in range(3)]
+    np.testing.assert_allclose(seen, exact[0, 1:], rtol=0, atol=1e-13)
     envs = GymnasiumVectorEnv(env, 2, seed=5)
     envs.reset()
     envs.step(np.zeros((2, 2)))
@@ -62,7 +63,7 @@ def test_gymnasium_carries_a_spectrums_samples_beside_the_state():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "mean"), [(ANY_STATE, 0.5), ("circuit/Compile-v0", None)])
+@pytest.mark.parametrize(("task", "mean"), [(ANY_STATE, 1), ("circuit/Compile-v0", None)])
 def test_run_gives_a_mean_and_plots_one_episode(tmp_path, monkeypatch, task, mean):
     monkeypatch.chdir(tmp_path)
     result = cli("run", task, "--json", "--plot", tmp_path / "episode.png")
@@ -70,7 +71,8 @@ def test_run_gives_a_mean_and_plots_one_episode(tmp_path, monkeypatch, task, mea
     assert report["episodes"] == 1024 and (tmp_path / "episode.png").exists()
     error = report["errors"]["fidelity"]
     assert 0 < error < 0.02
-    assert mean is None or abs(report["info"]["fidelity"] - mean) < 4 * error
+    # Its reference policy turns any start to its goal.
+    assert mean is None or abs(report["info"]["fidelity"] - mean) < 1e-4
 
 
 @pytest.fixture(scope="module")

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 from hypothesis import strategies as st
+from scipy.stats import binom
 
 from qenvs.algebra.deferred import symbols_of
 from qenvs.definition.random import Choice
@@ -67,7 +68,8 @@ def _compare_shares(name: str, draw: Choice, found: np.ndarray) -> None:
     chosen = np.searchsorted((options[1:] + options[:-1]) / 2, found)
     shares = np.bincount(chosen, minlength=len(options)) / len(found)
     for option, share, chance in zip(options, shares, weights / weights.sum(), strict=True):
-        if abs(share - chance) > statistics.allowed(chance * (1 - chance), 1.0, len(found)):
+        law, count = binom(len(found), chance), round(share * len(found))
+        if min(law.cdf(count), law.sf(count - 1)) < statistics.FALSE_ALARM / 2:
             raise AssertionError(
                 f"{name} is {option:g} in a share {share:.4g} of {len(found):,} episodes, but "
                 f"that has the probability {chance:.4g}."
