@@ -147,7 +147,7 @@ def plot_learning_curve(
 
 
 def plot_sweep(
-    points: Mapping[str, Sequence[float]],
+    points: Mapping[str, Sequence[float] | np.ndarray],
     values: ArrayLike,
     path: str | PathLike[str] | None = None,
     title: str = "",

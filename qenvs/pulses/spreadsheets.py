@@ -70,6 +70,9 @@ def decoded(content: bytes) -> Table:
         cells = [(line, row[place] if place < len(row) else "") for line, row in rows]
         texts = [text for _, text in cells]
         is_counter = any(texts == [str(k + first) for k in range(len(rows))] for first in (0, 1))
+        is_remarks = any(texts) and not any(c.isdigit() for text in texts for c in text)
+        if heading and is_remarks and not _is_time(_name_and_unit(heading)[0]):
+            continue
         if heading:
             columns.append((*_name_and_unit(heading), cells))
         elif any(texts) and not (is_counter and not columns):
@@ -79,7 +82,7 @@ def decoded(content: bytes) -> Table:
     clock = next(k for k, (name, _, _) in enumerate(columns) if _is_time(name))
     _, time_unit, cells = columns.pop(clock)
     times = [_number(*cell, "time") for cell in cells]
-    names, units, samples = [], [], []
+    names, units, samples = list[str](), list[str](), []
     for name, unit, cells in columns:
         scaled = _SCALED.fullmatch(unit)
         factor, unit = (float(scaled[1]), scaled[2]) if scaled else (1.0, unit)

@@ -118,7 +118,6 @@ class Grid(eqx.Module):
     parts: list[_Part]
     order: Array
     metric: str = eqx.field(static=True)
-    needs_planning: bool = eqx.field(static=True)
 
     def __init__(self, env: Environment, axes: Mapping[str, Axis], metric: str) -> None:
         nominal: Any = env.unobserved(noise=False).unwrapped
@@ -156,7 +155,7 @@ class Grid(eqx.Module):
                 _Part(own.with_draws(spans) if spans else own, offsets, gains, shifts)
             )
         self.order = jnp.asarray(np.argsort(np.concatenate(list(groups.values()))))
-        self.metric, self.needs_planning = metric, bool(made)
+        self.metric = metric
 
     def __call__(self, actions: Array) -> Array:
         return jnp.concatenate([part(actions, self.metric) for part in self.parts])[self.order]

@@ -95,6 +95,7 @@ def read(folder, text):
     [
         "\ufefftime [ns];a [V];b [V];;\r\n0;0,5;-1E-03;;\r\n0,333;1;2;;\r\n;;;;\r\n",
         "Time, and two drives\n\nTime (ns), B (V), A\n0, −0.001, 0.5\n0.3333, 2, 1\n",
+        "time,a,Remarks,b\n0,0.5,checked,-0.001\n0.333,1,,2\n",
         ',t,a,b\n0,0,"0,5","-0,001"\n1,"0,33",1,2\n',
         "sep=\t\ntime\ta [x 2.0 V]\tb\n0\t.25\t-1e-3\n0.333333\t0.5\t2.\n",
     ],
