@@ -6,7 +6,7 @@ READY := $(VENV)/.ready
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow bench bench-peer bench-dynamiqs bench-scale bench-draws bench-training
+.PHONY: run test lint api test-slow bench bench-peer bench-dynamiqs bench-scale bench-draws bench-training peer-api
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -38,6 +38,9 @@ bench-peer: $(VENV)/.compiled .venv-peer/.ready
 
 bench-dynamiqs: $(READY)
 	$(BIN)/python benchmarks/beside_dynamiqs.py $(ONLY)
+
+peer-api: $(READY) .venv-peer/.ready
+	$(BIN)/python benchmarks/peer_api.py .venv-peer/bin/python
 
 bench-scale: $(VENV)/.compiled
 	$(BIN)/python benchmarks/scale.py $(ONLY)

@@ -9,7 +9,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING, Any
 
-from qenvs import _moved  # noqa: F401
+from qenvs import _moved, _peer_paths  # noqa: F401
 from qenvs.registration import TaskSpec, make, register, registry
 
 if TYPE_CHECKING:
@@ -28,8 +28,8 @@ __all__ = [
     "unroll",
 ]
 _SUBMODULES = (
-    "agents baselines cutoffs distributions envs keys models observables optimize plotting pulses "
-    "robust tasks testing trajectories wrappers"
+    "agents baselines cutoffs distributions envs gates keys models observables optimize plotting "
+    "pulses robust tasks testing trajectories wrappers"
 )
 registry.load_on_first_use("qenvs.tasks")
 

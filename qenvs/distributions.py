@@ -49,6 +49,9 @@ class Normal(Distribution):
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
 
+    def _moments(self) -> tuple[float, float]:
+        return 0.0, self.std
+
 
 @dataclass(frozen=True)
 class Uniform(Distribution):
@@ -69,6 +72,9 @@ class Uniform(Distribution):
 
     def scaled(self, strength: float) -> Self:
         return replace(self, half_width=self.half_width * strength)
+
+    def _moments(self) -> tuple[float, float]:
+        return 0.0, self.half_width / math.sqrt(3)
 
 
 @dataclass(frozen=True)
@@ -100,6 +106,14 @@ class TruncatedNormal(Distribution):
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
 
+    def _moments(self) -> tuple[float, float]:
+        from scipy.stats import truncnorm
+
+        if not self.std:
+            return 0.0, 0.0
+        law = truncnorm(self.low / self.std, self.high / self.std, scale=self.std)
+        return float(law.mean()), float(law.std())
+
 
 @dataclass(frozen=True)
 class OrnsteinUhlenbeck(Drift):
@@ -128,6 +142,9 @@ class OrnsteinUhlenbeck(Drift):
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
 
+    def _moments(self) -> tuple[float, float]:
+        return 0.0, self.std
+
     def process(self, clock: Clock) -> Process:
         from qenvs.numerics.markov import Relaxing
 
@@ -155,6 +172,9 @@ class Telegraph(Drift):
 
     def scaled(self, strength: float) -> Self:
         return replace(self, size=self.size * strength)
+
+    def _moments(self) -> tuple[float, float]:
+        return 0.0, self.size
 
     def process(self, clock: Clock) -> Process:
         from qenvs.numerics.markov import Switching
@@ -208,6 +228,9 @@ class SpectralNoise(Drift):
 
     def scaled(self, strength: float) -> Self:
         return replace(self, strength=self.strength * strength)
+
+    def _moments(self) -> tuple[float, float]:
+        return 0.0, self.std
 
     def process(self, clock: Clock) -> Process:
         from qenvs.numerics.spectral import Spectral

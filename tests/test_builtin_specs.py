@@ -83,7 +83,9 @@ def test_quoted_score_is_that_of_the_dense_episodes(task_id):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task_id", "levels"), [("fluxonium/XGate-v0", 60), ("transmon/CouplerCZ-v0", 6)])
+@pytest.mark.parametrize(
+    ("task_id", "levels"), [("fluxonium/XGate-v0", 60), ("transmon/CouplerCZ-v0", 6)]
+)
 def test_a_reference_on_dressed_states_holds_at_a_higher_cutoff(task_id, levels):
     found = reference_scores.FROM_FILES[task_id](reference_scores.stored(task_id), levels)
     assert 1 - found["fidelity"] < 1e-5

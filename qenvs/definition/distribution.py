@@ -1,9 +1,10 @@
 """What a task needs to know of a distribution."""
 
 import abc
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from qenvs.definition.parameters import ParameterSpec, real_number
+from qenvs.support.fields import hide_inherited_methods
 
 if TYPE_CHECKING:
     from jax import Array
@@ -13,6 +14,10 @@ class Distribution(abc.ABC):
     """The law of an offset from a nominal value. A `unit` must be the parameter's own."""
 
     unit: str
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        hide_inherited_methods(cls)
 
     @property
     @abc.abstractmethod
@@ -31,6 +36,17 @@ class Distribution(abc.ABC):
     def reach(self) -> tuple[float, float]:
         """Bounds on every draw in floating point."""
         return self.offset_range
+
+    def mean(self, strength: float = 1.0) -> float:
+        """Of the offset, with the width multiplied by `strength`."""
+        return self.scaled(strength)._moments()[0]
+
+    def stddev(self, strength: float = 1.0) -> float:
+        """The same for its standard deviation."""
+        return self.scaled(strength)._moments()[1]
+
+    def _moments(self) -> tuple[float, float]:
+        raise NotImplementedError(f"{type(self).__name__} does not state its mean and deviation.")
 
     def check_support(self, name: str, nominal: float, spec: ParameterSpec) -> None:
         """Refuse to draw the parameter `name` if a draw could be invalid."""

@@ -29,6 +29,10 @@ class ParameterSpec:
     support: tuple[float, float] = (-math.inf, math.inf)
     w_ref: float = 0.0
 
+    def contains(self, value: float) -> bool:
+        """Whether `value` is finite and in the support."""
+        return math.isfinite(value) and self.support[0] <= float(value) <= self.support[1]
+
 
 def varying(name: str, span: tuple[float, float] = (-math.inf, math.inf)) -> Deferred:
     """A parameter whose value comes with each episode, from within `span`."""

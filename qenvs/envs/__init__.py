@@ -1,5 +1,7 @@
 """Environments: pure functions from a state and an action to the next state."""
 
+from types import ModuleType
+
 from qenvs.envs.base import Environment, EnvState, TimeStep
 from qenvs.envs.by_target import BatteryCharging, GateControl, StateTransfer
 from qenvs.envs.expectation import expected_return
@@ -7,6 +9,7 @@ from qenvs.envs.made import MadeEnvironment
 from qenvs.envs.policies import MemoryPolicy
 from qenvs.envs.task import TaskEnvironment
 from qenvs.envs.unrolling import Trajectory, unroll
+from qenvs.support import former_paths
 
 __all__ = [
     "BatteryCharging",
@@ -22,3 +25,7 @@ __all__ = [
     "expected_return",
     "unroll",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    return former_paths.submodule(__name__, name)

@@ -20,6 +20,7 @@ from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget, StateT
 from qenvs.definition.task import Reward, Task
 from qenvs.envs.base import Packed, real_array
 from qenvs.envs.episode import Episode
+from qenvs.envs.replacing import replaceable
 from qenvs.envs.task import TaskEnvironment
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import Dims, dims_of, require_dims, to_array, to_tensor
@@ -31,6 +32,7 @@ from qenvs.solver.densities import Densities
 class StateTransfer(TaskEnvironment):
     """Reach `target`, a ket (dim, 1) or a density matrix (dim, dim). Pays the gain in fidelity."""
 
+    @replaceable("model", "target", "method")
     def __init__(
         self,
         model: Model,
@@ -56,6 +58,7 @@ class StateTransfer(TaskEnvironment):
 class BatteryCharging(TaskEnvironment):
     """Charge the model's battery. The reward is the gain in "energy" or in "ergotropy"."""
 
+    @replaceable("model", "reward", "method")
     def __init__(
         self,
         model: Model,
@@ -77,6 +80,7 @@ class GateControl(TaskEnvironment):
     is open. The reward is the gain in average gate fidelity.
     """
 
+    @replaceable("model", "target", "method", "subspace")
     def __init__(
         self,
         model: Model,

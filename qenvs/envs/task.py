@@ -15,6 +15,7 @@ from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.envs.episode import Episode, EpisodeState
 from qenvs.envs.fixed_draws import fixed_draws
+from qenvs.envs.replacing import with_arguments
 from qenvs.envs.stages.draws import shown_names, shown_size
 from qenvs.envs.strength import Share
 from qenvs.models.base import Model
@@ -31,6 +32,12 @@ class TaskEnvironment(Environment):
     episode: Episode = eqx.field(static=True)
     # By parameter, the share of its planned noise that it gets, if not all. It may be traced.
     noise_shares: dict[str, Share] | None = eqx.field(default=None, kw_only=True, repr=False)
+
+    def __init__(
+        self, episode: Episode, *, noise_shares: dict[str, Share] | None = None, **changes: Any
+    ) -> None:
+        self.episode = with_arguments(episode, **changes) if changes else episode
+        self.noise_shares = noise_shares
 
     @classmethod
     def from_episode(cls, episode: Episode) -> Self:

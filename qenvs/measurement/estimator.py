@@ -53,13 +53,18 @@ class Estimator:
             for name, error in errors.items()
         }
 
+    def marginals(self, x: Array) -> list[Array]:
+        """The probabilities of each operator's eigenvalues."""
+        probabilities = self._probabilities(x)[:, None]
+        return [self._marginals[name](probabilities)[:, 0] for name in self.names]
+
     def means(self, x: Array) -> Array:
         """What the estimates tend to with many shots."""
-        probabilities, means = self._probabilities(x)[:, None], []
-        for name in self.names:
+        means = []
+        for name, marginal in zip(self.names, self.marginals(x), strict=True):
             values = self.eigenvalues[name]
             values = self._confusions[name] @ values if name in self._confusions else values
-            means.append(weighted_sum(values, self._marginals[name](probabilities)[:, 0]))
+            means.append(weighted_sum(values, marginal))
         return jnp.stack(means)
 
     def counts(

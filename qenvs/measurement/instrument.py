@@ -1,5 +1,6 @@
 """The entries of a partial observation."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,10 +13,11 @@ from qenvs import keys
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import expectation
 from qenvs.measurement.estimator import Estimator, commuting_groups
-from qenvs.measurement.measurables import Measurables
+from qenvs.measurement.measurables import Measurables, whole_layout
 from qenvs.measurement.probes import stored_probes
 from qenvs.measurement.readout import errors_by_name
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import to_array
 from qenvs.numerics.kernels import constant
 
 
@@ -90,6 +92,20 @@ class Instrument:
 
         entries, log_likelihoods = self._on_each_input(measure, state)
         return entries.ravel(), log_likelihoods.sum()
+
+    def probabilities(self, qstate: Any) -> list[Array]:
+        """Of each observable's eigenvalues, in any state of the whole space."""
+        state, anywhere = constant(to_array(qstate) + 0j), copy.copy(self.measurables)
+        if state.shape not in ((size := anywhere.space.size, 1), (size, size)):
+            raise ValueError(
+                f"A state has shape ({size}, 1) or ({size}, {size}), not {state.shape}."
+            )
+        anywhere.layout = whole_layout(anywhere.space, is_open=state.shape[1] > 1)
+        operators = {
+            name: anywhere.space.local_operator(anywhere.declared[name]) for name in self.names
+        }
+        estimator = Estimator(anywhere, operators, [[name] for name in self.names], {})
+        return estimator.marginals(anywhere.layout.pack(state[None]))
 
     def leaves(self, key: Array, t: Array, probe: Array | None) -> tuple[Array, Array]:
         """The key of each group's experiment, and of each observable's readout."""

@@ -6,12 +6,14 @@ from typing import Any
 from qenvs.definition.parameters import ParameterSpec
 from qenvs.models.base import Model
 from qenvs.models.hamiltonian import HamiltonianModel
+from qenvs.support import former_paths
 
 # Each name stays with the version that it was released with.
 _GENERATED = {
     "DickeBattery": "dicke_battery_v0",
     "DickeBatteryLocal": "dicke_battery_local_v0",
     "LambdaSystem": "lambda_system_v0",
+    "QubitBattery": "two_level_v0",
     "Transmon": "transmon_v0",
     "TwoLevel": "two_level_v0",
     "TwoTransmon": "two_transmon_v0",
@@ -21,5 +23,6 @@ __all__ = ["HamiltonianModel", "Model", "ParameterSpec", *_GENERATED]
 
 def __getattr__(name: str) -> Any:
     if name not in _GENERATED:
-        raise AttributeError(f"module 'qenvs.models' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"qenvs.tasks.models.{_GENERATED[name]}"), name)
+        return former_paths.submodule(__name__, name)
+    module = importlib.import_module(f"qenvs.tasks.models.{_GENERATED[name]}")
+    return getattr(module, "TwoLevel" if name == "QubitBattery" else name)

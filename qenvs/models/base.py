@@ -2,19 +2,23 @@
 
 import abc
 import copy
+import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
 
 from qenvs.algebra.tensor import Tensor
-from qenvs.definition.parameters import ParameterSpec
+from qenvs.definition.parameters import ParameterSpec, is_traced
 from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.targets import BatteryTarget
 from qenvs.models import _reading
 from qenvs.models._linear import driven
 from qenvs.models._reading import plain_space as plain_space
 from qenvs.numerics.arrays import common_dims, to_array
+from qenvs.numerics.kernels import constant, real_dtype
+from qenvs.support.fields import hide_inherited_methods
 from qenvs.support.suggest import suggestion
 
 
@@ -25,7 +29,18 @@ class Model(eqx.Module):
     some of its fields in `parameter_specs`, and builds its operators from them with JAX.
     """
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        hide_inherited_methods(cls)
+
     def __check_init__(self) -> None:
+        for name in ("evolve", "hamiltonian"):
+            if inspect.isroutine(inspect.getattr_static(self, name)) and self._overrides(name):
+                warnings.warn(
+                    f"{type(self).__name__} overrides {name}, which no environment calls. They "
+                    "step drift, controls and jump_ops.",
+                    stacklevel=3,
+                )
         if self._overrides("is_open") and bool(self.is_open) != self.physics().is_open:
             raise ValueError(
                 f"{type(self).__name__} overrides is_open, but its jump_ops and initial_state say "
@@ -84,6 +99,43 @@ class Model(eqx.Module):
         for name, value in values.items():
             object.__setattr__(changed, name, value)
         return changed
+
+    def check_parameters(self, /, **values: Any) -> None:
+        """Raise unless each is a randomisable parameter, with a value that it may take."""
+        self.refuse_unknown_parameters(*values)
+        for name, value in values.items():
+            if not (is_traced(value) or (spec := self.parameter_specs()[name]).contains(value)):
+                raise ValueError(f"{name}={value!r} is outside its limits {spec.support}.")
+
+    def hamiltonian(self, amplitudes: Any) -> Any:
+        """H at these amplitudes, one for each control."""
+        import dynamiqs as dq
+
+        pairs = zip(amplitudes, self.controls(), strict=True)
+        return sum((u * dq.asqarray(drive) for u, drive in pairs), dq.asqarray(self.drift()))
+
+    def pwc_hamiltonian(self, times: Any, amplitudes: Any) -> Any:
+        """H(t) for dynamiqs, with `amplitudes` (n_controls, n) between the n + 1 `times`."""
+        import dynamiqs as dq
+
+        pairs = zip(amplitudes, self.controls(), strict=True)
+        return sum((dq.pwc(times, u, drive) for u, drive in pairs), dq.constant(self.drift()))
+
+    def evolve(self, state: Any, hamiltonian: Any, duration: Any, *, method: Any = None) -> Any:
+        """`state` after `duration` under `hamiltonian` and the model's jumps, by dynamiqs.
+
+        A ket stays a ket unless there are jumps. Environments have a propagator of their own, and
+        never call this.
+        """
+        import dynamiqs as dq
+
+        jumps, tolerance = self.jump_ops(), 1e-11 if real_dtype().itemsize == 8 else 1e-6
+        times = constant(duration) * constant([0, 1])
+        method = method or dq.method.Dopri8(rtol=tolerance, atol=tolerance, max_steps=10**6)
+        options: dict[str, Any] = {"method": method, "progress_meter": False}
+        if jumps or not dq.isket(state):
+            return dq.mesolve(hamiltonian, jumps, state, times, **options).final_state
+        return dq.sesolve(hamiltonian, state, times, **options).final_state
 
     @property
     def n_controls(self) -> int:

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, ClassVar, Self
 
@@ -24,6 +25,7 @@ from qenvs.models._overrides import overridden_battery, overridden_physics
 from qenvs.models._reading import OPERATORS
 from qenvs.models._refusals import refuse_faulty_overrides, refuse_unread_members
 from qenvs.models.base import Model
+from qenvs.models.calibration import parse_properties
 from qenvs.numerics.arrays import to_array
 
 _OF_THE_BATTERY = ("battery", "battery_hamiltonian", "battery_reduced")
@@ -41,6 +43,9 @@ class DefinedModel(Model):
     name: ClassVar[str] = "model"
 
     def __init__(self, /, **arguments: Any) -> None:
+        if isinstance(arguments.get("recipe"), BoundDefinition):  # from `dataclasses.replace`
+            given, declared = arguments.pop("recipe").arguments, self._declared()
+            arguments = {name: given[name] for name in given if name in declared} | arguments
         self.recipe = BoundDefinition(self.name, self.define, arguments)
         physics_faults(self._defined()).raise_if_any()
 
@@ -59,6 +64,19 @@ class DefinedModel(Model):
         model = object.__new__(cls)
         object.__setattr__(model, "recipe", recipe)
         return model
+
+    @classmethod
+    def from_properties(cls, props: Mapping[str, Any], **arguments: Any) -> Self:
+        """With those parameters that `qenvs.pulses.parse_properties` finds, and `arguments`."""
+        found, declared = vars(parse_properties(props)), cls._declared()
+        if not found.keys() & declared:
+            raise TypeError(f"{cls.name} has none of the parameters {', '.join(found)}.")
+        own = {name: v for name, v in found.items() if v is not None and name in declared}
+        return cls(**own | arguments)
+
+    @classmethod
+    def _declared(cls) -> set[str]:
+        return set(BoundDefinition(cls.name, cls.define, {}).parameters.values)
 
     def __getattr__(self, name: str) -> Any:
         if name != "recipe" and name in self.recipe.parameters.values:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 from qenvs.algebra import scalars
 from qenvs.algebra.systems import Space
@@ -81,6 +81,12 @@ class HamiltonianModel(DefinedModel):
             raise ValueError("controls is empty; a model needs at least one control operator.")
         self.recipe = BoundDefinition("HamiltonianModel", parts, {})
         physics_faults(self._defined()).raise_if_any()
+
+    @classmethod
+    @functools.wraps(__init__, assigned=())  # for its signature
+    def from_operators(cls, *arguments: Any, **keywords: Any) -> Self:
+        """The same as the constructor."""
+        return cls(*arguments, **keywords)
 
     def _defined_battery(self, physics: Physics, values: dict[str, Any]) -> BatteryTarget:
         if "battery" not in physics.names:

@@ -1,4 +1,4 @@
-"""Piecewise-constant pulses, and their files."""
+"""Piecewise-constant pulses, their files, and the usual shapes."""
 
 import json
 import math
@@ -10,13 +10,26 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from qenvs.definition.parameters import positive_number
+from qenvs.definition.parameters import positive_count, positive_number
+from qenvs.models.calibration import DeviceProperties, parse_properties
 from qenvs.pulses import archive
 from qenvs.pulses.channels import columns_by_name, misplaced
+from qenvs.pulses.shapes import (
+    drag_beta,
+    gaussian_amplitude,
+    gaussian_drag,
+    mhz_to_rad_per_ns,
+    rad_per_ns_to_mhz,
+    stirap_pulses,
+)
 from qenvs.registration import registry
+from qenvs.support import limits
 from qenvs.support.files import write_file
 
-__all__ = ["Pulse"]
+__all__ = [
+    "DeviceProperties", "Pulse", "drag_beta", "gaussian_amplitude", "gaussian_drag",
+    "mhz_to_rad_per_ns", "parse_properties", "rad_per_ns_to_mhz", "stirap_pulses",
+]  # fmt: skip
 SCHEMA = "qenvs.pulse/v1"
 _MOST_DIGITS = 300  # so that a whole number fits in a float
 
@@ -48,6 +61,79 @@ class Pulse:
         object.__setattr__(self, "samples", samples.astype(float))
         object.__setattr__(self, "channels", channels)
         object.__setattr__(self, "dt_ns", positive_number(self.dt_ns, "dt"))
+        object.__setattr__(self, "metadata", self.metadata or {})
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pulse) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash((self.samples.shape, self.dt_ns, self.channels))
+
+    @property
+    def n_samples(self) -> int:
+        """Its steps."""
+        return self.samples.shape[0]
+
+    @property
+    def n_channels(self) -> int:
+        """Its columns."""
+        return self.samples.shape[1]
+
+    @property
+    def duration_ns(self) -> float:
+        """In the unit of `dt_ns`."""
+        return self.n_samples * self.dt_ns
+
+    def area(self) -> np.ndarray:
+        """Each channel's integral over time."""
+        return self.samples.sum(axis=0) * self.dt_ns
+
+    def rabi_mhz(self) -> np.ndarray:
+        """The samples as ordinary frequencies in MHz. They must be in rad/ns."""
+        own = self.metadata.get("channel_units")
+        if others := {self.units, *(own.values() if isinstance(own, dict) else ())} - {"rad/ns"}:
+            raise ValueError(f"Only rad/ns converts to MHz, and the pulse is in {min(others)!r}.")
+        return rad_per_ns_to_mhz(self.samples)
+
+    def resample(self, sample_dt_ns: float) -> "Pulse":
+        """The very same pulse in shorter steps, of which `dt_ns` must be a whole number."""
+        ratio = self.dt_ns / positive_number(sample_dt_ns, "sample_dt_ns")
+        limits.refuse_above(self.n_samples * ratio, limits.HORIZON, "That gives {} samples")
+        if not math.isclose(ratio, factor := round(ratio), rel_tol=1e-9):
+            raise ValueError(
+                f"A step of {self.dt_ns:g} holds {ratio:.6g} of {sample_dt_ns:g}, which is not a "
+                "whole number. `qenvs-gen export --rate` averages onto any grid."
+            )
+        metadata = {**self.metadata, "resampled": {"factor": factor, "from_dt_ns": self.dt_ns}}
+        samples = np.repeat(self.samples, factor, axis=0)
+        return replace(self, samples=samples, dt_ns=sample_dt_ns, metadata=metadata)
+
+    def pad(self, n_samples: int | None = None, *, multiple: int | None = None) -> "Pulse":
+        """With zeros after its end, up to `n_samples` or to the next `multiple`."""
+        if (n_samples is None) == (multiple is None):
+            raise ValueError("Give n_samples or multiple, and not both.")
+        if multiple is None:
+            added = positive_count(n_samples, "n_samples") - self.n_samples
+        else:
+            added = -self.n_samples % positive_count(multiple, "multiple")
+        if added < 0:
+            raise ValueError(f"The pulse already has {self.n_samples} samples, over {n_samples}.")
+        limits.refuse_above(self.n_samples + added, limits.HORIZON, "That gives {} samples")
+        metadata = {"unpadded_n_samples": self.n_samples, **self.metadata}
+        return replace(self, samples=np.pad(self.samples, ((0, added), (0, 0))), metadata=metadata)
+
+    @classmethod
+    def from_rabi_mhz(
+        cls,
+        rabi_mhz: Any,
+        dt_ns: float,
+        *,
+        channels: Sequence[str] | None = ("I", "Q"),
+        **kwargs: Any,
+    ) -> "Pulse":
+        """From ordinary frequencies in MHz; `kwargs` are those of `from_actions`."""
+        samples = mhz_to_rad_per_ns(rabi_mhz)
+        return cls.from_actions(samples, dt_ns, channels=channels, units="rad/ns", **kwargs)
 
     @classmethod
     def from_actions(
@@ -111,20 +197,23 @@ class Pulse:
                     f'{", ".join(controls)}. If those name its columns, call the key "channels".'
                 )
 
-    def to_json(self, path: str | PathLike[str] | None = None) -> str:
-        """The JSON text, which is also written to `path` if that is given."""
+    def to_json(self, path: str | PathLike[str] | None = None, *, indent: int | None = None) -> str:
+        """The JSON text, also written to `path` if given. Without `indent` a step is a line."""
         head = {"schema": SCHEMA, "dt_ns": self.dt_ns, "channels": self.channels}
         head |= {"units": self.units, "metadata": dict(self.metadata), **self._stray_names}
         entries = [f"{json.dumps(k)}: {json.dumps(v, default=_listed)}" for k, v in head.items()]
         rows = ",\n    ".join(map(json.dumps, self.samples.tolist()))
         text = "{\n  " + ",\n  ".join([*entries, f'"samples": [\n    {rows}\n  ]']) + "\n}\n"
+        text = text if indent is None else json.dumps(json.loads(text), indent=indent) + "\n"
         if path is not None:
             write_file(path, text.encode())
         return text
 
     @classmethod
-    def from_json(cls, source: str | PathLike[str]) -> "Pulse":
-        """From a file's path, or from JSON text."""
+    def from_json(cls, source: str | bytes | PathLike[str] | Mapping[str, Any]) -> "Pulse":
+        """From a file's path, from JSON text, or from what that holds."""
+        if isinstance(source, Mapping | bytes):
+            return cls.from_dict(_record(source) if isinstance(source, bytes) else source)
         is_text = isinstance(source, str) and source.lstrip().startswith("{")
         content = str(source) if is_text else Path(source).read_bytes()
         return cls.from_dict(_record(content))
@@ -166,7 +255,9 @@ class Pulse:
         entries: list[Any] = [record[key] for key in kinds]
         pulse = cls(*entries)
         count = len(pulse.channels)
-        strays = {k: v for k, v in record.items() if k not in kinds and _are_names(v, count)}
+        strays: dict[str, Any] = {
+            k: v for k, v in record.items() if k not in kinds and _are_names(v, count)
+        }
         return pulse if pulse._is_named else replace(pulse, _stray_names=strays)
 
 

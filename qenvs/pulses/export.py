@@ -22,7 +22,7 @@ def at_rate(pulse: Pulse, rate: float) -> Pulse:
     ratio = pulse.dt_ns / dt
     limits.refuse_above(steps * ratio, limits.HORIZON, "That rate gives {} samples")
     if math.isclose(ratio, round(ratio), rel_tol=1e-9):
-        return replace(pulse, samples=np.repeat(pulse.samples, round(ratio), axis=0), dt_ns=dt)
+        return pulse.resample(dt)
     edges = np.arange(math.ceil(steps * ratio * (1 - 1e-9)) + 1) / ratio
     areas = (np.interp(edges, np.arange(steps + 1), np.cumsum([0, *c])) for c in pulse.samples.T)
     means = np.diff(list(areas)).T * ratio

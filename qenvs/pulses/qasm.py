@@ -19,7 +19,7 @@ def encoded(samples: np.ndarray, names: Sequence[str], facts: Mapping[str, Any])
     def call(function: str, *arguments: Any) -> Any:
         return ast.FunctionCall(ast.Identifier(function), list(arguments))
 
-    declarations, plays, zero = [], [], ast.FloatLiteral(0.0)
+    declarations, plays, zero = list[Any](), list[Any](), ast.FloatLiteral(0.0)
     for stem, column in zip(_stems(names), samples.T.tolist(), strict=True):
         port, frame, wave = (ast.Identifier(f"{stem}_{kind}") for kind in ("port", "frame", "wave"))
         values = ast.ArrayLiteral(list(map(ast.FloatLiteral, column)))
@@ -29,8 +29,8 @@ def encoded(samples: np.ndarray, names: Sequence[str], facts: Mapping[str, Any])
             ast.ClassicalDeclaration(ast.WaveformType(), wave, values),
         ]
         plays.append(ast.ExpressionStatement(call("play", frame, wave)))
-    gate, qubits = ast.Identifier("pulse"), [ast.Identifier("$0")]
-    statements = [
+    gate, qubits = ast.Identifier("pulse"), list[Any]([ast.Identifier("$0")])
+    statements: list[Any] = [
         ast.CalibrationGrammarDeclaration("openpulse"),
         ast.CalibrationStatement(declarations),
         ast.CalibrationDefinition(gate, [], qubits, None, plays),

@@ -54,6 +54,8 @@ class UnknownTask(KeyError):
 class Registry(Mapping[str, TaskSpec]):
     """Tasks by id. The built-in ones are listed on first use, and imported when they are made."""
 
+    __hash__ = object.__hash__  # it may stand in `sys.modules`, of which tools make sets
+
     def __init__(self) -> None:
         self.entries: dict[str, TaskSpec] = {}
         self.watchers: list[Callable[[TaskSpec], None]] = []

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, required
@@ -23,6 +24,7 @@ __all__ = [
     "Evaluation",
     "Stability",
     "Swept",
+    "cvar",
     "evaluate",
     "performance_metric",
     "stability",
@@ -55,6 +57,11 @@ class Evaluation:
     values: np.ndarray = field(repr=False)
     returns: np.ndarray = field(repr=False)
 
+    def as_dict(self) -> dict[str, Any]:
+        """The statistics, without the episodes, as JSON can hold them."""
+        kept = {name: v for name, v in vars(self).items() if name not in ("values", "returns")}
+        return {name: list(v) if isinstance(v, tuple) else v for name, v in kept.items()}
+
 
 @dataclass(frozen=True, eq=False)
 class Stability:
@@ -63,6 +70,15 @@ class Stability:
     results: dict[int, Evaluation]
     mean_spread: float
     cvar_spread: float
+
+
+def cvar(values: ArrayLike, axis: int = -1) -> np.ndarray | float:
+    """The mean of the lowest ceil(n / 10) of the n `values` along `axis`."""
+    array = np.asarray(values, float)
+    if not array.ndim or not array.size:
+        raise ValueError(f"cvar needs at least one value along an axis, not shape {array.shape}.")
+    found = np.apply_along_axis(bootstrap.cvar, axis, array)
+    return found if found.ndim else float(found)
 
 
 def performance_metric(env: Environment) -> str:

@@ -10,18 +10,37 @@ from typing import Any
 
 
 class _FormerPaths(MetaPathFinder, Loader):
-    def __init__(self, modules: Mapping[str, str], names: Mapping[str, str]) -> None:
+    def __init__(self, modules: Mapping[str, list[str]], names: Mapping[str, str]) -> None:
         self.modules, self.names = modules, names
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         return ModuleSpec(name, self, is_package=True) if name in self.modules else None
 
     def exec_module(self, module: ModuleType) -> None:
-        home = importlib.import_module(self.modules[module.__name__])
-        vars(module)["__getattr__"] = lambda name: getattr(home, self.names.get(name, name))
+        homes = [importlib.import_module(path) for path in self.modules[module.__name__]]
+
+        def find(name: str) -> Any:
+            name = self.names.get(name, name)
+            return getattr(next((home for home in homes if hasattr(home, name)), homes[0]), name)
+
+        vars(module)["__getattr__"] = find
 
 
 def keep(package: str, modules: Mapping[str, str], names: Mapping[str, str]) -> None:
-    """`modules` maps former paths in `package` to present ones, and `names` what is in them."""
-    whole = {f"{package}.{old}": f"{package}.{new}" for old, new in modules.items()}
+    """`modules` maps former paths in `package` to present ones, and `names` what is in them.
+
+    A module that was split has several, with spaces between them.
+    """
+    whole = {
+        f"{package}.{old}": [f"{package}.{home}" for home in new.split()]
+        for old, new in modules.items()
+    }
     sys.meta_path.append(_FormerPaths(whole, names))
+
+
+def submodule(package: str, name: str) -> ModuleType:
+    """For a package's `__getattr__`: what is kept under that name."""
+    path = f"{package}.{name}"
+    if not any(isinstance(f, _FormerPaths) and path in f.modules for f in sys.meta_path):
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return importlib.import_module(path)

@@ -316,6 +316,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 0.4)",
     },
     has_reference=True,
+    baselines={"random": 0.1017451653, "pulse": 0.6666666627, "reference": 0.6666666083},
 )
 
 register_generated(
@@ -555,6 +556,7 @@ register_generated(
         "dt": "The length of a step. (default 0.5)",
     },
     has_reference=True,
+    baselines={"random": -0.1242010028, "pulse": 0.3999974611, "reference": 0.3999974524},
 )
 
 register_generated(

@@ -3,7 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from qenvs.distributions import Normal, TruncatedNormal, Uniform
+from qenvs.support import former_paths
 from qenvs.wrappers.base import Wrapper
+from qenvs.wrappers.base import WrapperState as WrappedState
 from qenvs.wrappers.batch import AutoResetBatch, BatchState, BatchStep
 from qenvs.wrappers.control import ControlErrors
 from qenvs.wrappers.observation import ObservationModel
@@ -20,8 +23,12 @@ __all__ = [
     "ControlErrors",
     "GymnasiumEnv",
     "GymnasiumVectorEnv",
+    "Normal",
     "ObservationModel",
     "ParameterRandomization",
+    "TruncatedNormal",
+    "Uniform",
+    "WrappedState",
     "Wrapper",
     "scale_noise",
 ]
@@ -31,4 +38,4 @@ def __getattr__(name: str) -> Any:
     # Gymnasium is an extra.
     if name in __all__:
         return getattr(importlib.import_module("qenvs.wrappers.gymnasium"), name)
-    raise AttributeError(f"module 'qenvs.wrappers' has no attribute {name!r}")
+    return former_paths.submodule(__name__, name)

@@ -95,13 +95,18 @@ class ControlErrors(Wrapper):
     def unobserved(self, *, noise: bool) -> Environment:
         return super().unobserved(noise=True) if noise else self.env.unobserved(noise=False)
 
-    @eqx.filter_jit
-    def _step(self, state: WrapperState, action: Array) -> tuple[WrapperState, TimeStep]:
+    def applied_action(self, state: Any, action: ArrayLike) -> tuple[Array, Array]:
+        """What the next step from `state` passes on for `action`, and the share that it clips."""
+        action = real_array(action, (self.action_dim,), "The action")
         noise = self._draw(self.step_noise, keys.step_noise_key(state.key, state.step))
         wanted = (action * (1 + state.own["gain"]) + state.own["offset"]) * (1 + noise)
         low, high = constant(self.action_low), constant(self.action_high)
-        inner, outcome = self.env.step(state.inner, clip(wanted, low, high))
-        clipped = constant((wanted < low) | (wanted > high)).mean()
+        return clip(wanted, low, high), constant((wanted < low) | (wanted > high)).mean()
+
+    @eqx.filter_jit
+    def _step(self, state: WrapperState, action: Array) -> tuple[WrapperState, TimeStep]:
+        applied, clipped = self.applied_action(state, action)
+        inner, outcome = self.env.step(state.inner, applied)
         fraction = jnp.maximum(clipped, outcome.info.get("clip_fraction", 0))
         info = outcome.info | {"clip_fraction": fraction}
         return WrapperState(inner, state.own), replace(outcome, info=info)

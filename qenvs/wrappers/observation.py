@@ -143,6 +143,15 @@ class ObservationModel(Wrapper):
         measured = self.instrument.entry_names if self.instrument else recorded
         return (*measured, "t/T", *self.appended_names)
 
+    def outcome_probabilities(self, qstate: Any) -> list[Array]:
+        """For each measured observable, the Born probabilities of its eigenvalues, rising.
+
+        `qstate` is a ket or a density matrix. For a gate, give `env.evolved_state` of its map.
+        """
+        if self.instrument is None:
+            raise ValueError(f"The observation {self.observation!r} measures nothing.")
+        return self.instrument.probabilities(qstate)
+
     def reset(self, key: Array, draws: Any = None) -> tuple[Any, TimeStep]:
         return self._reset(key, fixed_draws(self, draws))
 

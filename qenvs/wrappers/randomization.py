@@ -15,6 +15,7 @@ from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.fixed_draws import passed_on
 from qenvs.envs.stages.draws import shown_size
 from qenvs.envs.strength import checked_share
+from qenvs.models.base import Model
 from qenvs.wrappers.base import Wrapper, constant_strength, distribution, flag
 from qenvs.wrappers.scaling import with_parameter_share
 
@@ -102,6 +103,22 @@ class ParameterRandomization(Wrapper):
     @property
     def observation_names(self) -> tuple[str, ...]:
         return self._with_revealed(self.sampled.observation_names)
+
+    @property
+    def parameter_names(self) -> tuple[str, ...]:
+        """Those that it draws."""
+        return tuple(name for name, _ in self.distributions)
+
+    @property
+    def oracle_names(self) -> tuple[str, ...]:
+        """Those whose offsets the observation shows."""
+        return tuple(self._revealed)
+
+    def episode_model(self, state: Any) -> Model:
+        """The model with the parameters that the episode of `state` has drawn."""
+        nominal = self.model.parameter_values()
+        drawn = {name: nominal[name] + offset for name, offset in state.offsets.items()}
+        return self.model.with_parameters(**drawn)
 
     def reset(self, key: Array, draws: Any = None) -> tuple[Any, TimeStep]:
         return self._with_oracle(*self.sampled.reset(key, **passed_on(draws)))

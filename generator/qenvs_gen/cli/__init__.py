@@ -8,6 +8,7 @@ import qenvs
 from qenvs_gen.cli import (
     baselines,
     check_build,
+    doctor,
     export,
     init,
     list_show_run,
@@ -44,6 +45,6 @@ for command in (
     *(init.init, check_build.check, check_build.build, test.test_tasks),
     *(lock_diff_bump.lock, lock_diff_bump.diff, lock_diff_bump.bump),
     *(list_show_run.list_tasks, list_show_run.show, list_show_run.run, optimize.optimize),
-    *(export.export, train.train, baselines.baselines),
+    *(export.export, train.train, baselines.baselines, doctor.doctor),
 ):
     main.add_command(command)
