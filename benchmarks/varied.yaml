@@ -6,9 +6,9 @@ fluxonium:  # an X gate in the laboratory frame
       flux: 2^0.25 * (f.a + f.adag)
       charge: 0.5j * 2^-0.25 * (f.adag - f.a)
       rest: 2*pi * (sqrt(8) * f.n + 2 * plus_hc(expm(1j * flux)))
-      phase: 2*pi * 0.58 * t
+      w: 2*pi * 0.58
     controls: [i, q]
-    hamiltonian: rest + 2*pi * (i * cos(phase) + q * sin(phase)) * charge
+    hamiltonian: rest + 2*pi * (i * cos(w * t) + q * sin(w * t)) * charge
     initial_state: eigenstate(rest, 0)
   target: {gate: gates.X, subspace: "[eigenstate(rest, k) for k in range(2)]"}
   horizon: 20

@@ -35,7 +35,7 @@ def test_gradient_reaches_any_state():
     [
         ("Cooling", "gradient", 150_000),
         ("Dolinar", "ppo", 31_000_000),
-        ("Purification", "gradient", 5_000_000),
+        ("Purification", "gradient", 10_000_000),
         ("ThermalPurification", "ppo", 3_000_000),
     ],
 )

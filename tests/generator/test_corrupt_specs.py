@@ -140,3 +140,8 @@ def test_a_step_that_overflows_is_refused(key):
 )
 def test_odd_but_valid_limits_work(changes):
     assert not errors_of({PATH: task(**changes).encode()})
+
+
+def test_a_message_shortens_a_very_long_word():
+    error = only_error(task(hamiltonian="u * q.x + " + "n" * 3000))
+    assert "Unknown name" in error.message and len(error.message) < 400

@@ -1,6 +1,7 @@
 """Faults in specs, and where they are."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,10 @@ class Diagnostic:
     at: Position
     message: str  # the cause, then the remedy
     severity: Literal["error", "warning"] = "error"
+
+    def __post_init__(self) -> None:
+        # A spec's word can be of any length, and a message may quote it.
+        object.__setattr__(self, "message", re.sub(r"(\S{200})\S+", r"\1...", self.message))
 
     def __str__(self) -> str:
         heading = f"{self.at}: {self.severity}: {self.message}"
