@@ -120,10 +120,9 @@ class Program:
         self.compiled = jax.jit(jax.vmap(function)).lower(*self.inputs).compile()
 
     def seconds(self) -> float:
-        """Of the processor, which other programs disturb less than the clock."""
-        started = time.process_time()
+        started = time.perf_counter()
         jax.block_until_ready(self.compiled(*self.inputs))
-        return time.process_time() - started
+        return time.perf_counter() - started
 
     @property
     def megabytes(self) -> float:
