@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-STEPS, SEEDS = 150_000, (0, 1, 2)
+STEPS, SEEDS = 250_000, (0, 1, 2)
 MEASURED: dict[str, Any] = {"observation": "expectations", "observables": ("p1",), "shots": 100}
 
 

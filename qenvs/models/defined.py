@@ -15,6 +15,7 @@ from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.sites import Sites
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.bound import BoundDefinition
+from qenvs.definition.calibration import parse_properties
 from qenvs.definition.parameters import Parameters, ParameterSpec, is_traced
 from qenvs.definition.physics import Physics
 from qenvs.definition.rules import physics_faults
@@ -25,7 +26,6 @@ from qenvs.models._overrides import overridden_battery, overridden_physics
 from qenvs.models._reading import OPERATORS
 from qenvs.models._refusals import refuse_faulty_overrides, refuse_unread_members
 from qenvs.models.base import Model
-from qenvs.models.calibration import parse_properties
 from qenvs.numerics.arrays import to_array
 
 _OF_THE_BATTERY = ("battery", "battery_hamiltonian", "battery_reduced")

@@ -10,8 +10,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from qenvs.definition.calibration import DeviceProperties, parse_properties
 from qenvs.definition.parameters import positive_count, positive_number
-from qenvs.models.calibration import DeviceProperties, parse_properties
 from qenvs.pulses import archive
 from qenvs.pulses.channels import columns_by_name, misplaced
 from qenvs.pulses.shapes import (

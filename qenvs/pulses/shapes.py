@@ -1,15 +1,15 @@
 """Textbook pulses, sampled in the middle of each step, and the units of a drive."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.typing import ArrayLike
 
 from qenvs.definition.parameters import positive_count, positive_number, real_number
-from qenvs.numerics.kernels import constant
+
+if TYPE_CHECKING:  # reading a pulse file should not wait for JAX
+    from jax import Array
+    from jax.typing import ArrayLike
 
 _DRAG_SHARES = {"leakage": 1.0, "phase": 0.5}
 _SIGNS = {"counterintuitive": 1, "intuitive": -1}
@@ -26,16 +26,18 @@ def mhz_to_rad_per_ns(rabi_mhz: Any) -> Any:
 
 
 def gaussian_drag(
-    horizon: int, dt: float, amplitude: ArrayLike, sigma: float, beta: ArrayLike = 0.0
-) -> Array:
+    horizon: int, dt: float, amplitude: "ArrayLike", sigma: float, beta: "ArrayLike" = 0.0
+) -> "Array":
     """Shape (horizon, 2): a Gaussian that is lowered to end at 0, and `beta` times its slope."""
+    import jax.numpy as jnp
+
     offsets, sigma = _offsets(horizon, dt), positive_number(sigma, "sigma")
     gauss, edge = (
         np.exp(-((offsets / sigma) ** 2) / 2),
         math.exp(-((horizon * dt / sigma) ** 2) / 8),
     )
-    columns = constant(gauss - edge), beta * constant(-offsets / sigma**2 * gauss)
-    return constant(amplitude) * jnp.stack(columns, axis=1) / (1 - edge)
+    columns = jnp.asarray(gauss - edge), beta * jnp.asarray(-offsets / sigma**2 * gauss)
+    return jnp.asarray(amplitude) * jnp.stack(columns, axis=1) / (1 - edge)
 
 
 def gaussian_amplitude(angle: float, horizon: int, dt: float, sigma: float) -> float:
@@ -55,19 +57,23 @@ def drag_beta(anharmonicity_ghz: float, objective: str = "leakage") -> float:
 def stirap_pulses(
     horizon: int,
     dt: float,
-    omega0: ArrayLike,
-    tau: ArrayLike,
-    width: ArrayLike,
+    omega0: "ArrayLike",
+    tau: "ArrayLike",
+    width: "ArrayLike",
     order: str = "counterintuitive",
-) -> Array:
+) -> "Array":
     """Shape (horizon, 2): the pump, `tau` after the middle, and the Stokes pulse, `tau` before it.
 
     Each is `omega0` exp(−(Δt / `width`)²). The order "intuitive" exchanges the two.
     """
+    import jax.numpy as jnp
+
     if order not in _SIGNS:
         raise ValueError(f'order must be "counterintuitive" or "intuitive", not {order!r}.')
-    centres = _SIGNS[order] * tau * constant([[1, -1]])
-    return omega0 * jnp.exp(-(((constant(_offsets(horizon, dt))[:, None] - centres) / width) ** 2))
+    centres = _SIGNS[order] * tau * jnp.asarray([[1, -1]])
+    return omega0 * jnp.exp(
+        -(((jnp.asarray(_offsets(horizon, dt))[:, None] - centres) / width) ** 2)
+    )
 
 
 def _offsets(horizon: int, dt: float) -> np.ndarray:

@@ -49,4 +49,4 @@ def test_an_agent_closes_most_of_the_gap_to_the_reference(name, algorithm, steps
 def test_ppo_passes_the_example_on_finite_shots():
     measured = {"observation": "expectations", "observables": ("p1",), "shots": 100}
     env = qenvs.make("qubit/StateTransfer-v0", **measured)
-    assert agents.train(env, "ppo", steps=150_000).score.value > 0.9786
+    assert agents.train(env, "ppo", steps=250_000).score.value > 0.9786

@@ -94,8 +94,12 @@ def review(specs: Path, commit: str) -> list[Finding]:
     tasks = compile_project(specs, check_physics=False).or_raise().tasks
     (old, folder), working = released(specs, commit, tasks), locks.read_all(specs)
     edited = [i for i in old if i in tasks and not are_identical(old[i].task, document(tasks[i]))]
-    merged = _documents_at(Repository(specs), commit, folder) if edited else {}
-    for task_id in edited:
+    files = Repository(specs).files(commit, folder) if edited else {}
+    # A lock may spell its task otherwise than the spec, though nobody has touched either.
+    present = (path for path in folder.rglob("*") if path.is_file())
+    is_untouched = not edited or files == {path: path.read_bytes() for path in present}
+    merged = {} if is_untouched else _documents_of(files, folder)
+    for task_id in [] if is_untouched else edited:
         _require_sound(tasks[task_id])
     return [
         _reviewed(old[i], merged.get(i), working.get(i), tasks.get(i))
@@ -105,9 +109,9 @@ def review(specs: Path, commit: str) -> list[Finding]:
     ]
 
 
-def _documents_at(git: Repository, commit: str, folder: Path) -> dict[str, Document]:
+def _documents_of(files: Mapping[Path, bytes], folder: Path) -> dict[str, Document]:
     with tempfile.TemporaryDirectory() as scratch:
-        for path, content in git.files(commit, folder).items():
+        for path, content in files.items():
             copy = Path(scratch, path.relative_to(folder))
             if copy.resolve().is_relative_to(Path(scratch).resolve()):
                 copy.parent.mkdir(parents=True, exist_ok=True)
