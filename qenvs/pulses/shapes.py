@@ -71,7 +71,7 @@ def stirap_pulses(
     if order not in _SIGNS:
         raise ValueError(f'order must be "counterintuitive" or "intuitive", not {order!r}.')
     centres = _SIGNS[order] * tau * jnp.asarray([[1, -1]])
-    return omega0 * jnp.exp(
+    return jnp.asarray(omega0) * jnp.exp(
         -(((jnp.asarray(_offsets(horizon, dt))[:, None] - centres) / width) ** 2)
     )
 
