@@ -54,7 +54,7 @@ class DysonTable(Method):
         sizes: np.ndarray,
     ) -> None:
         self.generator, self.timeline, self.tolerance = generator, timeline, tolerance
-        self.pieces, self.cost = pieces, math.inf
+        self.pieces, self.tabulated_pieces, self.cost = pieces, pieces, math.inf
         strengths = sizes * generator.norms[1:] / pieces
         strengths[1:] *= 2 / math.pi  # the mean of |T_j| is below this
         is_felt = strengths > tolerance / 4 / strengths.size

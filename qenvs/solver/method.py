@@ -10,6 +10,7 @@ from qenvs.algebra.evaluation import Bindings
 
 class Method(abc.ABC):
     cost: float = 0.0  # rough multiply-adds per step, to choose between methods; 0 if unknown
+    tabulated_pieces: int = 0  # of a step, if their propagators are worked out ahead
 
     @abc.abstractmethod
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:

@@ -83,9 +83,14 @@ def warn(message: str) -> None:
 def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
     if any(key.role == "clock" for key in plan.ranges):
         scales = Scales(plan.ranges)
-    generator: Generator | None = getattr(plan.method(), "generator", None)
+    method = plan.method()
+    generator: Generator | None = getattr(method, "generator", None)
     if generator is not None:
         step_norm = generator.norm  # without the global phase, which is worked out in float64
+        if method.tabulated_pieces:
+            # So is a table's static part, which then costs as much as one radian for each piece.
+            driven = generator.norms[1:].sum()
+            step_norm = min(step_norm, math.hypot(driven, method.tabulated_pieces))
         terms = list(zip(generator.coefficients, generator.norms[1:], strict=True))
     else:
         terms = [(c, plan.dt * size) for c, size in _terms(task, plan, scales)]

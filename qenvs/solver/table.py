@@ -31,6 +31,8 @@ BATCHED_SPEED = 4  # one product serves all episodes, so it runs near the proces
 
 
 class Table(Method):
+    tabulated_pieces = 1
+
     def __init__(self, generator: Generator, tolerance: float) -> None:
         self.generator, self.tolerance = generator, tolerance
         self.cost = math.inf

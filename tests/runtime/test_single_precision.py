@@ -161,6 +161,15 @@ def test_no_built_in_task_warns(float32):
     qenvs.make("qubit/StateTransfer-v0", horizon=5000, dt=0.01)
 
 
+@pytest.mark.parametrize("carrier", ["1", "cos(t / 20)"])
+def test_a_large_static_part_that_a_table_holds_costs_nothing(tmp_path, float32, carrier):
+    model = {"hamiltonian": f"(20 + 0.01 * u * {carrier}) * q.x"}
+    env = qenvs.make(qubit(tmp_path, {"horizon": 300, "dt": 1}, model))
+    found = env.info(env.rollout(np.ones((300, 1)))[0])["fidelity"]
+    area = 300 if carrier == "1" else 20 * np.sin(15)
+    assert found == pytest.approx(np.sin(6000 + 0.01 * area) ** 2, abs=1e-4)
+
+
 def test_a_steep_function_near_zero_and_a_global_phase_cost_nothing(tmp_path, float32):
     model = {"hamiltonian": "u * q.x / 2 + 1e7 * q.x * q.x"}
     env = qenvs.make(qubit(tmp_path, {"reward": {"step": "tanh(1e5 * u)"}}, model))
