@@ -134,10 +134,10 @@ class LinearMap:
         self.matrix, (height, length) = entries, entries.shape
         self._filled, rows = np.unique(entries.row, return_inverse=True)
         self._rows = Sparse((entries.data, (rows, entries.col)), (len(self._filled), length))
-        self._width = int(np.diff(self._rows.indptr).max(initial=0))
+        self.width = int(np.diff(self._rows.indptr).max(initial=0))
         dense_cost, gather_cost = (
             len(self._filled) * length,
-            GATHER_COST * len(self._filled) * self._width,
+            GATHER_COST * len(self._filled) * self.width,
         )
         self._is_dense = dense_cost <= gather_cost
         self._is_identity = height == length == entries.nnz and (entries.diagonal() == 1).all()
@@ -158,7 +158,7 @@ class LinearMap:
 
     def by_rows(self) -> tuple[np.ndarray, np.ndarray]:
         """The column and the value of each row's first entry, then of its second, and so on."""
-        shape = (self._width, self.matrix.shape[0])
+        shape = (self.width, self.matrix.shape[0])
         sources, weights = np.zeros(shape, np.int32), np.zeros(shape)
         sources[:, self._filled], weights[:, self._filled] = self._padded_rows
         return sources, weights
@@ -174,7 +174,7 @@ class LinearMap:
     @functools.cached_property
     def _padded_rows(self) -> tuple[np.ndarray, np.ndarray]:
         starts, ends = self._rows.indptr[:-1], self._rows.indptr[1:]
-        places = starts + np.arange(self._width)[:, None]
+        places = starts + np.arange(self.width)[:, None]
         inside = places < ends
         places = np.where(inside, places, starts)
         return self._rows.indices[places].astype(np.int32), self._rows.data[places] * inside

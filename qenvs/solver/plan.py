@@ -27,6 +27,7 @@ from qenvs.solver.layout import Layout
 from qenvs.solver.method import Method, MonitoredMethod, Watched
 from qenvs.solver.monitored import monitored_method
 from qenvs.solver.series import Series
+from qenvs.solver.sparse_lanes import for_batches
 from qenvs.solver.squaring import Squaring
 from qenvs.solver.table import Table
 from qenvs.solver.timed import timed_method
@@ -63,6 +64,7 @@ class Plan:
         self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
         self.layout = layout or layout_for(physics, is_map, solver)
         self._methods: dict[np.dtype, Method] = {}
+        self._steppers: dict[np.dtype, Method] = {}
         self.method()
 
     def method(self) -> Method:
@@ -72,11 +74,18 @@ class Plan:
             self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
         return self._methods[dtype]
 
+    def stepper(self) -> Method:
+        """The same, with whatever takes its place in a batch."""
+        dtype = real_dtype()
+        if dtype not in self._steppers:
+            self._steppers[dtype] = for_batches(self.method())
+        return self._steppers[dtype]
+
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
         """The state after step number `step`."""
         # A batch goes on stepping its ended episodes, and nothing is proved past the horizon.
         step = jnp.minimum(step, self.horizon - 1)
-        return self.method().advance(guarded(x, self._steady_claims, bindings), bindings, step)
+        return self.stepper().advance(guarded(x, self._steady_claims, bindings), bindings, step)
 
     def watch(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
         """The same for a model with monitors."""
@@ -94,7 +103,7 @@ class Plan:
     def describe(self) -> str:
         stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
         kept = f"{stored} real numbers for the {self.layout.form}'s {whole}"
-        return f"{kept}; {self.method().describe()}"
+        return f"{kept}; {self.stepper().describe()}"
 
     def initial(self, bindings: Bindings) -> Array:
         if not self.is_map:
