@@ -20,7 +20,7 @@ from qenvs.algebra.intervals import bounds
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
 
-_DIAGONALISED_UP_TO, _WRITTEN_OUT_UP_TO = 256, 4  # states
+_DIAGONALISED_UP_TO, _PROJECTED_UP_TO = 256, 4  # states
 _SUMMED_UP_TO = 3  # distinct eigenvalues
 
 
@@ -111,10 +111,11 @@ def _along_one_axis(exponent: Tensor, factor: Any, levels: np.ndarray, vectors: 
 
     def exponential(backend: Backend, factor: Any) -> Any:
         # Copies, since JAX remembers the type that an array had in the other precision.
-        columns = backend.xp.asarray(vectors.copy()) * backend.xp.exp(factor * levels.copy())[None]
-        if len(vectors) > _WRITTEN_OUT_UP_TO:
-            return columns @ vectors.conj().T
-        return sum(columns[:, k, None] * vectors[None, :, k].conj() for k in range(len(vectors)))
+        phases = backend.xp.exp(factor * levels.copy())
+        if len(vectors) > _PROJECTED_UP_TO:
+            return (backend.xp.asarray(vectors.copy()) * phases[None]) @ vectors.conj().T
+        # One product for a whole batch. Written out, XLA would repeat `exp` for every entry.
+        return backend.xp.tensordot(phases, np.einsum("ik,jk->kij", vectors, vectors.conj()), 1)
 
     function = dense.Bounded(exponential, exponent.shape, _growth(exponent))
     opaque = node("array", (factor,), function)
