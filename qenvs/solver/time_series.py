@@ -26,6 +26,8 @@ from qenvs.solver.meshes import FixedMesh, Marcher, Survey, Timeline
 from qenvs.solver.method import Method
 from qenvs.support import limits
 
+_Carry = tuple[Array, ...]
+
 PIECE_NORM = 2.0
 MOST_PIECES = limits.STEP_PRODUCTS // 20
 MOST_BLUR = 1e-6  # what the rounding of t can cost a step at most; it costs about a twentieth
@@ -66,7 +68,7 @@ class _Series(Method):
             aged = powers[:, (n - 1 - jnp.arange(depth)) % depth]
             if x.ndim == 2:
                 return dot(aged, latest.reshape(depth, -1))
-            return added([aged[:, age, None, None] * latest[age] for age in range(depth)])
+            return added([aged[:, age, None, None] * latest[age, None] for age in range(depth)])
 
         def stored(latest: Array, sources: Array, n: Array) -> tuple[Array, Array]:
             term = self.generator.combine(sources.reshape(len(powers) * len(x), -1))
@@ -74,20 +76,24 @@ class _Series(Method):
             # Term n takes the place of the oldest one, so that no other has to move.
             return jax.lax.dynamic_update_index_in_dim(latest, term, n % depth, 0), term
 
-        def add_term(carry: tuple[Array, ...], n: Array) -> tuple[tuple[Array, ...], None]:
-            latest, term = stored(carry[1], sources_of(carry[1], n), n)
-            return (carry[0] + term, latest), None
+        def add_term(carry: _Carry, n: Array) -> tuple[_Carry, None]:
+            change, latest = carry
+            latest, term = stored(latest, sources_of(latest, n), n)
+            return (change + term, latest), None
 
-        def add_in_lanes(carry: tuple[Array, ...], n: Array) -> tuple[tuple[Array, ...], None]:
+        def add_in_lanes(carry: _Carry, n: Array) -> tuple[_Carry, None]:
             # What is carried is worked out once; XLA would repeat it for each entry that reads it.
-            latest = stored(carry[1], carry[2], n)[0]
-            return (carry[0] + latest[n % depth], latest, sources_of(latest, n + 1)), None
+            change, latest, sources = carry
+            latest = stored(latest, sources, n)[0]
+            return (change + latest[n % depth], latest, sources_of(latest, n + 1)), None
 
         latest = jnp.zeros((depth, *x.shape), x.dtype).at[0].set(x)
+        start: _Carry = (0 * x, latest)
         orders = jnp.arange(1, self.order + 1)
         if x.ndim == 2:
-            return x + jax.lax.scan(add_term, (0 * x, latest), orders)[0][0]
-        return x + jax.lax.scan(add_in_lanes, (0 * x, latest, sources_of(latest, 1)), orders)[0][0]
+            return x + jax.lax.scan(add_term, start, orders)[0][0]
+        start += (sources_of(latest, 1),)
+        return x + jax.lax.scan(add_in_lanes, start, orders)[0][0]
 
 
 class TimedSeries(_Series):

@@ -8,7 +8,7 @@ import pytest
 from scipy.linalg import expm
 
 import qenvs
-from qenvs.solver import timed
+from qenvs.solver import time_series
 from qenvs.wrappers import GymnasiumEnv
 from tests import oracle
 from tests.support import built, some_slow
@@ -49,7 +49,7 @@ def exact(actions, levels=3, rate=None):
     ),
 )
 def test_a_drive_in_the_laboratory_frame(tmp_path, monkeypatch, levels, written, rate):
-    monkeypatch.setattr(timed, "_LOOP_COST", 1e9)  # rules the Taylor series out
+    monkeypatch.setattr(time_series, "_LOOP_COST", 1e9)  # rules the Taylor series out
     loss = {"dissipators": [{"operator": "q.a", "rate": written}]} if rate else {}
     env = driven(tmp_path, levels, **loss)
     assert "Dyson" in env.episode.plan.describe()

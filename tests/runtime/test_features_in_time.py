@@ -4,6 +4,7 @@ import dynamiqs as dq
 import jax
 import numpy as np
 import pytest
+from scipy.integrate import quad
 from scipy.special import erf, sici
 
 import qenvs
@@ -72,6 +73,29 @@ def test_drawn_features_that_are_written_out_have_their_areas(tmp_path, seed):
 def test_awkward_drives_have_their_areas(tmp_path, drive, area):
     env = qenvs.make(qubit(tmp_path, model={"hamiltonian": f"u * ({drive}) * q.x / 2"}))
     assert turned(env, np.ones(1)) == pytest.approx(area, abs=1e-8)
+
+
+def test_pieces_found_ahead_serve_a_batch_at_different_steps(tmp_path):
+    drive = f"u * {GAUSSIAN.format(centre=0.75, width=1e-3)} * q.x / 2"
+    env = qenvs.make(qubit(tmp_path, model={"hamiltonian": drive}))
+    assert type(env.episode.plan.method()).__name__ == "ChartedSeries"
+    first = env.reset(jax.random.key(0))[0]
+    second = env.step(first, np.ones(1))[0]
+    states = jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), first, second, second)
+    info = jax.vmap(env.step)(states, np.array([[1], [0.3], [-1]]))[1].info
+    np.testing.assert_allclose(np.arctan2(-info["y"], info["z"]), [0, 0.3, -1], atol=1e-10)
+
+
+def test_a_batch_follows_a_chirp_beside_a_large_ladder(tmp_path):
+    """A forced oscillator stays coherent, with α = −i u ∫ f(s) exp(−i (t − s)) ds."""
+    model = {"systems": {"q": {"levels": 40}}, "observables": {"n": "q.n"}}
+    model["hamiltonian"] = "q.n + u * cos(3 * t^2) * (q.a + q.adag)"
+    env = qenvs.make(qubit(tmp_path, model=model))
+    assert type(env.episode.plan.method()).__name__ == "TimedSeries"
+    sizes = np.array([1, -0.4, 0.1])
+    found = jax.vmap(lambda u: env.info(env.rollout(u * np.ones((3, 1)))[0])["n"])(sizes)
+    area = quad(lambda s: np.cos(3 * s**2) * np.exp(1j * s), 0, 1.5, complex_func=True)[0]
+    np.testing.assert_allclose(found, abs(sizes * area) ** 2, rtol=0, atol=1e-11)
 
 
 def test_a_burst_of_decay_has_its_area_and_its_slope(tmp_path):

@@ -59,6 +59,28 @@ def test_every_planned_method_matches_scipy(monkeypatch, method, task, kwargs):
     np.testing.assert_allclose(final(env, actions), oracle.final_value(env, actions), atol=1e-11)
 
 
+@pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-11), (False, 3e-5)])
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        {"n_cells": 16},
+        {"n_cells": 4, "kappa": 0.1},
+        {"n_cells": 3, "kappa": 3.0, "rwa": False},  # in three substeps
+    ],
+    ids=str,
+)
+def test_a_sparse_batch_matches_scipy(kwargs, x64, tolerance):
+    exact = qenvs.make("battery/Dicke-v0", horizon=3, **kwargs)
+    pulses = np.stack([sign * random_pulse(exact) for sign in (1, -0.5, 0)])
+    with jax.enable_x64(x64):
+        env = qenvs.make("battery/Dicke-v0", horizon=3, **kwargs)
+        assert type(env.episode.plan.stepper()).__name__ == "SparseLanes"
+        found = np.asarray(jax.vmap(lambda p: env.rollout(p)[0].qstate.to_jax())(pulses))
+    np.testing.assert_allclose(
+        found, [oracle.final_value(exact, p) for p in pulses], atol=tolerance
+    )
+
+
 @pytest.mark.parametrize(("x64", "per_radian"), [(True, 1e-13), (False, 2e-6)])
 @pytest.mark.parametrize("angle", [1e-3, 0.3, 7.8, 10.7, 1e3])
 def test_rotation_is_cosine_and_sine(angle, x64, per_radian):
