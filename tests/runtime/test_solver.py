@@ -65,7 +65,9 @@ def test_every_planned_method_matches_scipy(monkeypatch, method, task, kwargs):
     [
         {"n_cells": 16},
         {"n_cells": 4, "kappa": 0.1},
-        {"n_cells": 3, "kappa": 3.0, "rwa": False},  # in three substeps
+        pytest.param(
+            {"n_cells": 3, "kappa": 3.0, "rwa": False}, marks=pytest.mark.slow
+        ),  # substeps
     ],
     ids=str,
 )
