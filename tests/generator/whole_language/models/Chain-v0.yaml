@@ -12,6 +12,7 @@ parameters:
   axis: {default: x, choices: [x, y]}
 require:
   - {that: not n > 3 or rotating, message: A long chain needs the rotating frame.}
+  - {that: n < 5, message: A longer chain takes seconds to warm.}
 systems:
   s: {levels: [g, e], count: n}
   c: {levels: 2 if cutoff is None else cutoff}
