@@ -13,7 +13,7 @@ from jax import Array
 from qenvs.algebra.deferred import TIME, in_order
 from qenvs.algebra.intervals import Ranges
 from qenvs.algebra.smoothness import Fit, fit
-from qenvs.numerics.kernels import constant
+from qenvs.numerics.kernels import constant, indices
 from qenvs.solver.meshes import Timeline
 
 _DEEPEST = 20  # halvings; float32 holds every such share exactly
@@ -31,8 +31,8 @@ class Chart(NamedTuple):
 
     def spans(self, step: Array) -> tuple[Array, Array]:
         """Starts and lengths. Empty pieces fill up a step that has fewer than another."""
-        ranks, count = jnp.arange(self.counts.max()), jnp.asarray(self.counts.tolist())[step]
-        first = jnp.asarray((np.cumsum(self.counts) - self.counts).tolist())[step]
+        ranks, count = jnp.arange(self.counts.max()), jnp.asarray(indices(self.counts))[step]
+        first = jnp.asarray(np.cumsum(self.counts))[step] - count
         places = first + jnp.minimum(ranks, count - 1)
         lengths = jnp.where(ranks < count, constant(self.lengths)[places], 0)
         return constant(self.starts)[places], lengths
@@ -40,7 +40,7 @@ class Chart(NamedTuple):
 
 @np.errstate(all="ignore")
 def chart(line: Timeline, ranges: Ranges, is_enough: Callable[[Fit, Any], Any]) -> Chart | None:
-    """One that serves every control; None if a search as it runs would need far fewer pieces."""
+    """One that serves every control; None if a control moves a feature, or past the limits."""
     timed = [node for node in in_order(line.values) if node.symbols > {TIME}]
     if any(node.op not in ("linear", "multiply") for node in timed):
         return None

@@ -37,7 +37,9 @@ class SparseLanes(Method):
 
     def __init__(self, method: Table | Squaring | Series) -> None:
         self.method, self.generator, self.cost = method, method.generator, math.inf
-        self.series = Series(self.generator, method.tolerance)
+        self.series = (
+            method if isinstance(method, Series) else Series(self.generator, method.tolerance)
+        )
         matrices = [self.generator.constant, *self.generator.terms]
         maps = [(k, LinearMap(matrix)) for k, matrix in enumerate(matrices) if matrix.nnz]
         gathers, layout = sum(each.width for _, each in maps), self.generator.layout
@@ -47,8 +49,8 @@ class SparseLanes(Method):
             self.cost = terms * gathers * layout.size * layout.columns
 
     def describe(self) -> str:
-        if isinstance(self.method, Series):
-            return self.method.describe()
+        if self.method is self.series:
+            return self.series.describe()
         return f"{self.method.describe()} (in a batch on a CPU, {self.series.describe()})"
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:

@@ -65,9 +65,8 @@ def test_every_planned_method_matches_scipy(monkeypatch, method, task, kwargs):
     [
         {"n_cells": 16},
         {"n_cells": 4, "kappa": 0.1},
-        pytest.param(
-            {"n_cells": 3, "kappa": 3.0, "rwa": False}, marks=pytest.mark.slow
-        ),  # substeps
+        # This one takes several substeps.
+        pytest.param({"n_cells": 3, "kappa": 3.0, "rwa": False}, marks=pytest.mark.slow),
     ],
     ids=str,
 )

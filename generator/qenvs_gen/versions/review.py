@@ -98,10 +98,12 @@ def review(specs: Path, commit: str) -> list[Finding]:
     # A lock may spell its task otherwise than the spec, though nobody has touched either.
     present = (path for path in folder.rglob("*") if path.is_file())
     is_untouched = not edited or files == {path: path.read_bytes() for path in present}
-    unchanged = {i: document(tasks[i]) for i in edited}
-    merged = unchanged if is_untouched else _documents_of(files, folder)
-    for task_id in [] if is_untouched else edited:
-        _require_sound(tasks[task_id])
+    if is_untouched:
+        merged = {i: document(tasks[i]) for i in edited}
+    else:
+        merged = _documents_of(files, folder)
+        for task_id in edited:
+            _require_sound(tasks[task_id])
     return [
         _reviewed(old[i], merged.get(i), working.get(i), tasks.get(i))
         if i in old
