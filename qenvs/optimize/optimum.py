@@ -1,6 +1,5 @@
 """What a search gives: its best pulse, and fair figures for it."""
 
-import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -10,13 +9,12 @@ from typing import Any, cast
 import numpy as np
 
 from qenvs.cutoffs import CutoffWarning, cutoff_warning
-from qenvs.definition.units import channel_units
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import is_random
 from qenvs.optimize.objective import RETURN
 from qenvs.optimize.problem import FRESH_KEYS, NOMINAL_KEYS, Search
 from qenvs.pulses import Pulse
-from qenvs.registration import registry
+from qenvs.pulses.origin import pulse_for
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
 from qenvs.robust.means import STEPS, final_means
 from qenvs.robust.sweeps import CONTROL_ERRORS, Swept
@@ -110,7 +108,7 @@ def optimum_of(search: Search, shortest: float | None) -> Optimum:
     asked |= {} if shortest is None else {"shortest": float(shortest)}
     return Optimum(
         actions=actions,
-        pulse=_pulse(nominal, actions, asked),
+        pulse=pulse_for(nominal, actions, optimize=asked),
         maximize=problem.maximize,
         robust=problem.robust,
         value=best.value,
@@ -134,25 +132,6 @@ def _results(
     del means[STEPS]
     info = {name: mean.value for name, mean in means.items()}
     return info.pop(RETURN), info, {name: mean.error for name, mean in means.items()}
-
-
-def _pulse(env: Any, actions: np.ndarray, search: dict[str, Any]) -> Pulse:
-    described: dict[str, Any] = {}
-    if episode := env.planned:
-        described["channels"] = episode.task.model.controls
-        if any(channel.unit for channel in episode.task.channels):
-            spec = registry.get(episode.recipe.owner)
-            units = channel_units(episode.task, spec.units if spec else {})
-            described["channel_units"] = units
-            if len(set(units.values())) == 1:
-                described["units"] = next(iter(units.values()))
-        if episode.recipe.owner in registry:
-            given = episode.recipe.arguments
-            given = given | ({"reward": episode.reward} if episode.reward else {})
-            # An argument that JSON cannot hold must not keep the pulse from being saved.
-            text = json.dumps(given, default=lambda v: getattr(v, "tolist", v.__repr__)())
-            described |= {"task_id": episode.recipe.owner, "task_kwargs": json.loads(text)}
-    return Pulse.from_actions(actions, getattr(env, "dt", 1.0), **described, optimize=search)
 
 
 def judged(best: Optimum, search: Search) -> Optimum:

@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 
+from qenvs.support.suggest import suggestion
+
 _NEAR = 0.6  # difflib's own cutoff for a close match
 
 
@@ -14,6 +16,27 @@ def columns_by_name(channels: Sequence[str], controls: Sequence[str]) -> list[in
     if sorted(named) != sorted([control] for control in controls):
         return None
     return [named.index([control]) for control in controls]
+
+
+def paired(
+    pairs: Sequence[tuple[str, str]], channels: Sequence[str], controls: Sequence[str]
+) -> list[tuple[int, int]]:
+    """The columns of each pair. A name is that of a control, or else of one of the channels."""
+    controls = controls if len(controls) == len(channels) else ()
+    driven = columns_by_name(channels, controls) or range(len(channels))
+
+    def column(name: str) -> int:
+        for names, columns in ((controls, driven), (channels, range(len(channels)))):
+            if len(found := _namesakes(name, names)) == 1:
+                return columns[names.index(found[0])]
+        hint = suggestion(name, channels, "The channels are")
+        raise ValueError(f"The quadrature {name!r} does not name one channel of the pulse. {hint}")
+
+    columns = [(column(real), column(imaginary)) for real, imaginary in pairs]
+    used = [k for pair in columns for k in pair]
+    if twice := [channels[k] for k in used if used.count(k) > 1]:
+        raise ValueError(f"{twice[0]} stands twice among the quadratures. Name each channel once.")
+    return columns
 
 
 def misplaced(channels: Sequence[str], controls: Sequence[str]) -> tuple[str, str] | None:

@@ -14,6 +14,7 @@ from qenvs.support import limits
 
 SUFFIXES = (".csv", ".npz", ".qasm")
 FULL_SCALE = "full scale"
+Drive = tuple[int, ...]  # the columns that one port plays: one, or I and Q
 
 
 def at_rate(pulse: Pulse, rate: float) -> Pulse:
@@ -38,31 +39,72 @@ def units_of(pulse: Pulse) -> list[str]:
     return [str(own.get(name, pulse.units)) for name in pulse.channels]
 
 
-def full_scales(pulse: Pulse, value: float | None) -> list[float]:
-    """What stands for 1 in each channel: `value`, or else the peak of all channels of its unit."""
-    units, peaks = np.array(units_of(pulse)), abs(pulse.samples).max(axis=0)
+def drives_of(pulse: Pulse, pairs: Sequence[tuple[int, int]] = ()) -> list[Drive]:
+    """The `pairs` of columns, and each other column alone."""
+    units, paired = units_of(pulse), {k for pair in pairs for k in pair}
+    for i, q in pairs:
+        if units[i] != units[q]:
+            raise ValueError(
+                f"{pulse.channels[i]} and {pulse.channels[q]} are not the quadratures of one "
+                f"drive: their units are {units[i]!r} and {units[q]!r}."
+            )
+    return sorted([*pairs, *((k,) for k in range(pulse.n_channels) if k not in paired)], key=min)
+
+
+def full_scales(pulse: Pulse, value: float | None, drives: Sequence[Drive]) -> list[float]:
+    """What stands for 1 in each channel: `value`, or else the peak of all drives of its unit."""
+    units = units_of(pulse)
+    peaks = {drive: float(abs(_wave(pulse.samples, drive)).max()) for drive in drives}
     if value is None:
-        return [float(peaks[units == unit].max()) or 1.0 for unit in units]
+        return [max(peaks[d] for d in drives if units[d[0]] == unit) or 1.0 for unit in units]
     if len(set(units)) > 1:
         raise ValueError(f"One full scale cannot serve the units {', '.join(sorted(set(units)))}.")
-    if peaks.max() > positive_number(value, "The full scale") * (1 + 1e-12):
+    highest = max(drives, key=peaks.__getitem__)
+    if peaks[highest] > positive_number(value, "The full scale") * (1 + 1e-12):
+        names = [pulse.channels[k] for k in highest]
+        name = names[0] if len(names) == 1 else f"The modulus of {' and '.join(names)}"
         raise ValueError(
-            f"{pulse.channels[peaks.argmax()]} reaches {peaks.max():.9g}, beyond the full scale of "
-            f"{value:g}. Optimise within that limit; nothing is clipped here."
+            f"{name} reaches {peaks[highest]:.9g}, beyond the full scale of {value:g}. Optimise "
+            "within that limit; nothing is clipped here."
         )
     return [float(value)] * len(units)
 
 
-def encoded(pulse: Pulse, suffix: str, time_unit: str, scales: Sequence[float] | None) -> bytes:
+def _wave(samples: np.ndarray, drive: Drive) -> np.ndarray:
+    first = samples[:, drive[0]]
+    return first if len(drive) == 1 else first + 1j * samples[:, drive[1]]
+
+
+def _shares(samples: np.ndarray, scales: Sequence[float], drives: Sequence[Drive]) -> np.ndarray:
+    """An instrument refuses a sample above 1, even if only rounding took it there."""
+    shares = np.clip(samples / np.array(scales), -1, 1)
+    for drive in (drive for drive in drives if len(drive) == 2):
+        excess = np.maximum(abs(_wave(shares, drive)) * (1 + 1e-15), 1)
+        shares[:, drive] /= excess[:, None]
+    return shares
+
+
+def encoded(
+    pulse: Pulse,
+    suffix: str,
+    time_unit: str,
+    scales: Sequence[float] | None,
+    drives: Sequence[Drive],
+) -> bytes:
     """The file's content. With `scales` it holds shares of those, and says so."""
-    units, samples = units_of(pulse), pulse.samples
-    samples = samples if scales is None else np.clip(samples / np.array(scales), -1, 1)
+    units = units_of(pulse)
+    samples = pulse.samples if scales is None else _shares(pulse.samples, scales, drives)
     if suffix == ".csv":
         return spreadsheets.encoded(samples, pulse.dt_ns, pulse.channels, units, time_unit, scales)
     scaling = {} if scales is None else {"full_scale": list(scales)}
     if suffix == ".qasm":
+        names = [[pulse.channels[k] for k in drive] for drive in drives]
         facts = {"sample_time": pulse.dt_ns, "time_unit": time_unit, "channels": pulse.channels}
-        return qasm.encoded(samples, pulse.channels, facts | {"units": units} | scaling)
+        facts |= {"units": units} | scaling
+        if pairs := [pair for pair in names if len(pair) == 2]:
+            facts["quadratures"] = pairs
+        waves = [_wave(samples, drive) for drive in drives]
+        return qasm.encoded(waves, list(map("_".join, names)), facts)
     if scales is not None:
         scaling |= {"channel_units": dict(zip(pulse.channels, units, strict=True))}  # type: ignore[dict-item]
         pulse = replace(

@@ -1,4 +1,4 @@
-"""A pulse as OpenQASM 3, with an OpenPulse waveform for each channel."""
+"""A pulse as OpenQASM 3, with an OpenPulse port, frame and waveform for each drive."""
 
 import json
 import re
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 
-def encoded(samples: np.ndarray, names: Sequence[str], facts: Mapping[str, Any]) -> bytes:
-    """`facts` go in comments, as ASCII JSON, so that no text can end its line."""
+def encoded(
+    waves: Sequence[np.ndarray], names: Sequence[str], facts: Mapping[str, object]
+) -> bytes:
+    """A wave may be complex. `facts` go in comments, as ASCII JSON, so no text can end its line."""
     try:
         from openpulse import ast
         from openpulse.printer import dumps
@@ -19,10 +21,17 @@ def encoded(samples: np.ndarray, names: Sequence[str], facts: Mapping[str, Any])
     def call(function: str, *arguments: Any) -> Any:
         return ast.FunctionCall(ast.Identifier(function), list(arguments))
 
+    def number(value: complex) -> ast.Expression:
+        if not isinstance(value, complex):
+            return ast.FloatLiteral(value)
+        sign = ast.BinaryOperator["-" if value.imag < 0 else "+"]
+        real, imaginary = ast.FloatLiteral(value.real), ast.ImaginaryLiteral(abs(value.imag))
+        return ast.BinaryExpression(sign, real, imaginary)
+
     declarations, plays, zero = list[Any](), list[Any](), ast.FloatLiteral(0.0)
-    for stem, column in zip(_stems(names), samples.T.tolist(), strict=True):
+    for stem, samples in zip(_stems(names), waves, strict=True):
         port, frame, wave = (ast.Identifier(f"{stem}_{kind}") for kind in ("port", "frame", "wave"))
-        values = ast.ArrayLiteral(list(map(ast.FloatLiteral, column)))
+        values = ast.ArrayLiteral(list(map(number, samples.tolist())))
         declarations += [
             ast.ClassicalDeclaration(ast.PortType(), port),
             ast.ClassicalDeclaration(ast.FrameType(), frame, call("newframe", port, zero, zero)),

@@ -27,7 +27,7 @@ class TaskSpec:
     `reference(env)` is its reference pulse, of shape (horizon, action_dim), and
     `reference_policy(env)` its feedback policy for `env`. Either is None if the task has none.
     `baselines` has the mean returns of "random", "pulse", "reference" and "agent", as far as they
-    have been measured.
+    have been measured. `quadratures` has the pairs of controls, (I, Q), that make one drive.
     """
 
     id: str
@@ -42,6 +42,7 @@ class TaskSpec:
     package: str = ""  # whose import registered it, for another process to import
     reference_policy: Callable[["Environment"], Any] | None = None
     baselines: Mapping[str, float] = field(default_factory=dict)
+    quadratures: tuple[tuple[str, str], ...] = ()
 
 
 class UnknownTask(KeyError):
@@ -119,6 +120,7 @@ def register(
     deprecated: str | bool = False,
     reference_policy: Callable[["Environment"], Any] | None = None,
     baselines: Mapping[str, float] | None = None,
+    quadratures: Sequence[tuple[str, str]] = (),
 ) -> None:
     """Make `factory` available to `make`, under an id such as "namespace/Name-v0".
 
@@ -131,7 +133,8 @@ def register(
             "Give one of them another namespace, name or version."
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
-    later = (_being_imported(), reference_policy, dict(baselines or {}))
+    pairs = tuple((real, imaginary) for real, imaginary in quadratures)
+    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs)
     registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details, *later)
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])

@@ -518,6 +518,7 @@ register_generated(
     model="TwoTransmon-v0",
     references=["Magesan and Gambetta, Phys. Rev. A 101, 052308 (2020)"],
     units={"time": "ns", "energy": "rad/ns"},
+    quadratures=[["omega_ci", "omega_cq"], ["omega_ti", "omega_tq"]],
     kwargs={
         "levels": "How many levels of each transmon are kept. (default 3; at least 2)",
         "detuning_ghz": "Control minus target frequency. (default -0.1; in GHz)",
@@ -567,6 +568,7 @@ register_generated(
     model="Transmon-v0",
     references=["Motzoi et al., Phys. Rev. Lett. 103, 110501 (2009)"],
     units={"time": "ns", "energy": "rad/ns"},
+    quadratures=[["omega_i", "omega_q"]],
     kwargs={
         "levels": "How many levels are kept. (default 3; at least 2)",
         "anharmonicity_ghz": "The 1-2 frequency minus the 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",
@@ -589,6 +591,7 @@ register_generated(
     model="Transmon-v0",
     references=["Motzoi et al., Phys. Rev. Lett. 103, 110501 (2009)", "Wood and Gambetta, Phys. Rev. A 97, 032306 (2018)"],
     units={"time": "ns", "energy": "rad/ns"},
+    quadratures=[["omega_i", "omega_q"]],
     kwargs={
         "levels": "How many levels are kept. (default 3; at least 2)",
         "anharmonicity_ghz": "The 1-2 frequency minus the 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",
@@ -612,6 +615,7 @@ register_generated(
     model="Transmon-v0",
     references=["Motzoi et al., Phys. Rev. Lett. 103, 110501 (2009)", "Wood and Gambetta, Phys. Rev. A 97, 032306 (2018)"],
     units={"time": "ns", "energy": "rad/ns"},
+    quadratures=[["omega_i", "omega_q"]],
     kwargs={
         "levels": "How many levels are kept. (default 3; at least 2)",
         "anharmonicity_ghz": "The 1-2 frequency minus the 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",

@@ -35,7 +35,11 @@ def fidelity(samples, dt):
 
 
 def waveforms(text):
+    """A column for each."""
+
     def number(node):
+        if isinstance(node, ast.BinaryExpression):
+            return number(node.lhs) + {"+": 1j, "-": -1j}[node.op.name] * node.rhs.value
         return -node.expression.value if isinstance(node, ast.UnaryExpression) else node.value
 
     (block,) = (
@@ -68,10 +72,46 @@ def test_the_table_and_the_archive(tmp_path):
 def test_resampled_qasm_keeps_the_area_and_its_metric_is_that_of_its_samples(tmp_path):
     report = reported("export", "pulse.json", "-o", "out.qasm", "--rate", "1.2", "--full-scale")
     shares = waveforms((tmp_path / "out.qasm").read_text())
-    assert shares.shape == (39, 2) and abs(shares).max() == 1
-    samples = shares * report["full_scale"]
+    assert shares.shape == (39, 1) and 1 - 1e-14 < abs(shares).max() <= 1
+    samples = np.c_[shares.real, shares.imag] * report["full_scale"]
     np.testing.assert_allclose(samples.sum(axis=0) / 1.2, 2 * SAMPLES.sum(axis=0), atol=1e-14)
     assert report["info"]["fidelity"] == pytest.approx(fidelity(samples, 1 / 1.2), abs=1e-11)
+
+
+I, Q = SAMPLES.T  # noqa: E741
+
+
+@pytest.mark.parametrize(
+    ("task", "channels", "pairs", "expected"),
+    [
+        (GATE, NAMES, [], [I + 1j * Q]),
+        (GATE, NAMES[::-1], [], [Q + 1j * I]),
+        (GATE, (), [], [I + 1j * Q]),
+        (GATE, NAMES, ["omega_q, omega_i"], [Q + 1j * I]),
+        (GATE, NAMES, ["none"], [I, Q]),
+        (None, ("a", "b", "flux", "c", "d"), ["d,a", "b,c"], [I + 1j * I, Q + 1j * Q, I]),
+    ],
+)
+def test_two_quadratures_are_one_waveform_on_one_frame(tmp_path, task, channels, pairs, expected):
+    samples = np.c_[SAMPLES, SAMPLES, I][:, : len(channels) or 2]
+    Pulse.from_actions(samples, 2.0, task_id=task, channels=channels).to_json("iq.json")
+    reported("export", "iq.json", "-o", "out.qasm", *(f"--quadratures={pair}" for pair in pairs))
+    text = (tmp_path / "out.qasm").read_text()
+    np.testing.assert_array_equal(waveforms(text).T, expected)
+    assert text.count("newframe(") == text.count("play(") == len(expected)
+
+
+def test_the_full_scale_bounds_the_modulus():
+    Pulse([[0.3, -0.4], [0.0, 0.45]], 1.0, ("i", "q")).to_json("iq.json")
+    command = ("export", "iq.json", "-o", "out.qasm", "--quadratures", "i,q", "--full-scale")
+    assert reported(*command)["full_scale"] == pytest.approx([0.5, 0.5])
+    assert "The modulus of i and q reaches 0.5," in cli(*command, "0.46").stderr
+
+
+def test_an_amplitude_and_a_phase_are_no_quadratures():
+    Pulse(SAMPLES, 1.0, ("a", "b"), "V", {"channel_units": {"b": "rad"}}).to_json("polar.json")
+    result = cli("export", "polar.json", "-o", "out.qasm", "--quadratures", "a,b")
+    assert result.exit_code == 2 and "units are 'V' and 'rad'" in result.stderr
 
 
 def test_names_stay_text(tmp_path):
@@ -130,6 +170,10 @@ def test_a_doubtful_table_is_refused(tmp_path, text, message):
         (["-o", "old.csv", "--full-scale", "0.1"], "beyond the full scale"),
         (["-o", "old.csv", "--rate", "0"], "The rate"),
         (["-o", "old.txt"], "must end in"),
+        (["-o", "old.csv", "--quadratures", "omega_i,omega_q"], "needs a .qasm output"),
+        (["-o", "old.qasm", "--quadratures", "omega_i"], "not two channels"),
+        (["-o", "old.qasm", "--quadratures", "omega_i,omega_y"], "'omega_y' does not name"),
+        (["-o", "old.qasm", "--quadratures", "omega_i,omega_i"], "stands twice"),
     ],
 )
 def test_a_bad_export_overwrites_nothing(tmp_path, options, message):

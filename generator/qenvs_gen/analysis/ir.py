@@ -60,6 +60,7 @@ class Model:
     units: tuple[tuple[str, str], ...]
     parameters: tuple[Parameter, ...]
     controls: tuple[str, ...]
+    quadratures: tuple[tuple[str, str], ...]
     statements: tuple[Statement, ...]
     result: Expr
     source: Node

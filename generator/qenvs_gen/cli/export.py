@@ -1,5 +1,6 @@
 """`export`."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,20 @@ if TYPE_CHECKING:
 _PEAK = "peak"
 
 
+def _pairs(
+    _: click.Context, __: click.Parameter, given: Sequence[str]
+) -> list[tuple[str, str]] | None:
+    if list(given) == ["none"]:
+        return []
+    pairs = []
+    for text in given:
+        names = [name.strip() for name in text.split(",")]
+        if len(names) != 2 or not all(names):
+            raise click.BadParameter(f"{text!r} is not two channels, as in omega_i,omega_q.")
+        pairs.append((names[0], names[1]))
+    return pairs or None
+
+
 @click.command()
 @click.argument("source", metavar="PULSE", type=FILE)
 @click.option(
@@ -40,12 +55,18 @@ _PEAK = "peak"
     "--full-scale", is_flag=False, flag_value=_PEAK, metavar="[VALUE]",
     help="Write shares, from -1 to 1, of this amplitude; if bare, of the pulse's peak.",
 )  # fmt: skip
+@click.option(
+    "--quadratures", multiple=True, callback=_pairs, metavar="I,Q",
+    help="Write these channels to .qasm as one waveform, I + iQ. May be repeated. Default: the "
+    "pairs that the task declares; `none` for no pair.",
+)  # fmt: skip
 @project_options
 def export(
     source: Path,
     output: Path,
     rate: float | None,
     full_scale: str | None,
+    quadratures: list[tuple[str, str]] | None,
     project: Project | None,
     as_json: bool,
 ) -> None:
@@ -56,16 +77,23 @@ def export(
         raise click.UsageError(f"{output} must end in one of {', '.join(files.SUFFIXES)}.")
     if output.resolve() == source.resolve():
         raise click.UsageError("The output would overwrite the pulse. Give it another name.")
+    is_qasm = output.suffix.lower() == ".qasm"
+    if quadratures and not is_qasm:
+        raise click.UsageError(
+            f"--quadratures needs a .qasm output: {output} has a real column for each channel."
+        )
     try:
         given = files.opened(source)
         written = given if rate is None else files.at_rate(given, rate)
         task_id, notes = _task_of(given, project)
         written = _with_units(written, task_id) if task_id else written
         value = None if full_scale in (None, _PEAK) else click.FLOAT(full_scale)
-        scales = files.full_scales(written, value) if full_scale else None
+        pairs = _paired(given, task_id, quadratures) if is_qasm else []
+        drives = files.drives_of(written, pairs)
+        scales = files.full_scales(written, value, drives) if full_scale else None
         units = qenvs.registry[task_id].units if task_id else {}
         time_unit = units.get("time", "ns" * (given.units == "rad/ns" and not task_id))
-        content = files.encoded(written, output.suffix.lower(), time_unit, scales)
+        content = files.encoded(written, output.suffix.lower(), time_unit, scales, drives)
     except ValueError as error:
         raise click.UsageError(f"{source}: {error}") from None
     except ImportError as error:
@@ -73,6 +101,7 @@ def export(
     write_file(output, content)
     report = {"output": str(output), "samples": len(written.samples), "dt": written.dt_ns}
     report |= {"full_scale": scales} if scales else {}
+    report |= {"quadratures": [[given.channels[k] for k in p] for p in pairs]} if pairs else {}
     result = _scored(task_id, given, written, notes) if task_id else None
     if as_json:
         print_json(report | ({"id": task_id, **result} if result else {}) | {"warnings": notes})
@@ -100,6 +129,16 @@ def _task_of(pulse: "Pulse", project: Project | None) -> tuple[str | None, list[
 def _arguments(pulse: "Pulse") -> dict[str, Any]:
     stored = pulse.metadata.get("task_kwargs")
     return dict(stored) if isinstance(stored, dict) else {}
+
+
+def _paired(
+    pulse: "Pulse", task_id: str | None, asked: Sequence[tuple[str, str]] | None
+) -> list[tuple[int, int]]:
+    from qenvs.pulses.channels import paired
+
+    declared = qenvs.registry[task_id].quadratures if task_id else ()
+    controls = make(task_id, {}).task.model.controls if task_id and declared else ()
+    return paired(declared if asked is None else asked, pulse.channels, controls)
 
 
 def _with_units(pulse: "Pulse", task_id: str) -> "Pulse":

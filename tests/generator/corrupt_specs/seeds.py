@@ -23,6 +23,7 @@ _WORDS = {
     "type",
     "choices",
     "controls",
+    "quadratures",
     "up_to",
     "mode",
     "metric",

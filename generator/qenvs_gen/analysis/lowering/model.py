@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from qenvs.definition.parameters import SETTINGS
 from qenvs.definition.rules import Place
+from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, placeholder
@@ -64,19 +65,43 @@ def lower_model(
     drawn = draws.statements(scope)
     statements = (*declarations, *drawn, *requirements, *space, *lets, *placeholders)
     result = _physics(source, resolver, scope, scope.adding(running), damaged)
+    controls = tuple(normalised(node.text) for node in source.entries("controls"))
     model = ir.Model(
         name=source.text_of("name") or None,
         description=source.text_of("description"),
         version_note=source.text_of("version_note"),
         units=tuple((key, node.text) for key, node in source.items("units")),
         parameters=parameters,
-        controls=tuple(normalised(node.text) for node in source.entries("controls")),
+        controls=controls,
+        quadratures=_quadratures(source, controls, resolver),
         statements=statements if timing else resolver.ordered(statements, source),
         result=result if timing else _exporting(result, [*drawn, *lets], source),
         source=source,
         damaged=damaged,
     )
     return LoweredModel(model, scope, running, draws.shown)
+
+
+def _quadratures(
+    source: Node, controls: Sequence[str], resolver: Resolver
+) -> tuple[tuple[str, str], ...]:
+    pairs, paired = [], set[str]()
+    for entry in source.entries("quadratures"):
+        names = [normalised(node.text) for node in entry.value]
+        for control, node in zip(names, entry.value, strict=True):
+            if control not in controls:
+                hint = suggestion(control, controls, "The controls are")
+                resolver.refuse(node.at, f"There is no control `{control}`. {hint}")
+            elif control in paired:
+                message = f"`{control}` stands twice among the quadratures. Name each control once."
+                resolver.refuse(node.at, message)
+            paired.add(control)
+        if len(names) == 2:
+            pairs.append((names[0], names[1]))
+        else:
+            message = f"A drive has two quadratures, not {len(names)}. Write the pair as [I, Q]."
+            resolver.refuse(entry.at, message)
+    return tuple(pairs)
 
 
 def _physics(
