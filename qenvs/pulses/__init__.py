@@ -151,29 +151,41 @@ class Pulse:
 
         `task_id` is recorded with `task_kwargs`, and gives the units unless `units` does.
         """
+        is_told = units == "rad/ns"
         if task_id is not None:
             units = units or registry[task_id].units.get("energy", "dimensionless")
             metadata["task_id"] = task_id
         if task_kwargs is not None:
             metadata["task_kwargs"] = dict(task_kwargs)
-        return cls(actions, dt, tuple(channels or ()), units or "rad/ns", metadata)
+        pulse = cls(actions, dt, tuple(channels or ()), units or "rad/ns", metadata)
+        if not is_told:
+            return pulse
+        # "rad/ns" is also the default, so the file must show that it is meant.
+        told = {"channel_units": dict.fromkeys(pulse.channels, units)}
+        return replace(pulse, metadata=told | metadata)
 
     def to_actions(self, controls: Sequence[str] | None = None) -> np.ndarray:
         """The samples; in the order of `controls`, if the channels are named after those."""
-        if controls is None:
-            return self.samples.copy()
+        return self.samples.copy() if controls is None else self.samples[:, self.columns(controls)]
+
+    def columns(self, controls: Sequence[str]) -> list[int]:
+        """The column that drives each of `controls`: by name, or else by position."""
         self._refuse_stray_names(controls)
-        if not self._is_named and sorted(self.channels) != sorted(controls):
-            return self.samples.copy()
-        if columns := columns_by_name(self.channels, controls):
-            return self.samples[:, columns]
-        if found := misplaced(self.channels, controls):
-            raise ValueError(
-                f"The pulse has the channels {', '.join(self.channels)}, but the controls are "
-                f"{', '.join(controls)}, and {found[0]!r} does not stand in the place of "
-                f"{found[1]}. Name each channel after its control."
-            )
-        return self.samples.copy()
+        listed = (
+            f"The pulse has the channels {', '.join(self.channels)}, but the controls are "
+            f"{', '.join(controls)}"
+        )
+        if len(controls) != self.n_channels:
+            raise ValueError(f"{listed}.")
+        if self._is_named or sorted(self.channels) == sorted(controls):
+            if columns := columns_by_name(self.channels, controls):
+                return columns
+            if found := misplaced(self.channels, controls):
+                raise ValueError(
+                    f"{listed}, and {found[0]!r} does not stand in the place of {found[1]}. "
+                    "Name each channel after its control."
+                )
+        return list(range(self.n_channels))
 
     def placement(self, controls: Sequence[str]) -> str | None:
         """A note for the user, if several named channels go to `controls` by position."""
@@ -213,10 +225,10 @@ class Pulse:
     def from_json(cls, source: str | bytes | PathLike[str] | Mapping[str, Any]) -> "Pulse":
         """From a file's path, from JSON text, or from what that holds."""
         if isinstance(source, Mapping | bytes):
-            return cls.from_dict(_record(source) if isinstance(source, bytes) else source)
+            return cls.from_dict(json_record(source) if isinstance(source, bytes) else source)
         is_text = isinstance(source, str) and source.lstrip().startswith("{")
         content = str(source) if is_text else Path(source).read_bytes()
-        return cls.from_dict(_record(content))
+        return cls.from_dict(json_record(content))
 
     def to_dict(self) -> dict[str, Any]:
         """What the JSON file holds, in plain lists and numbers."""
@@ -266,7 +278,7 @@ def require_step(pulse_dt: float, dt: float) -> None:
         raise ValueError(f"The pulse has steps of {pulse_dt:g}, but dt is {dt:g}.")
 
 
-def _record(content: str | bytes) -> dict[str, Any]:
+def json_record(content: str | bytes) -> dict[str, Any]:
     outermost: list[tuple[str, Any]] = []
 
     def read_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -277,7 +289,7 @@ def _record(content: str | bytes) -> dict[str, Any]:
         record = json.loads(content, parse_int=_whole_number, object_pairs_hook=read_object)
     except (json.JSONDecodeError, RecursionError) as error:
         raise ValueError(f"This is not valid JSON: {error}.") from None
-    for key in ("channels", "samples", "dt_ns"):
+    for key in ("channels", "samples", "dt_ns", "units", "metadata"):
         given = [value for name, value in outermost if name == key]
         if any(value != given[0] for value in given[1:]):
             raise ValueError(f'The pulse has "{key}" twice, with different values. Keep one.')

@@ -2,7 +2,7 @@
 
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 
 from qenvs.support.suggest import suggestion
@@ -12,23 +12,22 @@ _NEAR = 0.6  # difflib's own cutoff for a close match
 
 def columns_by_name(channels: Sequence[str], controls: Sequence[str]) -> list[int] | None:
     """Each control's column, if the channels name them all, up to case, spaces and Unicode form."""
-    named = [_namesakes(channel, controls) for channel in channels]
+    named = [namesakes(channel, controls) for channel in channels]
     if sorted(named) != sorted([control] for control in controls):
         return None
     return [named.index([control]) for control in controls]
 
 
 def paired(
-    pairs: Sequence[tuple[str, str]], channels: Sequence[str], controls: Sequence[str]
+    pairs: Sequence[tuple[str, str]], channels: Sequence[str], driven: Mapping[str, int]
 ) -> list[tuple[int, int]]:
-    """The columns of each pair. A name is that of a control, or else of one of the channels."""
-    controls = controls if len(controls) == len(channels) else ()
-    driven = columns_by_name(channels, controls) or range(len(channels))
+    """Each pair as columns. A name is a channel, or a control with its column in `driven`."""
 
     def column(name: str) -> int:
-        for names, columns in ((controls, driven), (channels, range(len(channels)))):
-            if len(found := _namesakes(name, names)) == 1:
-                return columns[names.index(found[0])]
+        if len(found := namesakes(name, list(driven))) == 1:
+            return driven[found[0]]
+        if len(found := namesakes(name, channels)) == 1:
+            return channels.index(found[0])
         hint = suggestion(name, channels, "The channels are")
         raise ValueError(f"The quadrature {name!r} does not name one channel of the pulse. {hint}")
 
@@ -42,8 +41,8 @@ def paired(
 def misplaced(channels: Sequence[str], controls: Sequence[str]) -> tuple[str, str] | None:
     """A channel that looks more like another control than the one in its place, and that one."""
     for channel, own in zip(channels, controls, strict=False):
-        if namesakes := _namesakes(channel, controls):
-            if others := [control for control in namesakes if control != own]:
+        if alike := namesakes(channel, controls):
+            if others := [control for control in alike if control != own]:
                 return channel, others[0]
             continue
         likeness = {c: SequenceMatcher(None, _spelt(channel), _spelt(c)).ratio() for c in controls}
@@ -59,7 +58,7 @@ def misplaced(channels: Sequence[str], controls: Sequence[str]) -> tuple[str, st
     return None
 
 
-def _namesakes(channel: str, controls: Sequence[str]) -> list[str]:
+def namesakes(channel: str, controls: Sequence[str]) -> list[str]:
     """Case counts first, since Ω and ω may both be controls."""
     return (
         [c for c in controls if c == channel]

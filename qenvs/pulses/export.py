@@ -1,19 +1,17 @@
-"""A pulse on its way to an instrument, and back from the files that were made for one."""
+"""A pulse on its way to an instrument."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from qenvs.definition.parameters import positive_number
-from qenvs.pulses import Pulse, archive, qasm, require_step, spreadsheets
-from qenvs.pulses.channels import columns_by_name
+from qenvs.pulses import Pulse, archive, qasm, spreadsheets
+from qenvs.pulses.stored import FULL_SCALE
 from qenvs.support import limits
 
 SUFFIXES = (".csv", ".npz", ".qasm")
-FULL_SCALE = "full scale"
 Drive = tuple[int, ...]  # the columns that one port plays: one, or I and Q
 
 
@@ -29,7 +27,8 @@ def at_rate(pulse: Pulse, rate: float) -> Pulse:
     means = np.diff(list(areas)).T * ratio
     # Rounding must not take a sample past a limit that the pulse had reached.
     ends = np.minimum(pulse.samples.min(axis=0), 0), np.maximum(pulse.samples.max(axis=0), 0)
-    return replace(pulse, samples=np.clip(means, *ends), dt_ns=dt)
+    metadata = {**pulse.metadata, "resampled": {"factor": ratio, "from_dt_ns": pulse.dt_ns}}
+    return replace(pulse, samples=np.clip(means, *ends), dt_ns=dt, metadata=metadata)
 
 
 def units_of(pulse: Pulse) -> list[str]:
@@ -90,65 +89,33 @@ def encoded(
     time_unit: str,
     scales: Sequence[float] | None,
     drives: Sequence[Drive],
+    task: str | None,
+    arguments: Mapping[str, object],
 ) -> bytes:
     """The file's content. With `scales` it holds shares of those, and says so."""
     units = units_of(pulse)
     samples = pulse.samples if scales is None else _shares(pulse.samples, scales, drives)
     if suffix == ".csv":
-        return spreadsheets.encoded(samples, pulse.dt_ns, pulse.channels, units, time_unit, scales)
+        return spreadsheets.encoded(
+            samples, pulse.dt_ns, pulse.channels, units, time_unit, scales, task, arguments
+        )
     scaling = {} if scales is None else {"full_scale": list(scales)}
     if suffix == ".qasm":
         names = [[pulse.channels[k] for k in drive] for drive in drives]
         facts = {"sample_time": pulse.dt_ns, "time_unit": time_unit, "channels": pulse.channels}
         facts |= {"units": units} | scaling
+        facts |= {"task_id": task, "task_kwargs": arguments} if task else {}
         if pairs := [pair for pair in names if len(pair) == 2]:
             facts["quadratures"] = pairs
         waves = [_wave(samples, drive) for drive in drives]
         return qasm.encoded(waves, list(map("_".join, names)), facts)
+    if task:
+        pulse = replace(pulse, metadata={**pulse.metadata, "task_id": task})
+    if arguments:
+        pulse = replace(pulse, metadata={**pulse.metadata, "task_kwargs": arguments})
     if scales is not None:
         scaling |= {"channel_units": dict(zip(pulse.channels, units, strict=True))}  # type: ignore[dict-item]
         pulse = replace(
             pulse, samples=samples, units=FULL_SCALE, metadata={**pulse.metadata, **scaling}
         )
     return archive.encoded(pulse.to_dict(), compressed=False)
-
-
-def opened(path: Path) -> Pulse:
-    """A JSON or `.npz` file, in the units of its controls."""
-    pulse = Pulse.from_npz(path) if path.suffix.lower() == ".npz" else Pulse.from_json(path)
-    if pulse.units != FULL_SCALE:
-        return pulse
-    metadata = dict(pulse.metadata)
-    scales = metadata.pop("full_scale", None)
-    if not isinstance(scales, list) or len(scales) != len(pulse.channels):
-        raise ValueError('The pulse is in shares of full scale, but lacks "full_scale".')
-    factors = np.array([positive_number(scale, "A full scale") for scale in scales])
-    return replace(
-        pulse, samples=pulse.samples * factors, units=units_of(pulse)[0], metadata=metadata
-    )
-
-
-def opened_for(path: Path, dt: float, units: Mapping[str, str], time_unit: str) -> Pulse:
-    """Any of those or a CSV table, for a task with this `dt` and these `units` of its controls."""
-    if path.suffix.lower() not in (".csv", ".tsv"):
-        require_step((pulse := opened(path)).dt_ns, dt)
-        return pulse
-    table = spreadsheets.decoded(path.read_bytes())
-    pulse = Pulse(table.samples, dt, table.names)
-    if len(table.names) != len(units):
-        raise ValueError(
-            f"The table has the channels {', '.join(table.names)}, but the controls are "
-            f"{', '.join(units)}."
-        )
-    columns = columns_by_name(table.names, list(units)) or range(len(units))
-    given = [(table.names[k], table.units[k]) for k in columns]
-    pairs = zip([("time", table.time_unit), *given], [time_unit, *units.values()], strict=True)
-    for (name, own), wanted in pairs:
-        if own and wanted and _plain(own) != _plain(wanted):
-            raise ValueError(f"The column {name} is in {own}, but the task's is in {wanted}.")
-    table.require_step(dt)
-    return pulse
-
-
-def _plain(unit: str) -> str:
-    return "".join(unit.split()).replace("µ", "u").replace("μ", "u")

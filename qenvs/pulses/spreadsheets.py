@@ -2,16 +2,26 @@
 
 import csv
 import io
+import json
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
 import numpy as np
 
+from qenvs.registration import registry
+
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # a spreadsheet would run what starts so
-_HEADING = re.compile(r"(.*?)\s*(?:\[(.*)\]|\((.*)\))", re.DOTALL)
-_SCALED = re.compile(r"x (\d[\d.e+-]*) ?(.*)", re.DOTALL)
+# The last group in brackets is the unit, unless it is an index, as in g[0].
+_HEADING = re.compile(
+    r"(.*?)(?:\s+|(?![\[(][\d, ]+[\])]))"
+    r"(?:\[((?:[^\[\]]|\[[^\[\]]*\])*)\]|\(((?:[^()]|\([^()]*\))*)\))",
+    re.DOTALL,
+)
+_SCALED = re.compile(r"x (\d[\d.e+-]*) ?(.*)", re.DOTALL | re.IGNORECASE)
+_SETTINGS = "made for:"  # starts a heading with no numbers below it
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECASE | re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be over a thousand
 
@@ -20,9 +30,11 @@ class Table(NamedTuple):
     names: tuple[str, ...]
     units: tuple[str, ...]  # "" where none is given
     samples: np.ndarray  # in those units
-    time_unit: str
+    time: tuple[str, str]  # that column's name and unit
     times: np.ndarray
     rounding: np.ndarray  # half of the last digit of each time
+    task: str | None
+    arguments: dict[str, object]
 
     def require_step(self, dt: float) -> None:
         offsets = self.times - self.times[0] - dt * np.arange(len(self.times))
@@ -41,6 +53,8 @@ def encoded(
     units: Sequence[str],
     time_unit: str,
     scales: Sequence[float] | None,
+    task: str | None,
+    arguments: Mapping[str, object],
 ) -> bytes:
     """A row's time is when its sample starts. A column in units of 0.3 V is headed [x 0.3 V]."""
     if scales is not None:
@@ -51,6 +65,10 @@ def encoded(
         + f" [{unit}]" * bool(unit or _HEADING.fullmatch(name))
         for name, unit in zip(("time", *names), (time_unit, *units), strict=True)
     ]
+    # Among the headings, since a row of its own would stop a program that reads the numbers.
+    if arguments:
+        words = [f"{name}={json.dumps(value)}" for name, value in arguments.items()]
+        headings.append(f"{_SETTINGS} {shlex.join([task, *words] if task else words)}")
     rows = ([f"{k * dt:.15g}", *row] for k, row in enumerate(samples.tolist()))
     csv.writer(text := io.StringIO()).writerows([headings, *rows])
     # Without the mark Excel reads UTF-8 as another encoding.
@@ -64,11 +82,14 @@ def decoded(content: bytes) -> Table:
         raise ValueError(f'This is not readable ({error}). Save it as "CSV UTF-8".') from None
     if not rows:
         raise ValueError("The table has no row of samples below its headings.")
-    columns = []
+    columns, settings = [], ""
     for place in range(max(len(headings), *(len(cells) for _, cells in rows))):
         heading = headings[place] if place < len(headings) else ""
         cells = [(line, row[place] if place < len(row) else "") for line, row in rows]
         texts = [text for _, text in cells]
+        if heading.lower().startswith(_SETTINGS) and not any(map(_NUMBER.fullmatch, texts)):
+            settings += heading[len(_SETTINGS) :] + " "
+            continue
         is_counter = any(texts == [str(k + first) for k in range(len(rows))] for first in (0, 1))
         is_remarks = any(texts) and not any(c.isdigit() for text in texts for c in text)
         if heading and is_remarks and not _is_time(_name_and_unit(heading)[0]):
@@ -80,7 +101,7 @@ def decoded(content: bytes) -> Table:
             raise ValueError(f"Line {line}: {text!r} stands in a column with no heading.")
     _refuse_ambiguous([cell for _, _, cells in columns for cell in cells], delimiter)
     clock = next(k for k, (name, _, _) in enumerate(columns) if _is_time(name))
-    _, time_unit, cells = columns.pop(clock)
+    time_name, time_unit, cells = columns.pop(clock)
     times = [_number(*cell, "time") for cell in cells]
     names, units, samples = list[str](), list[str](), []
     for name, unit, cells in columns:
@@ -89,8 +110,27 @@ def decoded(content: bytes) -> Table:
         names, units = [*names, name], [*units, unit]
         samples.append([factor * float(_number(*cell, name)) for cell in cells])
     rounding = np.array([10.0 ** int(time.as_tuple().exponent) / 2 for time in times])
-    arrays = np.array(samples).T, time_unit, np.array(times, float), rounding
-    return Table(tuple(names), tuple(units), *arrays)
+    arrays = np.array(samples).T, (time_name, time_unit), np.array(times, float), rounding
+    return Table(tuple(names), tuple(units), *arrays, *_task_and_arguments(settings))
+
+
+def _task_and_arguments(text: str) -> tuple[str | None, dict[str, object]]:
+    is_in_capitals = text.isupper()
+
+    def respelt(word: str, known: Iterable[str]) -> str:
+        return next((name for name in known if is_in_capitals and name.lower() == word), word)
+
+    try:
+        words = shlex.split(text.lower() if is_in_capitals else text)
+        task = respelt(words.pop(0), registry) if words and "=" not in words[0] else None
+        known = registry[task].kwargs if task and task in registry else {}
+        entries = (word.partition("=") for word in words)
+        return task, {respelt(name, known): json.loads(value) for name, _, value in entries}
+    except (ValueError, RecursionError):
+        raise ValueError(
+            f'The heading "{_SETTINGS}{text.rstrip()}" is damaged: it holds a task, and then '
+            "NAME=VALUE for each argument. Correct it, or export the pulse again."
+        ) from None
 
 
 def _rows(text: str) -> tuple[str, tuple[int, list[str]], list[tuple[int, list[str]]]]:

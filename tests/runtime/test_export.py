@@ -8,7 +8,8 @@ import openpulse
 import pytest
 from openpulse import ast
 
-from qenvs.pulses import Pulse, export
+from qenvs.pulses import Pulse
+from qenvs.pulses.stored import opened
 from tests.oracle import X
 from tests.reference_scores import driven_transmon, gate_fidelity, propagator
 from tests.support import cli
@@ -121,13 +122,37 @@ def test_names_stay_text(tmp_path):
         reported("export", "odd.json", "-o", name)
     np.testing.assert_array_equal(waveforms((tmp_path / "out.qasm").read_text()), SAMPLES)
     assert "\"'=1+1" in (tmp_path / "out.csv").read_text("utf-8-sig")
-    back = export.opened_for(tmp_path / "out.csv", 0.5, dict.fromkeys(names, "V"), "")
-    assert back.channels == names
+    assert opened(tmp_path / "out.csv").pulse.channels == names
+
+
+@pytest.mark.parametrize("unit", ["V", "", "1/(2 pi s)", "a[b]", "1"])
+def test_a_name_with_brackets_reads_back(tmp_path, unit):
+    names = ("g[0]", "g[k] (1)")
+    Pulse(SAMPLES, 0.5, names, "V", {"channel_units": dict.fromkeys(names, unit)}).to_json("g.json")
+    reported("export", "g.json", "-o", "g.csv")
+    table = opened(tmp_path / "g.csv").table
+    assert (table.names, table.units) == (names, (unit, unit))
+    np.testing.assert_array_equal(table.samples, SAMPLES)
+
+
+def test_an_index_is_no_unit(tmp_path):
+    (tmp_path / "g.csv").write_text("t[ns],g[0],g[1][V],g(2)\n0,1,2,3")
+    table = opened(tmp_path / "g.csv").table
+    assert (table.names, table.units) == (("g[0]", "g[1]", "g(2)"), ("", "V", ""))
+
+
+def test_samples_that_the_task_would_clip_get_no_metric():
+    Pulse.from_actions(SAMPLES * 9, 2.0, task_id=GATE).to_json("strong.json")
+    report = reported("export", "strong.json", "-o", "out.csv")
+    assert "info" not in report and "clipped" in report["warnings"][0]
 
 
 def read(folder, text):
     (folder / "saved.csv").write_bytes(text.encode())
-    return export.opened_for(folder / "saved.csv", 1 / 3, UNITS, "ns").to_actions(["a", "b"])
+    stored = opened(folder / "saved.csv")
+    stored.checked_units(UNITS, {"time": "ns"})
+    stored.require_step(1 / 3)
+    return stored.pulse.to_actions(["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -135,6 +160,7 @@ def read(folder, text):
     [
         "\ufefftime [ns];a [V];b [V];;\r\n0;0,5;-1E-03;;\r\n0,333;1;2;;\r\n;;;;\r\n",
         "Time, and two drives\n\nTime (ns), B (V), A\n0, −0.001, 0.5\n0.3333, 2, 1\n",
+        "TIME [NS],B [V],A [X 5E-01 V]\n0,-1E-3,1\n0.333,2,2\n",
         "time,a,Remarks,b\n0,0.5,checked,-0.001\n0.333,1,,2\n",
         ',t,a,b\n0,0,"0,5","-0,001"\n1,"0,33",1,2\n',
         "sep=\t\ntime\ta [x 2.0 V]\tb\n0\t.25\t-1e-3\n0.333333\t0.5\t2.\n",
@@ -156,6 +182,7 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, text):
         ("time,a,b\n0,1,\n", "Line 2: there is no number in the column b"),
         ("time,a,b\n0,1,2\nTotal,1,2", "Line 3: 'Total'"),
         ("time,a\n0,1", "the controls are a, b"),
+        ("time,a,b,made for: t/A-v0 w=0;7\n0,1,2", "is damaged"),
         ("0,1,2", "row of headings"),
     ],
 )

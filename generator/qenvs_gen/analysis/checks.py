@@ -17,7 +17,7 @@ from qenvs.definition.random import domain_of
 from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
 from qenvs.definition.task import Reward, Task
-from qenvs.pulses import require_step
+from qenvs.definition.units import channel_units
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
@@ -164,7 +164,11 @@ def _pulse(
         with interpreter.at(source):
             actions = task.unclipped(shape)
             if file := spec.pulses.get(source.at):
-                require_step(file.dt, task.dt)
+                units = dict(spec.model.units)
+                # Telling an amplitude from a phase takes a Hamiltonian that has no fault.
+                if not interpreter.failed:
+                    file.content.checked_units(channel_units(task, units), units)
+                file.content.require_step(task.dt)
                 if note := clipping(file.path.name, actions, task.channels):
                     interpreter.faults.append(Diagnostic(source.key_at, note, "warning"))
 

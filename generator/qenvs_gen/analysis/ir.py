@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from qenvs.definition.rules import Place
+from qenvs.pulses.stored import StoredPulse
 from qenvs_gen.syntax.diagnostics import Position
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
@@ -49,7 +50,7 @@ class Parameter:
 
 class PulseFile(NamedTuple):
     path: Path
-    dt: float
+    content: StoredPulse
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -11,7 +11,6 @@ import qenvs
 from qenvs.support.files import write_file
 from qenvs_gen.cli.common import (
     chosen_tasks,
-    make,
     print_json,
     print_table,
     print_warnings,
@@ -19,13 +18,25 @@ from qenvs_gen.cli.common import (
 )
 from qenvs_gen.cli.options import FILE, NEW_FILE, in_a_folder
 from qenvs_gen.cli.playing import default_episodes, played, shown
+from qenvs_gen.cli.settings import Origin, Settings
+from qenvs_gen.cli.stored_files import read_pulse, require_same_task
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 
 if TYPE_CHECKING:
+    from qenvs.envs import MadeEnvironment
     from qenvs.pulses import Pulse
+    from qenvs.pulses.stored import StoredPulse
 
 _PEAK = "peak"
+
+
+class _Task(NamedTuple):
+    """The one that the pulse names."""
+
+    id: str
+    env: "MadeEnvironment"
+    columns: dict[str, int]  # by control
 
 
 def _pairs(
@@ -72,6 +83,7 @@ def export(
 ) -> None:
     """Write a Pulse file for an instrument, and print the metric of what was written."""
     from qenvs.pulses import export as files
+    from qenvs.pulses.channels import paired
 
     if output.suffix.lower() not in files.SUFFIXES:
         raise click.UsageError(f"{output} must end in one of {', '.join(files.SUFFIXES)}.")
@@ -82,95 +94,101 @@ def export(
         raise click.UsageError(
             f"--quadratures needs a .qasm output: {output} has a real column for each channel."
         )
+    given, origin = read_pulse(source)
+    if given.table:
+        raise click.UsageError(f"{source} is a table. Export the .json or .npz that it came from.")
+    notes: list[str] = []
+    task = _task_of(given, origin, project, notes)
     try:
-        given = files.opened(source)
-        written = given if rate is None else files.at_rate(given, rate)
-        task_id, notes = _task_of(given, project)
-        written = _with_units(written, task_id) if task_id else written
+        pulse, time_unit = _labelled(given, task)
+        pulse = pulse if rate is None else files.at_rate(pulse, rate)
+        if quadratures is None and task and is_qasm:
+            quadratures = list(qenvs.registry[task.id].quadratures)
+        pairs = paired(quadratures or [], pulse.channels, task.columns if task else {})
+        drives = files.drives_of(pulse, pairs)
         value = None if full_scale in (None, _PEAK) else click.FLOAT(full_scale)
-        pairs = _paired(given, task_id, quadratures) if is_qasm else []
-        drives = files.drives_of(written, pairs)
-        scales = files.full_scales(written, value, drives) if full_scale else None
-        units = qenvs.registry[task_id].units if task_id else {}
-        time_unit = units.get("time", "ns" * (given.units == "rad/ns" and not task_id))
-        content = files.encoded(written, output.suffix.lower(), time_unit, scales, drives)
+        scales = files.full_scales(pulse, value, drives) if full_scale else None
+        written = replace(given, pulse=pulse)
+        # Where other steps make another task, the file must not pass them off as its own.
+        is_stepwise = task is not None and task.env.task.step is not None
+        arguments = given.recorded if is_stepwise and written.is_resampled else written.arguments
+        content = files.encoded(
+            pulse, output.suffix.lower(), time_unit, scales, drives, given.task, arguments
+        )
     except ValueError as error:
         raise click.UsageError(f"{source}: {error}") from None
     except ImportError as error:
         raise ProjectError(str(error)) from None
     write_file(output, content)
-    report = {"output": str(output), "samples": len(written.samples), "dt": written.dt_ns}
+    report = {"output": str(output), "samples": len(pulse.samples), "dt": pulse.dt_ns}
     report |= {"full_scale": scales} if scales else {}
-    report |= {"quadratures": [[given.channels[k] for k in p] for p in pairs]} if pairs else {}
-    result = _scored(task_id, given, written, notes) if task_id else None
+    report |= {"quadratures": [[pulse.channels[k] for k in p] for p in pairs]} if pairs else {}
+    settings = Settings(task.id, replace(origin, arguments=arguments)) if task else None
+    result = _scored(written, settings, notes) if settings else None
     if as_json:
-        print_json(report | ({"id": task_id, **result} if result else {}) | {"warnings": notes})
+        scored = (
+            {"id": settings.task_id, **result, **settings.report()} if settings and result else {}
+        )
+        print_json(report | scored | {"warnings": notes})
     else:
         rows = [(name.replace("_", " "), str(entry)) for name, entry in list(report.items())[1:]]
-        if result:
-            rows.append(
-                (f"{result['metric']} on {task_id}", shown(result, result["metric"], ".12g"))
-            )
+        if settings and result:
+            click.echo(f"{settings.in_words()}\n")
+            metric = result["metric"]
+            rows.append((f"{metric} on {settings.task_id}", shown(result, metric, ".12g")))
         print_table(["", ""], rows)
         click.echo(f"\nWrote {output}")
     print_warnings(notes)
 
 
-def _task_of(pulse: "Pulse", project: Project | None) -> tuple[str | None, list[str]]:
-    task_id = pulse.metadata.get("task_id")
-    if not isinstance(task_id, str):
-        return None, []
+def _task_of(
+    stored: "StoredPulse", origin: Origin, project: Project | None, notes: list[str]
+) -> _Task | None:
+    if origin.task is None:
+        return None
     try:
-        return chosen_tasks(project, [task_id])[0], []
-    except (click.UsageError, ProjectError) as error:
-        return None, [f"The pulse was not played. {error}"]
+        (task_id,) = chosen_tasks(project, [origin.task])
+        env = Settings(task_id, replace(origin, arguments=stored.recorded)).make(noise=False)
+        controls = env.task.model.controls
+        return _Task(task_id, env, dict(zip(controls, stored.pulse.columns(controls), strict=True)))
+    except (click.UsageError, ProjectError, ValueError) as error:
+        notes.append(f"The pulse was not played, nor given its task's units and pairs. {error}")
+        return None
 
 
-def _arguments(pulse: "Pulse") -> dict[str, Any]:
-    stored = pulse.metadata.get("task_kwargs")
-    return dict(stored) if isinstance(stored, dict) else {}
-
-
-def _paired(
-    pulse: "Pulse", task_id: str | None, asked: Sequence[tuple[str, str]] | None
-) -> list[tuple[int, int]]:
-    from qenvs.pulses.channels import paired
-
-    declared = qenvs.registry[task_id].quadratures if task_id else ()
-    controls = make(task_id, {}).task.model.controls if task_id and declared else ()
-    return paired(declared if asked is None else asked, pulse.channels, controls)
-
-
-def _with_units(pulse: "Pulse", task_id: str) -> "Pulse":
-    """Those of the task's controls, where the file has one unit for all and that is the task's."""
+def _labelled(stored: "StoredPulse", task: _Task | None) -> tuple["Pulse", str]:
+    """With the unit of each channel in its metadata, and the unit of time."""
     from qenvs.definition.units import channel_units
+    from qenvs.pulses.units import NATURAL
 
-    units = qenvs.registry[task_id].units
-    if "channel_units" in pulse.metadata or pulse.units != units.get("energy", "dimensionless"):
-        return pulse
-    try:
-        own = channel_units(make(task_id, _arguments(pulse)).task, units)
-    except (click.UsageError, ProjectError):
-        return pulse  # playing it says why
-    return replace(pulse, metadata={**pulse.metadata, "channel_units": own})
+    pulse, stated = stored.pulse, stored.units
+    pulse = replace(pulse, units=stated.overall or pulse.units)
+    if task:
+        units = qenvs.registry[task.id].units
+        found = stored.checked_units(channel_units(task.env.task, units), units)
+        own = {pulse.channels[task.columns[control]]: unit for control, unit in found.items()}
+        pulse = pulse if stated.overall else replace(pulse, units=units.get("energy", NATURAL))
+        time_unit = units.get("time", stated.time[1])
+    else:
+        own = dict(stated.named)
+        time_unit = stated.time[1] or ("ns" if pulse.units == "rad/ns" else "")
+    metadata = {**pulse.metadata, "channel_units": own} if own else pulse.metadata
+    return replace(pulse, metadata=metadata), time_unit
 
 
-def _scored(
-    task_id: str, given: "Pulse", written: "Pulse", notes: list[str]
-) -> dict[str, Any] | None:
+def _scored(written: "StoredPulse", settings: Settings, notes: list[str]) -> dict[str, Any] | None:
+    """None, with a note, unless the task plays the very samples that were written."""
     import jax
 
     from qenvs.definition.playback import clipping
 
-    timing = {"horizon": len(written.samples), "dt": written.dt_ns}
     try:
-        env = make(task_id, _arguments(given) | timing | {"noise": False})
-        if written.dt_ns != given.dt_ns and env.task.step is not None:
-            raise ValueError("Its task acts once in each step, so other steps make another task.")
-        actions = written.to_actions(env.task.model.controls)
-        result = played(env, actions, jax.random.key(0), default_episodes(env, actions))
+        env = settings.make(**written.timing, noise=False)
+        require_same_task(written, env)
+        actions = written.pulse.to_actions(env.task.model.controls)
+        if clipped := clipping("In its task it", actions, env.task.channels):
+            raise ValueError(clipped)
+        return played(env, actions, jax.random.key(0), default_episodes(env, actions))
     except (click.UsageError, ProjectError, ValueError) as error:
         notes.append(f"The pulse was not played. {error}")
         return None
-    notes += filter(None, [clipping("For its metric, the pulse", actions, env.task.channels)])
-    return result

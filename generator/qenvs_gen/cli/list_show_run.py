@@ -1,8 +1,9 @@
 """`list`, `show` and `run`."""
 
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -16,7 +17,7 @@ from qenvs_gen.cli.common import (
     project_options,
     registered_tasks,
 )
-from qenvs_gen.cli.options import FILE, SEED, plot_option, read_pulse, set_option, sweep_option
+from qenvs_gen.cli.options import FILE, SEED, plot_option, set_option, sweep_option
 from qenvs_gen.cli.playing import (
     EPISODES,
     default_episodes,
@@ -25,8 +26,14 @@ from qenvs_gen.cli.playing import (
     shown,
     sweep_report,
 )
-from qenvs_gen.cli.stored_policy import read_policy, task_of
+from qenvs_gen.cli.settings import Settings
+from qenvs_gen.cli.stored_files import actions_of, read_policy, read_pulse
 from qenvs_gen.project import Project
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from qenvs.definition.task import Channel
 
 
 @click.command("list")
@@ -95,10 +102,13 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 
 @click.command()
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
-@click.option("--pulse", type=FILE, help="A Pulse file or an exported table to play.")
+@click.option(
+    "--pulse", type=FILE,
+    help="A Pulse file or an exported table to play, on the task and arguments that it names.",
+)  # fmt: skip
 @click.option(
     "--policy", "policy_file", type=FILE,
-    help="A file from `train` to play; with no ID, on the task and arguments that it names.",
+    help="A file from `train` to play, on the task and arguments that it names.",
 )  # fmt: skip
 @click.option("--seed", type=SEED, default=0, help="Of the episodes and of a random pulse.")
 @click.option(
@@ -130,26 +140,32 @@ def run(
     if pulse and policy_file:
         raise click.UsageError("--pulse and --policy both say what to play. Give one.")
     results, chosen = [], chosen_tasks(project, task_ids)
-    trained = read_policy(policy_file) if policy_file else None
-    if policy_file and trained and not task_ids:
-        task_ids = (task_of(trained, policy_file),)
+    trained, stored, origin = None, None, None
+    if policy_file:
+        trained, origin = read_policy(policy_file)
+    elif pulse:
+        stored, origin = read_pulse(pulse)
+    if origin and not task_ids:
+        task_ids = (origin.task_among(chosen),)
         chosen = list(task_ids)
     if (plot or sweep) and len(chosen) != 1:
         raise click.UsageError(
             f"{'--plot draws' if plot else '--sweep plays'} one task. Give one ID."
         )
-    for task_id in chosen:
-        stored = trained.arguments if trained and trained.task == task_id else {}
-        stored = _shortest_step(pulse, task_id) if pulse else stored
-        env, key, swept = make(task_id, stored | settings), jax.random.key(seed), None
+    all_settings = [Settings(task_id, origin, settings) for task_id in chosen]
+    for task_id, applied in zip(chosen, all_settings, strict=True):
+        env, key, swept = applied.make(), jax.random.key(seed), None
         try:
             with warnings.catch_warnings(record=True) as caught:
                 warnings.simplefilter("always", UserWarning)
                 policy: Any = trained
                 if policy_file:
                     source = policy_file.name
+                elif pulse and stored:
+                    source, policy = pulse.name, actions_of(stored, env, applied)
+                    _warn_of_clipping(source, policy, env.task.channels)
                 else:
-                    source, policy = _actions(task_id, env, pulse, seed)
+                    source, policy = _reference(task_id, env, seed)
             outcome = played(env, policy, key, episodes or default_episodes(env, policy))
             if sweep and callable(policy):
                 raise ValueError("--sweep plays a pulse, and this is a policy.")
@@ -159,6 +175,7 @@ def run(
         notes = [str(warning.message) for warning in caught]
         print_warnings(f"{task_id}: {note}" for note in notes)
         results.append({"id": task_id, "pulse": source, **outcome, "warnings": notes})
+        results[-1] |= applied.report()
         if swept:
             results[-1]["sweep"] = sweep_report(swept)
         if plot and swept:
@@ -182,6 +199,8 @@ def run(
         for r in results
     )
     print_table(["task", "pulse", "steps", "return", "metric", "value"], rows)
+    if origin:
+        click.echo("\n" + "\n".join(applied.in_words() for applied in all_settings))
     if len(task_ids) == 1 and (only := results[0])["info"]:
         click.echo()
         print_table(["final info", "value"], ((n, shown(only, n)) for n in only["info"]))
@@ -192,31 +211,19 @@ def run(
         click.echo(f"\n± gives the standard error of a mean over {counts[0]} episodes.")
 
 
-def _shortest_step(file: Path, task_id: str) -> dict[str, Any]:
-    """The `dt` that `optimize --shortest` found, if the pulse came from there."""
-    from qenvs.pulses.export import opened
-
-    try:
-        pulse = opened(file)
-    except ValueError:
-        return {}  # a table, or a fault that reading it for the task will name
-    search = pulse.metadata.get("optimize")
-    is_shortest = isinstance(search, dict) and "shortest" in search
-    return {"dt": pulse.dt_ns} if is_shortest and pulse.metadata.get("task_id") == task_id else {}
-
-
-def _actions(task_id: str, env: Any, file: Path | None, seed: int) -> tuple[str, Any]:
-    import numpy as np
-
+def _warn_of_clipping(name: str, actions: "np.ndarray", channels: Sequence["Channel"]) -> None:
     from qenvs.definition.playback import PulseWarning, clipping
 
+    if note := clipping(name, actions, channels):
+        warnings.warn(note, PulseWarning, stacklevel=2)
+
+
+def _reference(task_id: str, env: Any, seed: int) -> tuple[str, Any]:
+    import numpy as np
+
+    from qenvs.definition.playback import PulseWarning
+
     shape = (env.horizon, env.action_dim)
-    if file:
-        actions = read_pulse(file, env)
-        # The rollout refuses another shape.
-        if actions.shape == shape and (note := clipping(file.name, actions, env.task.channels)):
-            warnings.warn(note, PulseWarning, stacklevel=2)
-        return file.name, actions
     if policy := qenvs.registry[task_id].reference_policy:
         return "reference policy", policy(env)
     if reference := qenvs.registry[task_id].reference:

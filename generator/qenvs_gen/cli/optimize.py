@@ -10,7 +10,6 @@ import click
 import qenvs
 from qenvs_gen.cli.common import (
     chosen_tasks,
-    make,
     print_json,
     print_table,
     print_warnings,
@@ -22,12 +21,13 @@ from qenvs_gen.cli.options import (
     SEED,
     in_a_folder,
     plot_option,
-    read_pulse,
     set_option,
     sweep_option,
 )
 from qenvs_gen.cli.playing import sweep_report
 from qenvs_gen.cli.saving import INTERRUPTED, save
+from qenvs_gen.cli.settings import Settings
+from qenvs_gen.cli.stored_files import actions_of, read_pulse
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 
@@ -38,7 +38,7 @@ _COUNT = click.IntRange(min=1)
 
 
 @click.command(context_settings={"show_default": True})
-@click.argument("task_id", metavar="ID")
+@click.argument("task_id", metavar="[ID]", required=False)
 @click.option("--starts", type=_COUNT, default=4, help="How many random pulses to start from.")
 @click.option(
     "--iterations", type=_COUNT,
@@ -54,7 +54,10 @@ _COUNT = click.IntRange(min=1)
     "--episodes", type=_COUNT, default=64,
     help="Of one gradient, with --robust or if the task measures or draws.",
 )  # fmt: skip
-@click.option("--initial", type=FILE, help="A Pulse file or a table that replaces the first start.")
+@click.option(
+    "--initial", type=FILE,
+    help="A Pulse file or a table that replaces the first start. Its task and arguments apply.",
+)  # fmt: skip
 @click.option("--radius", multiple=True, metavar="A,B=R", help="Keep sqrt(A^2 + B^2) within R.")
 @click.option(
     "--slew", multiple=True, metavar="A=S",
@@ -78,7 +81,7 @@ _COUNT = click.IntRange(min=1)
 @set_option
 @project_options
 def optimize(
-    task_id: str,
+    task_id: str | None,
     initial: Path | None,
     output: Path | None,
     plot: Path | None,
@@ -95,13 +98,19 @@ def optimize(
 
     if output and plot and output.resolve() == plot.resolve():
         raise click.UsageError("--output and --plot name the same file.")
-    (task_id,) = chosen_tasks(project, [task_id])
-    env, is_complete = make(task_id, settings), True
+    if task_id is None and initial is None:
+        raise click.UsageError("Give a task's ID, or an --initial pulse that names its task.")
+    chosen = chosen_tasks(project, [] if task_id is None else [task_id])
+    stored, origin = read_pulse(initial) if initial else (None, None)
+    task_id = origin.task_among(chosen) if origin and task_id is None else chosen[0]
+    applied = Settings(task_id, origin, settings)
+    env, is_complete = applied.make(), True
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             warnings.simplefilter("always", RuntimeWarning)
-            best = search(env, initial=read_pulse(initial, env) if initial else None, **options)
+            first = actions_of(stored, env, applied) if stored else None
+            best = search(env, initial=first, **options)
     except Interrupted as interruption:
         best, is_complete = interruption.best, False
     except (NoFiniteStart, Unreachable) as error:
@@ -120,8 +129,11 @@ def optimize(
     if output and file != output:
         notes.append(f"{output} could not be written, so the pulse is in {file}.")
     if as_json:
-        print_json({"id": task_id, **_report(best), "output": str(file), "warnings": notes})
+        report = {"id": task_id, **applied.report(), **_report(best)}
+        print_json(report | {"output": str(file), "warnings": notes})
     else:
+        if origin:
+            click.echo(f"{applied.in_words()}\n")
         _print(best, file, options["shortest"] is not None)
     print_warnings(notes)
     if plot:
@@ -129,7 +141,7 @@ def optimize(
 
         title = f"{task_id}: optimised pulse" + ", played without noise" * has_noise(env)
         if options["shortest"] is not None:
-            env = make(task_id, settings | {"dt": best.pulse.dt_ns})
+            env = applied.make(dt=best.pulse.dt_ns)
         nominal, units = env.unobserved(noise=False), qenvs.registry[task_id].units
         plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
     if status := (INTERRUPTED if not is_complete else int(output not in (None, file))):

@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
 from pathlib import Path
@@ -10,7 +9,6 @@ from typing import Any
 
 import click
 
-import qenvs
 from qenvs.support import limits
 
 ALGORITHM = click.Choice(["ppo", "gradient"])
@@ -93,16 +91,3 @@ def _steps(_: click.Context, __: click.Parameter, text: str | None) -> int | Non
 
 def steps_option(about: str) -> Any:
     return click.option("--steps", callback=_steps, metavar="N", help=about)
-
-
-def read_pulse(file: Path, env: Any) -> Any:
-    from qenvs.definition.playback import PulseWarning
-    from qenvs.definition.units import channel_units
-    from qenvs.pulses.export import opened_for
-
-    units = qenvs.registry[env.episode.recipe.owner].units
-    pulse = opened_for(file, env.dt, channel_units(env.task, units), units.get("time", ""))
-    actions = pulse.to_actions(env.task.model.controls)
-    if note := pulse.placement(env.task.model.controls):
-        warnings.warn(note, PulseWarning, stacklevel=2)
-    return actions

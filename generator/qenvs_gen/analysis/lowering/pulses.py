@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qenvs.pulses import Pulse
+from qenvs.pulses.stored import StoredPulse, opened
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.common import Resolver
@@ -33,21 +33,21 @@ class Pulses:
     def _stored(self, source: Node, file: Node) -> Expr:
         try:
             path = source.at.path.parent / file.text
-            pulse = _opened(path, self.root)
-            rows = pulse.to_actions(self.controls).tolist()
+            stored = _opened(path, self.root)
+            rows = stored.pulse.to_actions(self.controls).tolist()
         except (OSError, ValueError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             self.resolver.refuse(file.at, f"The pulse file {file.text} cannot be used: {reason}")
             return BROKEN
-        if note := pulse.placement(self.controls):
+        if note := stored.pulse.placement(self.controls):
             self.resolver.faults.append(Diagnostic(file.at, note, "warning"))
-        self.files[source.at] = ir.PulseFile(path.resolve(), pulse.dt_ns)
+        self.files[source.at] = ir.PulseFile(path.resolve(), stored)
         return nodes.lazily(nodes.literal(tuple(map(tuple, rows)), source))
 
 
-def _opened(path: Path, root: Path) -> Pulse:
+def _opened(path: Path, root: Path) -> StoredPulse:
     if not path.resolve().is_relative_to(root.resolve()):
         raise ValueError("it lies outside the specs folder. Put it beside the spec.")
     if path.stat().st_size > limits.PULSE_BYTES or not path.is_file():
         raise ValueError(f"it is not a file within the limit of {limits.PULSE_BYTES:,} bytes.")
-    return Pulse.from_json(path)
+    return opened(path)
