@@ -149,6 +149,12 @@ def test_every_command_refuses_other_units(lab, command, name):
     assert result.exit_code == 2 and "is in MHz, but the task's is in rad/us" in result.stderr
 
 
+def test_the_default_label_is_no_claim(lab):
+    Pulse.from_actions([[3], [3]], 0.5, task_kwargs={"Delta": 4}).to_json("p.json")
+    report = report_of(lab("run", ID, "--pulse", "p.json", "--json"))
+    assert report["return"] == rabi(4) and "in the task's rad/us" in report["warnings"][0]
+
+
 def test_a_spec_refuses_a_reference_in_other_units(tmp_path):
     text = f"spec: 1\nid: {ID}{TASK}reference_pulse: {{file: p.json}}"
     file = write_spec(tmp_path, f"tasks/{ID}.yaml", text).with_name("p.json")
