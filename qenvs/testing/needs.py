@@ -28,6 +28,10 @@ def outcomes(tested: TaskUnderTest) -> str | None:
     return None if tested.task.outcome_names else "the task measures nothing"
 
 
+def monitors(tested: TaskUnderTest) -> str | None:
+    return None if tested.task.model.monitors else "the task has no monitor"
+
+
 def measure_stages(tested: TaskUnderTest) -> str | None:
     if any(isinstance(stage, MeasureStage) for stage in tested.task.stages):
         return None

@@ -320,6 +320,27 @@ def test_an_oscillator_that_is_pushed_to_its_cutoff(dt, optimised):
     assert_right(replace(oscillator(14, (50, 50, -20)), dt=dt), 2**13)
 
 
+def arrival(watched, dt):
+    """An excitation starts six sites away from the watched one, and gets there within a step."""
+    space = Space.of(site=Levels(7))
+    site = space["site"]
+    hops = sum(site.op(k, k + 1) + site.op(k + 1, k) for k in range(6))
+    monitor = watched(site.proj(6))
+    return Case(hops + u * site.proj(0), [monitor], space.ket(0), space, dt, (0.0,))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        arrival(lambda last: homodyne(1 - 2 * last, 2), 4.5),
+        arrival(lambda last: counting(last, 8, 0.7), 4.5),
+    ],
+    ids=["homodyne", "counting"],
+)
+def test_a_state_that_arrives_within_a_step_is_measured(case):
+    assert_right(case, 1024)
+
+
 def test_tolerance_sets_the_panels():
     def panels(tolerance):
         return replace(GENERAL["zeno"], options={"tolerance": tolerance}).plan().method().panels

@@ -10,6 +10,7 @@ from qenvs import keys, testing
 from qenvs import language as lang
 from qenvs.envs.stages import measurement
 from qenvs.numerics import estimates
+from qenvs.solver.monitored import estimate
 from qenvs.solver.plan import Plan
 from qenvs.testing import runner
 from qenvs.wrappers import _history, observation
@@ -20,20 +21,21 @@ MEASURING = ["born", "mean-state", "outcome-noise", "return-gradient", "record-m
 REPLAYING = ["replay", "total-probability"]
 
 
-def qubit(step=lambda q, u: None, dissipators=lambda q, u: (), paid=None):
-    def define(_):
+def qubit(step=lambda q, u: None, dissipators=lambda q, u: (), paid=None, drive=0):
+    def define(given):
         space = lang.Space.of(q=lang.Levels(2))
         q, u = space["q"], lang.control("u")
         model = lang.Physics(
             space=space,
             controls=["u"],
+            hamiltonian=drive * q.x,
             dissipators=dissipators(q, u),
             initial_state=0.6 * q.ket(0) + 0.8 * q.ket(1),
             observables={"z": q.z},
         )
         reward = lang.Reward(final=lang.measured("z") if paid is None else lang.outcome(paid))
         return lang.Task(
-            model=model, step=step(q, u), horizon=2, dt=1, action_bound=1, reward=reward
+            model=model, step=step(q, u), horizon=2, dt=given.dt(1), action_bound=1, reward=reward
         )
 
     return lambda: lang.build("qubit", define, {})
@@ -52,6 +54,14 @@ TWICE = qubit(lambda q, u: [measure(q.x, "a"), measure(q.z, "b")])
 WEAK = qubit(lambda q, u: [measure(q.z, "r", noise=0.7)])
 HOMODYNE = qubit(dissipators=lambda q, u: monitor(q.z / 2, "homodyne"))
 COUNTING = qubit(dissipators=lambda q, u: monitor(1 + u * q.n, "counting"), paid="y")
+
+
+# One reading serves a step of 1, but not one of 10, in which the drive turns the state.
+DRIVEN = qubit(dissipators=lambda q, u: monitor(q.z / 2, "homodyne"), drive=0.15)
+
+
+def one_reading_in_any_step(patch):
+    patch.setattr(estimate.Errors, "of_midpoint", lambda errors, dt: 0 * errors.turning)
 
 
 def amplitudes_as_chances(patch):
@@ -144,6 +154,7 @@ def clicks_without_a_score(patch):
         (record_ignored, KRAUS, REPLAYING, ["born"]),
         (density_off_by_a_millionth, WEAK, ["total-probability", "propagator"], []),
         (current_of_the_wrong_sign, HOMODYNE, ["born", "mean-state"], ["conserved"]),
+        (one_reading_in_any_step, DRIVEN, ["long-steps"], ["mean-state"]),
         (outcomes_arrive_early, KRAUS, ["record-mode"], []),
         (log_probability_in_info, KRAUS, ["record-mode", "time-mode"], []),
         (baseline_of_its_own_episode, KRAUS, ["return-gradient"], ["total-probability"]),

@@ -16,7 +16,8 @@ from qenvs.solver.monitored.drifts import quickened
 from qenvs.solver.monitored.estimate import Errors, is_bounded, worst_errors
 from qenvs.solver.monitored.parts import Parts, Planner, varies_in_time
 from qenvs.solver.monitored.running import Running
-from qenvs.solver.monitored.splitting import Midpoint, Simpson, Tiered
+from qenvs.solver.monitored.splitting import Midpoint, Simpson
+from qenvs.solver.monitored.tiers import LARGEST_SIDE, ErrorBound, Tiered
 from qenvs.solver.monitored.timing import panels_in_time, timed_values
 from qenvs.support import limits
 
@@ -74,24 +75,33 @@ def monitored_method(
     limits.refuse_above(np.nan_to_num(needed, nan=np.inf), limits.MONITOR_PANELS, what, remedy)
     fewest = max(fewest, in_time(parts.drifting, tolerance, errors.speed.max()))
     panels = max(int(needed), fewest)
-    blocks = max(_usual_panels(parts, errors, dt, tolerance, panels), fewest)
-    if panels < _WORTH_A_TIER * blocks:
+    usual = _usual_blocks(parts, errors, dt, tolerance, fewest, panels // _WORTH_A_TIER)
+    if usual is None:
         return Simpson(parts, dt, drift(panels), panels)
+    blocks, bound = usual
     coarse, fine = (
         Simpson(parts, dt / blocks, drift(blocks * each), each)
         for each in (1, math.ceil(panels / blocks))
     )
-    return Tiered(coarse, fine, blocks, errors.of_simpson(dt, blocks) / tolerance)
+    return Tiered(coarse, fine, blocks, bound)
 
 
-def _usual_panels(parts: Parts, errors: Errors, dt: float, tolerance: float, most: int) -> int:
-    """Those that the initial state needs, with room to spare."""
+def _usual_blocks(
+    parts: Parts, errors: Errors, dt: float, tolerance: float, fewest: int, most: int
+) -> tuple[int, ErrorBound] | None:
+    """How many single panels are proved enough for the initial state, if `most` are."""
     start = parts.drift.start
-    if not start.is_constant:
-        return most
+    if not start.is_constant or parts.frame.side > LARGEST_SIDE:
+        return None
     whole = (
         abs(start.matrix.toarray()[:, 0]) ** 2 if start.kind == "ket" else start.matrix.diagonal()
     )
-    populations = whole.real[parts.frame.states]
+    populations = abs(whole[parts.frame.states])
     usual = Errors(*(np.atleast_1d(populations @ each) for each in errors))
-    return int(usual.panels(dt, tolerance / 2))
+    blocks = max(int(usual.panels(dt, tolerance / 2)), fewest)
+    while blocks <= most:
+        bound = ErrorBound(parts, dt / blocks, errors.of_simpson(dt, blocks) / tolerance)
+        if bound.admits(populations):
+            return blocks, bound
+        blocks *= 2
+    return None

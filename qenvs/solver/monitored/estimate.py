@@ -65,7 +65,16 @@ def errors_at(
     def ratio(upper: Any, lower: Any) -> Any:
         return upper / (lower + 1e-9 * lower.max() + _TINY)
 
-    zero = 0 * size(hamiltonian)
+    def gathered(operator: Any) -> Any:
+        """An offset c adds the Hamiltonian i (c* L − c L†) / 2, whose angle gathers the error."""
+        offset = operator.trace() / operator.shape[0]
+        turning = size(offset.conj() * operator - offset * operator.conj().T).max()
+        forgetting = size(operator - offset * identity).max() ** 2 + _TINY
+        return turning * xp.minimum(duration, 1 / forgetting)
+
+    side = hamiltonian.shape[0]
+    identity = sparse.eye_array(side) if sparse.issparse(hamiltonian) else xp.eye(side)
+    angle, zero = 1 + sum(map(gathered, monitored)), 0 * size(hamiltonian)
     quartic = turning = mixed = strength = speed = zero
     for operator, has_error in zip(monitored, is_rough, strict=True):
         turned = [operator]
@@ -76,8 +85,8 @@ def errors_at(
         weight = xp.maximum(duration * largest, 1 / largest)  # for the state, and for the record
         # The dissipator is quadratic in the operator, so it turns at twice the frequency.
         frequency_squared = ratio(sizes[4], sizes[2])
-        quartic = quartic + 16 / 180 * xp.minimum(frequency_squared**2, weight * sizes[4])
-        turning = turning + 4 / 6 * xp.minimum(frequency_squared, weight * sizes[2])
+        quartic = quartic + 16 / 180 * xp.minimum(angle * frequency_squared**2, weight * sizes[4])
+        turning = turning + 4 / 6 * xp.minimum(angle * frequency_squared, weight * sizes[2])
         speed = speed + sizes[1] / largest
         strength = strength + has_error * sizes[0].max() ** 2
         inner = _commutator(operator, hamiltonian)
@@ -86,8 +95,9 @@ def errors_at(
     for operator, factor in [(hamiltonian, 2), *((jump, 2 * size(jump).max()) for jump in jumps)]:
         once = _damped(monitored, operator)
         again = size(_damped(monitored, once))
-        mixed = mixed + xp.minimum(ratio(again, size(once)) ** 2, duration * factor * again) / 9
-    return Errors(quartic, turning, mixed, zero + 2 / 3 * strength**2, speed)
+        relative = angle * ratio(again, size(once)) ** 2
+        mixed = mixed + xp.minimum(relative, duration * factor * again) / 9
+    return Errors(quartic, turning, mixed, zero + 2 / 3 * angle * strength**2, speed)
 
 
 def is_bounded(parts: Parts) -> bool:

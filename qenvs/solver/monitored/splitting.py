@@ -3,16 +3,13 @@
 import abc
 from typing import Any
 
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from qenvs.algebra.deferred import TIME
 from qenvs.algebra.evaluation import Bindings
-from qenvs.numerics.kernels import constant, real_dtype, weighted_sum
-from qenvs.numerics.threefry import fold_in
+from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.solver.method import Method, MonitoredMethod, Watched
 from qenvs.solver.monitored.instrument import Duration
 from qenvs.solver.monitored.parts import Parts
@@ -93,44 +90,3 @@ class Simpson(Splitting):
             return self.node(so_far, bindings, step, key, index, self.panels), None
 
         return jax.lax.scan(visit, self.parts.unread(x), jnp.arange(2 * self.panels + 1))[0]
-
-
-class Tiered(Splitting):
-    """Cuts a step into `blocks`. Each takes one panel, unless the state before it needs more.
-
-    `errors` are those of one panel for each basis state, as shares of the tolerance.
-    """
-
-    def __init__(self, coarse: Simpson, fine: Simpson, blocks: int, errors: np.ndarray) -> None:
-        super().__init__(coarse.parts, blocks * coarse.dt, coarse.drift)
-        self.coarse, self.fine, self.blocks, self.errors = coarse, fine, blocks, errors
-
-    def placement(self) -> str:
-        nodes = [self.blocks * (2 * tier.panels + 1) for tier in (self.coarse, self.fine)]
-        return "read at {} nodes of Simpson's rule, or up to {} if the state needs it".format(
-            *nodes
-        )
-
-    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
-        if self.blocks == 1:
-            return self._block(x, bindings, step, key)
-
-        def block(so_far: Watched, index: Array) -> tuple[Watched, None]:
-            made = self._block(so_far.x, bindings, step * self.blocks + index, fold_in(key, ~index))
-            signals = {name: so_far.signals[name] + value for name, value in made.signals.items()}
-            return Watched(made.x, signals, so_far.score + made.score), None
-
-        return jax.lax.scan(block, self.parts.unread(x), jnp.arange(self.blocks))[0]
-
-    def _block(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
-        frame = self.parts.frame
-        is_hard = weighted_sum(self.errors, frame.populations(frame.matrix(x))) > 1
-
-        @jax.checkpoint
-        def refined(coarse: Watched) -> Watched:
-            fine = self.fine.cross(x, bindings, step, key)
-            return jax.tree.map(lambda a, b: jnp.where(is_hard, a, b), fine, coarse)
-
-        # A batch pays for the fine tier only if one of its episodes needs it.
-        coarse = self.coarse.cross(x, bindings, step, key)
-        return jax.lax.cond(eqxi.unvmap_any(is_hard), refined, lambda same: same, coarse)

@@ -15,10 +15,12 @@ from qenvs.testing.dense.step import DenseStep
 from qenvs.testing.dense.work import Work
 from qenvs.testing.property import holds
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, episode_keys
+from qenvs.wrappers.remade import remade
 
 Signals = dict[str, np.ndarray]
 _MONITORED = 2e-3  # of its scale, to which a monitored step is right
 _LATTICES = (12, 7.3)  # where their sums differ, a feedback is too fast for them
+_STRETCH = 10
 _PILOT = 256  # episodes that choose what to compare, and take no part in the comparison
 _ALONE, _PAIRS, _OBSERVABLES, _COLUMNS = 2, 2, 6, 6  # the most of each in an example
 
@@ -56,6 +58,39 @@ def mean_state(tested: TaskUnderTest, **example: Any) -> None:
     _require("states", tested, example)
 
 
+def _stretched(tested: TaskUnderTest) -> TaskUnderTest:
+    """The first steps of the same task, with a longer dt."""
+
+    def make() -> TaskUnderTest:
+        longer = TaskUnderTest(lambda: remade(tested.env, dt=_STRETCH * tested.env.dt), {})
+        longer.steps = min(longer.steps, 2)
+        return longer
+
+    return tested.once("stretched", make)
+
+
+def _can_be_stretched(tested: TaskUnderTest) -> str | None:
+    try:
+        return staged_setups.can_be_sampled(_stretched(tested))
+    except ValueError as refusal:
+        return f"a dt that is {_STRETCH} times as long is refused: {refusal}"
+
+
+@holds(
+    "long-steps",
+    lambda tested, *rest: staged_setups.sampled_examples(_stretched(tested), *rest),
+    needs=[needs.monitors, needs.dense_operators, _can_be_stretched],
+    at="defaults",
+    effort=lambda tested: staged_setups.effort(_stretched(tested)) / 2,
+)
+@staged_setups.within_bounds
+def long_steps(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int) -> None:
+    """With dt ten times as long, the mean over records is still the unconditioned evolution."""
+    findings = _findings(_stretched(tested), pulse, step, seed, episodes, with_outcomes=False)
+    if finding := findings.get("states"):
+        raise AssertionError(finding)
+
+
 @_sampled(
     "outcome-noise",
     needs=[needs.outcomes, needs.a_dense_state, staged_setups.can_be_sampled],
@@ -87,7 +122,12 @@ def _require(part: str, tested: TaskUnderTest, example: dict[str, Any]) -> None:
 
 
 def _findings(
-    tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int
+    tested: TaskUnderTest,
+    pulse: Pulse,
+    step: int,
+    seed: int,
+    episodes: int,
+    with_outcomes: bool = True,
 ) -> dict[str, str]:
     start, batch = (
         staged_setups.start_at(tested, pulse, step, seed),
@@ -97,6 +137,8 @@ def _findings(
     signals, seen = zip(*sample(batch[:_PILOT]), strict=True)
     pilot = _joined(signals)
     labels, frequencies = _frequencies(pilot, np.random.default_rng(seed))
+    if not with_outcomes:
+        labels, frequencies = labels[:1], {name: k[:1] for name, k in frequencies.items()}
     expected, slack = _reference(tested, start, frequencies, staged_setups.allowance())
     # Hermitian parts: the means of ρ, and of each cosine and each sine times ρ.
     turned = np.concatenate([expected, -1j * expected[1:]])
