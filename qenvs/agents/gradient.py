@@ -15,10 +15,14 @@ from jax import Array
 from qenvs.agents.learner import Learner, Report, annealed
 from qenvs.agents.network import Network
 from qenvs.agents.policy import TrainedPolicy
+from qenvs.envs.base import Environment
 from qenvs.envs.chance import varies
+from qenvs.envs.differentiability import omitted_term
 from qenvs.envs.expectation import expected_return
+from qenvs.numerics.dependence import MOVES, RANDOM
 from qenvs.numerics.threefry import for_drawing
 from qenvs.optimize.objective import has_noise
+from qenvs.solver.guards import NoGradient
 
 LEARNING_RATE = 4e-3
 FIRST_NOISE = 0.1  # of half a channel's range
@@ -61,6 +65,11 @@ _limited.defvjp(
 )
 
 
+def obstacle(env: Environment) -> str | None:
+    """Why it cannot train on `env`, whose actions it makes random; None if it can."""
+    return omitted_term(env, MOVES | RANDOM)
+
+
 class Gradient(Learner):
     def __check_init__(self) -> None:
         if any(self.env.action_values):
@@ -70,6 +79,8 @@ class Gradient(Learner):
                 f"The control {name} has `values`, so the return has no gradient in it. "
                 "Use the algorithm ppo."
             )
+        if cause := obstacle(self.env):
+            raise NoGradient(cause)
 
     @property
     def episodes(self) -> int:

@@ -1,6 +1,7 @@
 """The interface of an environment."""
 
 import abc
+import copy
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -204,6 +205,12 @@ class Environment(eqx.Module):
     def unobserved(self, *, noise: bool) -> "Environment":
         """This with no measurements, so with exact rewards; and without noise unless `noise`."""
         return self
+
+    def _replaced(self, **fields: object) -> Self:
+        changed = copy.copy(self)
+        for name, value in fields.items():
+            object.__setattr__(changed, name, value)
+        return changed
 
     def rollout(
         self,

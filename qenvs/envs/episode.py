@@ -12,11 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.algebra.deferred import TIME, Symbol, symbols_of
+from qenvs.algebra.intervals import Ranges
 from qenvs.definition.bound import BoundDefinition
-from qenvs.definition.claims import holds, undecided
+from qenvs.definition.claims import Claim, holds, undecided
+from qenvs.definition.control_errors import ErrorRange, disturbed_ranges, disturbed_task
 from qenvs.definition.draws import drawn_task
 from qenvs.definition.drift import Drift
+from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import real_number
 from qenvs.definition.random import domain_of
 from qenvs.definition.rules import task_faults
@@ -26,7 +29,7 @@ from qenvs.definition.task import Reward, Task
 from qenvs.distributions import Distribution
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
-from qenvs.envs.stages.actuator import Actuator
+from qenvs.envs.stages.actuator import Actuator, RoundedErrors
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.draws import Draws
 from qenvs.envs.stages.dynamics import Dynamics
@@ -89,6 +92,7 @@ class Episode:
 
     `task` is nominal, and gives the timing, the limits and a target state or gate. `drawn` is
     the same task with the parameters in `draws` deferred, and gives everything physical.
+    `errors` says how far the controls with `values` can be disturbed.
     """
 
     def __init__(
@@ -99,9 +103,10 @@ class Episode:
         method: Any = None,
         draws: Mapping[str, Distribution] | None = None,
         tolerance: float | None = None,
+        errors: ErrorRange | None = None,
     ) -> None:
         self.recipe, self.model, self.reward, self.method = recipe, model, reward, method
-        self.draws, self.tolerance = dict(draws or {}), tolerance
+        self.draws, self.tolerance, self.errors = dict(draws or {}), tolerance, errors
         self.task = self.drawn = self._rewarded(recipe.built)
         faults = task_faults(self.task)
         faults.raise_if_any()
@@ -112,9 +117,14 @@ class Episode:
         if self.draws:
             drawn, faults = drawn_task(recipe, reach)
             self.drawn = self._rewarded(drawn)
-        schedule = self.drawn.schedule(drawn_ranges)
+        stepped = self.drawn
+        if errors:
+            stepped = disturbed_task(self.drawn)
+            drawn_ranges |= disturbed_ranges(self.task, errors)
+            faults = _faults_under_errors(stepped, drawn_ranges, faults)
+        schedule = stepped.schedule(drawn_ranges)
         self.scales, self._outputs = scales_of(self.drawn, schedule.ranges)
-        physics = rescaled_physics(self.drawn.physics, self.scales)
+        physics = rescaled_physics(stepped.physics, self.scales)
         planned = functools.partial(
             Dynamics,
             physics,
@@ -137,6 +147,7 @@ class Episode:
         self._objective = objective = Objective(self.task, self.drawn, self.plan, self.scales)
         self.stages: list[Stage] = [
             actuator,
+            *([RoundedErrors(self.task)] if errors else []),
             *([Drifting(drifts)] if drifts else []),
             Noise(model, self.draws),
             *([Draws(self.drawn.draws, self.scales)] if self.drawn.draws else []),
@@ -156,14 +167,23 @@ class Episode:
         self._warn_of_float32()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Episode, self._arguments(self.draws)
+        return Episode, self._arguments(self.draws, self.errors)
 
     def drawing(self, draws: Mapping[str, Distribution]) -> "Episode":
         """The same task, planned for other draws."""
-        return Episode(*self._arguments(draws))
+        return Episode(*self._arguments(draws, self.errors))
 
-    def _arguments(self, draws: Mapping[str, Distribution]) -> tuple[Any, ...]:
-        return self.recipe, self.model, self.reward, self.method, draws, self.tolerance
+    def disturbed(self, errors: ErrorRange) -> "Episode":
+        """The same task, planned for other errors."""
+        return Episode(*self._arguments(self.draws, errors))
+
+    def without_noise(self) -> "Episode":
+        return Episode(*self._arguments({}, None))
+
+    def _arguments(
+        self, draws: Mapping[str, Distribution], errors: ErrorRange | None
+    ) -> tuple[Any, ...]:
+        return self.recipe, self.model, self.reward, self.method, draws, self.tolerance, errors
 
     def __repr__(self) -> str:
         return repr(self.recipe)
@@ -197,11 +217,15 @@ class Episode:
         return self._through(flow, lambda stage, flow: stage.start(flow))
 
     def _step(
-        self, state: EpisodeState, action: Array, shares: Any = None
+        self,
+        state: EpisodeState,
+        action: Array,
+        shares: Any = None,
+        errors: tuple[Array, Array] | None = None,
     ) -> tuple[EpisodeState, TimeStep]:
         place = (state.stored.values, state.t, state.step, state.key)
         flow = Flow(*place, running=~state.done, done=state.done, reward=constant(0), action=action)
-        flow = dataclasses.replace(flow, shares=shares or {})
+        flow = dataclasses.replace(flow, shares=shares or {}, errors=errors)
         return self._through(flow, lambda stage, flow: stage.advance(flow, _carry(state, stage)))
 
     def _through(
@@ -243,6 +267,20 @@ class Episode:
             distribution.check_support(name, nominal, self.model.parameter_specs()[name])
             ends[name] = (nominal + distribution.reach[0], nominal + distribution.reach[1])
         return ends
+
+
+def _faults_under_errors(task: Task, ranges: Ranges, nominal: Faults) -> Faults:
+    faults = task_faults(task, ranges)
+    try:
+        faults.raise_if_any()
+    except ValueError as error:
+        raise ValueError(f"A control error could break a rule. {error}") from None
+    faults.undecided += (c for c in nominal.undecided if not _reads_controls(c))
+    return faults
+
+
+def _reads_controls(claim: Claim) -> bool:
+    return any(key.role == "control" for key in symbols_of(claim.margin()))
 
 
 def _compiled(function: Callable[..., Any]) -> Any:

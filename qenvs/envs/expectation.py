@@ -11,6 +11,7 @@ from jax import Array
 from qenvs import keys
 from qenvs.definition.parameters import is_traced, positive_count
 from qenvs.envs.base import Environment, required
+from qenvs.envs.differentiability import refusing_wrong_gradients
 from qenvs.envs.likelihood import log_likelihood, may_reward_observations, scoring
 from qenvs.envs.loop import Run, Transition, run_steps
 from qenvs.envs.policies import Agent, Policy, prepared
@@ -28,8 +29,8 @@ def expected_return(env: Environment, policy: Policy, key: Array, episodes: int)
     """The mean return of `episodes` episodes, a scalar. It works under `jit`, `vmap` and `grad`.
 
     Its gradient with respect to a pulse or a policy's weights is an unbiased estimate of the true
-    one, also through outcomes, clicks and shots. It leaves out the motion of a threshold on a
-    continuous value (`values`, `when`, `stop_when`), and a policy's own discrete choices.
+    one, also through outcomes, clicks and shots. Where it would leave out the motion of a
+    threshold, in the task or in the policy, taking it raises a `ValueError` that names the cause.
 
     Args:
         env: Any environment, wrapped or not.
@@ -47,7 +48,8 @@ def expected_return(env: Environment, policy: Policy, key: Array, episodes: int)
         raise TypeError("episodes cannot be traced; capture it outside jit, or make it static.")
     count = positive_count(episodes, "episodes")
     limits.refuse_above(count, limits.EPISODES, "That is {} episodes", "Average several calls.")
-    return _mean(required(env), prepared(env, policy, one_key(key)), key, count)
+    env, agent = refusing_wrong_gradients((required(env), prepared(env, policy, one_key(key))))
+    return _mean(env, agent, key, count)
 
 
 def scored_run(env: Environment, policy: Array | Agent, key: Array) -> Run:

@@ -6,6 +6,7 @@ import jax
 from jax import Array
 
 from qenvs.envs.base import Environment
+from qenvs.envs.nesting import map_environments
 from qenvs.envs.stages.noise import Drifted
 from qenvs.envs.stages.record import Record
 
@@ -22,15 +23,9 @@ def scoring(env: Environment, shots: bool) -> Environment:
 
     `shots` says whether anything reacts to the observations.
     """
-
-    def is_inside(part: Any) -> bool:
-        return part is not env and isinstance(part, Environment)
-
-    def changed(part: Any) -> Any:
-        return scoring(part, shots) if is_inside(part) else part
-
-    rebuilt = jax.tree.map(changed, env, is_leaf=is_inside)
-    return rebuilt._scoring(shots) if hasattr(rebuilt, "_scoring") else rebuilt
+    return map_environments(
+        lambda part: part._scoring(shots) if hasattr(part, "_scoring") else part, env
+    )
 
 
 def may_reward_observations(env: Environment) -> bool:

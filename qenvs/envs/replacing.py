@@ -22,7 +22,7 @@ def with_arguments(old: Episode, /, **changes: Any) -> Episode:
         model = cast(DefinedModel, model).from_recipe(recipe)
     elif moved := own.keys() - set(SETTINGS):
         model = model.with_parameters(**{name: own[name] for name in moved})
-    return Episode(recipe, model, reward, method, old.draws, old.tolerance)
+    return Episode(recipe, model, reward, method, old.draws, old.tolerance, old.errors)
 
 
 def replaceable(*shown: str) -> Callable[[Init], Init]:

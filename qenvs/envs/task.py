@@ -1,6 +1,5 @@
 """The environment of a planned task."""
 
-import copy
 import math
 from collections.abc import Mapping
 from typing import Any, Self
@@ -32,6 +31,8 @@ class TaskEnvironment(Environment):
     episode: Episode = eqx.field(static=True)
     # By parameter, the share of its planned noise that it gets, if not all. It may be traced.
     noise_shares: dict[str, Share] | None = eqx.field(default=None, kw_only=True, repr=False)
+    # The scale and the shift of each control with `values`, which a wrapper sets for one step.
+    errors: tuple[Array, Array] | None = eqx.field(default=None, init=False, repr=False)
 
     def __init__(
         self, episode: Episode, *, noise_shares: dict[str, Share] | None = None, **changes: Any
@@ -53,7 +54,7 @@ class TaskEnvironment(Environment):
 
     def step(self, state: Any, action: ArrayLike) -> tuple[EpisodeState, TimeStep]:
         amplitudes = real_array(action, (self.action_dim,), "The action")
-        return self.episode.step(self._own(state), amplitudes, self.noise_shares)
+        return self.episode.step(self._own(state), amplitudes, self.noise_shares, self.errors)
 
     def info(self, state: Any) -> dict[str, Array]:
         return self.episode.info(self._own(state))
@@ -82,9 +83,9 @@ class TaskEnvironment(Environment):
 
     def unobserved(self, *, noise: bool) -> Environment:
         old = self.episode
-        if noise or not old.draws:
+        if noise or not (old.draws or old.errors):
             return self
-        return self.from_episode(old.drawing({}))
+        return self.from_episode(old.without_noise())
 
     @property
     def planned(self) -> Episode:
@@ -169,10 +170,9 @@ class TaskEnvironment(Environment):
         return self.task.performance_metric
 
     def _scaled(self, shares: Mapping[str, Share]) -> Self:
-        earlier, changed = self.noise_shares or {}, copy.copy(self)
+        earlier = self.noise_shares or {}
         both = earlier | {name: earlier.get(name, 1.0) * share for name, share in shares.items()}
-        object.__setattr__(changed, "noise_shares", both or None)
-        return changed
+        return self._replaced(noise_shares=both or None)
 
     def _own(self, state: Any) -> EpisodeState:
         own = getattr(state, "unwrapped", state)

@@ -51,6 +51,15 @@ class Objective(eqx.Module):
             return jax.vmap(play)(self.keys)
         return jax.lax.map(jax.checkpoint(play), self.keys, batch_size=self.fitting)
 
+    def followed(self, actions: Array, softness: Array | None) -> tuple[Array, tuple[Array, Array]]:
+        """The value, or with `softness` a soft minimum; then the value and the spread."""
+        values = self.each(actions)
+        followed = value = self.of(values)
+        if softness is not None:
+            least = jax.lax.stop_gradient(value)
+            followed = least - softness * jnp.log1p(jnp.expm1((least - values) / softness).mean())
+        return followed, (value, jnp.ptp(values))
+
     def of(self, values: Array) -> Array:
         if self.tail == len(values):
             return values.mean()
@@ -110,22 +119,19 @@ class Landscape:
     def batch_size(self) -> int:
         return max(1, min(_BATCH_PULSES, self.objective.fitting // len(self.objective.keys)))
 
+    def _differentiated(self, actions: np.ndarray, softness: float) -> tuple:
+        """What `Objective.followed` gives, and its gradient."""
+        return self._compiled(actions, softness)
+
     @cached_property
-    def _differentiated(self) -> Any:
+    def _compiled(self) -> Any:
         # Plain jit: filtering the environment at every call would cost more than a small task.
         arrays, rest = eqx.partition(self.objective, eqx.is_array)
         leaves, tree = jax.tree.flatten(arrays)
 
         def smooth(actions: Array, softness: Array, leaves: list[Array]) -> Any:
             objective = eqx.combine(jax.tree.unflatten(tree, leaves), rest)
-            values = objective.each(actions)
-            followed = value = objective.of(values)
-            if self.is_soft:
-                least = jax.lax.stop_gradient(value)
-                followed = least - softness * jnp.log1p(
-                    jnp.expm1((least - values) / softness).mean()
-                )
-            return followed, (value, jnp.ptp(values))
+            return objective.followed(actions, softness if self.is_soft else None)
 
         compiled = jax.jit(jax.value_and_grad(smooth, has_aux=True))
         return lambda actions, softness: compiled(actions, softness, leaves)

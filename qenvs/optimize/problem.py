@@ -11,8 +11,10 @@ import numpy as np
 from qenvs import keys
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import is_random
+from qenvs.envs.differentiability import omitted_term
+from qenvs.optimize.differences import DifferencedLandscape, PerturbedLandscape
 from qenvs.optimize.limited import LimitedClimb
-from qenvs.optimize.objective import Landscape
+from qenvs.optimize.objective import Landscape, has_noise
 from qenvs.optimize.region import Limits, Region
 from qenvs.optimize.sampled import FIXED, SampledClimb, SampledLandscape
 from qenvs.optimize.search import Climb, allowed, random_start
@@ -45,11 +47,12 @@ class Search:
 
     def __init__(self, env: Environment, problem: Problem) -> None:
         self.problem, self.nominal = problem, env.unobserved(noise=False)
-        has_noise = problem.robust and not problem.sweep
-        self.played = env.unobserved(noise=True) if has_noise else self.nominal
+        is_noisy = problem.robust and not problem.sweep
+        self.played = env.unobserved(noise=True) if is_noisy else self.nominal
         self.region = Region(env, problem.limits) if problem.limits else None
         self.dt: float = getattr(env, "dt", 1.0)
         self.climbs: list[Climb] = []
+        self.omitted_term = omitted_term(self.played, quantity=problem.maximize)
 
     @property
     def best(self) -> Climb | None:
@@ -81,18 +84,20 @@ class Search:
     def _climber(self) -> Callable[..., Climb]:
         """Makes the climb of a start, from its number and the rest of `Climb`'s arguments."""
         env, problem, region = self.played, self.problem, self.region
-        is_sampled = is_random(env) and problem.robust != "worst"
+        # On fixed draws of the noise a threshold would be a staircase, so those are sampled too.
+        is_stepped = self.omitted_term and has_noise(env)
+        is_sampled = (is_random(env) or bool(is_stepped)) and problem.robust != "worst"
         count = problem.episodes * (FIXED if is_sampled else 1)
         numbers = np.arange(count if is_sampled or problem.robust else 1, dtype=np.uint32)
         fixed = jax.vmap(keys.episode_key, (None, 0))(problem.key(FIXED_KEYS), numbers)
         if is_sampled:
-            sampled = SampledLandscape(
-                env, problem.maximize, fixed, problem.robust, problem.episodes
-            )
+            kind = PerturbedLandscape if self.omitted_term else SampledLandscape
+            sampled = kind(env, problem.maximize, fixed, problem.robust, problem.episodes)
             own = {"key": problem.key(GRADIENT_KEYS), "region": region}
             return lambda number, *start: SampledClimb(sampled, *start, number=number, **own)
         grid = Grid(env, problem.sweep, problem.maximize) if problem.sweep else None
-        exact = Landscape(env, problem.maximize, fixed, problem.robust, grid)
+        landscape = DifferencedLandscape if self.omitted_term else Landscape
+        exact = landscape(env, problem.maximize, fixed, problem.robust, grid)
         if region:
             return lambda _, *start: LimitedClimb(exact, *start, region=region)
         return lambda _, *start: Climb(exact, *start)

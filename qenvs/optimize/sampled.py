@@ -37,7 +37,8 @@ class SampledLandscape(Landscape):
         self.episodes, self.unseen = episodes, copy.copy(self)
         self.unseen.objective = eqx.tree_at(lambda o: o.keys, self.objective, fixed[1::2])
 
-    def gradient(self, actions: np.ndarray, key: Array) -> np.ndarray:
+    def ascent(self, actions: np.ndarray, key: Array, progress: float) -> np.ndarray:
+        """An estimate of the gradient, when the share `progress` of a climb is done."""
         return np.asarray(_gradient(jnp.asarray(actions), self.objective, key, self.episodes))
 
 
@@ -78,7 +79,7 @@ class SampledClimb(Climb):
         region: Region | None,
     ) -> None:
         super().__init__(landscape, start, limit, advance)
-        self.gradient, self.key_of = landscape.gradient, functools.partial(jax.random.fold_in, key)
+        self.ascent, self.key_of = landscape.ascent, functools.partial(jax.random.fold_in, key)
         self.region = region
         self.unseen, self.rate = landscape.unseen, _RATES[number % len(_RATES)]
 
@@ -98,7 +99,8 @@ class SampledClimb(Climb):
         square: Any = 0.0
         try:
             for step in range(1, steps + 1):
-                gradient = self.gradient(actions, self.key_of(self.iterations))[:, self.smooth]
+                key = self.key_of(self.iterations)
+                gradient = self.ascent(actions, key, step / steps)[:, self.smooth]
                 if not np.isfinite(gradient).all():
                     self.met_nan = True
                     break

@@ -13,11 +13,13 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from qenvs.definition.control_errors import ErrorRange
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_count, real_number
 from qenvs.envs.base import Environment, real_array
 from qenvs.envs.chance import is_random
 from qenvs.envs.loop import run_steps
+from qenvs.envs.rounded_errors import has_values, planned_for_errors, require_reach, with_errors
 from qenvs.envs.stages.noise import fixed_name
 from qenvs.numerics.kernels import constant
 from qenvs.robust import episodes
@@ -99,7 +101,9 @@ class _Part(eqx.Module):
         def play(point: tuple[dict[str, Array], Array, Array]) -> Array:
             offsets, gain, shift = point
             start = self.env.episode.reset(key, offsets)
-            run = run_steps(self.env, actions * (1 + gain) + shift, key, start=start, freeze=True)
+            pulse = jnp.where(has_values(self.env)[None], actions, actions * (1 + gain) + shift)
+            env = with_errors(self.env, 1 + gain, shift)
+            run = run_steps(env, pulse, key, start=start, freeze=True)
             return player.score(run.state, run.total)
 
         points = (self.offsets, self.gains, self.shifts)
@@ -151,9 +155,14 @@ class Grid(eqx.Module):
             own = remade(nominal, **changes) if changes else nominal
             offsets = {fixed_name(name): constant(each[members]) for name, each in drawn.items()}
             gains, shifts = (constant(each[members]) for each in errors)
-            self.parts.append(
-                _Part(own.with_draws(spans) if spans else own, offsets, gains, shifts)
-            )
+            own = own.with_draws(spans) if spans else own
+            if any(each.any() for each in errors):
+                require_reach(own)
+                ends = (
+                    (float(each.min()), float(each.max())) for each in (1 + errors[0], errors[1])
+                )
+                own = planned_for_errors(own, ErrorRange(*ends))
+            self.parts.append(_Part(own, offsets, gains, shifts))
         self.order = jnp.asarray(np.argsort(np.concatenate(list(groups.values()))))
         self.metric = metric
 

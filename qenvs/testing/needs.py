@@ -2,6 +2,7 @@
 
 from qenvs.algebra.deferred import symbols_of
 from qenvs.definition.stages import MeasureStage
+from qenvs.envs.differentiability import omitted_term
 from qenvs.testing.task_under_test import TaskUnderTest
 
 _DENSE_STATES = 1_024
@@ -36,6 +37,11 @@ def measure_stages(tested: TaskUnderTest) -> str | None:
     if any(isinstance(stage, MeasureStage) for stage in tested.task.stages):
         return None
     return outcomes(tested) or "a monitor cannot be replayed, and there is no `measure` stage"
+
+
+def a_gradient(tested: TaskUnderTest) -> str | None:
+    cause = omitted_term(tested.env)
+    return cause and f"the gradient is refused, because {cause}"
 
 
 def a_dense_state(tested: TaskUnderTest) -> str | None:

@@ -83,9 +83,14 @@ def noise(tested: TaskUnderTest) -> Noise:
                 if tested.env.with_draws(drawn).episode.layout.form == tested.episode.layout.form:
                     parameters = {**drawn}
                     break
-        errors = {"amplitude_scale": Normal(0.05), "step_noise": Normal(0.05)}
+        errors: dict[str, Any] = {"amplitude_scale": Normal(0.05), "step_noise": Normal(0.05)}
         errors["offset"] = Normal(0.02 * tested.env.action_bound)
-        return Noise(parameters=parameters, controls=errors | dict(own.controls))
+        errors |= own.controls
+        try:
+            ControlErrors(tested.env, **errors)
+        except ValueError:  # they reach nothing, or break a rule
+            errors = dict(own.controls)
+        return Noise(parameters=parameters, controls=errors)
 
     return tested.once("noise", choose)
 

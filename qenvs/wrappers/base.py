@@ -1,6 +1,5 @@
 """What all wrappers share."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -88,12 +87,6 @@ class Wrapper(Environment):
 
     def unobserved(self, *, noise: bool) -> Environment:
         return self._replaced(env=self.env.unobserved(noise=noise))
-
-    def _replaced(self, **fields: Any) -> Self:
-        changed = copy.copy(self)
-        for name, value in fields.items():
-            object.__setattr__(changed, name, value)
-        return changed
 
     @property
     def planned(self) -> Episode | None:

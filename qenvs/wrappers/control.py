@@ -5,15 +5,19 @@ from typing import Any, Self
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs import keys
+from qenvs.definition.control_errors import ErrorRange
 from qenvs.definition.drift import Drift
 from qenvs.definition.parameters import is_traced
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
+from qenvs.envs.rounded_errors import has_values, planned_for_errors, require_reach, with_errors
+from qenvs.envs.stages.actuator import commanded
 from qenvs.envs.strength import Share, checked_share, require_scalable, sample
 from qenvs.numerics.kernels import clip, constant
 from qenvs.wrappers.base import Wrapper, WrapperState, constant_strength, distribution, flag
@@ -24,7 +28,8 @@ class ControlErrors(Wrapper):
 
     The gain (`amplitude_scale`) and `offset` are drawn once an episode, and `step_noise` at every
     step: for each channel, or once for all if `correlated`. `info["clip_fraction"]` is the share
-    of the channels that were clipped.
+    of the channels that were clipped. A channel with `values` is rounded first and is not clipped,
+    and its error reaches only the dynamics and the angles of gates.
 
     Args:
         env: The environment to drive.
@@ -40,6 +45,7 @@ class ControlErrors(Wrapper):
     step_noise: Distribution | None = eqx.field(static=True)
     correlated: bool = eqx.field(static=True)
     control_errors: frozenset[str] = eqx.field(static=True, repr=False)  # here and further in
+    follows_rounding: bool = eqx.field(static=True, repr=False)  # False only in a lock's probes
     # Of the widths above; None for all of them. It may be traced.
     error_share: Share | None = eqx.field(default=None, kw_only=True, repr=False)
 
@@ -71,7 +77,17 @@ class ControlErrors(Wrapper):
         elif (factor := constant_strength(strength)) != 1:
             errors = {name: error.scaled(factor) for name, error in errors.items()}
         self.amplitude_scale, self.offset, self.step_noise = map(errors.get, given)
-        self.control_errors = inside.union(errors)
+        self.control_errors, self.follows_rounding = inside.union(errors), True
+        if errors:
+            require_reach(env)
+            self.env = planned_for_errors(env, self._range())
+
+    def __setstate__(self, fields: dict[str, object]) -> None:
+        vars(self).update(fields)
+        if "follows_rounding" not in fields:  # a pickle whose task was not planned for the errors
+            vars(self).update(
+                follows_rounding=True, env=planned_for_errors(self.env, self._range())
+            )
 
     def reset(self, key: Array, draws: Any = None) -> tuple[WrapperState, TimeStep]:
         return self._reset(key, fixed_draws(self, draws))
@@ -96,17 +112,46 @@ class ControlErrors(Wrapper):
         return super().unobserved(noise=True) if noise else self.env.unobserved(noise=False)
 
     def applied_action(self, state: Any, action: ArrayLike) -> tuple[Array, Array]:
-        """What the next step from `state` passes on for `action`, and the share that it clips."""
+        """What the next step from `state` applies for `action`, and the share that it clips."""
         action = real_array(action, (self.action_dim,), "The action")
-        noise = self._draw(self.step_noise, keys.step_noise_key(state.key, state.step))
-        wanted = (action * (1 + state.own["gain"]) + state.own["offset"]) * (1 + noise)
+        passed, clipped = self._passed_on(state, action)
+        rounded = commanded(action, self.action_low, self.action_high, self.action_values)
+        scale, shift = self._errors(state)
+        return jnp.where(self._is_rounded, scale * rounded + shift, passed), clipped
+
+    @property
+    def _is_rounded(self) -> np.ndarray:
+        return has_values(self) & self.follows_rounding
+
+    def _passed_on(self, state: WrapperState, action: Array) -> tuple[Array, Array]:
+        wanted = (action * (1 + state.own["gain"]) + state.own["offset"]) * (1 + self._noise(state))
         low, high = constant(self.action_low), constant(self.action_high)
-        return clip(wanted, low, high), constant((wanted < low) | (wanted > high)).mean()
+        is_clipped = ((wanted < low) | (wanted > high)) & ~self._is_rounded
+        passed = jnp.where(self._is_rounded, action, clip(wanted, low, high))
+        return passed, constant(is_clipped).mean()
+
+    def _noise(self, state: WrapperState) -> Array:
+        return self._draw(self.step_noise, keys.step_noise_key(state.key, state.step))
+
+    def _errors(self, state: WrapperState) -> tuple[Array, Array]:
+        """The scale and the shift of this step."""
+        factor = 1 + self._noise(state)
+        return (1 + state.own["gain"]) * factor, state.own["offset"] * factor
+
+    def _range(self) -> ErrorRange:
+        """It holds 0 for each error, so it also serves every lower strength."""
+        gain, offset, noise = (
+            (min(error.reach[0], 0), max(error.reach[1], 0)) if error else (0.0, 0.0)
+            for error in (self.amplitude_scale, self.offset, self.step_noise)
+        )
+        calibration = ErrorRange((1 + gain[0], 1 + gain[1]), offset)
+        return ErrorRange((1 + noise[0], 1 + noise[1])).after(calibration)
 
     @eqx.filter_jit
     def _step(self, state: WrapperState, action: Array) -> tuple[WrapperState, TimeStep]:
-        applied, clipped = self.applied_action(state, action)
-        inner, outcome = self.env.step(state.inner, applied)
+        passed, clipped = self._passed_on(state, action)
+        env = with_errors(self.env, *self._errors(state)) if self.follows_rounding else self.env
+        inner, outcome = env.step(state.inner, passed)
         fraction = jnp.maximum(clipped, outcome.info.get("clip_fraction", 0))
         info = outcome.info | {"clip_fraction": fraction}
         return WrapperState(inner, state.own), replace(outcome, info=info)

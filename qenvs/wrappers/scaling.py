@@ -1,17 +1,15 @@
 """Scaling the noise of a whole environment, without planning it again."""
 
-from collections.abc import Callable, Collection
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any
 
-import jax
 from jax.typing import ArrayLike
 
-from qenvs.envs.base import Environment, required
+from qenvs.envs.base import required
+from qenvs.envs.nesting import Env, map_environments
 from qenvs.envs.strength import Share, checked_share, require_scalable
 from qenvs.envs.task import TaskEnvironment
 from qenvs.wrappers.control import ControlErrors
-
-Env = TypeVar("Env", bound=Environment)
 
 
 def scale_noise(env: Env, strength: ArrayLike) -> Env:
@@ -34,7 +32,9 @@ def scale_noise(env: Env, strength: ArrayLike) -> Env:
             "measurements and a spec's `random` are set by the arguments of make."
         )
     env = with_parameter_share(env, drawn, share) if drawn else env
-    return _each(env, lambda part: part._scaled(share) if isinstance(part, ControlErrors) else part)
+    return map_environments(
+        lambda part: part._scaled(share) if isinstance(part, ControlErrors) else part, env
+    )
 
 
 def with_parameter_share(env: Env, names: Collection[str], share: Share) -> Env:
@@ -49,22 +49,10 @@ def with_parameter_share(env: Env, names: Collection[str], share: Share) -> Env:
         missed.difference_update(own)
         return part._scaled(dict.fromkeys(own, share))
 
-    changed = _each(env, scaled)
+    changed = map_environments(scaled, env)
     if missed:
         raise TypeError(
             f"{type(env).__name__} draws {min(missed)} in its own way, so its strength must be "
             "a constant."
         )
     return changed
-
-
-def _each(env: Any, change: Callable[[Any], Any]) -> Any:
-    """Applies `change` to `env` and to every environment that it holds, a user's too."""
-
-    def is_inside(part: Any) -> bool:
-        return part is not env and isinstance(part, Environment)
-
-    def changed(part: Any) -> Any:
-        return _each(part, change) if is_inside(part) else part
-
-    return change(jax.tree.map(changed, env, is_leaf=is_inside))

@@ -228,6 +228,5 @@ stop_when: clicks > 1
 def test_feedback_inside_a_step_raises_no_false_alarm(tmp_path, signal):
     results = testing.check(built(tmp_path, FED_BACK.replace("SIGNAL", signal)))
     passed = {result.property.name for result in results if result.status == "passed"}
-    assert {*MEASURING, *REPLAYING} - passed == (
-        {"return-gradient"} if signal == "current" else set()
-    )
+    refused = {"gradients", "return-gradient"} if signal == "current" else set()
+    assert {*MEASURING, *REPLAYING, "gradients"} - passed == refused

@@ -30,6 +30,7 @@ _NAMING = [("reward",), ("quantities",), ("stop_when",), ("metric",)]
 # Where a fault of `make` belongs, by its message.
 _PLACES = {
     "A draw could": "noise",
+    "ontrol error": "noise",
     "his noise": "noise",
     "Shorten dt": "dt",
     "observ": "observation",

@@ -21,6 +21,7 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
+from qenvs_gen.versions.corrections import FOLLOWS_ROUNDING
 from qenvs_gen.versions.steady_noise import with_steady_noise
 from qenvs_gen.versions.unconditioned import unconditioned
 
@@ -29,7 +30,7 @@ Probe = dict[str, Any]
 TOLERANCE = 1e-8  # absolute, or relative above 1
 _PARTS = 4  # of the pulse, and of the record
 _MOST_STEPS = 1_000
-_SET_UP = ("arguments", "errors")
+_SET_UP = ("arguments", "errors", FOLLOWS_ROUNDING)
 
 
 @jax.enable_x64(True)
@@ -123,7 +124,12 @@ def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
         drawn = {name: TruncatedNormal(*sizes) for name, sizes in errors["parameters"].items()}
         size = Normal(errors["controls"])
         offset = size.scaled(env.action_bound)
-        env = ControlErrors(ParameterRandomization(env, drawn), size, offset, size)
+        # These disturb the action itself, so that every task can be probed, whatever it rounds.
+        env = ControlErrors(ParameterRandomization(env, drawn))._replaced(
+            amplitude_scale=size, offset=offset, step_noise=size, follows_rounding=False
+        )
+    if getattr(made, "control_errors", None) and any(made.action_values):
+        set_up = set_up | {FOLLOWS_ROUNDING: True}
     steps = min(env.horizon, _MOST_STEPS)
     parts = np.arange(steps) * len(pulse) // steps
     info, rewards, seen = jax.jit(functools.partial(_play, env))(np.array(pulse)[parts])

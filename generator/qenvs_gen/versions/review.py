@@ -11,7 +11,7 @@ from qenvs_gen.analysis.compile import compile_project
 from qenvs_gen.analysis.document import Document, are_identical, document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
-from qenvs_gen.versions import locks
+from qenvs_gen.versions import corrections, locks
 from qenvs_gen.versions.git import Repository
 from qenvs_gen.versions.verdict import Verdict, judge
 
@@ -154,9 +154,11 @@ def _relocked(found: Finding, lock: locks.Lock, task: ir.Task) -> Finding:
     """New probes could hide a change in the runtime, so the released ones are replayed."""
     from qenvs_gen.versions import probes
 
-    measured = _measured(found, lock, task)
+    held = corrections.without_corrected_probes(lock)
+    measured = _measured(found, held, task)
     if (measured.probe_change or (math.inf,))[0] <= probes.TOLERANCE:
-        return measured
+        corrected = Verdict("compatible", f"it has {corrections.CORRECTED}", found.verdict.edits)
+        return measured if held.probes == lock.probes else replace(measured, verdict=corrected)
     verdict = replace(
         found.verdict, kind="needs a bump", reason="the released probes no longer hold"
     )

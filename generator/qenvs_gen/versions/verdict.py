@@ -8,6 +8,7 @@ from qenvs_gen.analysis.document import are_identical, compiled, document, unlow
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 from qenvs_gen.versions import prover, witness
 from qenvs_gen.versions.arguments import Domain, domains
+from qenvs_gen.versions.corrections import without_refused_errors
 from qenvs_gen.versions.edits import Edit, edits
 from qenvs_gen.versions.locks import Lock
 
@@ -33,7 +34,7 @@ def judge(lock: Lock, task: ir.Task | None) -> Verdict:
     if are_identical(lock.task, written := document(task)):
         return Verdict("nothing to do")
     try:
-        old = lock.compiled()
+        old = without_refused_errors(lock).compiled()
         # The lock may order its keys in another way.
         if are_identical(released := document(old), written):
             return Verdict("nothing to do")

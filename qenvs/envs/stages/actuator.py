@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from qenvs.algebra.deferred import Symbol
+from qenvs.definition.control_errors import disturbed_symbol
 from qenvs.definition.task import Channel, Task
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.numerics.kernels import clip, constant
@@ -42,6 +43,28 @@ class Actuator(Stage):
         return (*flow.observation, *(applied[k, None] for k in self.filtered))
 
 
+class RoundedErrors(Stage):
+    """Disturbs each control with `values` after its rounding. It carries the filtered ones."""
+
+    def __init__(self, task: Task) -> None:
+        self.dt = task.dt
+        self.channels = {k: channel for k, channel in enumerate(task.channels) if channel.values}
+        if any(channel.lowpass for channel in self.channels.values()):
+            self.carry_name = "disturbed"
+
+    def start(self, flow: Flow) -> tuple[Flow, dict[int, Array]]:
+        return flow, {k: constant(0) for k, channel in self.channels.items() if channel.lowpass}
+
+    def advance(self, flow: Flow, carry: dict[int, Array] | None) -> tuple[Flow, dict[int, Array]]:
+        scale, shift = (jnp.broadcast_to(each, flow.action.shape) for each in flow.errors or (1, 0))
+        before, now = carry or {}, {}
+        for k, channel in self.channels.items():
+            rounded = _allowed(flow.action[k], channel.low, channel.high, channel.values)
+            now[k] = _filtered(channel, scale[k] * rounded + shift[k], before.get(k, 0.0), self.dt)
+        bindings = {disturbed_symbol(channel.name): now[k] for k, channel in self.channels.items()}
+        return flow.bound(bindings), flow.if_running({k: now[k] for k in before}, before)
+
+
 def commanded(action: Array, low: Any, high: Any, values: Sequence[Any]) -> Array:
     """Each channel clipped, and rounded to its `values` if it has any."""
     return jnp.stack(list(map(_allowed, action, map(float, low), map(float, high), values)))
@@ -57,6 +80,10 @@ def _allowed(action: Array, low: float, high: float, values: Sequence[float] | N
 
 def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Array:
     amplitude = _allowed(action, channel.low, channel.high, channel.values)
+    return _filtered(channel, amplitude, before, dt)
+
+
+def _filtered(channel: Channel, amplitude: Array, before: Array | float, dt: float) -> Array:
     if channel.lowpass is None:
         return amplitude
     memory = float(np.exp(-dt / channel.lowpass))

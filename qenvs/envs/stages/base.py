@@ -30,6 +30,7 @@ class Flow:
     fixed: dict[str, Array] = field(default_factory=dict)  # draws that a reset was given
     drifted: dict[str, Array] = field(default_factory=dict)  # offsets, by parameter
     shares: dict[str, Array] = field(default_factory=dict)  # of the offsets' declared widths
+    errors: tuple[Array, Array] | None = None  # the scale and shift of controls with `values`
     judged: Any = None  # a stand-in for the map, from which its gate is judged
     # Sums over this step.
     time_evolved: Any = 0.0

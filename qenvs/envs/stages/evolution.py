@@ -10,17 +10,20 @@ from qenvs import keys
 from qenvs.algebra import deferred
 from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol, symbols_of
 from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import bounds
+from qenvs.algebra.intervals import Ranges, bounds
 from qenvs.algebra.scaling import Scales
 from qenvs.algebra.settled import settled_parts
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
+from qenvs.definition.stages import STEP_INDEX
+from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
 from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
+from qenvs.solver.guards import moving_a_switch
 from qenvs.solver.lifting import Lifted
 from qenvs.solver.plan import Plan
 
@@ -64,6 +67,7 @@ class Evolution(ListedStage):
             physics, horizon = _on_clock(physics, clock, stretch), 1
             model_claims = [c.rewritten(lambda v: _substituted(v, clock)) for c in model_claims]
         self.plan = planned(physics, dt=dt, horizon=horizon, ranges=ranges, claims=model_claims)
+        self._switch_movers = _switch_movers(physics, ranges, schedule)
         self._draws = {key for key in schedule.ranges if key.role == "draw"}
         if self._draws:
             self.carry_name = f"settled {self.place}"
@@ -88,6 +92,7 @@ class Evolution(ListedStage):
             start = jnp.where(flow.running & self.is_due(flow), flow.t, 0)
             bindings = bindings | {_START: start, _LENGTH: length, TIME: constant(0)}
             step = jnp.zeros_like(step)
+        bindings |= {key: moving_a_switch(bindings[key]) for key in self._switch_movers}
         if self.monitors:
             key = keys.monitor_key(flow.key, flow.step, self.place)
             x, signals, score = self.plan.watch(self.checked(flow), bindings, step, key)
@@ -121,6 +126,15 @@ class Evolution(ListedStage):
             earlier = flow.bindings[key] * flow.time_evolved
             outcomes[key] = (earlier + integral) / jnp.where(total == 0, 1, total)
         return outcomes
+
+
+def _switch_movers(physics: Physics, ranges: Ranges, schedule: Schedule) -> list[Symbol]:
+    """The continuous numbers that set the time of a jump."""
+    timed = (sides for sides in thresholds(of_dynamics(physics), ranges) if TIME in sides)
+    fixed = {TIME, STEP_INDEX, *schedule.values}
+    if smooth_inputs([each.time for each in schedule.evolutions]) <= fixed:
+        fixed |= {_START, _LENGTH}
+    return sorted({key for sides in timed for key in sides} - fixed)
 
 
 def _on_clock(physics: Physics, clock: dict[Symbol, Deferred], stretch: Any) -> Physics:

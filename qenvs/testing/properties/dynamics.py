@@ -188,7 +188,7 @@ def _compare_stages(
     assert_close(gained, expected.log_probability, tolerance, f"The log-probability {where}")
 
 
-@holds("gradients", _pulse_and_seed, at="drawn")
+@holds("gradients", _pulse_and_seed, needs=[needs.a_gradient], at="drawn")
 def gradients(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     """The gradient of the return is finite for every pulse, and equals finite differences unless
     a measurement is weak or continuous."""

@@ -12,11 +12,7 @@ from jax import Array
 
 import qenvs
 from qenvs import keys
-from qenvs.algebra.deferred import TIME, Symbol, in_order, symbols_of
-from qenvs.algebra.tensor import Tensor
-from qenvs.definition.stages import STEP_INDEX, EvolveStage
 from qenvs.testing import enumeration, needs, staged_setups, statistics
-from qenvs.testing.dense.step import parts
 from qenvs.testing.dense.work import TooMuchWork
 from qenvs.testing.property import Profile, holds
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, at, episode_keys
@@ -25,7 +21,6 @@ from qenvs.wrappers import Wrapper
 _STEPS = 2  # the fewest in which a reward can rest on an earlier step's outcome
 _PAIR = 2  # episodes of a call: the fewest in which one has a baseline from another
 _ROUNDING, _MONITORED = 1e-12, 2e-3
-_JUMPS = {"less", "less_equal", "floor", "arctan2"}
 
 
 class _Window(Wrapper):
@@ -65,34 +60,6 @@ def _can_list(tested: TaskUnderTest) -> bool:
     return not (tested.task.model.monitors or needs.dense_operators(tested) or _few_records(tested))
 
 
-def _no_moving_threshold(tested: TaskUnderTest) -> str | None:
-    """Listed records are compared under a nudge, which crosses no threshold. Drawn ones do."""
-    if _can_list(tested):
-        return None
-    task, model = tested.task, tested.task.model
-    fixed = {
-        STEP_INDEX,
-        *(Symbol("outcome", stage.name) for stage in staged_setups.measures(tested)),
-    }
-    fixed |= {Symbol("outcome", m.name) for m in model.monitors if m.monitor == "counting"}
-    fixed |= {Symbol("draw", name) for name in task.draws}
-    listed = [channel.name for channel in task.channels if channel.values]
-    fixed |= {Symbol(role, name) for name in listed for role in ("control", "previous")}  # type: ignore[arg-type]
-    waits = [part for s in task.stages if isinstance(s, EvolveStage) for part in parts(s)]
-    fixed |= {TIME} if symbols_of(*waits) <= fixed | {TIME} else set()
-    values = [model.hamiltonian, *(part for entry in model.dissipators for part in entry)]
-    values += [monitor.efficiency for monitor in model.monitors]
-    values += [part for stage in task.stages for part in parts(stage)]
-    values += [task.reward.gain, task.reward.step, task.reward.final, task.stop_when]
-    read = symbols_of(*values)
-    if any(Symbol("measured", n) in read or Symbol("before", n) in read for n in task.quantities):
-        values += task.quantities.values()
-    atoms = [a for v in values for a in ((*v.terms, v.opaque) if isinstance(v, Tensor) else [v])]
-    if any(node.op in _JUMPS and node.symbols - fixed for node in in_order(atoms)):
-        return "the gradient leaves out the motion of this task's threshold on a continuous value"
-    return None
-
-
 def _examples(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, st.SearchStrategy]:
     drawn = staged_setups.sampled_examples(tested, profile, seed)
     return drawn | {"ends": st.sampled_from([True, False])}
@@ -106,7 +73,7 @@ def _examples(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, s
         _continuous_controls,
         needs.a_dense_state,
         staged_setups.can_be_sampled,
-        _no_moving_threshold,
+        needs.a_gradient,
     ],
     at="drawn",
     effort=staged_setups.effort,
