@@ -19,6 +19,7 @@ from qenvs.models._reading import plain_space as plain_space
 from qenvs.numerics.arrays import common_dims, to_array
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.support.fields import hide_inherited_methods
+from qenvs.support.wrong_results import WrongResultWarning
 from qenvs.support.suggest import suggestion
 
 
@@ -38,7 +39,8 @@ class Model(eqx.Module):
             if inspect.isroutine(inspect.getattr_static(self, name)) and self._overrides(name):
                 warnings.warn(
                     f"{type(self).__name__} overrides {name}, which no environment calls. They "
-                    "step drift, controls and jump_ops.",
+                    "step drift, controls and jump_ops, so override those.",
+                    WrongResultWarning,
                     stacklevel=3,
                 )
         if self._overrides("is_open") and bool(self.is_open) != self.physics().is_open:

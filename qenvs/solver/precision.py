@@ -1,4 +1,4 @@
-"""Estimating what float32 costs an episode, from sizes alone, and warning if it is too much."""
+"""Estimating what float32 costs an episode, from sizes alone, and objecting if it is too much."""
 
 import math
 import sys
@@ -15,8 +15,9 @@ from qenvs.definition.task import Task
 from qenvs.solver import monitored
 from qenvs.solver.generator import Generator
 from qenvs.solver.plan import Plan
+from qenvs.support.wrong_results import WrongResultWarning
 
-THRESHOLD = 1e-4
+THRESHOLD, _REFUSED_ABOVE = 1e-4, 1e-2
 _ROUNDING = 2.0**-24  # of one float32 operation, at most
 _SMALLEST, _LARGEST = 1e-35, 3e38  # XLA takes anything below 1.2e-38 for 0
 # Measured against float64: the error of a step, of one that barely decays, and of a radian.
@@ -26,6 +27,10 @@ _SLOW = 1e-5  # decay in a step
 
 class PrecisionWarning(UserWarning):
     """Float32 cannot give this environment's results to about 1e-4."""
+
+
+class PrecisionError(PrecisionWarning, WrongResultWarning):
+    """Float32 cannot even give them to 1e-2, which is refused."""
 
 
 class Loss(NamedTuple):
@@ -60,24 +65,25 @@ def threshold(plans: list[Plan]) -> float:
     return max(THRESHOLD, min(asked, default=0) / 10)
 
 
-def complaint(found: list[Loss], allowed: float = THRESHOLD) -> str | None:
+def complaint(found: list[Loss], allowed: float = THRESHOLD) -> PrecisionWarning | None:
     """What to tell a user of float32, if anything."""
     total = math.hypot(*(loss.error for loss in found))
     if total <= allowed:
         return None
     amount = f"off by {total:.0e}" if total < 0.5 else "entirely wrong"
-    return (
+    kind = PrecisionWarning if total <= _REFUSED_ABOVE else PrecisionError
+    return kind(
         f"In float32 the results can be {amount}: {max(found).cause}. Use float64: call "
         'jax.config.update("jax_enable_x64", True) at start-up, or set JAX_ENABLE_X64=1.'
     )
 
 
-def warn(message: str) -> None:
+def warn(message: PrecisionWarning) -> None:
     """Points at the line that called into this package."""
     frames = traceback.walk_stack(sys._getframe())
     packages = [frame.f_globals.get("__package__") or "" for frame, _ in frames]
     level = 2 + max((k for k, p in enumerate(packages) if p.split(".")[0] == "qenvs"), default=0)
-    warnings.warn(message, PrecisionWarning, stacklevel=level)
+    warnings.warn(message, stacklevel=level)
 
 
 def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:

@@ -94,7 +94,7 @@ def test_the_rules_are_proved_over_the_wider_range(tmp_path):
     task = make(tmp_path, dissipators=[{"operator": "q.adag", "rate": "u"}])
     with pytest.raises(ValueError, match="control error could break a rule.*cannot be negative"):
         ControlErrors(task, offset=Normal(0.01))
-    law = TruncatedNormal(0.1, 0.01, 0.2)
+    law = TruncatedNormal(0.1, 0, 0.2)
     offset = law.sample(keys.calibration_key(KEY, keys.OFFSET), (1,))[0]
     assert fidelity(ControlErrors(task, offset=law)) == pytest.approx(
         1 - np.exp(-0.6 - 0.4 * offset)

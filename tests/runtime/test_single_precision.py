@@ -1,6 +1,8 @@
 """Float32 is right for SI-sized numbers, and warns where it cannot be."""
 
 import pickle
+import subprocess
+import sys
 import warnings
 
 import jax
@@ -195,3 +197,19 @@ def test_random_scales_are_right_or_warned_of(float32):
             exact = abs(expm(-1j * turn * (Z / 2 + u * X))[1, 0]) ** 2
             assert found == pytest.approx(exact, abs=1e-4)
     assert 3 <= sum(verdicts) <= 7
+
+
+def test_results_that_float32_would_ruin_are_refused_by_default():
+    program = """if True:
+        import qenvs, warnings
+        qenvs.make("qubit/StateTransfer-v0", horizon=10_000)
+        try:
+            qenvs.make("qubit/StateTransfer-v0", horizon=5_000_000)
+        except Warning as refusal:
+            print(refusal)
+        warnings.simplefilter("ignore", qenvs.solver.precision.PrecisionWarning)
+        qenvs.make("qubit/StateTransfer-v0", horizon=5_000_000)
+    """
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 0 and "Use float64" in done.stdout
+    assert done.stderr.count("PrecisionWarning: In float32") == 1
