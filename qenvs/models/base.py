@@ -19,8 +19,8 @@ from qenvs.models._reading import plain_space as plain_space
 from qenvs.numerics.arrays import common_dims, to_array
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.support.fields import hide_inherited_methods
-from qenvs.support.wrong_results import WrongResultWarning
 from qenvs.support.suggest import suggestion
+from qenvs.support.wrong_results import WrongResultWarning
 
 
 class Model(eqx.Module):
