@@ -29,9 +29,12 @@ def make_env(task_id: str, **kwargs: Any) -> gymnasium.Env:
     `seed` and `normalize_actions` go to the adapter, unless the task has a parameter of that name.
     Other keywords go to `qenvs.make`.
     """
+    from qenvs.wrappers._gym_rows import own_seed
     from qenvs.wrappers.gymnasium import GymnasiumEnv
 
     env, options = _made(_found(task_id), kwargs, _OF_BOTH_ADAPTERS, _OF_MAKE)
+    if options.get("seed") is not None:
+        options["seed"] = own_seed(options["seed"])
     return GymnasiumEnv(env, **options)
 
 

@@ -3,10 +3,12 @@
 import numbers
 import secrets
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
+
+Seeds = int | Sequence[int | None] | None
 
 
 class Runs(NamedTuple):
@@ -33,7 +35,7 @@ class Runs(NamedTuple):
     @classmethod
     def separate(cls, given: Sequence[Any]) -> "Runs":
         """A run for each seed; None draws one."""
-        seeds = np.array([_chosen(seed) for seed in given], np.uint64)
+        seeds = np.array([checked_seed(seed) for seed in given], np.uint64)
         with jax.enable_x64(True):  # or PRNGKey would drop the upper 32 bits
             keys = np.asarray(jax.vmap(jax.random.PRNGKey)(seeds))
         first, stride = np.zeros(len(seeds), np.uint32), np.ones(len(seeds), np.uint32)
@@ -42,7 +44,7 @@ class Runs(NamedTuple):
     @property
     def seed(self) -> int | tuple[int, ...]:
         """The one seed of all rows, or else that of each."""
-        is_shared = (self.strides == len(self.strides)).all()
+        is_shared = (self.strides == len(self.strides)).all() and len(set(self.seeds)) == 1
         return int(self.seeds[0]) if is_shared else tuple(self.seeds.tolist())
 
     def advanced(self, started: np.ndarray | None = None) -> "Runs":
@@ -53,7 +55,10 @@ class Runs(NamedTuple):
     def reseeded(self, seeds: Sequence[Any], rows: np.ndarray) -> "Runs":
         """With a run of its own for each of `rows`; None leaves a user's earlier seed in force."""
         new = self.separate(seeds)
-        rows = rows & (self.drawn | ~new.drawn)
+        return self.merged(new, rows & (self.drawn | ~new.drawn))
+
+    def merged(self, new: "Runs", rows: np.ndarray) -> "Runs":
+        """With `rows` taken from `new`."""
         merged = Runs(*(column.copy() for column in self))
         for column, fresh in zip(merged, new, strict=True):
             column[rows] = fresh[rows]
@@ -67,11 +72,24 @@ class Runs(NamedTuple):
         return self.reseeded([None] * count, self.drawn)
 
 
+def seed_list(seed: Seeds, count: int | None) -> Sequence[int | None] | None:
+    """`seed` if it is a list, which has an entry for each of `count` sub-environments."""
+    if not isinstance(seed, list | tuple | range) and getattr(seed, "ndim", 0) != 1:
+        return None
+    seeds = cast(Sequence[int | None], seed)
+    if count not in (None, len(seeds)):
+        raise ValueError(
+            f"The seed must be one integer, or a list of {count}, one for each "
+            f"sub-environment; this list has {len(seeds)}."
+        )
+    return seeds
+
+
 def is_integer(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and not isinstance(value, bool)
 
 
-def _chosen(seed: Any) -> int:
+def checked_seed(seed: Any) -> int:
     if seed is None:
         return secrets.randbits(63)
     if not is_integer(seed) or not 0 <= seed < 2**64:

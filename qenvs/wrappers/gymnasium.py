@@ -1,7 +1,6 @@
 """Environments behind Gymnasium's stateful, NumPy interface."""
 
 import copy
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -21,11 +20,9 @@ from qenvs.wrappers._gym_actions import actions_of
 from qenvs.wrappers._gym_draws import given_draws, given_to_each
 from qenvs.wrappers._gym_info import Path, final, masked, nested
 from qenvs.wrappers._gym_programs import programs_of
-from qenvs.wrappers._gym_seeds import Runs, is_integer
+from qenvs.wrappers._gym_seeds import Runs, Seeds, is_integer, seed_list
 
 __all__ = ["GymnasiumEnv", "GymnasiumVectorEnv"]
-
-Seeds = int | Sequence[int | None] | None
 
 
 class _Adapter:
@@ -222,15 +219,10 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         """There is nothing to release, whatever `close` was told."""
 
     def _reseed(self, seed: Any, rows: np.ndarray) -> None:
-        if isinstance(seed, list | tuple | range) or getattr(seed, "ndim", 0) == 1:
-            if len(seed) != self.num_envs:
-                raise ValueError(
-                    f"The seed must be one integer, or a list of {self.num_envs}, one for each "
-                    f"sub-environment; this list has {len(seed)}."
-                )
-            self._seed(self._runs.reseeded(seed, rows))
+        if (seeds := seed_list(seed, self.num_envs)) is not None:
+            self._seed(self._runs.reseeded(seeds, rows))
         elif seed is not None:
-            self._seed(Runs.shared(seed, self.num_envs))
+            self._seed(self._runs.merged(Runs.shared(seed, self.num_envs), rows))
 
     def _reset_mask(self, options: dict[str, Any]) -> np.ndarray:
         if "reset_mask" not in options:

@@ -175,3 +175,38 @@ def test_a_spawned_worker_finds_a_users_package(tmp_path):
 def test_a_task_that_no_import_registers_says_what_to_do():
     with pytest.raises(KeyError, match="qenvs-gen build"):
         qenvs.gym.make_env("qenvs_loaded_99999:t/Gone-v0")
+
+
+@pytest.mark.parametrize("seed", [5, [9, 2, 2**64 - 1]])
+def test_make_vec_seeds_its_rows_as_reset_does(seed):
+    for _ in range(2):
+        envs = gymnasium.make_vec(QUBIT, 3, "sync", seed=seed)
+        assert envs.np_random_seed == ((5, 6, 7) if seed == 5 else tuple(seed))
+    assert copy.deepcopy(envs).np_random_seed == envs.np_random_seed
+    assert gymnasium.make(QUBIT, seed=5).np_random_seed == 5
+    own = SyncVectorEnv([lambda s=s: gymnasium.make(QUBIT, seed=s) for s in (5, 3)])
+    assert own.np_random_seed == (5, 3)
+    with pytest.raises(ValueError, match="a list of 2"):
+        gymnasium.make_vec(QUBIT, 2, "sync", seed=[1, 2, 3])
+
+
+@pytest.mark.slow
+def test_make_vec_seeds_its_workers_apart(float32):
+    envs = gymnasium.make_vec(QUBIT, 2, "async", {"context": "spawn"}, seed=5)
+    try:
+        assert envs.np_random_seed == (5, 6)
+    finally:
+        envs.close()
+
+
+@pytest.mark.parametrize("first", [1, [1, 2, 3]])
+def test_a_seed_with_a_mask_reseeds_those_rows_alone(first):
+    masked, untouched = (GymnasiumVectorEnv(WALK, 3, seed=first) for _ in range(2))
+    reseeded = GymnasiumVectorEnv(WALK, 3, seed=7)
+    for envs in (masked, untouched, reseeded):
+        envs.reset()
+    masked.reset(seed=7, options={"reset_mask": np.array([False, True, False])})
+    assert masked.np_random_seed == ((1, 7, 1) if first == 1 else (1, 7, 3))
+    old, new = (envs.reset()[1]["key"] for envs in (untouched, reseeded))
+    for envs in (pickle.loads(pickle.dumps(masked)), masked):
+        assert envs.reset()[1]["key"].tolist() == np.array([old[0], new[1], old[2]]).tolist()
