@@ -44,7 +44,9 @@ class Normal(Distribution):
         return -NORMAL_REACH * self.std, NORMAL_REACH * self.std
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        return self.std * _draw("normal", key, shape)
+        from qenvs.numerics.sampling import normal
+
+        return self.std * normal(_for_drawing(key), shape)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
@@ -68,7 +70,9 @@ class Uniform(Distribution):
         return -self.half_width, self.half_width
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        return self.half_width * _draw("uniform", key, shape, minval=-1.0, maxval=1.0)
+        from qenvs.numerics.sampling import from_uniform
+
+        return self.half_width * from_uniform(lambda u: 2 * u - 1, _for_drawing(key), shape=shape)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, half_width=self.half_width * strength)
@@ -100,8 +104,10 @@ class TruncatedNormal(Distribution):
         return (self.low, self.high) if self.std else (0.0, 0.0)
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        width = self.std or 1.0
-        return self.std * _draw("truncated_normal", key, self.low / width, self.high / width, shape)
+        from qenvs.numerics.sampling import truncated_normal
+
+        low, high = (end / (self.std or 1.0) for end in (self.low, self.high))
+        return self.std * truncated_normal(_for_drawing(key), low, high, shape)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, std=self.std * strength)
@@ -168,7 +174,7 @@ class Telegraph(Drift):
         return -self.size, self.size
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        return self.size * (2.0 * (_draw("uniform", key, shape) < 0.5) - 1)
+        return self.size * (2.0 * (Uniform(1.0).sample(key, shape) < 0) - 1)
 
     def scaled(self, strength: float) -> Self:
         return replace(self, size=self.size * strength)
@@ -238,10 +244,8 @@ class SpectralNoise(Drift):
         return Spectral(self.density, self.band, self.strength, self.reach[1], clock)
 
 
-def _draw(sampler: str, key: "Array", *arguments: Any, **options: Any) -> "Array":
-    # Checking a spec makes distributions, and should not wait for JAX.
-    from jax import random
-
+def _for_drawing(key: "Array") -> "Array":
+    # Imports are late since checking a spec makes distributions, and should not wait for JAX.
     from qenvs.numerics.threefry import for_drawing
 
-    return getattr(random, sampler)(for_drawing(key), *arguments, **options)
+    return for_drawing(key)

@@ -12,6 +12,7 @@ from qenvs import distributions
 from qenvs.definition.parameters import is_traced, real_number
 from qenvs.distributions import Distribution, TruncatedNormal
 from qenvs.numerics.kernels import constant
+from qenvs.numerics.sampling import truncated_normal
 from qenvs.numerics.threefry import for_drawing
 
 Share = float | Array
@@ -55,4 +56,4 @@ def sample(law: Distribution, share: Share | None, key: Array, shape: Any = ()) 
     std = constant(share) * law.std  # its limits stay
     width = jnp.where(std > 0, std, 1)
     low, high = law.low / width, law.high / width
-    return std * jax.random.truncated_normal(for_drawing(key), low, high, shape)
+    return std * truncated_normal(for_drawing(key), low, high, shape)

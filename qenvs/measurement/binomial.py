@@ -15,6 +15,8 @@ from qenvs.numerics.kernels import constant, real_dtype
 
 INVERTED_UP_TO = 10**6  # shots; the search takes about 4 √(n p q) rounds
 MOST_SHOTS = 10**12
+# For means in this range JAX's sampler is off by up to 0.4%: it cuts Stirling's series short.
+_INEXACT_MEANS = (10, 1000)
 _OUTCOMES_AT_ONCE = 6  # on each side
 _SMALL = np.arange(1.0, 32)
 _SMALL_ERRORS = (
@@ -37,13 +39,17 @@ def shot_count(value: Any, name: str) -> int:
 
 def randomness(keys: Array, most: int) -> Array:
     """What `binomial` needs of each key. Hashing all keys at once keeps the compiled code small."""
-    if shot_count(most, "shots") > INVERTED_UP_TO:
-        return keys
+    return keys if shot_count(most, "shots") > INVERTED_UP_TO else _from_own_bits(keys)
+
+
+def one_less(high: Array, low: Array) -> Array:
+    """1 − u, for the uniform u of two random words. Near 0 it keeps all their 64 bits."""
+    return constant(~high) * 2.0**-32 + (constant(~low) + 0.5) * 2.0**-64
+
+
+def _from_own_bits(keys: Array) -> Array:
     # These keys are leaves, so their own bits can serve; drawing would hash them once more.
-    high, low = jax.random.key_data(keys)[:, :2].T
-    if real_dtype().itemsize < 8:
-        return constant(high >> 9) * 2.0**-23
-    return constant(high) * 2.0**-32 + constant(low >> 12) * 2.0**-52
+    return one_less(*jax.random.key_data(keys)[:, :2].T)
 
 
 def rarer(hits: Array, misses: Array) -> Array:
@@ -63,12 +69,15 @@ def binomial(random: Array, trials: Array, hits: Array, misses: Array, most: int
         possible = (p > 0) & (trials > 0)
         safe = jnp.where(possible, trials, 1), jnp.where(possible, p, 0.5)
         rare = jnp.where(possible, jax.vmap(jax.random.binomial)(random, *safe), 0)
+        is_inexact = (trials * p >= _INEXACT_MEANS[0]) & (trials * p < _INEXACT_MEANS[1])
+        exact = _inverted(_from_own_bits(random), trials, jnp.where(is_inexact, p, 0))
+        rare = jnp.where(is_inexact, exact, rare)
     return jnp.where(hits <= misses, rare, trials - rare)
 
 
 @flattened
 def _inverted(uniform: Array, n: Array, p: Array) -> Array:
-    """Spend `uniform` on the probabilities of m, m + 1, m − 1, m + 2, ..., where m = ⌊n p⌋."""
+    """Spend 1 − `uniform` on the probabilities of m, m + 1, m − 1, ..., where m = ⌊n p⌋."""
     eps = float(jnp.finfo(p.dtype).eps)
     centre = jnp.floor(n * p)
     # In these units the ratios of neighbouring probabilities have parts of order 1.
@@ -106,7 +115,9 @@ def _inverted(uniform: Array, n: Array, p: Array) -> Array:
         return left, above * up / up_under, below * down / down_under, distance + _OUTCOMES_AT_ONCE
 
     peak = _probability(centre, n, p)
-    start: tuple[Array, ...] = (uniform + eps / 2 - peak, peak, peak, constant(0))
+    # The chance of any success at all may be far below the rounding of 1.
+    others = jnp.where(centre > 0, 1 - peak, -jnp.expm1(n * jnp.log1p(-p)))
+    start: tuple[Array, ...] = (others - uniform, peak, peak, constant(0))
     left, _, _, distance = jax.lax.while_loop(unfinished, widen, start)
     passed = 2 * distance + 1 + jnp.floor(left)
     offset = jnp.where(passed % 2 == 1, (passed + 1) / 2, -passed / 2)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +14,9 @@ from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
 from qenvs.numerics.kernels import LinearMap, constant, dot, weighted_sum
+from qenvs.solver.densities import Densities
+
+RESIDUE = 8  # epsilons of its terms that a sum can leave where they cancel
 
 
 class Estimator:
@@ -27,7 +31,7 @@ class Estimator:
         sampler: str = "default",
     ) -> None:
         self.names, self.groups = list(operators), groups
-        self._readouts, self._places = [], []
+        self._readouts, self._places, self._layout = [], [], measurables.layout
         possible: list[np.ndarray] = []
         self.eigenvalues: dict[str, np.ndarray] = {}
         readings: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -74,7 +78,7 @@ class Estimator:
 
         `shots` may be traced, if `most` bounds it.
         """
-        return self._drawn(self._probabilities(x), shots, keys, readout_keys, most)[1]
+        return self._drawn(self._resolved(x), shots, keys, readout_keys, most)[1]
 
     def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
         return self._averaged(self.counts(x, shots, keys, readout_keys), shots)
@@ -82,7 +86,7 @@ class Estimator:
     def scored(self, x: Array, shots: int, keys: Array, readout_keys: Any) -> tuple[Array, Array]:
         """The same estimates, and the log-likelihood of their shots up to a constant."""
         probabilities = self._probabilities(x)
-        joint, counts = self._drawn(probabilities, shots, keys, readout_keys)
+        joint, counts = self._drawn(self._resolved(x), shots, keys, readout_keys)
         terms = []
         for (name, *others), places in zip(self.groups, self._places, strict=True):
             if others or name not in self._confusions:
@@ -119,6 +123,18 @@ class Estimator:
 
     def _probabilities(self, x: Array) -> Array:
         return jnp.concatenate([readout(x) for readout in self._readouts])
+
+    def _resolved(self, x: Array) -> Array:
+        """The probabilities, less what rounding leaves where coherences cancel populations.
+
+        A ket leaves only the square of its rounding, which no number of shots can show.
+        """
+        probabilities, layout = self._probabilities(x), self._layout
+        if not isinstance(layout, Densities):
+            return probabilities
+        populations = jax.lax.stop_gradient(x) * constant(layout.rows == layout.cols)[:, None]
+        residue = RESIDUE * jnp.finfo(x.dtype).eps * self._probabilities(populations)
+        return jnp.where(probabilities < residue, 0, probabilities)
 
 
 def _log_likelihood(counts: Array, probabilities: Array) -> Array:

@@ -14,7 +14,6 @@ from qenvs.numerics.kernels import constant, indices
 from qenvs.numerics.threefry import fold_in
 
 SAMPLERS = ("default", "fast")
-_RESIDUE = 64  # epsilons; a smaller probability is what rounding left of an eigenstate
 
 
 class Multinomials:
@@ -82,8 +81,7 @@ class Multinomials:
 
     def _odds(self, probabilities: Array) -> tuple[Array, Array]:
         """The probabilities of the two halves of every run."""
-        residue = _RESIDUE * jnp.finfo(probabilities.dtype).eps
-        mass, hits, misses = jnp.where(probabilities >= residue, probabilities, 0), [], []
+        mass, hits, misses = jnp.where(probabilities > 0, probabilities, 0), [], []
         for lefts, rights, sources in reversed(
             list(zip(self._lefts, self._rights, self._sources(self._lefts), strict=True))
         ):

@@ -6,20 +6,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
 from qenvs import keys
 from qenvs.algebra.deferred import Symbol, degree, symbols_of
-from qenvs.algebra.evaluation import evaluate
+from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.spectra import factor
 from qenvs.algebra.tensor import Tensor
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import power
-from qenvs.measurement.estimator import Estimator, share
+from qenvs.measurement.estimator import RESIDUE, Estimator, share
 from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.numerics.backend import JAX
+from qenvs.numerics.double import in_double
 from qenvs.solver.generator import hermitian_terms
+from qenvs.solver.kets import Kets
 
 _NOT_LINEAR = {
     "ergotropy": "it depends on the state's eigenvalues",
@@ -55,8 +58,7 @@ class RewardEstimator:
         leaves = jax.vmap(lambda s: keys.reward_key(state.key, state.step, s))(settings)
         found = {}
         if count := len(self._chances):
-            exact = episode.objective(x, bindings)
-            odds = jnp.stack([p for name in self._chances for p in (1 - exact[name], exact[name])])
+            odds = self._odds(x, bindings)
             draw = Multinomials([np.arange(2)] * count, self.sampler)
             each = np.full(count, float(self.shots))
             yeses = draw(leaves[:count], odds, each, self.shots)[1::2]
@@ -76,6 +78,30 @@ class RewardEstimator:
             if name in self._derived:
                 values[Symbol("measured", name)] = episode.numbers([value], bindings | values)[0]
         return values
+
+    def _odds(self, x: Array, bindings: Bindings) -> Array:
+        """The chances of a no and a yes, for each quantity in turn."""
+        episode, task = self.episode, self.episode.drawn
+        trace = episode.layout.expectation(sparse.eye_array(episode.layout.dimension, format="csr"))
+        target = task.target
+        goal = target.placed(task.model.space) if isinstance(target, StateTarget) else None
+
+        def odds(x: Array, bindings: Bindings) -> Array:
+            exact, whole = episode.objective(x, bindings), 1 if goal is None else trace(x)
+            residue, chances = RESIDUE / 2 * jnp.finfo(x.dtype).eps, []
+            for name in self._chances:
+                no, yes = whole - exact[name], exact[name]
+                # An infidelity and a leakage are differences from 1, and hold its rounding.
+                if name == "leakage":
+                    chances += [no, jnp.where(yes < residue, 0, yes)]
+                else:
+                    chances += [jnp.where(no < residue, 0, no), yes]
+            return jnp.stack(chances)
+
+        if goal is not None and goal.is_constant and isinstance(episode.layout, Kets):
+            # A ket's rounding enters its infidelity squared, so float64 can read far more.
+            return in_double(lambda x: odds(x, {}))(x)
+        return odds(x, bindings)
 
     def _plan(self, value: Any, what: str) -> None:
         for role, name in sorted(symbols_of(value)):

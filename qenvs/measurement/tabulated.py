@@ -14,8 +14,9 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln, xlog1py, xlogy
 
+from qenvs.measurement.binomial import one_less
 from qenvs.numerics.batch_last import flattened, unfused
-from qenvs.numerics.kernels import added, constant, real_dtype
+from qenvs.numerics.kernels import added, constant
 from qenvs.numerics.threefry import hash_of
 
 TABULATED_UP_TO = 4096  # shots
@@ -89,7 +90,7 @@ def tabulated(keys: Array, tags: np.ndarray, n: Array, p: Array, most: int, is_f
 
         def hashed(*key: Array) -> tuple[Array, list[tuple[Array, Array]]]:
             last, *others = (hash_of(key, 8 * tags + use) for use in range(1 + len(parts)))
-            return _uniform(*last), others
+            return one_less(*last), others
 
         def first_tries(bits: list[tuple[Array, Array]]) -> Array:
             pairs = zip(parts, bits, strict=True)
@@ -104,20 +105,14 @@ def tabulated(keys: Array, tags: np.ndarray, n: Array, p: Array, most: int, is_f
     return draw(first, second, jnp.asarray(tags, jnp.uint32), n, p)
 
 
-def _uniform(high: Array, low: Array) -> Array:
-    if real_dtype().itemsize < 8:
-        return (constant(high >> 9) + 0.5) * 2.0**-23
-    return constant(high) * 2.0**-32 + (constant(low >> 12) + 0.5) * 2.0**-52
-
-
 def _seldom(uniform: Array, n: Array, p: Array, mean: float) -> Array:
-    """By inversion from 0, for p ≤ 1/64. Over all first tries its mean is at most `mean`."""
+    """Spend 1 − `uniform` from 0 up, for p ≤ 1/64. Over all first tries its mean is ≤ `mean`."""
     eps, terms = float(jnp.finfo(p.dtype).eps), math.ceil(mean) + 1
     while terms * (1 + math.log(mean / terms)) - mean > math.log(eps):  # Chernoff's bound
         terms += 1
     logarithm = -p * jnp.polyval(constant(1 / np.arange(9, 0, -1)), p)  # of 1 − p; log1p is slow
     odds, term = p / (1 - p), jnp.exp(n * logarithm)
-    left, count, rising = uniform - term, 0 * n, (n + 1) * odds
+    left, count, rising = -jnp.expm1(n * logarithm) - uniform, 0 * n, (n + 1) * odds
     for k in range(terms):
         count += constant(left > 0)
         term *= rising * (1 / (k + 1)) - odds

@@ -20,7 +20,8 @@ from qenvs.algebra.formulas import Formula
 from qenvs.algebra.intervals import Interval
 from qenvs.definition.drift import Clock, Process, Sampled
 from qenvs.definition.spectral_density import flat_pieces, quadrature
-from qenvs.numerics.kernels import clip, constant, dot, indices, real_dtype
+from qenvs.numerics import sampling
+from qenvs.numerics.kernels import clip, constant, dot, indices
 from qenvs.numerics.threefry import for_drawing
 from qenvs.support import limits
 
@@ -53,7 +54,7 @@ class Spectral(Process):
 
     def start(self, key: Array) -> tuple[Array, Array]:
         shape = (2, *self.roots.shape[:2]) if self.matrix is None else self.matrix.shape[:1]
-        normal = jax.random.normal(for_drawing(key), shape, real_dtype())
+        normal = sampling.normal(for_drawing(key), shape)
         if self.matrix is None:
             parts = jnp.einsum("jrs,pjs->prj", constant(self.roots), normal, precision="highest")
             spectra = jnp.zeros((_ORDER, self.length), jnp.result_type(complex))

@@ -77,7 +77,7 @@ def test_impossible_outcomes_change_no_draw():
     ("shots", "sampler"), [(1000, "default"), (10**9, "default"), (40, "fast")]
 )
 def test_the_sampler_ends_for_every_input(shots, sampler):
-    odd = [(-0.0, 1), (-1e-9, 1), (1e-15, 1.0000001), (np.nan, np.nan), (np.inf, np.inf)]
+    odd = [(-0.0, 1), (-1e-9, 1), (1e-25, 1.0000001), (np.nan, np.nan), (np.inf, np.inf)]
     found = counts([np.arange(2)] * len(odd), odd, shots, draws=3, sampler=sampler)
     np.testing.assert_array_equal(found, [[0, shots] * 3 + [np.nan] * 4] * 3)
 

@@ -15,7 +15,7 @@ from qenvs.definition.random import Between, Choice, Draw, Gaussian
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import added, clip, real_dtype, to_complex
-from qenvs.numerics.sampling import categorical
+from qenvs.numerics.sampling import categorical, from_uniform, normal
 from qenvs.numerics.threefry import for_drawing
 
 Values = dict[str, Array]
@@ -53,11 +53,9 @@ class Draws(Stage):
 
         match draw:
             case Between():
-                low, high = read(draw.between)
-                share = jax.random.uniform(key, (), real_dtype())
-                return clip(low + share * (high - low), low, high)
+                return from_uniform(_between, key, *read(draw.between))
             case Gaussian():
-                return read([draw.normal])[0] * jax.random.normal(key, (), real_dtype())
+                return read([draw.normal])[0] * normal(key)
             case Choice():
                 weights = read([1] * len(draw.choice) if draw.weights is None else draw.weights)
                 return read(draw.choice)[categorical(weights, key)]
@@ -94,6 +92,10 @@ def shown_values(draws: Mapping[str, Draw], observation: Array) -> dict[Symbol, 
                 to_complex(own).reshape(draw.shape) if draw.shape else own[0]
             )
     return values
+
+
+def _between(share: Array, low: Array, high: Array) -> Array:
+    return clip(low + share * (high - low), low, high)
 
 
 def _orthonormal(matrix: Array) -> Array:

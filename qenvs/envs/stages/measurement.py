@@ -19,8 +19,8 @@ from qenvs.definition.schedule import Scheduled
 from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
 from qenvs.numerics.backend import numbers
-from qenvs.numerics.kernels import constant, dot, real_dtype
-from qenvs.numerics.sampling import at_quantile, categorical
+from qenvs.numerics.kernels import constant, dot
+from qenvs.numerics.sampling import at_quantile, categorical, from_uniform
 from qenvs.numerics.threefry import for_drawing
 from qenvs.solver.densities import Densities
 from qenvs.solver.eigenbasis import Eigenbasis
@@ -28,6 +28,8 @@ from qenvs.solver.kraus import KrausMaps
 from qenvs.solver.layout import Layout
 
 _MATCH = 1e-6  # of the largest reading: a record that went through float32 still replays
+# Of a density matrix's rounding in float64. That of float32 is as large as chances that matter.
+_RESIDUE = 4 * 2.0**-52
 
 
 class Reading(NamedTuple):
@@ -65,8 +67,8 @@ class Measurement(ListedStage):
     ) -> tuple[Array, Array, Array]:
         """A report, the chance of it given each true outcome, and its own chance."""
         # What is left by rounding, as after a pi pulse, is no chance at all.
-        rounding = float(jnp.finfo(chances.dtype).eps)
-        floor = 4 * rounding if isinstance(self.layout, Densities) else (16 * rounding) ** 2
+        floor = (16 * float(jnp.finfo(chances.dtype).eps)) ** 2
+        floor = max(floor, _RESIDUE) if isinstance(self.layout, Densities) else floor
         chances, confusion = jnp.where(chances <= floor, 0, chances), self._confusion(flow)
         reported = chances if confusion is None else dot(chances, confusion)
         index = categorical(reported, key) if given is None else jnp.argmin(abs(values - given))
@@ -132,11 +134,9 @@ class WeakMeasurement(Measurement):
         noise = jnp.where(self.is_due(flow), noise, 1)
         chances, value = jnp.where(turned.populations < 0, 0, turned.populations), given
         if value is None:
-            draws = jax.random.uniform(key, (2,), real_dtype())
-            centre = turned.levels[at_quantile(chances, draws[0])]
-            normal = jax.scipy.special.ndtri(draws[1] + float(jnp.finfo(x.dtype).epsneg) / 2)
             # Its density carries the derivative.
-            value = jax.lax.stop_gradient(centre + noise * normal + 0 * chances.sum())
+            law = jax.lax.stop_gradient((chances, turned.levels, noise))
+            value = from_uniform(_weak_reading, key, *law, shape=(2,))
         exponents = -(((value - turned.levels) / (2 * noise)) ** 2)
         # Scaled so that the likeliest group has weight 1, however far out the reading lies.
         shift = jax.lax.stop_gradient((exponents + jnp.log(chances) / 2).max())
@@ -147,6 +147,11 @@ class WeakMeasurement(Measurement):
         branch = turned.back(self.basis.weighed(turned.x, amplitudes))
         x, _, logarithm = self._conditioned(x, branch, value, dot(chances, amplitudes**2))
         return Reading(x, value, logarithm + 2 * shift - jnp.log(noise) - math.log(2 * math.pi) / 2)
+
+
+def _weak_reading(uniforms: Array, chances: Array, levels: Array, noise: Array) -> Array:
+    normal = jax.scipy.special.ndtri(uniforms[1] + 2.0**-54)
+    return levels[at_quantile(uniforms[0], chances)] + noise * normal + 0 * chances.sum()
 
 
 def measurement(

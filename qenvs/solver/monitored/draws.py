@@ -1,50 +1,84 @@
 """The random numbers of one measurement, and the laws that are drawn from them."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, ParamSpec
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.special import erfc
-from scipy.special import gammaln, pdtrc
+from scipy.special import gammaln, ndtri, pdtrc
 
 from qenvs.numerics import threefry
+from qenvs.numerics.double import in_double
 from qenvs.numerics.kernels import constant, dot, real_dtype, weighted_sum
 
 _INVERTED_UP_TO = 24.0  # mean clicks
+_BY_JAX = (1e-3, 1e3)  # mean clicks; its sampler computes in float32, and is right only in between
+_MOST_CLICKS = {4: 1e13, 8: 4e15}  # by the bytes of a number; rounding would distort larger counts
+_TAIL = 2**10  # words at each end, which make the normal numbers beyond 5 standard deviations
+_LOGS = np.linspace(-40, -15, 50)  # of the chance to lie further out
+_TAIL_FIT = np.polyfit(_LOGS + 27, -ndtri(np.exp(_LOGS)), 6)
 _SUMMED_BY_PRODUCT = 128  # weights; XLA's own running sum is slow on short axes
 _COMPACT = 4.0  # of the mean of exp(distance² / 4) over a mixture's components
+
+Arguments = ParamSpec("Arguments")
+Counted = tuple[Array, Array, tuple[Array, Array | None]]  # clicks, their score, Kraus factors
+
+
+class Uniform(NamedTuple):
+    """A uniform number, as bits. The hash's other word is scrambled to give the later ones."""
+
+    word: Array
+    other: Array
+
+    def value(self) -> Array:
+        below_one = 1 - jnp.finfo(real_dtype()).epsneg
+        signed = (self.word >> 1).astype(jnp.int32)  # a vector unit converts only these
+        return jnp.minimum((constant(signed) + _fraction(self.other)) * 2.0**-31, below_one)
 
 
 class Noise(NamedTuple):
     """One hash serves a measurement; `normal` and `second` are the same bits."""
 
-    uniform: Array
-    second: Array
+    uniform: Uniform
+    second: Uniform
     normal: Array
 
 
 def noise(key: Array, index: Any) -> Noise:
     first, second = threefry.words(key, index)
-    # Single precision reaches 5.4 standard deviations, at a third of the cost.
+    # Single precision costs a third as much, but its 24 bits end at 5.4 standard deviations.
     centred = (
         (second >> 8).astype(jnp.int32).astype(jnp.float32) - np.float32(2**23 - 0.5)
     ) * np.float32(2.0**-23)
     normal = math.sqrt(2) * jax.lax.erf_inv(centred).astype(real_dtype())
-    return Noise(_unit(first), _unit(second), normal)
+    outer = jnp.minimum(second, ~second).astype(jnp.int32)
+    further = (outer.astype(jnp.float32) + _fraction(first)) * np.float32(2.0**-32)
+    logarithm, tail = jnp.log(further) + 27, jnp.zeros_like(further)
+    for coefficient in _TAIL_FIT.tolist():
+        tail = tail * logarithm + coefficient
+    normal = jnp.where(outer < _TAIL, jnp.sign(centred) * tail, normal)
+    return Noise(Uniform(first, second), Uniform(second, first), normal)
 
 
-def _unit(word: Array) -> Array:
-    below_one = 1 - jnp.finfo(real_dtype()).epsneg
-    signed = (word >> 1).astype(jnp.int32)  # a vector unit converts only these
-    return jnp.minimum((signed.astype(real_dtype()) + 0.5) * 2.0**-31, below_one)
+def _fraction(word: Array) -> Array:
+    """In (0, 1). Times the golden ratio, any run of words spreads evenly over it."""
+    scrambled = (word * np.uint32(0x9E3779B9) >> 9).astype(jnp.int32)
+    return (scrambled.astype(jnp.float32) + np.float32(0.5)) * np.float32(2.0**-23)
 
 
-def picked(weights: Array, uniform: Array) -> Array:
-    """A one-hot draw, never of an entry with weight 0. Rare late entries keep their precision."""
-    weights, count = jax.lax.stop_gradient(weights), len(weights)
+def picked(weights: Array, uniform: Uniform) -> Array:
+    """A one-hot draw, never of an entry with weight 0."""
+    return _picked(jax.lax.stop_gradient(weights), uniform)
+
+
+@in_double
+def _picked(weights: Array, bits: Uniform) -> Array:
+    uniform, count = bits.value(), len(weights)
     places = constant(np.arange(count))
     if count <= _SUMMED_BY_PRODUCT:
         tails = dot(weights, constant(np.tri(count)))
@@ -56,17 +90,61 @@ def picked(weights: Array, uniform: Array) -> Array:
     return (places == last).astype(weights.dtype)
 
 
-def poisson(mean: Array, most: float, uniform: Array) -> Array:
+def counting(function: Callable[Arguments, Counted], most: float) -> Callable[Arguments, Counted]:
+    """`function`, in a precision that holds the count which it draws and returns first.
+
+    Each click can turn the state, so the count's last digit matters. Its mean is at most `most`.
+    """
+    if most <= _BY_JAX[1]:
+        return function
+
+    def checked(*arguments: Arguments.args, **named: Arguments.kwargs) -> Counted:
+        clicks, score, factors = in_double(function)(*arguments, **named)
+        return _held(clicks, most), score, factors
+
+    return checked
+
+
+def poisson(mean: Array, most: float, uniform: Uniform) -> Array:
     """A Poisson number whose `mean` is at most `most`."""
     mean = jax.lax.stop_gradient(mean)
-    if not most <= _INVERTED_UP_TO:
-        seed = jax.lax.bitcast_convert_type(uniform, jnp.uint32).ravel().sum(dtype=jnp.uint32)
-        key = jax.random.key(seed, impl="threefry2x32")
-        return jax.random.poisson(key, mean).astype(mean.dtype)
-    counts = np.arange(1, 2 + np.sum(pdtrc(np.arange(100), most) > 1e-10))
+    if most <= 1:  # every rare count is then a high one, for which small uniform numbers are fine
+        return _inverted(mean, most, uniform)
+    if most <= _INVERTED_UP_TO:
+        return in_double(lambda mean, uniform: _inverted(mean, most, uniform))(mean, uniform)
+    middle = (constant((uniform.word >> 1).astype(jnp.int32)) + 0.5) * 2.0**-31
+    seed = jax.lax.bitcast_convert_type(middle, jnp.uint32).ravel().sum(dtype=jnp.uint32)
+    is_few, is_many = mean < _BY_JAX[0], mean > _BY_JAX[1]
+    key = jax.random.key(seed, impl="threefry2x32")
+    some = jax.random.poisson(key, jnp.where(is_many, 0, mean)).astype(mean.dtype)
+    few = _inverted(mean, _BY_JAX[0], uniform)
+    return _held(jnp.select([is_few, is_many], [few, _many(mean, uniform)], some), most)
+
+
+def _inverted(mean: Array, most: float, uniform: Uniform) -> Array:
+    # The counts that are left out fall to no click at all, which may be rare itself.
+    counts = np.arange(1, 2 + np.sum(pdtrc(np.arange(100), most) > 1e-10 * math.exp(-most)))
     chances = jnp.exp(constant(counts) * jnp.log(mean) - mean - constant(gammaln(counts + 1)))
     tails = dot(chances, constant(np.tri(len(counts))))
-    return weighted_sum(1, (tails > uniform).astype(mean.dtype))
+    return weighted_sum(1, (tails > uniform.value()).astype(mean.dtype))
+
+
+@in_double
+def _many(mean: Array, uniform: Uniform) -> Array:
+    """The quantile's expansion about the normal one, whose error falls as mean^(−3/2)."""
+    z, width = jax.scipy.special.ndtri(uniform.value()), jnp.sqrt(mean)
+    skew = 1 / 3 + z**2 / 6 - (z / 36 + z**3 / 72) / width
+    excess = width * z + skew + (-8 / 405 + 7 * z**2 / 810 + z**4 / 270) / mean
+    return jnp.floor(mean) + jnp.floor(mean - jnp.floor(mean) + excess)
+
+
+def _held(clicks: Array, most: float) -> Array:
+    limit = _MOST_CLICKS[clicks.dtype.itemsize]
+    if most <= limit / 2:
+        return clicks
+    remedy = "Shorten dt" if clicks.dtype.itemsize == 8 else "Switch on x64, or shorten dt"
+    message = f"A step has over {limit:.0e} clicks, too many to count in {clicks.dtype}. {remedy}."
+    return eqx.error_if(clicks, clicks > limit, message)
 
 
 @jax.custom_jvp
