@@ -24,6 +24,8 @@ def ergotropy(state: Any, hamiltonian: Any) -> Array:
     The populations r_k of ρ fall as the levels e_k of H rise.
     """
     density, operator = _same_size(_density(state), _matrix(hamiltonian))
+    # A common energy does no work, and would round away the differences that do.
+    operator = operator - operator[0, 0].real * jnp.eye(len(operator))
     passive = passive_energy(jnp.linalg.eigvalsh(density), jnp.linalg.eigvalsh(operator))
     return energy(density, operator) - passive
 

@@ -15,6 +15,7 @@ from qenvs.algebra import dense, scalars
 from qenvs.algebra.adjoints import is_surely_hermitian
 from qenvs.algebra.deferred import FIXED_ROLES, is_scalar, node
 from qenvs.algebra.drawn_arrays import generic_value
+from qenvs.algebra.eigen import Hermitian, Numbers, Precise
 from qenvs.algebra.evaluation import Backend
 from qenvs.algebra.intervals import bounds
 from qenvs.algebra.sites import Sites, dimension, reindex, without
@@ -143,13 +144,15 @@ def _of_hermitian(name: str) -> Callable[[Any], Any]:
             # Unlike eigenvectors, these have a derivative where eigenvalues meet.
             turn = expm(1j * operator)
             return (turn + turn.dag()) / 2 if name == "cos" else (turn - turn.dag()) / 2j
-        return operator.through(lambda backend, dense: _by_eigenvalues(backend, name, dense))
+        precise = Precise(functools.partial(_by_eigenvalues, name), operator)
+        return operator.through(precise, *precise.others)
 
     function.__name__ = name
     return function
 
 
-def _by_eigenvalues(backend: Backend, name: str, dense: Any) -> Any:
+def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Numbers:
+    dense = operator.matrix
     if name == "sqrt" and "root of a matrix" in backend.replacements:
         return backend.replacements["root of a matrix"](dense)
     levels, vectors = backend.xp.linalg.eigh(dense)

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from qenvs.algebra import scalars
-from qenvs.algebra.deferred import Deferred, apply, is_scalar, node
+from qenvs.algebra.deferred import Deferred, apply, combination, is_scalar
 from qenvs.algebra.dense import Bounded
+from qenvs.algebra.eigen import Eigen, Hermitian, Numbers, Precise, refused_if
 from qenvs.algebra.evaluation import NUMPY, Backend
+from qenvs.algebra.intervals import bounds
 from qenvs.algebra.matrices import outer, require_operator
 from qenvs.algebra.sites import dimension, names, without
 from qenvs.algebra.spectra import block_eigh
@@ -17,7 +19,7 @@ from qenvs.algebra.tensor import Sparse, Tensor, describe
 from qenvs.support import limits
 
 _LANCZOS_ABOVE = 1_500  # states; below, a full diagonalisation takes about a second at most
-_DEGENERATE = 1e-10  # gap relative to the largest eigenvalue
+_LANCZOS_GAP = 1e-10  # relative to the largest eigenvalue; closer levels are one
 
 
 def dm(ket: Any) -> Any:
@@ -70,15 +72,15 @@ def gibbs(hamiltonian: Any, beta: Any) -> Any:
     if not is_scalar(beta) or isinstance(beta, complex):
         raise TypeError(f"The inverse temperature must be a real number, not {describe(beta)}.")
 
-    def weights(backend: Backend, dense: Any, beta: Any) -> Any:
-        levels, vectors = backend.xp.linalg.eigh(dense)
-        exponents = -beta * levels
-        populations = backend.xp.exp(exponents - exponents.max())
-        return (vectors * (populations / populations.sum())[None, :]) @ vectors.conj().T
+    def weights(backend: Backend, operator: Hermitian, beta: Numbers) -> Numbers:
+        xp, eigen = backend.xp, Eigen(backend, operator)
+        exponents = -beta * eigen.levels
+        populations = xp.exp(exponents - exponents.max())
+        populations = (populations / populations.sum())[:, None]
+        inner = populations * (xp.eye(len(populations)) - beta * eigen.within)
+        return eigen.vectors @ inner @ eigen.vectors.conj().T
 
-    return _without_residue(energy.through(Bounded(weights, energy.shape, 1.0), beta)) / _copies(
-        energy
-    )
+    return _state(energy, Precise(weights, energy, beta)) / _copies(energy)
 
 
 def eigenstate(hamiltonian: Any, index: Any) -> Any:
@@ -88,27 +90,25 @@ def eigenstate(hamiltonian: Any, index: Any) -> Any:
     if not 0 <= level < energy.size:
         raise ValueError(f"Level {level} is out of range: use 0 to {energy.size - 1}.")
 
-    def select(backend: Backend, levels: Any, vectors: Any, scale: Any) -> Any:
-        if backend is NUMPY and np.sum(abs(levels - levels[level]) <= _DEGENERATE * scale) > 1:
-            raise ValueError(
-                f"Level {level} is degenerate, so its eigenstate is not unique. "
-                "Add a small term that splits it, or write the state out."
-            )
-        vector = vectors[:, level : level + 1]
-        sizes = abs(vector[:, 0])
-        leading = vector[backend.xp.argmax(sizes >= (1 - 1e-6) * sizes.max()), 0]
-        return vector * (abs(leading) / leading)
+    degenerate = (
+        f"Level {level} is degenerate, so its eigenstate is not unique. "
+        "Add a small term that splits it, or write the state out."
+    )
 
-    def from_dense(backend: Backend, dense: Any) -> Any:
-        levels, vectors = backend.xp.linalg.eigh(dense)
-        return select(backend, levels, vectors, abs(levels).max())
+    def select(backend: Backend, operator: Hermitian) -> Numbers:
+        xp, eigen = backend.xp, Eigen(backend, operator)
+        own, ket = eigen.is_shared[level], _with_fixed_phase(backend, eigen.vectors[:, level])
+        ket = refused_if(backend, ket, own.sum() > 1, degenerate)
+        return eigen.resolved(ket, eigen.doubt(own, xp.full(energy.size, 0.5)), "eigenstate")
 
     if energy.is_constant and energy.size > _LANCZOS_ABOVE and level < 32:
         scale = abs(energy.matrix).sum(axis=1).max()
-        vector = select(NUMPY, *_lowest(energy.matrix, level + 2, scale), scale)
-        return Tensor.of(vector, "ket", energy.sites)
-    ket = Bounded(from_dense, (energy.size, 1), 1.0)
-    return _without_residue(energy.through(ket, kind="ket", space=energy.sites))
+        levels, vectors = _lowest(energy.matrix, level + 2, scale)
+        if np.sum(abs(levels - levels[level]) <= _LANCZOS_GAP * scale) > 1:
+            raise ValueError(degenerate)
+        return Tensor.of(_with_fixed_phase(NUMPY, vectors[:, level]), "ket", energy.sites)
+    like = Tensor("ket", energy.size, sites=energy.sites, space=energy.sites)
+    return _state(like, Precise(select, energy))
 
 
 def eigenvalue(hamiltonian: Any, index: Any) -> Any:
@@ -122,9 +122,13 @@ def eigenvalue(hamiltonian: Any, index: Any) -> Any:
         return float(np.sort(_lowest(energy.matrix, level + 1, scale)[0])[level])
     if energy.is_constant:
         return float(np.sort(block_eigh(energy.matrix)[0])[level])
-    return real_part(
-        node("array", (energy.as_node(),), lambda b, m: b.xp.linalg.eigvalsh(m)[level])
-    )
+    # A large part that two levels share then cancels in their difference before any rounding.
+    known = _first_order(energy, level)
+
+    def rest(backend: Backend, operator: Hermitian, known: Numbers) -> Numbers:
+        return backend.xp.linalg.eigvalsh(operator.matrix)[level] - known
+
+    return known + real_part(Precise(rest, energy, known).as_node())
 
 
 def dressed(hamiltonian: Any, bare: Any) -> Any:
@@ -135,23 +139,23 @@ def dressed(hamiltonian: Any, bare: Any) -> Any:
     sites = tuple(sorted({*energy.sites, *bare.sites}))
     limits.refuse_above(dimension(sites), limits.DENSE_DIMENSION, "dressed needs {} dense rows")
 
-    def nearest(backend: Backend, ket: Any, dense: Any) -> Any:
-        xp, (levels, vectors) = backend.xp, backend.xp.linalg.eigh(dense)
-        parts = vectors.conj().T @ ket / xp.linalg.norm(ket)
-        is_shared = abs(levels[:, None] - levels[None]) <= _DEGENERATE * abs(levels).max()
-        weights = is_shared @ (parts * parts.conj()).real[:, 0]
-        best = xp.argmax(weights)
-        is_clear = weights[best] > 0.5 + 1e-6
-        if backend is NUMPY and not is_clear:
-            raise ValueError(
-                f"The nearest eigenstate is ambiguous: the largest overlap is {weights[best]:.4g}, "
-                "and it must be above 1/2. Move off the resonance, or use eigenstate(H, k)."
-            )
-        found = vectors @ (is_shared[best][:, None] * parts) / xp.sqrt(weights[best])
-        return xp.where(is_clear, found, np.nan)
+    def nearest(backend: Backend, operator: Hermitian, ket: Numbers) -> Numbers:
+        xp, eigen = backend.xp, Eigen(backend, operator)
+        parts = (eigen.vectors.conj().T @ ket)[:, 0] / xp.linalg.norm(ket)
+        weights = eigen.is_shared @ (parts * parts.conj()).real
+        own, weight = eigen.is_shared[xp.argmax(weights)], weights[xp.argmax(weights)]
+        doubt = eigen.doubt(own, abs(parts))
+        found = eigen.resolved(eigen.vectors @ (own * parts) / xp.sqrt(weight), doubt, "dressed")
+        overlap = f"{weight:.4g}" if backend is NUMPY else "too small in this episode"
+        ambiguous = (
+            f"The nearest eigenstate is ambiguous: the largest overlap is {overlap}, "
+            "and it must be above 1/2. Move off the resonance, or use eigenstate(H, k)."
+        )
+        is_ambiguous = (weight <= 0.5 + 1e-6 + xp.minimum(doubt, 1e-3)) | (abs(ket).max() == 0)
+        return refused_if(backend, found, is_ambiguous, ambiguous)[:, None]
 
     ket = bare.on(sites)
-    return _without_residue(ket.through(Bounded(nearest, ket.shape, 1.0), energy.on(sites)))
+    return _state(ket, Precise(nearest, energy.on(sites), ket))
 
 
 def coherent(vacuum: Tensor, alpha: Any) -> Any:
@@ -179,6 +183,31 @@ def real_part(value: Any) -> Any:
 
 def is_hermitian(values: Sparse, rounding: float) -> bool:
     return abs(values - values.conj().T).max() <= max(1e-11, 16 * rounding) * abs(values).max()
+
+
+def _state(like: Tensor, function: Precise) -> Tensor:
+    """The value of `function`, placed as `like`."""
+    placed = {name: getattr(like, name) for name in ("kind", "size", "sites", "space")}
+    bounded = Bounded(function, like.shape, 1.0)
+    return _without_residue(function.operator.through(bounded, *function.others, **placed))
+
+
+def _with_fixed_phase(backend: Backend, vector: "np.ndarray | Numbers") -> Numbers:
+    sizes = backend.xp.abs(vector)
+    first = backend.xp.argmax(sizes >= (1 - 1e-6) * sizes.max())
+    return (vector * (sizes[first] / vector[first]))[:, None]
+
+
+def _first_order(energy: Tensor, level: int) -> Deferred | float:
+    """An eigenvalue by perturbation theory, about the middle of each coefficient's range."""
+    terms = [(c, m) for c, m in energy.weighted() if not getattr(c, "is_complex", False)]
+    middles = np.nan_to_num([sum(bounds(c, {})) / 2 for c, _ in terms], posinf=0, neginf=0)
+    if not terms:
+        return 0.0
+    middle = Sparse(sum(weight * m for weight, (_, m) in zip(middles, terms, strict=True)))
+    levels, vectors = block_eigh(middle + middle.conj().T)
+    vector = vectors[:, [np.argsort(levels)[level]]].toarray()
+    return combination((np.vdot(vector, m @ vector).real, c) for c, m in terms)
 
 
 def _lowest(values: Sparse, count: int, scale: float) -> tuple[np.ndarray, np.ndarray]:

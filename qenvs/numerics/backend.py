@@ -1,16 +1,23 @@
 """Evaluating deferred values with JAX."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from qenvs.algebra.eigen import ROUNDED, Hermitian, Precise
 from qenvs.algebra.evaluation import Backend, Bindings, evaluate
 from qenvs.algebra.tensor import Tensor
+from qenvs.numerics.double import in_double
+from qenvs.numerics.eigen import eigh, matrix_root
 from qenvs.numerics.exponential import expm
 from qenvs.numerics.kernels import constant
+
+_SINGLE, _GOLDEN_ANGLE = float(np.finfo(np.float32).eps), 2.4
 
 
 def _guarded(
@@ -37,26 +44,40 @@ def _arctan2(y: Array, x: Array) -> Array:
     return jnp.where(is_off, jnp.arctan2(y, jnp.where(is_off, x, 1)), 0)
 
 
-def _roots(matrix: Array) -> tuple[Array, Array]:
-    levels, vectors = jnp.linalg.eigh(matrix)
-    is_residue = abs(levels) < 8 * jnp.finfo(levels.dtype).eps * abs(levels).max()
-    return jnp.sqrt(jnp.where(is_residue, 0, levels) + 0j), vectors
+def _precisely(precise: Precise, inputs: Sequence[Array]) -> object:
+    """Its function in float64, with the operator built again from its float32 `inputs`."""
+
+    def values(inputs: list[Array]) -> list[Array]:
+        known = {
+            each: _orthonormal(value) if value.ndim and each.op == "symbol" else value
+            for each, value in zip(precise.inputs, inputs, strict=True)
+        }
+        return evaluate(precise.values, known, JAX)
+
+    @in_double
+    def compute(inputs: list[Array]) -> object:
+        fixed, shifts = jax.lax.stop_gradient(inputs), []
+        # Each input is moved at its own angle, so that no two roundings cancel in both shifts.
+        for wave in (np.cos, np.sin):
+            nudges = [
+                value * (each.op in ROUNDED) * _SINGLE * wave(_GOLDEN_ANGLE * (k + _places(value)))
+                for k, (each, value) in enumerate(zip(precise.inputs, fixed, strict=True))
+            ]
+            shifts.append(jax.jvp(lambda moved: values(moved)[0], (fixed,), (nudges,))[1])
+        matrix, *others = values(inputs)
+        return precise.function(JAX, Hermitian(matrix, tuple(shifts)), *others)
+
+    return compute(list(map(constant, inputs)))
 
 
-@jax.custom_jvp
-def _matrix_root(matrix: Array) -> Array:
-    roots, vectors = _roots(matrix)
-    return (vectors * roots[None, :]) @ vectors.conj().T
+def _places(value: Array) -> np.ndarray:
+    return np.arange(value.size).reshape(value.shape)
 
 
-@_matrix_root.defjvp
-def _matrix_root_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
-    """From R dR + dR R = dA, which holds also where eigenvalues meet."""
-    roots, vectors = _roots(*primals)
-    sums = roots[:, None] + roots[None, :]
-    inverse = jnp.where(sums != 0, 1 / jnp.where(sums != 0, sums, 1), 0)
-    slope = vectors @ (inverse * (vectors.conj().T @ tangents[0] @ vectors)) @ vectors.conj().T
-    return _matrix_root(*primals), slope
+def _orthonormal(drawn: Array) -> Array:
+    """A Haar draw without its rounding, by one Newton step."""
+    columns = drawn.reshape(len(drawn), -1)
+    return (1.5 * columns - columns @ (columns.conj().T @ columns) / 2).reshape(drawn.shape)
 
 
 JAX = Backend(
@@ -65,7 +86,10 @@ JAX = Backend(
     {
         "real": _real,
         "arctan2": _arctan2,
-        "root of a matrix": _matrix_root,
+        "root of a matrix": matrix_root,
+        "eigh": eigh,
+        "in double": _precisely,
+        "error_if": eqx.error_if,
         "sqrt": _guarded(jnp.sqrt, lambda x: x > 0),
         "log": _guarded(jnp.log, lambda x: x > 0),
         "reciprocal": _guarded(jnp.reciprocal, lambda x: x != 0),

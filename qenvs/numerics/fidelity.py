@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.numerics.eigen import matrix_root
 from qenvs.numerics.kernels import dot
 
 
@@ -25,9 +26,8 @@ def _root_fidelity_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 
 def square_root_factor(density: Array) -> Array:
-    """W with W W† = `density`."""
-    weights, vectors = jnp.linalg.eigh(density)
-    return vectors * _roots(weights).astype(vectors.dtype)[None, :]
+    """W with W W† = `density`. The Hermitian one has a derivative where eigenvalues meet."""
+    return matrix_root(density, is_positive=True)
 
 
 def _roots(eigenvalues: Array) -> Array:
