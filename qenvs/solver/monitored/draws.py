@@ -71,14 +71,14 @@ def _fraction(word: Array) -> Array:
     return (scrambled.astype(jnp.float32) + np.float32(0.5)) * np.float32(2.0**-23)
 
 
-def picked(weights: Array, uniform: Uniform) -> Array:
+def picked(weights: Array, uniform: Uniform | Array) -> Array:
     """A one-hot draw, never of an entry with weight 0."""
     return _picked(jax.lax.stop_gradient(weights), uniform)
 
 
 @in_double
-def _picked(weights: Array, bits: Uniform) -> Array:
-    uniform, count = bits.value(), len(weights)
+def _picked(weights: Array, given: Uniform | Array) -> Array:
+    uniform, count = given.value() if isinstance(given, Uniform) else given, len(weights)
     places = constant(np.arange(count))
     if count <= _SUMMED_BY_PRODUCT:
         tails = dot(weights, constant(np.tri(count)))
