@@ -1,5 +1,6 @@
 """Evaluating a policy over the distribution of episodes that an environment draws from."""
 
+import functools
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,13 +11,16 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from qenvs.algebra.intervals import EVERYTHING, Interval
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, required
 from qenvs.envs.chance import is_random
 from qenvs.envs.unrolling import one_key
 from qenvs.numerics.kernels import real_dtype
-from qenvs.robust import bootstrap, episodes
-from qenvs.robust.episodes import Metric, Policy
+from qenvs.robust import bootstrap, episodes, guarded
+from qenvs.robust.episodes import Metric, Player, Policy
+from qenvs.robust.randomness import can_jump, metric_is_random
+from qenvs.robust.ranges import metric_range
 from qenvs.robust.sweeps import Swept, sweep
 from qenvs.support.progress import progress
 
@@ -32,6 +36,7 @@ __all__ = [
 ]
 
 MEAN_INTERVAL_FROM, CVAR_INTERVAL_FROM = 256, 1024  # episodes
+INTERVALS = ("guarded", *bootstrap.METHODS)
 _EPISODES, _BOOTSTRAP, _NOMINAL = range(3)  # branches of the evaluation key
 
 
@@ -40,7 +45,8 @@ class Evaluation:
     """Statistics of the final metric, where higher is better, over `n` episodes.
 
     `cvar` is the mean of the lowest ceil(n / 10). The intervals are at 95%, and None where `n` is
-    too small. `values` and `returns` hold each episode's metric and summed reward.
+    too small, or where all episodes agree by chance and the metric has no known range. `values` and
+    `returns` hold each episode's metric and summed reward.
     """
 
     metric: str
@@ -101,7 +107,7 @@ def evaluate(
     nominal_env: Environment | None = None,
     *,
     batch_size: int | None = None,
-    interval: str = "percentile",
+    interval: str = "guarded",
     devices: Sequence[Any] | None = None,
 ) -> Evaluation:
     """Play `n` episodes; episode i has the key `keys.episode_key(fold_in(key, 0), i)`.
@@ -113,7 +119,8 @@ def evaluate(
         nominal_env: The task without noise, on which the policy is also scored: once, or as the
             mean of `n` episodes if it measures or draws.
         batch_size: Episodes at once on each device; by default 1024, fewer for large states.
-        interval: The bootstrap method, "percentile" or "bca".
+        interval: "guarded" allows for failures too rare to have been drawn. "percentile" and
+            "bca" are the plain bootstraps, which do not.
         devices: Those that share the episodes; by default all, on every host. Each of their hosts
             must then make the same call, and each gets the whole result.
     """
@@ -124,11 +131,13 @@ def evaluate(
     nominal = {}
     if nominal_env is not None and is_random(required(nominal_env, "nominal_env")):
         own_key = jax.random.fold_in(key, _NOMINAL)
-        means = np.mean(_simulate(nominal_env, policy, own_key, n, metric, batch_size, devices), 1)
+        own = episodes.player(nominal_env, policy, metric, key)
+        means = np.mean(_simulate(own, own_key, n, batch_size, devices), 1)
         nominal = {"nominal": means[0].item(), "nominal_return": means[1].item()}
     elif nominal_env is not None:
         nominal = _nominal(nominal_env, policy, key, metric)
-    values, returns = _simulate(env, policy, key, n, metric, batch_size, devices)
+    player = episodes.player(env, policy, metric, key)
+    values, returns = _simulate(player, key, n, batch_size, devices)
     if n < MEAN_INTERVAL_FROM:
         _warn(
             f"n = {n} gives point estimates only, and no interval: the mean's needs "
@@ -139,7 +148,9 @@ def evaluate(
             f"n = {n} gives the CVaR as a point estimate; "
             f"its interval needs n >= {CVAR_INTERVAL_FROM}."
         )
-    return replace(_summary(values, returns, key, metric, interval), **nominal)
+    result = _summary(player, values, returns, key, metric, interval)
+    _explain_missing_intervals([result])
+    return replace(result, **nominal)
 
 
 def stability(
@@ -150,7 +161,7 @@ def stability(
     metric: Metric | None = None,
     *,
     batch_size: int | None = None,
-    interval: str = "percentile",
+    interval: str = "guarded",
     devices: Sequence[Any] | None = None,
 ) -> Stability:
     """What `evaluate` gives at each of `sizes`, from one run at the largest.
@@ -164,23 +175,18 @@ def stability(
         raise ValueError("sizes is empty; list the numbers of episodes to compare.")
     _check_options(key, interval)
     metric = _metric(env, metric)
-    values, returns = _simulate(env, policy, key, counts[-1], metric, batch_size, devices)
-    results = {n: _summary(values[:n], returns[:n], key, metric, interval) for n in counts}
+    player = episodes.player(env, policy, metric, key)
+    values, returns = _simulate(player, key, counts[-1], batch_size, devices)
+    results = {n: _summary(player, values[:n], returns[:n], key, metric, interval) for n in counts}
+    _explain_missing_intervals(results.values())
     spreads = np.ptp([(result.mean, result.cvar) for result in results.values()], axis=0)
     return Stability(results, *spreads.tolist())
 
 
 def _simulate(
-    env: Environment,
-    policy: Policy,
-    key: Array,
-    n: int,
-    metric: Metric,
-    batch_size: int | None,
-    devices: Sequence[Any] | None,
+    player: Player, key: Array, n: int, batch_size: int | None, devices: Sequence[Any] | None
 ) -> tuple[np.ndarray, np.ndarray]:
     size = None if batch_size is None else positive_count(batch_size, "batch_size")
-    player = episodes.player(env, policy, metric, key)
     with progress("Episodes", n) as advance:
         run_key = jax.random.fold_in(key, _EPISODES)
         values, returns = episodes.play(player, run_key, n, size, advance, _sharing(devices))
@@ -226,21 +232,27 @@ def _nominal(env: Environment, policy: Policy, key: Array, metric: Metric) -> di
 
 
 def _summary(
-    values: np.ndarray, returns: np.ndarray, key: Array, metric: Metric, method: str
+    player: Player, values: np.ndarray, returns: np.ndarray, key: Array, metric: Metric, method: str
 ) -> Evaluation:
     seed = np.asarray(jax.random.key_data(jax.random.fold_in(key, _BOOTSTRAP)))
     rng = np.random.default_rng(seed)
 
-    def interval(statistic: bootstrap.Statistic, least: int) -> tuple[float, float] | None:
+    known = functools.cache(lambda: _known(player))
+
+    def interval(statistic: bootstrap.Statistic, least: int) -> Interval | None:
         if len(values) < least:
             return None
         with progress("Bootstrap", bootstrap.RESAMPLES) as advance:
-            return bootstrap.interval(statistic, values, rng, method, advance)
+            if method in bootstrap.METHODS:
+                return bootstrap.interval(statistic, values, rng, method, advance)
+            if known().agree(values) and not metric_is_random(player, key):
+                return (statistic.estimate(values),) * 2
+            return guarded.interval(values, statistic.share, known(), rng, advance)
 
     return Evaluation(
         metric=metric if isinstance(metric, str) else getattr(metric, "__name__", "custom"),
         n=len(values),
-        mean=float(values.mean()),
+        mean=bootstrap.mean(values),
         cvar=bootstrap.cvar(values),
         min=float(values.min()),
         mean_interval=interval(bootstrap.MEAN, MEAN_INTERVAL_FROM),
@@ -252,6 +264,28 @@ def _summary(
         values=values,
         returns=returns,
     )
+
+
+def _known(player: Player) -> guarded.Known:
+    env, name = player.env, player.metric
+    return guarded.Known(
+        metric_range(env.planned, name) if env.planned and isinstance(name, str) else EVERYTHING,
+        can_jump=can_jump(player),
+        eps=float(np.finfo(real_dtype()).eps),
+        steps=env.horizon,
+    )
+
+
+def _explain_missing_intervals(results: Iterable[Evaluation]) -> None:
+    for result in results:
+        if result.n >= MEAN_INTERVAL_FROM and result.mean_interval is None:
+            _warn(
+                f"There is no interval: all {result.n} episodes agree on {result.metric}, to "
+                "rounding, though they are random. A failure with a chance below "
+                f"{3 / result.n:.1g} may have been missed, and this metric has no known range to "
+                "bound its cost. Play more episodes, or score a fidelity or an observable.",
+                depth=2,
+            )
 
 
 def _metric(env: Environment, metric: Metric | None) -> Metric:
@@ -266,8 +300,8 @@ def _metric(env: Environment, metric: Metric | None) -> Metric:
 
 
 def _check_options(key: Any, interval: str) -> None:
-    if interval not in bootstrap.METHODS:
-        raise ValueError(f"interval must be one of {bootstrap.METHODS}, not {interval!r}.")
+    if interval not in INTERVALS:
+        raise ValueError(f"interval must be one of {INTERVALS}, not {interval!r}.")
     one_key(key)
 
 

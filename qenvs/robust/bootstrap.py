@@ -10,7 +10,7 @@ from scipy.special import ndtr, ndtri
 RESAMPLES = 2000
 METHODS = ("percentile", "bca")
 _LEVELS = np.array([0.025, 0.975])
-_DRAWS_AT_ONCE = 2**16  # bounds the memory, and stays in the processor's cache
+DRAWS_AT_ONCE = 2**16  # bounds the memory, and stays in the processor's cache
 
 
 def tail_size(n: int) -> int:
@@ -18,11 +18,16 @@ def tail_size(n: int) -> int:
     return -(-n // 10)
 
 
+def mean(values: np.ndarray) -> float:
+    """Exact for equal values, whose sum may round."""
+    return float(np.clip(values.mean(), values.min(), values.max()))
+
+
 def cvar(values: np.ndarray) -> float:
     """The mean of the lowest tenth."""
     if np.isnan(values).any():  # sorting would move it out of the tail
         return math.nan
-    return float(np.sort(values)[: tail_size(len(values))].mean())
+    return mean(np.sort(values)[: tail_size(len(values))])
 
 
 class Statistic(NamedTuple):
@@ -31,6 +36,7 @@ class Statistic(NamedTuple):
     estimate: Callable[[np.ndarray], float]
     resampled: Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
     left_out: Callable[[np.ndarray], np.ndarray]
+    share: float  # of the distribution, from below, whose mean it estimates
 
 
 def interval(
@@ -47,7 +53,7 @@ def interval(
     least = float(values.min())
     ordered = np.sort(values) - least
     replicates = np.empty(RESAMPLES)
-    rows = max(1, _DRAWS_AT_ONCE // len(values))
+    rows = max(1, DRAWS_AT_ONCE // len(values))
     for start in range(0, RESAMPLES, rows):
         block = replicates[start : start + rows]
         block[:] = statistic.resampled(ordered, len(block), rng)
@@ -95,5 +101,5 @@ def _left_out_cvars(ordered: np.ndarray) -> np.ndarray:
     return (ordered[: k + 1].sum() - np.minimum(ordered, ordered[k])) / k
 
 
-MEAN = Statistic(lambda values: float(values.mean()), _resampled_means, _left_out_means)
-CVAR = Statistic(cvar, _resampled_cvars, _left_out_cvars)
+MEAN = Statistic(mean, _resampled_means, _left_out_means, 1.0)
+CVAR = Statistic(cvar, _resampled_cvars, _left_out_cvars, 0.1)

@@ -1,10 +1,10 @@
-"""Bootstrap intervals, against plain resampling, SciPy and known populations."""
+"""Intervals, against plain resampling, SciPy and known populations."""
 
 import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from qenvs.robust import bootstrap
+from qenvs.robust import bootstrap, guarded
 
 
 def lowest_tenth(x, axis=-1):
@@ -12,6 +12,7 @@ def lowest_tenth(x, axis=-1):
 
 
 STATISTICS = [(bootstrap.MEAN, np.mean), (bootstrap.CVAR, lowest_tenth)]
+UNIT, UNKNOWN = guarded.Known((0, 1)), guarded.Known()
 
 
 @pytest.mark.parametrize(("statistic", "plain"), STATISTICS, ids=["mean", "cvar"])
@@ -66,17 +67,50 @@ POPULATIONS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", POPULATIONS)
-def test_bootstrap_interval_coverage(name):
+def test_interval_coverage(name):
     sample, *truths = POPULATIONS[name]
     rng = np.random.default_rng(0)
     samples = [sample(rng) for _ in range(1000)]
-    coverage = {}
-    for method in bootstrap.METHODS:
-        for (statistic, plain), truth in zip(STATISTICS, truths, strict=True):
-            low, high = np.transpose(
-                [bootstrap.interval(statistic, x, rng, method) for x in samples]
-            )
-            coverage[method, plain.__name__] = float(np.mean((low <= truth) & (truth <= high)))
-    print(name, coverage)
-    if name != "piled-up":  # no coverage is promised there
-        assert all(0.92 <= share <= 0.98 for share in coverage.values()), coverage
+    for (statistic, plain), truth in zip(STATISTICS, truths, strict=True):
+        # With no range, which is the harder case.
+        found = {"guarded": [guarded.interval(x, statistic.share, UNKNOWN, rng) for x in samples]}
+        for method in bootstrap.METHODS * (name != "piled-up"):  # they promise nothing there
+            found[method] = [bootstrap.interval(statistic, x, rng, method) for x in samples]
+        for method, intervals in found.items():
+            low, high = np.transpose(intervals)
+            share = np.mean((low <= truth) & (truth <= high))
+            print(name, plain.__name__, method, share, f"width {np.mean(high - low):.2g}")
+            assert share >= 0.93 if method == "guarded" else 0.92 <= share <= 0.98
+
+
+def failures(k):
+    return 1.0 * (np.arange(1024) >= k)
+
+
+@pytest.mark.parametrize("k", [0, 1, 30, 1024])
+def test_successes_and_failures_get_the_interval_of_clopper_and_pearson(k):
+    rng = np.random.default_rng(0)
+    low, high = stats.binomtest(1024 - k, 1024).proportion_ci(method="exact")
+    ends = np.mean([guarded.interval(failures(k), 1, UNIT, rng) for _ in range(10)], axis=0)
+    np.testing.assert_allclose(ends, [low, high], rtol=0, atol=0.03 * (high - low))
+
+
+@pytest.mark.parametrize("share", [1, 0.1], ids=["mean", "cvar"])
+@pytest.mark.parametrize("known", [UNIT, UNKNOWN], ids=["range", "no range"])
+def test_coverage_of_rare_failures(share, known):
+    """Summed over the binomial law, among the samples that get an interval."""
+    rng, counts = np.random.default_rng(0), np.arange(known is UNKNOWN, 140)
+    low, high = np.transpose([guarded.interval(failures(k), share, known, rng) for k in counts])
+    chance = np.geomspace(1e-4, 0.1, 400)[:, None]
+    truth, weights = np.maximum(1 - chance / share, 0), stats.binom.pmf(counts, 1024, chance)
+    coverage = (weights * ((low <= truth) & (truth <= high))).sum(axis=1) / weights.sum(axis=1)
+    print(f"least coverage {coverage.min():.3f}")
+    assert coverage.min() >= 0.93
+
+
+@pytest.mark.parametrize(("name", "most"), [("uniform", 1.1), ("gate-like", 1.2)])
+def test_smooth_noise_costs_little_width(name, most):
+    rng, smooth = np.random.default_rng(0), UNIT._replace(can_jump=False)
+    samples = [POPULATIONS[name][0](rng) for _ in range(10)]
+    widths = [np.ptp(guarded.interval(x, 1, smooth, rng)) / (3.92 * stats.sem(x)) for x in samples]
+    assert 1 <= np.mean(widths) <= most

@@ -16,11 +16,13 @@ import qenvs
 from qenvs import distributions, keys, robust
 from qenvs.distributions import Normal
 from qenvs.envs import Environment, EnvState, TimeStep
-from qenvs.robust import bootstrap, episodes
+from qenvs.robust import episodes
+from qenvs.robust.ranges import metric_range
 from qenvs.support import progress
 from qenvs.wrappers.base import Wrapper
 from qenvs.wrappers.control import ControlErrors
 from qenvs.wrappers.randomization import ParameterRandomization
+from tests.support import built
 
 pytestmark = pytest.mark.filterwarnings("ignore:n = .* point estimate")
 PEER = json.loads((Path(__file__).parents[1] / "data" / "peer_evaluate.json").read_text())
@@ -221,10 +223,88 @@ def test_a_random_nominal_task_is_reported():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("method", bootstrap.METHODS)
+@pytest.mark.parametrize("method", robust.INTERVALS)
 def test_equal_episodes_give_intervals_of_no_width(method):
     result = robust.evaluate(Walk(0.0), STILL + 0.1, KEY, nominal_env=Walk(0.0), interval=method)
     assert result.mean_interval == result.cvar_interval == (result.nominal, result.nominal)
+
+
+FLIP = "qubit/StateTransfer-v0"
+UNSEEN = 1 - 0.025 ** (1 / 1024)  # the largest chance that 1,024 episodes may well miss
+
+
+def flipping(env):
+    return np.full((env.horizon, 1), np.pi / (env.horizon * env.dt))
+
+
+def test_a_failure_too_rare_to_be_drawn_is_allowed_for(tmp_path):
+    spec = """
+    model: {systems: {q: {levels: 2}}, controls: [u], hamiltonian: 0, initial_state: ket(0)}
+    step: [{gate: "expm(-1j * u * q.x)"}, {measure: q.n, as: bit}]
+    observables: {height: 3 * q.n - 1}
+    target: {state: ket(1)}
+    horizon: 1
+    dt: 1
+    action_bound: 2
+    reward: fidelity
+    """
+    env, pulse = qenvs.make(built(tmp_path, spec)), np.arccos([[1e-4]])
+    found = robust.evaluate(env, pulse, KEY, metric="height")
+    assert found.min == pytest.approx(2)
+    assert found.mean_interval == pytest.approx((2 - 3 * UNSEEN, 2), abs=0.4 * UNSEEN)
+    assert found.cvar_interval == pytest.approx((2 - 30 * UNSEEN, 2), abs=4 * UNSEEN)
+    with pytest.warns(UserWarning, match="agree on return.*no known range") as caught:
+        found = robust.stability(env, pulse, KEY, [1024], "return").results[1024]
+    assert found.mean_interval is found.cvar_interval is None and caught[0].filename == __file__
+
+
+def test_a_policy_that_uses_its_key_may_fail_unseen_among_smooth_noise():
+    task = qenvs.make(FLIP, horizon=2, dt=1.0)
+    env, action = ControlErrors(task, amplitude_scale=Normal(1e-3)), flipping(task)[0]
+    steady = robust.evaluate(env, lambda _, key: action, KEY, 256)
+    lapsing = robust.evaluate(env, lambda _, key: action * (jax.random.uniform(key) > 1e-9), KEY)
+    assert np.ptp(steady.mean_interval) < 1e-5
+    assert lapsing.mean - lapsing.mean_interval[0] == pytest.approx(UNSEEN, rel=0.15)
+
+
+@pytest.mark.parametrize("jitter", [1e-16, 1e-15])
+def test_values_that_differ_by_rounding_agree(jitter):
+    with pytest.warns(UserWarning, match="no interval: all 1024"):
+        found = robust.evaluate(Walk(jitter), STILL + 0.1, KEY)
+    assert np.ptp(found.values) > 0 and found.mean_interval is None
+
+
+@pytest.mark.filterwarnings("error")
+def test_chance_that_cannot_reach_the_metric_leaves_no_width():
+    task = qenvs.make(FLIP, horizon=2, observation="expectations", shots=10)
+    env = ControlErrors(task, amplitude_scale=Normal(0.1), step_noise=Normal(0.1), strength=0)
+    found = robust.evaluate(
+        ParameterRandomization(env, {"detuning": Normal(0)}), STILL[1:] + 1, KEY
+    )
+    assert found.mean_interval == (found.mean,) * 2 and found.cvar_interval == (found.cvar,) * 2
+
+
+def test_the_ranges_of_metrics(tmp_path):
+    spec = """
+    model:
+      systems: {q: {levels: 2}, r: {levels: 3}}
+      controls: [u]
+      hamiltonian: u * q.x
+      initial_state: ket(0, 0)
+    random: {g: {between: [1, 2]}}
+    observables: {tilted: 3 * q.x + 4 * q.z, drawn: g * r.n}
+    quantities: {twice: 2 * tilted}
+    target: {battery: 2 * r.n + 1}
+    horizon: 1
+    dt: 1
+    action_bound: 2
+    reward: energy
+    """
+    planned, unknown = qenvs.make(built(tmp_path, spec)).planned, (-np.inf, np.inf)
+    expected = {"tilted": (-5, 5), "drawn": (0, 4), "energy": (1, 5), "ergotropy": (0, 4)}
+    expected |= {"purity": (0, 1), "power": unknown, "twice": unknown, "return": unknown}
+    for name, ends in expected.items():
+        assert metric_range(planned, name) == pytest.approx(ends), name
 
 
 def test_stability_is_evaluate_on_prefixes():

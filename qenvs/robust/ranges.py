@@ -1,0 +1,47 @@
+"""The values that a metric can take, from the task's definition."""
+
+import numpy as np
+
+from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
+from qenvs.algebra.spectra import block_eigh, block_labels
+from qenvs.algebra.tensor import Sparse, Tensor
+from qenvs.definition.targets import BatteryTarget
+from qenvs.envs.episode import Episode
+from qenvs.solver.generator import hermitian_terms
+
+_DIAGONALISED_UP_TO = 1024  # states in a block
+
+
+def metric_range(episode: Episode, name: str) -> Interval:
+    """Bounds on the entry `name` of `info`; infinite where none is known."""
+    task, ranges = episode.drawn, episode.scales.ranges
+    if name in task.reported_observables:
+        return _expectations(
+            task.model.space.local_operator(task.reported_observables[name]), ranges
+        )
+    if name not in task.target.quantities or name == "power":
+        return EVERYTHING
+    if isinstance(task.target, BatteryTarget) and name != "purity":
+        low, high = _expectations(task.target.placed(task.model.space), ranges)
+        return (low, high) if name == "energy" else (0.0, high - low)
+    return 0.0, 1.0
+
+
+def _expectations(operator: Tensor, ranges: Ranges) -> Interval:
+    """The sum of each term's bounds, so exact for a constant operator."""
+    if operator.opaque is not None:
+        return EVERYTHING
+    low = high = 0.0
+    for coefficient, matrix in hermitian_terms(operator):
+        ends = [c * e if e else 0.0 for c in bounds(coefficient, ranges) for e in _spectrum(matrix)]
+        low, high = low + min(ends), high + max(ends)
+    return low, high
+
+
+def _spectrum(matrix: Sparse) -> Interval:
+    if np.bincount(block_labels(matrix)).max() <= _DIAGONALISED_UP_TO:
+        values = block_eigh(matrix)[0]
+        return float(values.min()), float(values.max())
+    centres = matrix.diagonal().real  # Gershgorin's discs
+    radii = abs(matrix).sum(axis=1) - abs(centres)
+    return float((centres - radii).min()), float((centres + radii).max())
