@@ -1,6 +1,7 @@
 """Random specs that combine the whole language, against the same physics in dense NumPy."""
 
 import os
+import random
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ from hypothesis import HealthCheck, Phase, given, settings
 from scipy.special import sici
 
 import qenvs
-from tests.generator.valid_specs import valid_specs
+from tests.generator.valid_specs import Case, valid_specs
 from tests.support import built
 
 EXAMPLES = int(os.environ.get("QENVS_RANDOM_SPECS", 3))  # for each kind of target
@@ -55,6 +56,12 @@ def test_a_random_spec_matches_dense_physics(tmp_path, kind):
         compare(tmp_path, case)
 
     check()
+
+
+def test_a_gate_on_a_subspace_of_a_closed_model_that_starts_in_a_density_matrix(tmp_path):
+    case = Case(random.Random(32736), "gate")
+    assert case.spec["initial_state"].startswith("dm(") and "dissipators" not in case.spec["model"]
+    compare(tmp_path, case)
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,9 @@ def subspace_stage(
         touched = Tensor.of(sum(map(reach.pattern, kets)), "ket", layout.sites)
         return layout_for(replace(physics, initial_state=touched), False, None)
 
+    if power == 2 and not isinstance(reached(kets), Densities):
+        return None  # only a mixed initial state made the whole map a channel
+
     # Kets in different blocks of a conserved parity or number never meet.
     groups: dict[Layout | None, list[Tensor]] = {}
     for ket in kets:
