@@ -3,10 +3,12 @@ PYTHON ?= python3
 VENV := .venv-$(shell $(PYTHON) -c 'import sys; print("%d.%d" % sys.version_info[:2])')
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+FLOORS := $(VENV)-floors
+PYTEST := pytest -q -n auto --maxprocesses 4
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow bench bench-peer bench-dynamiqs bench-scale bench-draws bench-training peer-api
+.PHONY: run test lint api test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-scale bench-draws bench-training peer-api
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -14,7 +16,7 @@ run: $(READY)
 
 test: lint
 	$(BIN)/qenvs-gen build --check
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/$(PYTEST) --dist worksteal
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -25,8 +27,16 @@ lint: $(READY)
 api: $(READY)
 	$(BIN)/python tools/api_page.py
 
-test-slow: $(READY)
-	$(BIN)/pytest -q -rP -m slow -n auto --maxprocesses 4 --dist worksteal
+test-slow:
+	$(MAKE) --keep-going test-marked-slow test-floors
+
+# One test at a time and in order: the last are short, so the workers end together.
+test-marked-slow: $(READY)
+	$(BIN)/$(PYTEST) -rPfE -m slow --dist load --maxschedchunk 1 --durations 20
+
+# What ruff and mypy say of our source is for `make test`.
+test-floors: $(FLOORS)/.ready
+	$(FLOORS)/bin/$(PYTEST) --dist worksteal -k 'not ruff and not mypy'
 
 # Both tables are printed, even if a row of the first is short of its goal.
 bench:
@@ -65,6 +75,12 @@ $(VENV)/.compiled: $(READY)
 .venv-sb3/.ready:
 	$(PYTHON) -m venv .venv-sb3
 	.venv-sb3/bin/python -m pip install --quiet --editable '.[gym]' stable-baselines3
+	touch $@
+
+$(FLOORS)/.ready: pyproject.toml tools/floors.py
+	$(PYTHON) -m venv $(FLOORS)
+	$(PYTHON) tools/floors.py > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/python -m pip install --quiet --no-compile --editable . -r $(FLOORS)/floors.txt pytest pytest-xdist
 	touch $@
 
 $(READY): pyproject.toml
