@@ -1,7 +1,9 @@
 import gc
+import os
 
 import jax
 import pytest
+from threadpoolctl import threadpool_limits
 
 import qenvs
 
@@ -27,6 +29,9 @@ if jax.__version_info__ < (0, 11):
 
 
 def pytest_configure(config):
+    # Each core has a worker already, and the idle threads of BLAS spin.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    threadpool_limits(1)
     # Many tests compile the same programs, and the workers can share them.
     if cache := getattr(config, "cache", None):
         jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))

@@ -1,7 +1,8 @@
 """Every registered task is tested, so a new spec needs no test of its own.
 
 Its checks and its lock are tried in every run, and all its properties in the slow one. The checks
-that take longest to compile are left to the slow run too.
+that take longest to compile are left to the slow run too. A deprecated task need only keep its
+results, so the slow run gives it its checks and its whole lock.
 """
 
 from dataclasses import replace
@@ -42,6 +43,10 @@ def test_the_checks_and_the_default_probe(task_id):
     [i if i in ALWAYS_IN_FULL else pytest.param(i, marks=pytest.mark.slow) for i in qenvs.registry],
 )
 def test_every_property(task_id):
+    if qenvs.registry[task_id].deprecated:
+        results = testing.check(task_id, ["checks", lock_property(SPECS)])
+        assert not [result for result in results if result.status == "skipped"]
+        return
     results = testing.check(task_id, [*testing.PROPERTIES, lock_property(SPECS)])
     skipped = {result.property.name for result in results if result.status == "skipped"}
     task = qenvs.make(task_id).task

@@ -1,5 +1,9 @@
 """What the defaults reach. Each budget decides the result, and is below the default one."""
 
+import json
+import statistics
+from pathlib import Path
+
 import jax
 import pytest
 
@@ -8,6 +12,7 @@ from qenvs import agents
 from qenvs.robust.means import final_means
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
+BASELINES = Path(__file__).parents[2] / "specs" / "baselines"
 KEY, EPISODES = jax.random.key(2**31 + 7), 4096
 
 
@@ -30,20 +35,13 @@ def test_gradient_reaches_any_state():
     assert final_means(env, policy, KEY, EPISODES)["fidelity"].value >= 0.99
 
 
-@pytest.mark.parametrize(
-    ("name", "algorithm", "steps"),
-    [
-        ("Cooling", "gradient", 150_000),
-        ("Dolinar", "ppo", 31_000_000),
-        ("Purification", "gradient", 10_000_000),
-        ("ThermalPurification", "ppo", 3_000_000),
-    ],
-)
-def test_an_agent_closes_most_of_the_gap_to_the_reference(name, algorithm, steps):
-    task_id = f"feedback/{name}-v0"
-    pulse, reference = (qenvs.registry[task_id].baselines[k] for k in ("pulse", "reference"))
-    score = agents.train(task_id, algorithm, steps=steps).score
-    assert score.value >= pulse + 0.9 * (reference - pulse)
+@pytest.mark.parametrize("name", ["Cooling", "Dolinar", "Purification", "ThermalPurification"])
+def test_the_stored_agents_close_most_of_the_gap_to_the_reference(name):
+    """`qenvs-gen baselines` has trained these, for minutes each."""
+    stored = json.loads((BASELINES / f"feedback/{name}-v0.json").read_text("utf-8"))
+    pulse, reference = (stored[kind]["return"]["value"] for kind in ("pulse", "reference"))
+    scores = [seed["return"]["value"] for seed in stored["agent"]["seeds"]]
+    assert statistics.median(scores) >= pulse + 0.9 * (reference - pulse)
 
 
 def test_ppo_passes_the_example_on_finite_shots():

@@ -1,13 +1,18 @@
 """A damaged spec ends in located errors or in code that runs, never in a traceback or a hang."""
 
+import functools
+
+import hypothesis
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, Phase, given, settings
 
 from tests.generator.corrupt_specs.any_damage import damaged_specs
 from tests.generator.corrupt_specs.outcome import errors_of
+from tests.generator.corrupt_specs.remembered import remember
 from tests.generator.corrupt_specs.seeds import SEEDS, Damaged
 from tests.generator.corrupt_specs.sure_damage import SURE_KINDS, all_wrong_specs, wrong_specs
 from tests.generator.specimens import PATH, assert_says, task
+from tests.work import unless_it_hangs
 
 
 def seeded(examples):
@@ -23,6 +28,11 @@ def seeded(examples):
 def assert_reported(wrong):
     errors = errors_of(wrong.files)
     assert any(map(wrong.is_reported_by, errors)), (wrong, [str(error) for error in errors])
+
+
+@functools.cache  # different damage often gives the same file
+def try_once(damaged):
+    errors_of(damaged.files)
 
 
 def only_error(text):
@@ -42,10 +52,29 @@ def test_any_damage_gives_located_errors_or_code_that_runs(damaged):
 
 
 @pytest.mark.slow
-@seeded(20_000)
-@given(damaged_specs())
-def test_twenty_thousand_damaged_specs(damaged):
-    errors_of(damaged.files)
+@pytest.mark.parametrize("thousand", range(20))
+def test_twenty_thousand_damaged_specs(thousand, monkeypatch):
+    remember(monkeypatch)
+
+    @hypothesis.seed(thousand)
+    @settings(seeded(1000), phases=[Phase.generate])
+    @given(damaged_specs())
+    def check(damaged):
+        try_once(damaged)
+
+    check()
+
+
+def test_a_hang_is_told_by_its_work_and_not_by_its_time():
+    def count_to(end):
+        reached = 0
+        while reached != end:
+            reached += 1
+        return reached
+
+    assert unless_it_hangs(lambda: count_to(300_000), 10**7, uncounted=1e-3) == 300_000
+    with pytest.raises(pytest.fail.Exception, match="hangs"):
+        unless_it_hangs(lambda: count_to(-1), 10**4, uncounted=1e-3)
 
 
 @pytest.mark.parametrize("kind", SURE_KINDS)
@@ -55,7 +84,8 @@ def test_sure_damage_is_reported_at_its_place(kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", SURE_KINDS)
-def test_all_sure_damage_is_reported_at_its_place(kind):
+def test_all_sure_damage_is_reported_at_its_place(kind, monkeypatch):
+    remember(monkeypatch)
     specs = all_wrong_specs(kind)
     assert specs
     for wrong in specs:

@@ -1,11 +1,10 @@
 """Faults of stages, monitors, records and policies: each once, at its place."""
 
-import time
-
 import pytest
 
 from tests.generator.specimens import PATH, assert_says, model, refused, task
 from tests.support import cli, write_spec
+from tests.work import at_most
 
 PAIR = {"systems": "{q: {levels: 2}, s: {levels: 2, count: 2}}", "initial_state": "ket(0, 0)"}
 PAIR |= {"target": None, "reward": "z"}
@@ -109,10 +108,9 @@ def test_a_fault_is_located_and_explained(tmp_path, changes, cause):
     ],
 )
 def test_a_long_step_is_refused_quickly(tmp_path, changes, limit):
-    start = time.process_time()
-    (message,) = refused(tmp_path, {PATH: task(**changes)})
+    with at_most(50_000_000):
+        (message,) = refused(tmp_path, {PATH: task(**changes)})
     assert_says(message, f"the limit is {limit}")
-    assert time.process_time() - start < 5
 
 
 def test_a_shared_model_may_leave_a_control_to_its_tasks(tmp_path):

@@ -1,11 +1,10 @@
 """Faults of draws and drifts: each once, at its place."""
 
-import time
-
 import pytest
 
 from tests.generator.specimens import PATH, assert_says, model, refused, task
 from tests.support import cli, write_spec
+from tests.work import at_most
 
 DRAWN = {"random": "{r: {between: [1, 2]}}"}
 SPREAD = {"parameters": "{w: {default: 1, spread: 1}}"}
@@ -92,13 +91,10 @@ def test_a_size_and_a_default_read_no_draw(tmp_path):
 
 
 def test_too_many_draws_are_refused_quickly(tmp_path):
-    start, draws = (
-        time.process_time(),
-        (f"\n{'§' * (k == 256)}r{k}: {{normal: 1}}" for k in range(300)),
-    )
-    (message,) = refused(tmp_path, {PATH: task(random="".join(draws))})
+    draws = (f"\n{'§' * (k == 256)}r{k}: {{normal: 1}}" for k in range(300))
+    with at_most(50_000_000):
+        (message,) = refused(tmp_path, {PATH: task(random="".join(draws))})
     assert_says(message, "the limit is 256")
-    assert time.process_time() - start < 5
 
 
 def test_a_specs_own_f_hides_the_frequency_with_a_warning(tmp_path):

@@ -45,7 +45,7 @@ def test_a_radius_a_slew_limit_and_zero_ends_hold_exactly(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_band_limited_gate_is_robust_between_the_points_of_its_grid(tmp_path):
+def test_a_band_limited_gate_is_robust_between_the_points_of_its_grid(tmp_path, optimised):
     options = "--bandwidth 0.07 --sweep detuning_ghz=-0.003:0.003:7 --robust worst"
     samples, dt = saved(tmp_path, f"transmon/XGate-v0 --set horizon=40 {options}")
     assert abs(np.fft.rfft(samples, axis=0)[np.fft.rfftfreq(40, dt) > 0.07]).max() < 1e-14

@@ -1,11 +1,9 @@
 """What the compiler owes a damaged spec."""
 
 import re
-import signal
 import sys
 import tempfile
 import types
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -15,8 +13,7 @@ from qenvs.definition.parameters import Parameters
 from qenvs_gen.analysis.compile import compile_project
 from qenvs_gen.analysis.ir import module_name
 from qenvs_gen.emit.render import render
-
-CPU_SECONDS = 10  # for one spec, where an ordinary one takes some milliseconds
+from tests.work import unless_it_hangs
 
 # Python's and NumPy's own complaints, which name no cause that a spec's author could act on.
 _INTERNALS = re.compile(
@@ -28,7 +25,11 @@ _INTERNALS = re.compile(
 
 def errors_of(files):
     """The errors of a project, each checked to be located; with none, its code must run."""
-    with tempfile.TemporaryDirectory() as folder, _time_limit():
+    return unless_it_hangs(lambda: _errors_of(files))
+
+
+def _errors_of(files):
+    with tempfile.TemporaryDirectory() as folder:
         for path, content in files.items():
             (Path(folder) / path).parent.mkdir(parents=True, exist_ok=True)
             (Path(folder) / path).write_bytes(content)
@@ -83,15 +84,3 @@ def _module(sources, path, package):
     module.__package__ = package
     exec(compile(sources[path], path, "exec"), vars(module))
     return module
-
-
-@contextmanager
-def _time_limit():
-    """On the processor's clock, so that a busy machine fails no test."""
-    before = signal.signal(signal.SIGPROF, lambda *_: pytest.fail("The compiler hangs."))
-    signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
-    try:
-        yield
-    finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, before)
