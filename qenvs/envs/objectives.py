@@ -10,6 +10,7 @@ from scipy import sparse
 
 from qenvs import observables
 from qenvs.algebra.deferred import TIME, Symbol
+from qenvs.algebra.eigen import Precise
 from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.algebra.scaling import Scales
 from qenvs.algebra.sites import dimension, reindex, without
@@ -57,11 +58,14 @@ def state_objective(target: StateTarget, space: Space, layout: Layout) -> Object
         with_goal = layout.overlap(goal.sites)
         return lambda x, bindings: {"fidelity": with_goal(x, dense(goal, bindings))}
     root_fidelity = layout.root_fidelity(goal.sites)
+    # Taken before the matrix is rounded, its root keeps the small weights of a thermal tail.
+    factored = Precise(lambda _, density: observables.square_root_factor(density.matrix), goal)
 
     def read(x: Array, bindings: Bindings) -> dict[str, Array]:
-        root = dense(goal, bindings) if columns is None else constant(columns.toarray())
-        if columns is None and goal.kind == "operator":
-            root = observables.square_root_factor(root)
+        if columns is None:
+            (root,) = evaluate([factored.as_node()], bindings, JAX)
+        else:
+            root = constant(columns.toarray())
         return {"fidelity": root_fidelity(x, root) ** 2}
 
     return read

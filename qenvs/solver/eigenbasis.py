@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 
 from qenvs.algebra.deferred import Symbol, symbol
-from qenvs.algebra.evaluation import Bindings
+from qenvs.algebra.eigen import Hermitian, Precise
+from qenvs.algebra.evaluation import Backend, Bindings, evaluate
 from qenvs.algebra.sites import reindex
 from qenvs.algebra.spectra import block_eigh
 from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.definition.operations import RESOLUTION, Spectrum
 from qenvs.numerics import kernels
-from qenvs.numerics.backend import dense
+from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import LinearMap, constant, dot
 from qenvs.solver.densities import Densities
 from qenvs.solver.kraus import KrausMaps
@@ -59,12 +60,13 @@ class Eigenbasis:
     def turned(self, x: Array, bindings: Bindings) -> Turned:
         levels: Any = None if self.spectrum is None else constant(self.spectrum.values)
         if not self.observable.is_constant:
-            found, vectors = _eigh(dense(self.observable, bindings))
+            spectrum = Precise(_eigh, self.observable).as_node()
+            ((found, rounded, vectors),) = evaluate([spectrum], bindings, JAX)
             bindings = {**bindings, _VECTORS: vectors}
             if self.spectrum is None:
                 levels = found
             elif any(key.role == "parameter" for key in self.observable.symbols):
-                levels = _rounded(found[np.unique(self._groups, return_index=True)[1]])
+                levels = rounded[np.unique(self._groups, return_index=True)[1]]
         x = self._into.summed(x, bindings)
         populations = self._populations(x if isinstance(self.layout, Densities) else x * x)[:, 0]
         return Turned(x, levels, populations, lambda y: self._out_of.summed(y, bindings))
@@ -84,21 +86,19 @@ class Eigenbasis:
         return factors[:, None] * x
 
 
-def _eigh(matrix: Array) -> tuple[Array, Array]:
+def _eigh(_: Backend, operator: Hermitian) -> tuple[Array, Array, Array]:
     """Its derivative leaves out turns among equal eigenvalues, which no measurement shows."""
-    fixed = jax.lax.stop_gradient(matrix)
+    matrix, fixed = operator.matrix, jax.lax.stop_gradient(operator.matrix)
     levels, vectors = jnp.linalg.eigh(fixed)
     change = dot(vectors.conj().T, dot(matrix - fixed, vectors))
     gaps = levels[None, :] - levels[:, None]
-    resolution = max(RESOLUTION, 100 * float(jnp.finfo(levels.dtype).eps))
-    apart = abs(gaps) > resolution * abs(levels).max()
+    apart = abs(gaps) > RESOLUTION * abs(levels).max()
     turn = jnp.where(apart, change / jnp.where(apart, gaps, 1), 0)
-    return levels + change.diagonal().real, vectors + dot(vectors, turn)
+    return levels + change.diagonal().real, _rounded(levels), vectors + dot(vectors, turn)
 
 
 def _rounded(levels: Array) -> Array:
     """As `Spectrum` rounds them."""
     scale = jnp.where(abs(levels).max() > 0, abs(levels).max(), 1)
-    resolution = max(RESOLUTION, 100 * float(jnp.finfo(levels.dtype).eps))
-    per_unit = 10 ** -jnp.floor(jnp.log10(resolution * scale))
+    per_unit = 10 ** -jnp.floor(jnp.log10(RESOLUTION * scale))
     return jnp.round(levels * per_unit) / per_unit

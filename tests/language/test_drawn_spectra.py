@@ -142,3 +142,22 @@ def test_a_state_that_is_not_determined_is_an_error(x64, state, point, cause):
 def test_levels_that_meet_without_coupling_are_no_error(float32):
     found = at(states.dressed(1 + (g - 0.1) * Z, ket(0, 1)), [0.1, np.nan])[..., 0]
     assert_allclose(found, [[0, 1], [np.nan, np.nan]])
+
+
+def test_close_eigenvalues_of_a_measured_operator_stay_apart(tmp_path, float32):
+    model = {"parameters": {"g": {"default": 0.01, "spread": 0.002}}}
+    task = {
+        "step": [{"measure": "5000 + g * q.x", "as": "m"}],
+        "noise": {"parameters": {"g": {"uniform": 0.002}}},
+    }
+    env, keys = qenvs.make(qubit(tmp_path, task, model)), jax.random.split(jax.random.key(0), 32)
+    played = jax.jit(jax.vmap(lambda key: qenvs.unroll(env, jnp.zeros((3, 1)), key)))(keys)
+    readings = abs(np.asarray(played.outcomes["m"], float)[:, 0] - 5000)
+    assert_allclose(readings, 0.01 + played.state.offsets["g"], atol=2.5e-4)  # float32's spacing
+
+
+def test_a_drawn_thermal_target_keeps_its_tail(tmp_path, float32):
+    task = {"random": {"beta": {"between": [7.4, 7.41]}}, "target": {"state": "gibbs(q.x, beta)"}}
+    env = qenvs.make(qubit(tmp_path, task, {"initial_state": "diag([0.5, 0.5])"}))
+    fidelity = jax.jit(env.reset)(jax.random.key(0))[1].info["fidelity"]
+    assert_allclose(fidelity, 0.5 + 0.5 / np.cosh(7.405), atol=5e-6)

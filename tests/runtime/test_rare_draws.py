@@ -201,3 +201,15 @@ def test_an_estimated_fidelity_shows_rare_failures_and_no_others(tmp_path, float
     play = jax.jit(jax.vmap(lambda key: env.rollout(jnp.zeros((1, 1)), key)[1].sum()))
     found = np.asarray(play(jax.random.split(jax.random.key(0), 400)), float)
     assert_total(1 - found, 10**6, miss)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::qenvs.solver.precision.PrecisionWarning")
+def test_the_last_of_very_many_clicks_turns_the_state(tmp_path, float32):
+    counter = {"operator": "q.z", "rate": 1e8, "monitor": "counting", "as": "clicks"}
+    model = {"hamiltonian": "u * q.z", "initial_state": "unit(ket(0) + ket(1))"}
+    task = {"target": {"state": "unit(ket(0) + ket(1))"}, "horizon": 1, "dt": 1}
+    env = qenvs.make(qubit(tmp_path, task, model | {"dissipators": [counter]}))
+    play = jax.vmap(lambda key: env.info(env.rollout(jnp.zeros((1, 1)), key)[0])["fidelity"])
+    is_even = jax.jit(play)(jax.random.split(jax.random.key(0), 2000))
+    assert_allclose(is_even.mean(), 0.5, atol=0.06)

@@ -64,7 +64,8 @@ class Exact(Instrument):
             added([c * constant(row) for c, row in zip(coefficients, part, strict=True)])
             for part in self._parts
         )
-        measure = self._count if self.monitor.is_counting else self._mix
+        count = draws.counting(self._count, self._most_clicks)
+        measure = count if self.monitor.is_counting else self._mix
         signal, score, factors = measure(weights, real, imag, self.exposure(bindings, time), noise)
         x = frame.coordinates(frame.transformed(self._back, frame.scaled(*factors, matrix)))
         signal = signal if self.monitor.is_counting else signal * time.value**0.5
