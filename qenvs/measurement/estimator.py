@@ -90,11 +90,11 @@ class Estimator:
         terms = []
         for (name, *others), places in zip(self.groups, self._places, strict=True):
             if others or name not in self._confusions:
-                terms.append(_log_likelihood(joint[places], probabilities[places]))
+                terms.append(log_likelihood(joint[places], probabilities[places]))
                 continue
             # The reports say less than the true outcomes do, so their score scatters less.
             true = self._marginals[name](probabilities[:, None])[:, 0]
-            terms.append(_log_likelihood(counts[name], dot(true, constant(self._confusions[name]))))
+            terms.append(log_likelihood(counts[name], dot(true, constant(self._confusions[name]))))
         return self._averaged(counts, shots), jnp.stack(terms).sum()
 
     def _drawn(
@@ -137,7 +137,7 @@ class Estimator:
         return jnp.where(probabilities < residue, 0, probabilities)
 
 
-def _log_likelihood(counts: Array, probabilities: Array) -> Array:
+def log_likelihood(counts: Array, probabilities: Array) -> Array:
     # An outcome that never came may have the probability 0.
     return (counts * jnp.log(jnp.where(counts > 0, probabilities, 1))).sum()
 

@@ -16,10 +16,11 @@ from qenvs.algebra.tensor import Tensor
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import power
-from qenvs.measurement.estimator import RESIDUE, Estimator, share
+from qenvs.measurement.estimator import RESIDUE, Estimator, log_likelihood, share
 from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.numerics.backend import JAX
+from qenvs.numerics.kernels import constant
 from qenvs.numerics.double import in_double
 from qenvs.solver.generator import hermitian_terms
 from qenvs.solver.kets import Kets
@@ -51,22 +52,23 @@ class RewardEstimator:
     def __reduce__(self) -> tuple[Any, ...]:
         return RewardEstimator, (self.episode, self.shots, self.sampler)
 
-    def __call__(self, state: Any) -> dict[Symbol, Array]:
-        """Estimates of what the reward reads."""
+    def __call__(self, state: Any) -> tuple[dict[Symbol, Array], Array]:
+        """Estimates of what the reward reads, and their log-likelihood up to a constant."""
         episode, x, bindings = self.episode, state.stored.values, self.episode.bindings(state)
         settings = np.arange(self.cost // self.shots)
         leaves = jax.vmap(lambda s: keys.reward_key(state.key, state.step, s))(settings)
-        found = {}
+        found, likelihood = {}, constant(0)
         if count := len(self._chances):
             odds = self._odds(x, bindings)
             draw = Multinomials([np.arange(2)] * count, self.sampler)
             each = np.full(count, float(self.shots))
-            yeses = draw(leaves[:count], odds, each, self.shots)[1::2]
-            found = dict(zip(self._chances, share(yeses, self.shots), strict=True))
+            counts = draw(leaves[:count], odds, each, self.shots)
+            found = dict(zip(self._chances, share(counts[1::2], self.shots), strict=True))
+            likelihood += log_likelihood(counts, odds)
         if self._estimator is not None:
-            means = self._estimator.estimates(
-                episode.evolved(x, bindings), self.shots, leaves[count:]
-            )
+            evolved = episode.evolved(x, bindings)
+            means, of_means = self._estimator.scored(evolved, self.shots, leaves[count:], None)
+            likelihood += of_means
         for name, terms in self._sums.items():
             weights = evaluate([weight for weight, _ in terms], bindings, JAX)
             parts = (w * means[k] for w, (_, k) in zip(weights, terms, strict=True))
@@ -77,7 +79,7 @@ class RewardEstimator:
         for name, value in episode.drawn.quantities.items():
             if name in self._derived:
                 values[Symbol("measured", name)] = episode.numbers([value], bindings | values)[0]
-        return values
+        return values, likelihood
 
     def _odds(self, x: Array, bindings: Bindings) -> Array:
         """The chances of a no and a yes, for each quantity in turn."""

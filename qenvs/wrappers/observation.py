@@ -159,9 +159,11 @@ class ObservationModel(Wrapper):
     def _reset(self, key: Array, draws: dict[str, Array]) -> tuple[Any, TimeStep]:
         state, outcome = self.env.reset(key, **passed_on(draws))
         own: dict[str, Any] = self.history.empty(self.env) if self.history else {}
+        of_reward = constant(0)
         if self.reward_estimator is not None:
-            own["score"] = self.reward_estimator.episode.score(state, self.reward_estimator(state))
-        measured, likelihood = self._measured(state, constant(0))
+            estimates, of_reward = self.reward_estimator(state)
+            own["score"] = self.reward_estimator.episode.score(state, estimates)
+        measured, likelihood = self._measured(state, constant(0), of_reward)
         own |= likelihood
         seen = self._seen(state, measured, own, outcome, outcome.reward, jnp.asarray(True))
         return WrapperState(state, own) if own else state, seen
@@ -186,8 +188,11 @@ class ObservationModel(Wrapper):
     def unobserved(self, *, noise: bool) -> Environment:
         return self.env.unobserved(noise=noise)
 
-    def _scoring(self, shots: bool) -> Self:
-        return self._replaced(scores_reward=True, scores_shots=shots and self.shots is not None)
+    def _scoring(self, shots: bool, is_bent: bool) -> Self:
+        scores_shots = (shots and self.shots is not None) or (
+            is_bent and bool(self.reward_estimator)
+        )
+        return self._replaced(scores_reward=not is_bent, scores_shots=scores_shots)
 
     @eqx.filter_jit
     def _step(self, state: Any, action: Array) -> tuple[Any, TimeStep]:
@@ -197,14 +202,17 @@ class ObservationModel(Wrapper):
         own: dict[str, Any] = (
             self.history.extended(state.own, self.env, after, action, moved) if self.history else {}
         )
-        reward = outcome.reward
+        reward, of_reward = outcome.reward, constant(0)
         if self.reward_estimator is not None:
-            episode, estimates = self.reward_estimator.episode, self.reward_estimator(after)
+            episode, (estimates, of_reward) = (
+                self.reward_estimator.episode,
+                self.reward_estimator(after),
+            )
             own["score"], reward = episode.pay(before, after, state.own["score"], estimates)
-            # The estimate's mean is the exact reward, so no likelihood is needed.
+            # The estimate's mean is the exact reward, so only a function of it needs a likelihood.
             reward = with_derivative_of(outcome.reward, reward) if self.scores_reward else reward
         measured, likelihood = self._measured(
-            after, sum(state.own["likelihood"]) if self.scores_shots else 0
+            after, sum(state.own["likelihood"]) if self.scores_shots else 0, of_reward
         )
         own |= likelihood
         seen = self._seen(after, measured, own, outcome, reward, moved)
@@ -214,11 +222,15 @@ class ObservationModel(Wrapper):
     def _own_cost(self) -> int:
         return sum(part.cost for part in (self.instrument, self.reward_estimator) if part)
 
-    def _measured(self, state: Any, earlier: Any) -> tuple[list[Array], dict[str, ShotLikelihood]]:
-        if self.instrument is None or not self.scores_shots:
-            return [self.instrument(state)] if self.instrument else [], {}
-        entries, newest = self.instrument.scored(state)
-        return [entries], {"likelihood": ShotLikelihood(earlier, newest)}
+    def _measured(
+        self, state: Any, earlier: Any, of_reward: Array
+    ) -> tuple[list[Array], dict[str, ShotLikelihood]]:
+        newest = constant(0) if self.scores_reward else of_reward
+        if self.instrument and self.shots and self.scores_shots:
+            entries, of_entries = self.instrument.scored(state)
+            return [entries], {"likelihood": ShotLikelihood(earlier, newest + of_entries)}
+        likelihood = {"likelihood": ShotLikelihood(earlier, newest)} if self.scores_shots else {}
+        return [self.instrument(state)] if self.instrument else [], likelihood
 
     def _seen(
         self,

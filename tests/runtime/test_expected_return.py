@@ -177,6 +177,23 @@ def test_an_estimated_reward_has_the_exact_gradient(turning):
     np.testing.assert_allclose(gradient, -np.sin(WEIGHTS.sum()), atol=1e-12)
 
 
+def test_a_wrapper_that_bends_an_estimated_reward(tmp_path):
+    class Squared(Wrapper):
+        def step(self, state, action):
+            state, seen = self.env.step(state, action)
+            return state, eqx.tree_at(lambda s: s.reward, seen, seen.reward**2)
+
+    def exact(u):
+        """The mean square of the share of two shots."""
+        chance = jnp.sin(u / 2) ** 2
+        return chance**2 + chance * (1 - chance) / 2
+
+    rest = "target: {state: ket(1)}\n    reward: fidelity"
+    env = Squared(qubit(tmp_path, TURN, rest, horizon=1, reward_shots=2))
+    slope = jax.grad(lambda u: qenvs.expected_return(env, u[None, None], KEY, 20_000))(0.7)
+    assert slope == pytest.approx(jax.grad(exact)(0.7), abs=0.025)
+
+
 def test_a_wrapper_that_rewards_the_shots(turning):
     class Squared(Wrapper):
         def step(self, state, action):

@@ -127,5 +127,5 @@ def test_a_planted_fault_is_found(plant, failing, passing, monkeypatch):
 def test_without_a_fault_the_same_model_passes():
     results = testing.check(ladder)
     skipped = {r.property.name: r.message for r in results if r.status != "passed"}
-    absent = re.compile("measures nothing|has no `random`|drifts")
+    absent = re.compile("measures nothing|has no monitor|has no `random`|drifts")
     assert {name for name in skipped if not absent.search(skipped[name])} == {"checks", "cutoff"}
