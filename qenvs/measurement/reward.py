@@ -20,8 +20,8 @@ from qenvs.measurement.estimator import RESIDUE, Estimator, log_likelihood, shar
 from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.numerics.backend import JAX
-from qenvs.numerics.kernels import constant
 from qenvs.numerics.double import in_double
+from qenvs.numerics.kernels import constant
 from qenvs.solver.generator import hermitian_terms
 from qenvs.solver.kets import Kets
 

@@ -191,7 +191,7 @@ def test_a_wrapper_that_bends_an_estimated_reward(tmp_path):
     rest = "target: {state: ket(1)}\n    reward: fidelity"
     env = Squared(qubit(tmp_path, TURN, rest, horizon=1, reward_shots=2))
     slope = jax.grad(lambda u: qenvs.expected_return(env, u[None, None], KEY, 20_000))(0.7)
-    assert slope == pytest.approx(jax.grad(exact)(0.7), abs=0.025)
+    assert slope == pytest.approx(float(jax.grad(exact)(0.7)), abs=0.025)
 
 
 def test_a_wrapper_that_rewards_the_shots(turning):
