@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qenvs.algebra.deferred import Deferred
 from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
 from qenvs.algebra.spectra import block_eigh, block_labels
 from qenvs.algebra.tensor import Sparse, Tensor
@@ -19,6 +20,9 @@ def metric_range(episode: Episode, name: str) -> Interval:
         return _expectations(
             task.model.space.local_operator(task.reported_observables[name]), ranges
         )
+    if isinstance(value := task.quantities.get(name), Deferred) and value.op == "symbol":
+        is_purity = value.data.role == "reduced" and value.data.name.startswith("purity(")
+        return (0.0, 1.0) if is_purity else EVERYTHING
     if name not in task.target.quantities or name == "power":
         return EVERYTHING
     if isinstance(task.target, BatteryTarget) and name != "purity":

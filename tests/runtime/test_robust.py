@@ -293,7 +293,7 @@ def test_the_ranges_of_metrics(tmp_path):
       initial_state: ket(0, 0)
     random: {g: {between: [1, 2]}}
     observables: {tilted: 3 * q.x + 4 * q.z, drawn: g * r.n}
-    quantities: {twice: 2 * tilted}
+    quantities: {twice: 2 * tilted, own: purity(q)}
     target: {battery: 2 * r.n + 1}
     horizon: 1
     dt: 1
@@ -303,7 +303,7 @@ def test_the_ranges_of_metrics(tmp_path):
     planned, unknown = qenvs.make(built(tmp_path, spec)).planned, (-np.inf, np.inf)
     expected = {"tilted": (-5, 5), "drawn": (0, 4), "energy": (1, 5), "ergotropy": (0, 4)}
     expected |= {"purity": (0, 1), "power": unknown, "twice": unknown, "return": unknown}
-    for name, ends in expected.items():
+    for name, ends in (expected | {"own": (0, 1)}).items():
         assert metric_range(planned, name) == pytest.approx(ends), name
 
 

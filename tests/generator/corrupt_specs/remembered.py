@@ -3,6 +3,8 @@
 Each is a pure function of what its key holds, and one that raises is never kept.
 """
 
+import hashlib
+
 from qenvs.algebra.sites import dimension
 from qenvs.algebra.systems import System
 from qenvs.algebra.tensor import Tensor
@@ -14,6 +16,7 @@ _kept = {}
 
 def remember(patch):
     patch.setattr(checks, "model_faults", _model_faults)
+    patch.setattr(checks, "_faults_of_make", _faults_of_make)
     patch.setattr(Tensor, "on", _on)
     patch.setattr(System, "__getattr__", _member)
 
@@ -24,14 +27,24 @@ def _once(key, work):
     return _kept[key]
 
 
-def _model_faults(model, usual=checks.model_faults):
-    """Only a clean result is kept, since a fault names its own folder."""
-    key = "model", model.source.at.path.read_bytes()
-    if key in _kept:
+def _unless_clean(key, faults_of):
+    """Only a clean result is kept, since a fault has a position."""
+    digest = hashlib.sha256(repr(key).encode()).digest()
+    if digest in _kept:
         return []
-    if not (faults := usual(model)):
-        _kept[key] = None
+    if not (faults := faults_of()):
+        _kept[digest] = None
     return faults
+
+
+def _model_faults(model, usual=checks.model_faults):
+    return _unless_clean(model.source.at.path.read_bytes(), lambda: usual(model))
+
+
+def _faults_of_make(spec, usual=checks._faults_of_make):
+    """Damage to prose or layout, or a typo that is read past, leaves the program as it was."""
+    key = spec.id, spec.program, spec.result, spec.new_defaults, spec.damaged, spec.model.damaged
+    return _unless_clean(key, lambda: usual(spec))
 
 
 def _on(tensor, sites, usual=Tensor.on):
