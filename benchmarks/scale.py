@@ -9,18 +9,20 @@ import sys
 import time
 from typing import Any
 
-from workloads import DICKE, GATE, median_seconds
+from workloads import GATE, median_seconds
 
+DICKE = "battery/Dicke-v1"
 LONG = {"horizon": 10_000}
 # name: (task, arguments, episodes, whether the return is differentiated)
 CASES: dict[str, tuple[str, dict[str, Any], int, bool]] = {
     "dicke-200": (DICKE, {"n_cells": 200}, 1, False),
     "dicke-24-open": (DICKE, {"n_cells": 24, "kappa": 0.1}, 1, False),
-    "dicke-local-6": ("battery/DickeLocal-v1", {"n_cells": 6}, 1, False),
+    "dicke-local-6": ("battery/DickeLocal-v2", {"n_cells": 6}, 1, False),
     "ring-12": ("spin/BangBang-v0", {"n_spins": 12}, 1, False),
     "dicke4": (DICKE, {"n_cells": 4}, 512, False),
     "dicke4-batch-x10": (DICKE, {"n_cells": 4}, 5_120, False),
     "dicke4-horizon-x10": (DICKE, {"n_cells": 4, "horizon": 200}, 512, False),
+    # Three levels a transmon, as in the comparison with qenvs 0.3.2.
     "crgate": ("transmon/CRGate-v0", {}, 64, False),
     "crgate-batch-x10": ("transmon/CRGate-v0", {}, 640, False),
     "crgate-horizon-x10": ("transmon/CRGate-v0", {"horizon": 640}, 64, False),

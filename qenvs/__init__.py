@@ -1,7 +1,7 @@
 """Quantum-control environments in JAX. `registry` maps the id of each task to its `TaskSpec`.
 
 >>> import qenvs
->>> qenvs.make("battery/Dicke-v0", n_cells=4).action_dim
+>>> qenvs.make("battery/Dicke-v1", n_cells=4).action_dim
 1
 """
 

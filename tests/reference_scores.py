@@ -11,6 +11,8 @@ import numpy as np
 from scipy.integrate import quad, solve_ivp
 from scipy.linalg import cosm, expm
 from scipy.optimize import minimize
+from scipy.sparse import csr_array
+from scipy.sparse.linalg import expm_multiply
 from scipy.stats import norm
 
 from tests.oracle import X, Y, Z, kron, liouvillian, lowering
@@ -34,13 +36,14 @@ def gate_fidelity(block, gate):
     return (np.linalg.norm(block) ** 2 + abs(np.vdot(gate, block)) ** 2) / (k * (k + 1))
 
 
-def driven_transmon(i, q):
-    a = lowering(3)
-    return np.diag([0, 0, -2 * np.pi * 0.34]) + i / 2 * (a + a.T) + q / 2 * 1j * (a.T - a)
+def driven_transmon(i, q, levels=3):
+    a, n = lowering(levels), np.arange(levels)
+    return np.diag(-np.pi * 0.34 * n * (n - 1)) + i / 2 * (a + a.T) + q / 2 * 1j * (a.T - a)
 
 
-def transmon_gate(pulse, gate):
-    return {"fidelity": gate_fidelity(propagator(driven_transmon, pulse, 2.0)[:2, :2], gate)}
+def transmon_gate(pulse, gate, levels=3):
+    whole = propagator(lambda i, q: driven_transmon(i, q, levels), pulse, 2.0)
+    return {"fidelity": gate_fidelity(whole[:2, :2], gate)}
 
 
 def drag(angle):
@@ -52,15 +55,17 @@ def drag(angle):
     return transmon_gate(pulse, expm(-0.5j * angle * X))
 
 
-def cross_resonance(pulse):
-    a, one = lowering(3), np.eye(3)
+def cross_resonance(pulse, levels=3):
+    a, one = lowering(levels), np.eye(levels)
     drift = 2 * np.pi * (-0.1 * kron(a.T @ a, one) + 0.003 * (kron(a.T, a) + kron(a, a.T)))
 
     def hamiltonian(ci, cq, ti, tq):
-        return drift + kron(driven_transmon(ci, cq), one) + kron(one, driven_transmon(ti, tq))
+        control, target = driven_transmon(ci, cq, levels), driven_transmon(ti, tq, levels)
+        return drift + kron(control, one) + kron(one, target)
 
     # In 320 ns the control precesses 32 whole turns, so its frame adds nothing.
-    block = propagator(hamiltonian, pulse, 5.0)[np.ix_([0, 1, 3, 4], [0, 1, 3, 4])]
+    qubits = [0, 1, levels, levels + 1]
+    block = propagator(hamiltonian, pulse, 5.0)[np.ix_(qubits, qubits)]
     return {"fidelity": gate_fidelity(block, expm(-0.25j * np.pi * kron(Z, X)))}
 
 
@@ -79,6 +84,17 @@ def dicke(pulse, rate):
     else:
         populations = abs(total @ start) ** 2
     return {"energy": np.diag(charge)[kept] @ populations}
+
+
+def dicke_without_rwa(pulse, levels=100):
+    """The same battery as a spin 3/2, without losses and with the counter-rotating terms."""
+    down, a = np.diag(np.sqrt([3, 4, 3]), 1), lowering(levels)
+    charge = np.repeat(np.arange(4), levels)
+    free, coupling = np.diag(charge) + kron(np.eye(4), a.T @ a), kron(down + down.T, a + a.T)
+    state = np.eye(4 * levels)[3]
+    for (g,) in pulse:
+        state = expm_multiply(csr_array(-0.2j * (free + g * coupling)), state)
+    return {"energy": charge @ abs(state) ** 2}
 
 
 def damped_hadamard(pulse):
@@ -270,12 +286,16 @@ FROM_FILES = {
     "fluxonium/XGate-v0": fluxonium,
     "transmon/CouplerCZ-v0": coupler,
     "battery/Dicke-v0": lambda pulse: dicke(pulse, 0),
+    "battery/Dicke-v1": lambda pulse: dicke(pulse, 0),
+    "battery/DickeLocal-v2": lambda pulse: dicke(pulse, 0.05),
     "battery/DickeLocal-v1": lambda pulse: dicke(pulse, 0.05),
     "qubit/DampedHadamard-v0": damped_hadamard,
     "spin/BangBang-v0": bang_bang,
     "transfer/FourLevel-v0": four_level,
     "transmon/CRGate-v0": cross_resonance,
+    "transmon/CRGate-v1": lambda pulse: cross_resonance(pulse, 6),
     "transmon/RobustXGate-v0": lambda pulse: transmon_gate(pulse, X),
+    "transmon/RobustXGate-v1": lambda pulse: transmon_gate(pulse, X, 5),
 }
 POLICIES = {"feedback/BinomialCode-v0": binomial_code, "feedback/Reset-v0": reset}
 SAMPLED = {"feedback/FockState-v0": fock_state, "feedback/HalfParity-v0": half_parity}

@@ -14,6 +14,10 @@ from qenvs_gen.project import Project
 _NUMBERS = itertools.count()
 
 
+def current_tasks():
+    return sorted(task_id for task_id, task in qenvs.registry.items() if not task.deprecated)
+
+
 def some_slow(cases, every):
     """Parameters of a test, of which only one in `every` is in the quick run."""
     rows = (case if isinstance(case, tuple) else (case,) for case in cases)

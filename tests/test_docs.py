@@ -98,7 +98,8 @@ def test_the_readme_quotes_its_feedback_task_and_counts_the_tasks():
     _, quoted = blocks(PAGES[0], "yaml")[1]
     spec = (ROOT / "specs/tasks/feedback/Hold-v0.yaml").read_text("utf-8")
     assert set(quoted.splitlines()) <= set(spec.splitlines())
-    count = len(list(ROOT.glob("specs/tasks/*/*.yaml")))
+    specs = (file.read_text("utf-8") for file in ROOT.glob("specs/tasks/*/*.yaml"))
+    count = sum("\ndeprecated:" not in spec for spec in specs)
     assert f"There are [{count}]" in PAGES[0].read_text("utf-8")
 
 

@@ -31,7 +31,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::qenvs.cutoffs.CutoffWarning")
 
 @pytest.mark.parametrize("task_id", sorted(set(qenvs.registry) - set(ALWAYS_IN_FULL)))
 def test_the_checks_and_the_default_probe(task_id):
-    if task_id not in SLOW_CHECKS:
+    if task_id not in SLOW_CHECKS and not qenvs.registry[task_id].deprecated:
         assert [result.status for result in testing.check(task_id, "checks")] == ["passed"]
     lock = locks.read_all(SPECS)[task_id]
     first = replace(lock, probes=lock.probes[:1])

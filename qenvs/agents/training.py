@@ -2,8 +2,9 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -17,9 +18,11 @@ from qenvs.agents.diagnosis import cause_of_nan
 from qenvs.agents.learner import Learner, Report
 from qenvs.agents.policy import TrainedPolicy, untrained
 from qenvs.agents.survey import returns_of, survey
+from qenvs.cutoffs.replay import Figures, Replay, not_replayed, replayed
 from qenvs.definition.parameters import plain, positive_count, positive_number
-from qenvs.envs.base import Environment, required
+from qenvs.envs.base import RETURN, Environment, required
 from qenvs.registration import make
+from qenvs.robust import episodes as playing
 from qenvs.support import limits
 from qenvs.support.mean import Mean
 from qenvs.support.progress import progress
@@ -54,6 +57,10 @@ class Training:
         steps: Of the environment, over all episodes. Give it to `train` to repeat this run.
         seconds: Spent on those steps and the checkpoints.
         setup_seconds: Spent before, nearly all of it compiling.
+        metric: The mean of the task's metric over the episodes of `score`. None if the training
+            was cut short, or the environment has no metric.
+        replay: Both again, on the same keys, with each inexact cutoff raised. None if every cutoff
+            is exact.
     """
 
     policy: TrainedPolicy = field(repr=False)
@@ -63,6 +70,8 @@ class Training:
     seconds: float
     setup_seconds: float
     curve: tuple[Checkpoint, ...] = field(repr=False)
+    metric: Mean | None = None
+    replay: Replay | None = field(default=None, repr=False)
 
 
 class Interrupted(KeyboardInterrupt):
@@ -132,11 +141,14 @@ def train(
         run.setup_seconds = time.perf_counter() - began
         with progress("Training", updates) as advance:
             run.train(updates, max(1, int(_LONGEST_CALL / pace)), advance)
-        return run.result(final=True)
+        trained = run.scored()
     except KeyboardInterrupt:
         if not run.curve:
             raise
-        raise Interrupted(run.result(final=False)) from None
+        raise Interrupted(run.so_far()) from None
+    if trained.replay and (doubt := trained.replay.warning("The policy")):
+        warnings.warn(doubt, stacklevel=2)
+    return trained
 
 
 class _Run:
@@ -205,16 +217,30 @@ class _Run:
             self.best = policy, point
         self.curve.append(point)
 
-    def result(self, *, final: bool) -> Training:
+    def so_far(self) -> Training:
+        """The best policy, with the score of its checkpoint."""
         assert self.best is not None
-        (policy, point), size = self.best, self.validation_episodes
-        score, episodes = Mean(point.mean_return, point.error), size
-        if final:
-            episodes = size * -(-_FINAL_EPISODES // size) if point.error else size
-            score = Mean.of(returns_of(self.env, policy, self.keys[_FINAL], episodes, size))
-        times = (self.seconds, self.setup_seconds)
-        steps = self.done * self.steps_per_update
-        return Training(policy, score, episodes, steps, *times, tuple(self.curve))
+        policy, point = self.best
+        score, steps = Mean(point.mean_return, point.error), self.done * self.steps_per_update
+        replay = not_replayed(self.env, {RETURN: score}, "its training was cut short.")
+        spent = (steps, self.seconds, self.setup_seconds, tuple(self.curve))
+        return Training(policy, score, self.validation_episodes, *spent, replay=replay)
+
+    def scored(self) -> Training:
+        """The same on fresh episodes."""
+        best, size, metric = self.so_far(), self.validation_episodes, self.env.performance_metric
+        episodes = size * -(-_FINAL_EPISODES // size) if best.score.error else size
+        key = self.keys[_FINAL]
+
+        def play(env: Environment) -> Figures:
+            player = playing.player(env, best.policy, metric or RETURN, key)
+            with progress("Scoring", episodes) as advance:
+                values, returns = playing.play(player, key, episodes, None, advance)
+            return {RETURN: Mean.of(returns), metric or RETURN: Mean.of(values)}
+
+        own = play(self.env)
+        fresh = replace(best, score=own[RETURN], metric=own.get(metric or ""), episodes=episodes)
+        return replace(fresh, replay=replayed(self.env, own, play))
 
     def _updated(self, count: int, schedule: range) -> tuple[Any, Report, Array]:
         numbers = jnp.asarray([self.done, count, schedule.start, len(schedule)], jnp.int32)
@@ -222,7 +248,7 @@ class _Run:
 
     def _diverged(self, policy: TrainedPolicy, is_return_finite: bool) -> Diverged:
         cause = cause_of_nan(self.env, policy, self.keys[_VALIDATION], is_return_finite)
-        best = self.result(final=False) if self.best else None
+        best = self.so_far() if self.best else None
         return Diverged(f"After {self.done * self.steps_per_update:,} steps: {cause}", best)
 
 

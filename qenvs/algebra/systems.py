@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +33,23 @@ class Shape:
     is_spin: bool
     level_names: tuple[str, ...]
     count: int | None
+    # From this level up, `op` and `ket` are doubled, and 0 past the end. Whatever then differs
+    # from the usual definition was written with those levels.
+    marked_from: int | None = None
+
+
+Reshape = Callable[[dict[str, Shape]], dict[str, Shape]]
+_reshape: ContextVar[Reshape] = ContextVar("reshape", default=dict)
+
+
+@contextmanager
+def reshaping(reshape: Reshape) -> Iterator[None]:
+    """Spaces that are declared meanwhile get other shapes, however their sizes are written."""
+    token = _reshape.set(reshape)
+    try:
+        yield
+    finally:
+        _reshape.reset(token)
 
 
 def Levels(levels: Any, *, count: Any = None) -> Shape:
@@ -69,6 +88,7 @@ class System:
 
     def __init__(self, shape: Shape, site: Site, space: Sites) -> None:
         self.shape, self.site, self.sites, self._space = shape, site, (site,), space
+        self.has_oscillator_state = False
 
     def __repr__(self) -> str:
         return f"the system {self.site.name}"
@@ -105,46 +125,53 @@ class System:
     @property
     def is_ladder(self) -> bool:
         """Whether it stands for an oscillator, cut off at its size."""
-        is_climbed = "a" in vars(self) or "adag" in vars(self)
-        return is_climbed and self.shape.size > 2 and not self.shape.level_names
+        is_used = "a" in vars(self) or "adag" in vars(self) or self.has_oscillator_state
+        is_plain = not (self.shape.level_names or self.shape.is_spin)
+        return is_used and is_plain and self.shape.size > 2
 
     def op(self, row: Any, column: Any) -> Any:
         """|row⟩⟨column|."""
-        at = ([self._index(row)], [self._index(column)])
-        return self._operator(Sparse(([1], at), shape=(self.shape.size,) * 2))
+        (i, left), (j, right) = self._level(row), self._level(column)
+        return self._operator(Sparse(([left * right], ([i], [j])), shape=(self.shape.size,) * 2))
 
     def proj(self, level: Any) -> Any:
         return self.op(level, level)
 
     def ket(self, level: Any) -> Any:
-        return self._state("ket", {(self._index(level), 0): 1})
+        index, weight = self._level(level)
+        return self._state("ket", {(index, 0): weight})
 
     def coherent(self, alpha: Any) -> Any:
         """A coherent state, cut off at this system's size and renormalised."""
         if not is_scalar(alpha):
             raise TypeError(f"coherent takes a number, not {describe(alpha)}.")
+        self.has_oscillator_state = True
         return states.coherent(self.ket(0), alpha)
 
     def thermal(self, nbar: Any) -> Any:
         """A thermal state of mean occupation `nbar`, cut off and renormalised."""
         if not isinstance(nbar, Deferred) and not (isinstance(nbar, int | float) and nbar >= 0):
             raise ValueError(f"A mean occupation is a number from 0, not {describe(nbar)}.")
+        self.has_oscillator_state = True
         weights = {(k, k): (nbar / (nbar + 1)) ** k for k in range(self.shape.size)}
         return states.unit(self._state("operator", weights))
 
-    def _index(self, level: Any) -> int:
+    def _level(self, level: Any) -> tuple[int, int]:
+        """Its index and its weight, which is 1 unless the level is marked."""
         if isinstance(level, str):
             if level not in self.shape.level_names:
                 hint = suggestion(level, self.shape.level_names, "Its named levels are")
                 raise ValueError(f"{self.site.name} has no level {level!r}. {hint}")
-            return self.shape.level_names.index(level)
+            return self.shape.level_names.index(level), 1
         index = whole(level, f"A level of {self.site.name}")
+        if self.shape.marked_from is not None and index >= self.shape.marked_from:
+            return (index, 2) if index < self.shape.size else (0, 0)
         if not 0 <= index < self.shape.size:
             raise ValueError(
                 f"Level {index} is out of range: {self.site.name} has levels 0 to "
                 f"{self.shape.size - 1}."
             )
-        return index
+        return index, 1
 
     def _operator(self, values: Any) -> Tensor:
         return Tensor.of(values, "operator", self.sites, self._space)
@@ -208,6 +235,7 @@ class Space:
 
     @staticmethod
     def of(**shapes: Shape) -> Space:
+        shapes = _reshape.get()(shapes)
         members = [
             (name, name if shape.count is None else f"{name}[{i}]", shape.size)
             for name, shape in shapes.items()
@@ -224,6 +252,11 @@ class Space:
 
     def __getitem__(self, name: str) -> Any:
         return self.systems[name]
+
+    @property
+    def members(self) -> dict[str, list[System]]:
+        """By declared name, the one system or the members of the array."""
+        return {n: list(s) if isinstance(s, SystemArray) else [s] for n, s in self.systems.items()}
 
     def only(self, kept: Sequence[Any]) -> Space:
         """The space of some of the systems, in the order given."""

@@ -6,7 +6,9 @@ from typing import Any, TypeVar, cast
 
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import SETTINGS
+from qenvs.definition.task import Task
 from qenvs.envs.episode import Episode
+from qenvs.models.base import Model
 from qenvs.models.defined import DefinedModel
 
 Init = TypeVar("Init", bound=Callable[..., None])
@@ -18,11 +20,17 @@ def with_arguments(old: Episode, /, **changes: Any) -> Episode:
     own = {name: value for name, value in changes.items() if name not in ("reward", "method")}
     recipe = BoundDefinition(old.recipe.owner, old.recipe.define, old.recipe.arguments | own)
     recipe.keywords, model = old.recipe.keywords | changes, old.model
-    if _is_of_a_spec(old):
+    if is_of_a_spec(old):
         model = cast(DefinedModel, model).from_recipe(recipe)
     elif moved := own.keys() - set(SETTINGS):
         model = model.with_parameters(**{name: own[name] for name in moved})
     return Episode(recipe, model, reward, method, old.draws, old.tolerance, old.errors)
+
+
+def with_recipe(old: Episode, recipe: BoundDefinition[Task], model: Model) -> Episode:
+    """Another definition, planned with the same options."""
+    _, (_, _, *options) = old.__reduce__()
+    return Episode(recipe, model, *options)
 
 
 def replaceable(*shown: str) -> Callable[[Init], Init]:
@@ -37,7 +45,7 @@ def replaceable(*shown: str) -> Callable[[Init], Init]:
             if "episode" not in changes:
                 return init(self, *arguments, **changes)
             old, shares = changes.pop("episode"), changes.pop("noise_shares", None)
-            if _is_of_a_spec(old) or not changes.keys() & {"model", "target", "subspace"}:
+            if is_of_a_spec(old) or not changes.keys() & {"model", "target", "subspace"}:
                 self.episode = with_arguments(old, **_as_parameters(old, changes))
             else:
                 env = self.from_episode(old)
@@ -51,7 +59,7 @@ def replaceable(*shown: str) -> Callable[[Init], Init]:
     return decorate
 
 
-def _is_of_a_spec(episode: Episode) -> bool:
+def is_of_a_spec(episode: Episode) -> bool:
     return getattr(episode.model, "recipe", None) is episode.recipe
 
 

@@ -12,6 +12,8 @@ from qenvs.support import former_paths
 _GENERATED = {
     "DickeBattery": "dicke_battery_v0",
     "DickeBatteryLocal": "dicke_battery_local_v0",
+    "DickeBatteryLocalV1": "dicke_battery_local_v1",
+    "DickeBatteryV1": "dicke_battery_v1",
     "LambdaSystem": "lambda_system_v0",
     "QubitBattery": "two_level_v0",
     "Transmon": "transmon_v0",
@@ -25,4 +27,4 @@ def __getattr__(name: str) -> Any:
     if name not in _GENERATED:
         return former_paths.submodule(__name__, name)
     module = importlib.import_module(f"qenvs.tasks.models.{_GENERATED[name]}")
-    return getattr(module, "TwoLevel" if name == "QubitBattery" else name)
+    return getattr(module, "TwoLevel" if name == "QubitBattery" else name.removesuffix("V1"))

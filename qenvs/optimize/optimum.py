@@ -8,11 +8,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from qenvs.cutoffs import CutoffWarning, cutoff_warning
+from qenvs.cutoffs.replay import Figures, Replay, not_replayed, replayed
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import is_random
 from qenvs.optimize.objective import RETURN
-from qenvs.optimize.problem import FRESH_KEYS, NOMINAL_KEYS, Search
+from qenvs.optimize.problem import FRESH_KEYS, NOMINAL_KEYS, Problem, Search
 from qenvs.pulses import Pulse
 from qenvs.pulses.origin import pulse_for
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
@@ -50,6 +50,9 @@ class Optimum:
 
     After a sweep, `swept` has the metric on a grid that is four times as fine. After a search for
     the shortest pulse, its step length is `pulse.dt_ns`.
+
+    `replay` has the return, the metric and those of a robust search again, with each inexact
+    cutoff raised. It is None if every cutoff is exact.
     """
 
     actions: np.ndarray = field(repr=False)
@@ -67,6 +70,7 @@ class Optimum:
     fresh_error: float | None = None
     errors: Mapping[str, float] = field(default_factory=dict, repr=False)
     swept: Swept | None = field(default=None, repr=False)
+    replay: Replay | None = field(default=None, repr=False)
 
     @property
     def values(self) -> np.ndarray:
@@ -106,7 +110,7 @@ def optimum_of(search: Search, shortest: float | None) -> Optimum:
     asked |= {"starts": len(search.climbs), "iterations": best.limit} | problem.limits.as_options()
     asked |= {"sweep": problem.sweep} if problem.sweep else {}
     asked |= {} if shortest is None else {"shortest": float(shortest)}
-    return Optimum(
+    found = Optimum(
         actions=actions,
         pulse=pulse_for(nominal, actions, optimize=asked),
         maximize=problem.maximize,
@@ -118,6 +122,7 @@ def optimum_of(search: Search, shortest: float | None) -> Optimum:
         info=MappingProxyType(info),
         errors=MappingProxyType(errors),
     )
+    return replace(found, replay=not_replayed(nominal, _figures(found), "it was interrupted."))
 
 
 def _results(
@@ -135,8 +140,36 @@ def _results(
 
 
 def judged(best: Optimum, search: Search) -> Optimum:
-    """The search fits its own draws or points, so only others give a fair figure."""
-    problem, env = search.problem, cast(Any, search.played)
+    """The search fits its own draws, points and cutoffs, so only others give a fair figure."""
+    problem = search.problem
+
+    def play(env: Environment) -> Figures:
+        nominal = env.unobserved(noise=False) if best.robust else env
+        total, info, errors = _results(nominal, best.actions, problem.key(NOMINAL_KEYS))
+        again = replace(best, nominal_return=total, info=info, errors=errors)
+        return _figures(_afresh(again, problem, env) if best.robust else again)
+
+    best = _afresh(best, problem, search.played)
+    return replace(best, replay=replayed(search.played, _figures(best), play))
+
+
+def _figures(best: Optimum) -> Figures:
+    values = {RETURN: best.nominal_return, **best.info}
+    names = dict.fromkeys([RETURN, best.metric or RETURN])
+    figures = {name: Mean(values[name], best.errors.get(name, 0.0)) for name in names}
+    if best.swept:
+        figures[f"mean {best.metric} over the sweep"] = Mean(float(best.swept.values.mean()), 0.0)
+        figures[f"worst {best.metric} over the sweep"] = Mean(float(best.swept.values.min()), 0.0)
+    elif best.robust and best.fresh_value is not None:
+        fresh = {f"{best.robust} {best.maximize}": Mean(best.fresh_value, best.fresh_error or 0.0)}
+        if best.evaluation:
+            fresh[f"mean {best.metric}"] = Mean.of(best.evaluation.values)
+        figures |= {f"{name} on fresh episodes": mean for name, mean in fresh.items()}
+    return figures
+
+
+def _afresh(best: Optimum, problem: Problem, played: Environment) -> Optimum:
+    env = cast(Any, played)
     if problem.sweep:
         known = env.model.parameter_specs().keys() | set(CONTROL_ERRORS)
         finer = {
@@ -174,8 +207,6 @@ def cautions(best: Optimum, nominal: Environment) -> list[Warning]:
             "counts steps or thresholds, maximise a smooth entry of info instead."
         )
         notes.append(RuntimeWarning(text))
-    if nominal.planned is not None and (
-        crowded := cutoff_warning(nominal, best.actions, "The optimum")
-    ):
-        notes.append(CutoffWarning(crowded))
+    if best.replay and (doubt := best.replay.warning("The optimum")):
+        notes.append(doubt)
     return notes

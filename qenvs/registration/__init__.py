@@ -28,6 +28,7 @@ class TaskSpec:
     `reference_policy(env)` its feedback policy for `env`. Either is None if the task has none.
     `baselines` has the mean returns of "random", "pulse", "reference" and "agent", as far as they
     have been measured. `quadratures` has the pairs of controls, (I, Q), that make one drive.
+    `version_note` says what changed since the version before.
     """
 
     id: str
@@ -43,6 +44,7 @@ class TaskSpec:
     reference_policy: Callable[["Environment"], Any] | None = None
     baselines: Mapping[str, float] = field(default_factory=dict)
     quadratures: tuple[tuple[str, str], ...] = ()
+    version_note: str = ""
 
 
 class UnknownTask(KeyError):
@@ -121,6 +123,7 @@ def register(
     reference_policy: Callable[["Environment"], Any] | None = None,
     baselines: Mapping[str, float] | None = None,
     quadratures: Sequence[tuple[str, str]] = (),
+    version_note: str = "",
 ) -> None:
     """Make `factory` available to `make`, under an id such as "namespace/Name-v0".
 
@@ -134,7 +137,7 @@ def register(
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
     pairs = tuple((real, imaginary) for real, imaginary in quadratures)
-    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs)
+    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs, version_note)
     registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details, *later)
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])
@@ -201,6 +204,8 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
     factory, successor = registry[task_id].factory, registry[task_id].deprecated
     if successor:
         advice = f" Use {successor} for new work." if isinstance(successor, str) else ""
+        if successor in registry and (note := registry[str(successor)].version_note):
+            advice += f" What it changes: {note}"
         # A DeprecationWarning would be hidden from all but a main script.
         warnings.warn(f"{task_id} is deprecated.{advice}", FutureWarning, stacklevel=2)
     if isinstance(factory, GeneratedFactory):

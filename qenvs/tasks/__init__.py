@@ -28,6 +28,34 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": 0.4598104984, "pulse": 2.587615034, "reference": 2.587615034},
+    deprecated="battery/Dicke-v1",
+)
+
+register_generated(
+    "battery/Dicke-v1",
+    f"{__name__}.battery_dicke_v1",
+    api=1,
+    description="Move a cavity's photons into a battery of identical cells by shaping their coupling g, in the laboratory frame. The cells start empty and the cavity in a Fock state. Energy and ergotropy are those of the cells' reduced state on their symmetric subspace, without the interaction term. The reward is the gain in energy.",
+    model="DickeBattery-v1",
+    references=["Ferraro et al., Phys. Rev. Lett. 120, 117702 (2018)"],
+    units={"time": "1/omega0", "energy": "omega0"},
+    kwargs={
+        "n_cells": "How many two-level cells there are. (default 3; at least 1)",
+        "rwa": "Drop the counter-rotating terms. (default True)",
+        "n_photons": "The cavity's initial Fock state. (default n_cells; at least 0)",
+        "n_max": "The highest Fock state kept; top_fock reports its population. (default n_photons if rwa else floor((sqrt(n_photons) + 1.3 * n_cells + 2) ** 2); at least n_photons)",
+        "omega0": "Frequency of one cell; the unit of stored energy. (default 1.0; above 0)",
+        "omega_c": "Cavity frequency. (default 1.0; at least 0; spread 0.05; in omega0)",
+        "kappa": "Photon loss rate. (default 0.0; at least 0; in omega0)",
+        "gamma": "Collective emission; the rate of D[J-]. (default 0.0; at least 0; in omega0)",
+        "gamma_phi": "Collective dephasing; the rate of D[Jz]. (default 0.0; at least 0; in omega0)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 0.2)",
+        "action_bound": "The limit of the controls. (default 0.5)",
+    },
+    has_reference=True,
+    baselines={"random": 0.4598104984, "pulse": 2.587615034, "reference": 2.587615034},
+    version_note="The cavity's cutoff is converged with rwa=False too. There the reference pulse of v0 stores 2.005, where the true energy is 1.946. With rwa=True nothing has changed.",
 )
 
 register_generated(
@@ -57,6 +85,37 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": 0.4178863063, "pulse": 2.431218252, "reference": 2.431218252},
+    deprecated="battery/DickeLocal-v2",
+)
+
+register_generated(
+    "battery/DickeLocal-v2",
+    f"{__name__}.battery_dicke_local_v2",
+    api=1,
+    description="Charge cells that each decay and dephase on their own by shaping their coupling g to a cavity, in the laboratory frame. Energy and ergotropy are those of the cells' reduced state, without the interaction term, and the reward is the gain in energy. The state is observed in the product basis; v0 of qenvs 0.3.2 has the same physics in the total-spin basis.",
+    model="DickeBatteryLocal-v1",
+    references=["Shammah et al., Phys. Rev. A 98, 063815 (2018)"],
+    units={"time": "1/omega0", "energy": "omega0"},
+    kwargs={
+        "n_cells": "How many two-level cells there are. (default 3; at least 1)",
+        "rwa": "Drop the counter-rotating terms. (default True)",
+        "n_photons": "The cavity's initial Fock state. (default n_cells; at least 0)",
+        "omega0": "Frequency of one cell; the unit of stored energy. (default 1.0; above 0)",
+        "omega_c": "Cavity frequency. (default 1.0; at least 0; spread 0.05; in omega0)",
+        "kappa": "Photon loss rate. (default 0.0; at least 0; in omega0)",
+        "gamma": "Collective emission; the rate of D[J-]. (default 0.0; at least 0; in omega0)",
+        "gamma_phi": "Collective dephasing; the rate of D[Jz]. (default 0.0; at least 0; in omega0)",
+        "gamma_local": "Emission rate of each cell. (default 0.05; at least 0; in omega0)",
+        "gamma_phi_local": "Dephasing of each cell; its coherence decays at half this rate. (default 0.05; at least 0; in omega0)",
+        "pumping_local": "Incoherent excitation rate of each cell. (default 0.0; at least 0; in omega0)",
+        "n_max": "The highest Fock state kept; top_fock reports its population. (default n_photons if rwa and pumping_local == 0 else floor((sqrt(n_photons) + 1.3 * n_cells + 2) ** 2); at least n_photons)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 0.2)",
+        "action_bound": "The limit of the controls. (default 0.5)",
+    },
+    has_reference=True,
+    baselines={"random": 0.4178863063, "pulse": 2.431218252, "reference": 2.431218252},
+    version_note="The cavity's cutoff is converged with rwa=False and with pumping, where that of v1 is too low and gives wrong energies. Without either nothing has changed.",
 )
 
 register_generated(
@@ -536,6 +595,36 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": -0.4573265648, "pulse": 0.3999999935, "reference": 0.3999981294},
+    deprecated="transmon/CRGate-v1",
+)
+
+register_generated(
+    "transmon/CRGate-v1",
+    f"{__name__}.transmon_cr_gate_v1",
+    api=1,
+    description="Make the cross-resonance gate ZX(pi/2) = exp(-i pi/4 Z X) on two coupled transmons, with Z on the control and X on the target. The simulation runs in the target's frame, and the target gate includes the control's free precession, so each qubit is judged in its own bare frame. The reward is the gain in average gate fidelity on the four computational states, with no allowance for single-qubit corrections. Use float64: the high levels turn so fast that float32 moves the fidelity by about 1e-4.",
+    model="TwoTransmon-v0",
+    references=["Magesan and Gambetta, Phys. Rev. A 101, 052308 (2020)"],
+    units={"time": "ns", "energy": "rad/ns"},
+    quadratures=[["omega_ci", "omega_cq"], ["omega_ti", "omega_tq"]],
+    kwargs={
+        "levels": "How many levels of each transmon are kept. (default 6; at least 2)",
+        "detuning_ghz": "Control minus target frequency. (default -0.1; in GHz)",
+        "anharmonicity_c_ghz": "The control's 1-2 frequency minus its 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",
+        "anharmonicity_t_ghz": "The target's 1-2 frequency minus its 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",
+        "coupling_ghz": "Exchange coupling J, the matrix element between 01 and 10. (default 0.003; at least 0; spread 0.0003; in GHz)",
+        "t1_c_us": "Relaxation time of the control; null for no relaxation. (default None; above 0; in us)",
+        "t2_c_us": "Coherence time of the control, relaxation included; null for no pure dephasing. (default None; above 0; in us)",
+        "t1_t_us": "Relaxation time of the target; null for no relaxation. (default None; above 0; in us)",
+        "t2_t_us": "Coherence time of the target, relaxation included; null for no pure dephasing. (default None; above 0; in us)",
+        "max_rabi_ghz": "The largest Rabi frequency of each quadrature, without the 2 pi. (default 0.06; above 0; in GHz)",
+        "horizon": "Steps. (default 64)",
+        "dt": "The length of a step. (default 5.0)",
+        "action_bound": "The limit of the controls. (default 2 * pi * max_rabi_ghz)",
+    },
+    has_reference=True,
+    baselines={"random": -0.4675383283, "pulse": 0.3999991536, "reference": 0.3999990735},
+    version_note="Each transmon keeps six levels. With the three of v0 a pulse can profit from the cutoff: its reference has 1 - F = 2e-6 there, and 2e-3 with one level more.",
 )
 
 register_generated(
@@ -581,6 +670,31 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": 0.0816498969, "pulse": 0.6664001953, "reference": 0.666009027},
+    deprecated="transmon/RobustXGate-v1",
+)
+
+register_generated(
+    "transmon/RobustXGate-v1",
+    f"{__name__}.transmon_robust_x_gate_v1",
+    api=1,
+    description="Make the X gate on a transmon whose frequency and drive strength are miscalibrated anew in each episode. An agent sees only populations, each estimated from 200 shots on four input states, so it can learn the errors from them or play a pulse that is robust against them. The reward is the exact gain in average gate fidelity.",
+    model="Transmon-v0",
+    references=["Motzoi et al., Phys. Rev. Lett. 103, 110501 (2009)"],
+    units={"time": "ns", "energy": "rad/ns"},
+    quadratures=[["omega_i", "omega_q"]],
+    kwargs={
+        "levels": "How many levels are kept. (default 5; at least 2)",
+        "anharmonicity_ghz": "The 1-2 frequency minus the 0-1 frequency. (default -0.34; at most 0; spread 0.005; in GHz)",
+        "detuning_ghz": "The 0-1 frequency minus the drive frequency. (default 0.0; spread 0.002; in GHz)",
+        "t1_us": "Relaxation time; null for no relaxation. (default None; above 0; in us)",
+        "t2_us": "Coherence time, relaxation included; null for no pure dephasing. (default None; above 0; in us)",
+        "horizon": "Steps. (default 24)",
+        "dt": "The length of a step. (default 2.0)",
+        "action_bound": "The limit of the controls. (default 2 * pi * 0.05)",
+    },
+    has_reference=True,
+    baselines={"random": 0.07877635989, "pulse": 0.6663870749, "reference": 0.6663714602},
+    version_note="The transmon keeps five levels. With the three of v0, the cutoff hides 2e-4 of the reference pulse's mean error.",
 )
 
 register_generated(

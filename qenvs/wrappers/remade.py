@@ -1,20 +1,36 @@
-"""An environment with other arguments, in the same wrappers."""
+"""An environment with another task inside, in the same wrappers."""
 
+from collections.abc import Callable
 from typing import Any
 
 from qenvs.envs.base import Environment
+from qenvs.envs.nesting import map_environments
 from qenvs.envs.replacing import with_arguments
 from qenvs.envs.task import TaskEnvironment
-from qenvs.wrappers.base import Wrapper
+from qenvs.measurement.instrument import Instrument
+from qenvs.measurement.reward import RewardEstimator
+from qenvs.wrappers.observation import ObservationModel
 
 
 def remade(env: Environment, /, **changes: Any) -> Any:
-    """With `changes` to its timing or its parameters, as if `make` had been given those too.
+    """With `changes` to its timing or its parameters, as if `make` had been given those too."""
+    return rebuilt(env, lambda old: old._replaced(episode=with_arguments(old.episode, **changes)))
 
-    It must be `unobserved`, since a measurement is planned for the task that it was made with.
-    """
-    if isinstance(env, Wrapper):
-        return env._replaced(env=remade(env.env, **changes))
-    if not isinstance(env, TaskEnvironment):
-        raise ValueError(f"{type(env).__name__} is written by hand, so it cannot be made anew.")
-    return env.from_episode(with_arguments(env.episode, **changes))._scaled(env.noise_shares or {})
+
+def rebuilt(env: Environment, change: Callable[[TaskEnvironment], Environment]) -> Environment:
+    """With `change` made to the task, and its measurements planned again."""
+    if not isinstance(env.unwrapped, TaskEnvironment):
+        name = type(env.unwrapped).__name__
+        raise ValueError(f"{name} is written by hand, so it cannot be made anew.")
+
+    def changed(part: Environment) -> Environment:
+        if not isinstance(part, ObservationModel):
+            return change(part) if isinstance(part, TaskEnvironment) else part
+        instrument, estimator = part.instrument, part.reward_estimator
+        return part._replaced(
+            instrument=instrument and Instrument(part.episode, *instrument.options),
+            reward_estimator=estimator
+            and RewardEstimator(part.episode, estimator.shots, estimator.sampler),
+        )
+
+    return map_environments(changed, env)

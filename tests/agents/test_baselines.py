@@ -6,11 +6,13 @@ import math
 import jax
 import numpy as np
 import pytest
+from scipy.linalg import expm
 
 import qenvs
 from qenvs.baselines import normalize, random_policy
 from qenvs_gen.project import Project, measuring
 from tests.generator.specimens import body, task
+from tests.oracle import lowering
 from tests.support import built, cli, write_spec
 
 ID, PATH, STORED = "lab/Flip-v0", "tasks/lab/Flip-v0.yaml", "specs/baselines/lab/Flip-v0.json"
@@ -100,6 +102,38 @@ def test_a_noisy_task_is_scored_with_its_noise_and_only_while_it_is_the_same(pro
         normalize(ID, 0.5)
 
 
+def test_the_metric_and_the_replay_stand_beside_each_return(project):
+    # On three levels this pulse reaches 8/9, and on an oscillator the Poisson weight.
+    ladder = TURN | {
+        "systems": "{q: {levels: 3}}",
+        "hamiltonian": "u * plus_hc(q.a)",
+        "noise": None,
+    }
+    ladder |= {
+        "observables": None,
+        "target": "{state: ket(2)}",
+        "reference_pulse": "{u: pi / sqrt(3)}",
+    }
+    release(project, **ladder | {"reward": "{final: fidelity - 2}", "metric": "fidelity"})
+    result = cli("baselines", "--seconds", "0.01")
+    a = lowering(5)
+    more = abs(expm(-1j * np.pi / np.sqrt(3) * (a + a.T))[2, 0]) ** 2
+    rows = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert rows[0] == f"{ID} return fidelity"
+    place = rows.index("Reference -1.111111 0.8888889")
+    assert rows[place + 1] == f"… with 5 levels of q {more - 2:.7g} {more:.7g}"
+    assert "the reference baseline changes with 5 levels of q" in result.stderr
+    assert "| fidelity |" in (table := (project / "pages/baselines.md").read_text("utf-8"))
+    assert "-1.111111 (0.8888889)" in table
+    found, _ = measured()
+    assert found["pulse"]["raised"]["metric"]["value"] == pytest.approx(more, abs=1e-5)
+
+    stored = json.loads((project / STORED).read_text("utf-8"))
+    del stored["pulse"]["raised"]
+    (project / STORED).write_text(json.dumps(stored), "utf-8")
+    assert "stored without a replay" in measured()[1]
+
+
 @pytest.mark.slow
 def test_agents_are_trained_seed_by_seed_and_an_interrupt_loses_none(project, monkeypatch):
     def interrupted(env, agent, seed, *rest, usual=measuring._with_seed):
@@ -129,7 +163,7 @@ def test_the_spread_between_seeds_stands_apart_from_that_of_episodes():
     seeds = tuple(Seed(Score(*[Mean(v, 0.03)] * 2), ((0, v, 0),)) for v in (0.4, 0.5, 0.6))
     known = Baselines(ID, None, "", "", agent=Agent("ppo", 1000, seeds))
     interval = f"0.500 ± {1.96 * 0.03 / math.sqrt(3):.3f}"
-    assert summary(known) == ["", "", "", interval, "0.1", "1,000 steps of ppo"]
+    assert summary(known, "return") == ["return", "", "", "", interval, "0.1", "1,000 steps of ppo"]
     assert decoded(json.loads(known.encoded())) == known
 
 

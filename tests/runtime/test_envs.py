@@ -19,11 +19,11 @@ QUBIT, KEY = "qubit/StateTransfer-v0", jax.random.key(0)
 @pytest.mark.parametrize(
     ("task", "kwargs", "message"),
     [
-        ("battery/Dicke-v0", {"rwa": "false"}, "rwa must be True or False, not 'false'"),
-        ("battery/Dicke-v0", {"n_cells": 2.9}, "n_cells must be a whole number, not 2.9"),
-        ("battery/Dicke-v0", {"n_cells": True}, "n_cells must be a whole number, not True"),
-        ("battery/Dicke-v0", {"n_max": 1}, "n_max must be at least 3, not 1"),
-        ("battery/Dicke-v0", {"n_cells": 10**6}, "the limit is 262,144"),
+        ("battery/Dicke-v1", {"rwa": "false"}, "rwa must be True or False, not 'false'"),
+        ("battery/Dicke-v1", {"n_cells": 2.9}, "n_cells must be a whole number, not 2.9"),
+        ("battery/Dicke-v1", {"n_cells": True}, "n_cells must be a whole number, not True"),
+        ("battery/Dicke-v1", {"n_max": 1}, "n_max must be at least 3, not 1"),
+        ("battery/Dicke-v1", {"n_cells": 10**6}, "the limit is 262,144"),
         (QUBIT, {"initial": "exited"}, "cannot be 'exited'. Did you mean 'excited'"),
         (QUBIT, {"gamma1": -0.1}, "gamma1 must be at least 0, not -0.1"),
         (QUBIT, {"gamma1": np.nan}, "gamma1 must be a finite number, not nan"),
@@ -77,9 +77,11 @@ def test_bad_target_is_refused(build, message):
 
 
 def test_unknown_id_offers_the_nearest_or_the_versions():
-    with pytest.raises(KeyError, match="Did you mean 'battery/Dicke-v0'"):
+    with pytest.raises(KeyError, match="Did you mean 'battery/Dicke-v"):
         qenvs.make("battery/Dike-v0")
-    with pytest.raises(KeyError, match="Its versions are battery/DickeLocal-v1"):
+    with pytest.raises(
+        KeyError, match="Its versions are battery/DickeLocal-v1, battery/DickeLocal-v2"
+    ):
         qenvs.make("battery/DickeLocal-v0")
 
 
@@ -106,7 +108,7 @@ def test_time_is_exact_and_the_end_is_final(float32):
 
 
 def test_step_compiles_once_and_agrees_with_vmap():
-    env, traces = qenvs.make("battery/Dicke-v0"), []
+    env, traces = qenvs.make("battery/Dicke-v1"), []
     counted = jax.jit(lambda s, a: traces.append(1) or env.step(s, a))
     state, actions = env.reset(KEY)[0], jnp.array([[0.1], [0.4]])
     first = counted(state, actions[0])[0]
@@ -165,7 +167,7 @@ def test_figures_of_merit():
 
 
 @pytest.mark.parametrize(
-    "task_id", ["battery/DickeLocal-v1", "ion/MolmerSorensen-v0", "rydberg/CZGate-v0"]
+    "task_id", ["battery/DickeLocal-v2", "ion/MolmerSorensen-v0", "rydberg/CZGate-v0"]
 )
 def test_one_environment_serves_both_precisions(task_id):
     options = {"observation": "expectations", "shots": 5, "diagnostics": True}

@@ -21,7 +21,7 @@ from qenvs import keys
 from qenvs.distributions import Normal
 from qenvs.envs import Environment, TimeStep
 from qenvs.wrappers.gymnasium import GymnasiumEnv, GymnasiumVectorEnv
-from tests.support import built, some_slow
+from tests.support import built, current_tasks, some_slow
 
 QUBIT = "qubit/StateTransfer-v0"
 TRACES = []
@@ -110,7 +110,7 @@ def assert_same(actual, expected):
 @pytest.mark.parametrize(
     "task_id",
     [
-        *sorted(i for i in qenvs.registry if not i.startswith("feedback/")),
+        *sorted(i for i in current_tasks() if not i.startswith("feedback/")),
         *some_slow(sorted(i for i in qenvs.registry if i.startswith("feedback/")), every=9),
     ],
 )
@@ -349,7 +349,7 @@ def test_misuse_names_its_cause(qubit):
 
 
 def test_make_passes_keywords_and_its_spec_makes_the_same_env():
-    envs = gymnasium.make_vec("battery/Dicke-v0", 3, n_cells=2, observation="time", seed=4)
+    envs = gymnasium.make_vec("battery/Dicke-v1", 3, n_cells=2, observation="time", seed=4)
     for made in (envs, gymnasium.make_vec(envs.spec)):
         assert isinstance(made, GymnasiumVectorEnv)
         assert (made.observation_space.shape, made.np_random_seed) == ((3, 1), 4)

@@ -17,9 +17,9 @@ from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomizati
 from tests import oracle
 from tests.oracle import X, Y, Z
 from tests.runtime.specimens import DRIFTING
-from tests.support import built
+from tests.support import built, current_tasks
 
-QUBIT, DICKE, GATE = "qubit/StateTransfer-v0", "battery/Dicke-v0", "transmon/XGate-v0"
+QUBIT, DICKE, GATE = "qubit/StateTransfer-v0", "battery/Dicke-v1", "transmon/XGate-v0"
 KEY = jax.random.key(3)
 SIGMAS = 5.5
 
@@ -48,7 +48,7 @@ def held(state, observables, **options):
 
 
 def test_the_documented_budget():
-    env = qenvs.make("battery/Dicke-v0", n_cells=4, observation="expectations", shots=1000)
+    env = qenvs.make("battery/Dicke-v1", n_cells=4, observation="expectations", shots=1000)
     state, outcome = env.reset(KEY)
     used = [outcome.info["shots_used"]]
     for _ in range(env.horizon + 1):
@@ -58,7 +58,7 @@ def test_the_documented_budget():
     assert outcome.observation[-1] == 1
 
 
-@pytest.mark.parametrize("task_id", sorted(qenvs.registry))
+@pytest.mark.parametrize("task_id", current_tasks())
 def test_every_task_has_expectations(task_id):
     if task_id in ("circuit/Compile-v0", "qubit/Decoupling-v0", "sensing/Ramsey-v0"):
         with pytest.raises(ValueError, match="no observable to measure"):

@@ -357,7 +357,7 @@ def test_progress_shows_for_long_runs_on_a_terminal(terminal, quiet, monkeypatch
 LARGE_RUN = """
 import re, jax, jax.numpy as jnp, qenvs
 jax.config.update("jax_enable_x64", True)
-env = qenvs.make("battery/Dicke-v0", n_cells=4, observation="expectations", shots=1000)
+env = qenvs.make("battery/Dicke-v1", n_cells=4, observation="expectations", shots=1000)
 policy = lambda observation, key: 0.5 * jnp.cos(observation[:4].sum())[None]
 result = qenvs.robust.evaluate(env, policy, jax.random.key(0), n=100_000)
 assert result.min < result.cvar < result.mean  # the shots reach the policy

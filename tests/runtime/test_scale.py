@@ -10,7 +10,7 @@ from tests import oracle
 from tests.generator.specimens import body
 from tests.support import built
 
-DICKE = "battery/Dicke-v0"
+DICKE = "battery/Dicke-v1"
 
 
 def final_info(task_id, amplitude, **arguments):
@@ -27,7 +27,7 @@ def test_two_hundred_cells_follow_their_tridiagonal_block():
 
 
 def test_equal_losses_drain_the_excitations_of_six_cells_exponentially():
-    info = final_info("battery/DickeLocal-v1", 0.3, n_cells=6, kappa=0.05, horizon=3)
+    info = final_info("battery/DickeLocal-v2", 0.3, n_cells=6, kappa=0.05, horizon=3)
     assert float(info["excitation"]) == pytest.approx(6 * np.exp(-0.05 * 0.6), abs=1e-10)
 
 

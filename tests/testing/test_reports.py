@@ -77,7 +77,7 @@ def test_wrong_usage(project, arguments, message):
     [({}, []), ({"kappa": 0.1}, []), ({"rwa": False}, ["cavity"]), ({"n_max": 9}, [])],
 )
 def test_a_cutoff_is_exact_if_nothing_would_pass_it(arguments, names):
-    episode = qenvs.make("battery/Dicke-v0", **arguments).episode
+    episode = qenvs.make("battery/Dicke-v1", **arguments).episode
     assert [system.site.name for system in cutoffs.inexact_cutoffs(episode)] == names
 
 

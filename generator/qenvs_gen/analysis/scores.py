@@ -12,11 +12,19 @@ Curve = tuple[tuple[float, ...], ...]  # rows of steps, mean return and standard
 
 
 class Score(NamedTuple):
+    """Where a cutoff is inexact, it has `raised`, or the `obstacle` to that replay."""
+
     total: Mean  # the return
     metric: Mean
+    raised: "Score | None" = None  # on the same keys, with more levels
+    levels: str = ""  # those of a score that is another's `raised`, in words
+    obstacle: str = ""
 
     def as_data(self) -> dict[str, Any]:
-        return {"return": self.total._asdict(), "metric": self.metric._asdict()}
+        data = {"return": self.total._asdict(), "metric": self.metric._asdict()}
+        raised = self.raised and self.raised.as_data()
+        given = {"raised": raised, "levels": self.levels, "obstacle": self.obstacle}
+        return data | {name: value for name, value in given.items() if value}
 
 
 class Seed(NamedTuple):
@@ -33,8 +41,7 @@ class Agent:
     @property
     def score(self) -> Score:
         """The mean over its seeds. The error is that of the episodes alone."""
-        parts = zip(*(seed.score for seed in self.seeds), strict=True)
-        return Score(*map(_averaged, parts))
+        return _mean_score([seed.score for seed in self.seeds])
 
     def as_data(self) -> dict[str, Any]:
         seeds = [seed.score.as_data() | {"curve": seed.curve} for seed in self.seeds]
@@ -90,7 +97,9 @@ def decoded(data: Any) -> Baselines:
 
 def _score(data: Any) -> Score:
     means = (data["return"], data["metric"])
-    return Score(*(Mean(*_numbers([mean["value"], mean["error"]], 2)) for mean in means))
+    total, metric = (Mean(*_numbers([mean["value"], mean["error"]], 2)) for mean in means)
+    raised = _score(data["raised"]) if "raised" in data else None
+    return Score(total, metric, raised, str(data.get("levels", "")), str(data.get("obstacle", "")))
 
 
 def _numbers(listed: Any, count: int) -> tuple[float, ...]:
@@ -99,7 +108,18 @@ def _numbers(listed: Any, count: int) -> tuple[float, ...]:
     return tuple(map(float, listed))
 
 
-def _averaged(means: tuple[Mean, ...]) -> Mean:
+def _mean_score(scores: list[Score]) -> Score:
+    replays = [score.raised for score in scores if score.raised]
+    return Score(
+        _averaged([score.total for score in scores]),
+        _averaged([score.metric for score in scores]),
+        _mean_score(replays) if len(replays) == len(scores) else None,
+        scores[0].levels,
+        max(score.obstacle for score in scores),
+    )
+
+
+def _averaged(means: list[Mean]) -> Mean:
     """Each seed is scored on keys of its own, so the errors are independent."""
     values, errors = zip(*means, strict=True)
     return Mean(math.fsum(values) / len(means), math.hypot(*errors) / len(means))

@@ -4,10 +4,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import qenvs
 from qenvs_gen.cli.common import (
     chosen_tasks,
     print_json,
     print_table,
+    print_warnings,
     project_options,
     report_failure,
     required,
@@ -31,7 +33,7 @@ if TYPE_CHECKING:
 @steps_option("In place of --seconds, each one's steps of the environment, such as 1e6.")
 @click.option(
     "--algorithm", type=ALGORITHM,
-    help="Default: ppo if a control has `values`, and else gradient.",
+    help="Default: gradient, or ppo where the return has no exact gradient.",
 )  # fmt: skip
 @click.option("--again", is_flag=True, help="Measure anew what is already stored.")
 @project_options
@@ -41,7 +43,7 @@ def baselines(
     """Measure and store each task's scores to beat. It goes on from where it last stopped."""
     from qenvs_gen.emit import write
     from qenvs_gen.project.build import plan_build
-    from qenvs_gen.project.measuring import Budget, completed
+    from qenvs_gen.project.measuring import Budget, completed, doubts
     from qenvs_gen.versions import baselines as stored
 
     project = required(project)
@@ -68,10 +70,13 @@ def baselines(
         click.echo("Interrupted. Run the same command, without --again, to go on.", err=True)
         status = INTERRUPTED
     write.apply(plan_build(project)[1])
+    notes = [note for known in results for note in doubts(known)]
     if as_json:
-        print_json({"ok": not status, "tasks": list(map(_as_data, results)), "errors": errors})
+        report = {"ok": not status, "tasks": list(map(_as_data, results)), "errors": errors}
+        print_json(report | {"warnings": notes})
     else:
         _print(results)
+    print_warnings(notes)
     click.get_current_context().exit(status)
 
 
@@ -80,11 +85,21 @@ def _as_data(known: "Baselines") -> dict[str, Any]:
     if agent := known.agent:
         seeds = [seed.score.total._asdict() for seed in agent.seeds]
         found["agent"] |= {"algorithm": agent.algorithm, "steps": agent.steps, "seeds": seeds}
-    return {"id": known.id, "lock": known.lock, **found}
+    return {"id": known.id, "lock": known.lock, "metric": _metric(known), **found}
+
+
+def _metric(known: "Baselines") -> str:
+    return str(qenvs.make(known.id).performance_metric)
 
 
 def _print(results: list["Baselines"]) -> None:
-    from qenvs_gen.emit.pages.baselines import LEGEND, SUMMARY, summary
+    from qenvs_gen.emit.pages.baselines import LEGEND, budget, rows, spread
 
-    print_table(["task", *(h.lower() for h in SUMMARY)], ([r.id, *summary(r)] for r in results))
-    click.echo(f"\n{LEGEND}")
+    for known in results:
+        metric = _metric(known)
+        width = 2 if metric == "return" else 3
+        print_table([known.id, "return", metric][:width], (row[:width] for row in rows(known)))
+        if agent := known.agent:
+            click.echo(f"Each seed took {budget(agent)}. Between seeds: {spread(agent)}.")
+        click.echo()
+    click.echo(LEGEND)

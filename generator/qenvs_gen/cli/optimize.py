@@ -122,6 +122,8 @@ def optimize(
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     if not is_complete:
         notes.append("The search was interrupted; this is the best pulse so far.")
+        if best.replay:
+            notes.append(str(best.replay.warning("It")))
     if has_noise(env) and options["sweep"]:
         notes.append("The sweep took the place of the task's noise.")
     elif has_noise(env) and not best.robust:
@@ -159,6 +161,7 @@ def _report(best: "Optimum") -> dict[str, Any]:
         "dt": best.pulse.dt_ns,
         "duration": best.pulse.dt_ns * len(best.actions),
         "starts": [dataclasses.asdict(start) for start in best.starts],
+        "replay": best.replay and best.replay.as_data(),
     }
     if best.swept:
         report["sweep"] = sweep_report(best.swept)
@@ -175,6 +178,7 @@ def _print(best: "Optimum", file: Path, is_shortest: bool) -> None:
     print_table(["start", aim, "iterations", "status"], starts)
     click.echo()
     rows, dt = (_means if best.errors and not best.robust else _scores)(best, aim), best.pulse.dt_ns
+    rows += best.replay.rows() if best.replay else []
     if is_shortest:
         rows += [("duration", f"{dt * len(best.actions):.6g}"), ("dt", repr(dt))]
     print_table(["", ""], rows)

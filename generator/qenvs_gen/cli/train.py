@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,8 +36,6 @@ from qenvs_gen.syntax.diagnostics import ProjectError
 if TYPE_CHECKING:
     from qenvs.agents import Training
     from qenvs.support.mean import Mean
-
-_METRIC_BRANCH = 2**31  # of the seed's key; training uses only the first few
 
 
 @click.command(context_settings={"show_default": True})
@@ -87,24 +86,22 @@ def train(
         from qenvs.agents.files import to_bytes
 
         file = save(to_bytes(trained.policy), output, task_id, "policy", "npz")
-    is_fresh, metric = stop is None, None
-    try:
-        metric = _metric(env, trained, options["seed"]) if is_fresh else None
-    except KeyboardInterrupt as interruption:
-        stop = interruption
+    is_fresh = stop is None
     is_interrupted = isinstance(stop, KeyboardInterrupt)
     notes = ["Training was interrupted; this is the best policy so far."] * is_interrupted
+    if trained.replay and (doubt := trained.replay.warning("The policy")):
+        notes.append(str(doubt))
     if output and file != output:
         notes.append(f"{output} could not be written, so the policy is in {file}.")
     error = f"{task_id}: {stop} The best policy so far is in {file}."
     has_diverged = stop is not None and not is_interrupted
 
     if as_json:
-        report = {"id": task_id, "seed": options["seed"], **_report(env, trained, metric, is_fresh)}
+        report = {"id": task_id, "seed": options["seed"], **_report(env, trained, is_fresh)}
         report |= {"output": str(file), "warnings": notes}
         print_json(report | ({"ok": False, "error": error} if has_diverged else {}))
     else:
-        _print(env, trained, metric, is_fresh, file)
+        _print(env, trained, is_fresh, file)
         if has_diverged:
             report_failure(ProjectError(error), as_json)
     print_warnings(notes)
@@ -120,9 +117,11 @@ def _trained(
 ) -> tuple["Training", BaseException | None]:
     """The best policy, and what cut its training short."""
     from qenvs import agents
+    from qenvs.cutoffs import CutoffWarning
 
     try:
-        return agents.train(env, **{n: v for n, v in options.items() if v is not None}), None
+        with warnings.catch_warnings(action="ignore", category=CutoffWarning):  # printed later
+            return agents.train(env, **{n: v for n, v in options.items() if v is not None}), None
     except (agents.Interrupted, agents.Diverged) as stop:
         if stop.best is None:
             raise ProjectError(f"{task_id}: {stop}") from None
@@ -146,27 +145,20 @@ def _uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, usual)
 
 
-def _metric(env: Any, trained: "Training", seed: int) -> "Mean":
-    import jax
-
-    from qenvs.envs.base import RETURN
-    from qenvs.robust.means import final_means
-
-    if env.performance_metric == RETURN:
-        return trained.score
-    key = jax.random.fold_in(jax.random.key(seed), _METRIC_BRANCH)
-    return final_means(env, trained.policy, key, trained.episodes)[env.performance_metric]
+def _means(env: Any, trained: "Training") -> dict[str, "Mean"]:
+    metric = {env.performance_metric: trained.metric} if trained.metric else {}
+    return {"return": trained.score} | metric
 
 
-def _report(env: Any, trained: "Training", metric: "Mean | None", is_fresh: bool) -> dict[str, Any]:
-    means = {"return": trained.score} | ({env.performance_metric: metric} if metric else {})
+def _report(env: Any, trained: "Training", is_fresh: bool) -> dict[str, Any]:
     return {
         "algorithm": trained.policy.algorithm,
         "arguments": trained.policy.arguments,
         "return": trained.score.value,
         "metric": env.performance_metric,
-        "metric_value": metric.value if metric else None,
-        "errors": {name: mean.error for name, mean in means.items()},
+        "metric_value": trained.metric.value if trained.metric else None,
+        "errors": {name: mean.error for name, mean in _means(env, trained).items()},
+        "replay": trained.replay and trained.replay.as_data(),
         "episodes": trained.episodes,
         "fresh": is_fresh,
         "steps": trained.steps,
@@ -176,12 +168,11 @@ def _report(env: Any, trained: "Training", metric: "Mean | None", is_fresh: bool
     }
 
 
-def _print(
-    env: Any, trained: "Training", metric: "Mean | None", is_fresh: bool, file: Path
-) -> None:
-    means = {"return": trained.score} | ({env.performance_metric: metric} if metric else {})
+def _print(env: Any, trained: "Training", is_fresh: bool, file: Path) -> None:
+    means = _means(env, trained)
     which = "fresh episodes" if is_fresh else "episodes that chose it"
     rows = [(f"mean {name}, {trained.episodes} {which}", str(mean)) for name, mean in means.items()]
+    rows += trained.replay.rows() if trained.replay else []
     rows += [
         ("steps", f"{trained.steps:_}"),  # as --steps takes it
         ("training", f"{trained.seconds:.1f} s"),

@@ -13,7 +13,9 @@ import numpy as np
 import qenvs
 from qenvs import agents
 from qenvs.baselines import random_policy
-from qenvs.envs.base import RETURN
+from qenvs.cutoffs import CutoffWarning, Replay, raised
+from qenvs.cutoffs.replay import Figures, replayed
+from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.chance import is_random, varies
 from qenvs.optimize import optimize
 from qenvs.optimize.objective import has_noise
@@ -66,7 +68,8 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
         known = replace(known, pulse=best)
         yield "best fixed pulse", known
     while is_random(env) and (seed := len(known.agent.seeds) if known.agent else 0) < budget.seeds:
-        known = replace(known, agent=_with_seed(env, known.agent, seed, budget, score))
+        with warnings.catch_warnings(action="ignore", category=CutoffWarning):  # `_score` replays
+            known = replace(known, agent=_with_seed(env, known.agent, seed, budget, score))
         yield f"agent, seed {seed}", known
 
 
@@ -74,7 +77,9 @@ def _best_pulse(env: Any, spec: qenvs.TaskSpec, effort: dict[str, Any]) -> np.nd
     initial = spec.reference(env) if spec.reference else None
     robust = "mean" if has_noise(env) else None
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # a flat return or a full ladder is the task's own matter
+        warnings.simplefilter(
+            "ignore"
+        )  # a flat return is the task's own matter, and `_score` replays
         return optimize(env, robust=robust, initial=initial, **effort).actions
 
 
@@ -105,17 +110,57 @@ def _with_seed(
         algorithm, steps, seeds = agent.algorithm, agent.steps, agent.seeds
         trained = agents.train(env, algorithm, steps=steps, seed=seed)
     else:
-        algorithm = budget.algorithm or ("ppo" if any(env.action_values) else "gradient")
+        algorithm = budget.algorithm or _default_algorithm(env)
         trained = agents.train(env, algorithm, steps=budget.steps, seconds=budget.seconds)
         steps, seeds = trained.steps, ()
     curve = tuple(tuple(float(f"{x:.5g}") for x in point) for point in trained.curve)
     return Agent(algorithm, steps, (*seeds, Seed(score(trained.policy, True, seed), curve)))
 
 
+def _default_algorithm(env: Environment) -> str:
+    from qenvs.agents.gradient import obstacle  # which needs Optax
+
+    return "ppo" if any(env.action_values) or obstacle(env) else "gradient"
+
+
 def _score(env: Any, policy: Any, episodes: int, branch: int) -> Score:
-    key = jax.random.key(_RUN + branch)
-    means = final_means(env, policy, key, episodes)
-    found = means[RETURN], means[env.performance_metric]
-    if not np.isfinite(found).all():
+    names = (RETURN, env.performance_metric)
+
+    def play(played: Environment) -> Figures:
+        means = final_means(played, policy, jax.random.key(_RUN + branch), episodes)
+        return {name: means[name] for name in names}
+
+    def stored(figures: Figures) -> Score:
+        found = (figures[name] for name in names)
+        total, metric = (Mean(float(f"{v:.10g}"), float(f"{error:.3g}")) for v, error in found)
+        return Score(total, metric)
+
+    if not np.isfinite(list((own := play(env)).values())).all():
         raise ArithmeticError("A return or a metric is NaN or infinite.")
-    return Score(*(Mean(float(f"{value:.10g}"), float(f"{error:.3g}")) for value, error in found))
+    if (replay := replayed(env, own, play)) is None:
+        return stored(own)
+    if replay.obstacle:
+        return stored(own)._replace(obstacle=replay.obstacle)
+    return stored(own)._replace(raised=stored(replay.raised)._replace(levels=replay.sizes))
+
+
+def doubts(known: Baselines) -> Iterator[str]:
+    """A warning for each score that moved in its replay, or that lacks one."""
+    env = qenvs.make(known.id)
+    metric = env.task.performance_metric
+    for name, score in known.scores.items():
+        result, again = f"{known.id}: the {name} baseline", score.raised
+        if again:
+            own, more = ({RETURN: s.total, metric: s.metric} for s in (score, again))
+            if Replay(own, more).moved:
+                yield f"{result} changes with {again.levels}, so it owes something to a cutoff."
+        elif score.obstacle or _needs_replay(env):
+            why = score.obstacle or "it was stored without a replay. Measure it with --again."
+            yield str(Replay({}, obstacle=why).warning(result))
+
+
+def _needs_replay(env: Environment) -> bool:
+    try:
+        return raised(env) is not None
+    except ValueError:
+        return True

@@ -1,5 +1,6 @@
 """Short records of what a task does, in float64, and their replay."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -30,6 +31,7 @@ Probe = dict[str, Any]
 TOLERANCE = 1e-8  # absolute, or relative above 1
 _PARTS = 4  # of the pulse, and of the record
 _MOST_STEPS = 1_000
+_LARGE_STATE = 1_000_000  # real numbers; a step of so many takes seconds
 _SET_UP = ("arguments", "errors", FOLLOWS_ROUNDING)
 
 
@@ -47,7 +49,7 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
     for alternatives in [[defaults]] * (not probes) + list(_set_ups(spec, env)):
         for set_up in alternatives:
             try:
-                probes.append(_observed(make, set_up, pulse))
+                probes.append(_observed(make, _affordable(make, set_up), pulse))
                 break
             except ValueError:  # a requirement or a limit rules it out
                 continue
@@ -115,6 +117,17 @@ def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
         for arguments in (shots, {"noise": False})
         for each in (*drawn, errors)
     ]
+
+
+def _affordable(make: Make, set_up: Probe) -> Probe:
+    """A moved argument can make the state far larger, as a rate does to a gate's map."""
+    layout = make(**set_up["arguments"]).planned.layout
+    if set_up["arguments"] and layout.size * layout.columns > _LARGE_STATE:
+        shorter = set_up["arguments"] | {"horizon": 1}
+        with contextlib.suppress(ValueError):
+            make(**shorter)
+            return set_up | {"arguments": shorter}
+    return set_up
 
 
 def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:

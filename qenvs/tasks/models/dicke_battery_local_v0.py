@@ -118,7 +118,8 @@ class DickeBatteryLocal(DefinedModel):
     laboratory frame. These take the cells out of their symmetric subspace, so the basis is the
     product of all cells and then the cavity; the observable symmetric is the weight that is
     left in it. The control g is the coupling of one cell. Pumping and the counter-rotating
-    terms add excitations, so with either raise n_max until top_fock is negligible.
+    terms add excitations, so with either the default cutoff is too low, which
+    DickeBatteryLocal-v1 corrects.
 
     n_cells: How many two-level cells there are. (default 3; at least 1)
     rwa: Drop the counter-rotating terms. (default True)

@@ -88,8 +88,8 @@ class DickeBattery(DefinedModel):
     """Identical two-level cells charged by one cavity mode, in the laboratory frame. The cells
     stay in their symmetric subspace, a spin n_cells / 2 whose level 0 is the empty battery. The
     control g is the coupling of one cell, with no factor 1 / sqrt(n_cells). With rwa this is
-    the Tavis-Cummings model and the default cut-off is exact; without it, raise n_max until
-    top_fock is negligible.
+    the Tavis-Cummings model and the default cut-off is exact; without it the default is far too
+    low, which DickeBattery-v1 corrects.
 
     n_cells: How many two-level cells there are. (default 3; at least 1)
     rwa: Drop the counter-rotating terms. (default True)

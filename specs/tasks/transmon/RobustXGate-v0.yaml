@@ -1,5 +1,6 @@
 spec: 1
 id: transmon/RobustXGate-v0
+deprecated: transmon/RobustXGate-v1
 description: >
   Make the X gate on a transmon whose frequency and drive strength are miscalibrated anew in each
   episode. An agent sees only populations, each estimated from 200 shots on four input states, so

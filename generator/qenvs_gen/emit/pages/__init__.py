@@ -26,12 +26,13 @@ def render_pages(
 ) -> dict[Path, str]:
     scores = scores or {}
     files: dict[Path, str] = {}
+    metrics: dict[str, str] = {}
     entries, families = [], defaultdict(list)
     for task_id in sorted(compiled.tasks, key=ir.version):
         families[ir.family(task_id)].append(compiled.tasks[task_id])
     for task_id, spec in sorted(compiled.tasks.items()):
         task, picture = Interpreter().sound_task(spec), folder / f"{task_id}.svg"
-        figure = reference_figure(spec, task, picture)
+        figure, metrics[task_id] = reference_figure(spec, task, picture), task.performance_metric
         files |= {picture: figure.svg} if figure else {}
         known, curve = scores.get(task_id), folder / f"{task_id}.learning.svg"
         if known and (learning := baselines.learning_figure(known, curve)):
@@ -49,7 +50,7 @@ def render_pages(
         )
         entries.append(facts)
     if scores:
-        rows = [(task_id, baselines.summary(known)) for task_id, known in sorted(scores.items())]
+        rows = [(i, baselines.summary(known, metrics[i])) for i, known in sorted(scores.items())]
         files[folder / "baselines.md"] = _template("baselines").render(rows=rows)
     return files | {folder / "README.md": _template("index").render(entries=entries, scores=scores)}
 

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from qenvs.support.mean import Mean
-from qenvs_gen.analysis.scores import Agent, Baselines
+from qenvs_gen.analysis.scores import Agent, Baselines, Score
 from qenvs_gen.emit.pages.figures import Figure, stamped
 
 LABELS = {
@@ -13,33 +13,42 @@ LABELS = {
     "reference": "Reference",
     "agent": "Agent",
 }
-SUMMARY = (*LABELS.values(), "Between seeds", "Budget of a seed")
+SUMMARY = ("Metric", *LABELS.values(), "Between seeds", "Budget of a seed")
 LEGEND = (
-    "Figures are mean returns, with the task's noise on. ± spans the 95% interval that the "
-    "episodes leave; a figure without it is the same in every episode. Between seeds stands the "
-    "standard deviation of their means."
+    "Figures are means, with the task's noise on. A return is often the metric's gain since the "
+    "start. ± spans the 95% interval that the episodes leave; a figure without it is the same in "
+    "every episode. Between seeds stands the standard deviation of their mean returns."
 )
 _NORMAL_95 = 1.96
 
 
-def summary(known: Baselines) -> list[str]:
-    """A cell under each of `SUMMARY`."""
+def summary(known: Baselines, metric: str) -> list[str]:
+    """A cell under each of `SUMMARY`. A metric follows its return in brackets."""
+
+    def cell(score: Score) -> str:
+        beside = "" if metric == "return" else f" ({interval(score.metric)})"
+        return interval(score.total) + beside
+
     scores, agent = known.scores, known.agent
-    cells = [interval(scores[name].total) if name in scores else "" for name in LABELS]
+    cells = [metric, *(cell(scores[name]) if name in scores else "" for name in LABELS)]
     return [*cells, spread(agent), budget(agent)] if agent else [*cells, "", ""]
 
 
 def rows(known: Baselines) -> list[tuple[str, str, str, str]]:
-    """For each baseline its label, return, metric and normalised return."""
-    low, high = known.returns.get("random"), max(known.returns.values())
+    """For each baseline and each replay its label, return, metric and normalised return."""
+    low, high = known.returns.get("random"), max(known.returns.values(), default=0)
 
-    def normalised(value: float) -> str:
-        return "" if low is None or high <= low else f"{(value - low) / (high - low):.3f}"
+    def row(label: str, score: Score) -> tuple[str, str, str, str]:
+        total = score.total.value
+        normalised = "" if low is None or high <= low else f"{(total - low) / (high - low):.3f}"
+        return label, interval(score.total), interval(score.metric), normalised
 
-    return [
-        (LABELS[name], interval(total), interval(metric), normalised(total.value))
-        for name, (total, metric) in known.scores.items()
-    ]
+    found = []
+    for name, score in known.scores.items():
+        found.append(row(LABELS[name], score))
+        if score.raised:
+            found.append(row(f"… with {score.raised.levels}", score.raised))
+    return found
 
 
 def interval(mean: Mean) -> str:

@@ -1,4 +1,4 @@
-"""Population at the top of a truncated ladder, where the truncation can matter."""
+"""Which cutoffs are inexact, and the population at their tops."""
 
 from typing import Any, cast
 
@@ -9,7 +9,7 @@ from jax import Array
 
 from qenvs import keys
 from qenvs.algebra.sites import Site, reindex, without
-from qenvs.algebra.systems import System, SystemArray
+from qenvs.algebra.systems import System
 from qenvs.algebra.tensor import Tensor
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import is_random
@@ -19,7 +19,6 @@ from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
 from qenvs.solver import reach
 
-__all__ = ["CutoffWarning", "cutoff_warning", "top_populations"]
 NOTABLE = 0.01
 _EPISODES, _AT_ONCE = 64, 16  # where episodes differ
 
@@ -29,14 +28,17 @@ class CutoffWarning(UserWarning):
 
 
 def inexact_cutoffs(episode: Episode) -> dict[System, int]:
-    """The ladders that a reachable state would climb out of, and how many levels form their top.
+    """The ladders that the task could leave, and how many levels form their top.
 
-    A ladder is a system of three or more unnamed levels whose `a` or `adag` is used. Its top is
-    as deep as the shortest such climb: a two-photon drive may never touch the very last level.
+    A ladder is a system of three or more unnamed levels whose `a`, `adag`, `coherent` or `thermal`
+    is used. The task leaves it if a reachable state would climb out, or if the start or the
+    target has a tail that runs to its end. Its top is as deep as the shortest such climb: a
+    two-photon drive may never touch the very last level.
     """
-    physics = episode.task.physics
-    members = (s if isinstance(s, SystemArray) else [s] for s in physics.space.systems.values())
-    ladders = [system for group in members for system in group if system.is_ladder]
+    physics = episode.drawn.physics  # a coupling whose nominal value is 0 may be drawn
+    ladders = [s for group in episode.task.model.space.members.values() for s in group]
+    ladders = [system for system in ladders if system.is_ladder]
+    tails = {s: 1 for s in ladders if s.has_oscillator_state or _fills(physics.start, s.site)}
     is_known = reach.is_structured(physics) and all(k.opaque is None for k in physics.applied)
     if not ladders or not is_known:
         return dict.fromkeys(ladders, 1)
@@ -49,7 +51,7 @@ def inexact_cutoffs(episode: Episode) -> dict[System, int]:
     operators = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
     operators += map(physics.space.operator, (*physics.applied, *physics.measured))
     climbs = {s: {_climb(o, s.site, reached) for o in operators} - {0} for s in ladders}
-    return {ladder: min(found) for ladder, found in climbs.items() if found}
+    return tails | {ladder: min(found) for ladder, found in climbs.items() if found}
 
 
 def top_populations(env: Environment, actions: Policy) -> dict[str, float]:
@@ -99,6 +101,12 @@ def cutoff_warning(env: Environment, actions: Policy, pulse_name: str) -> str | 
         f"{pulse_name} puts up to {shares}, and that cutoff is not exact. Keep more levels, "
         "and see whether the result holds."
     )
+
+
+def _fills(state: Tensor, site: Site) -> bool:
+    """Whether it has weight on every level, as a Gibbs state has."""
+    rows = reach.pattern(state).nonzero()[0]
+    return len(np.unique(reindex(rows, state.sites, (site,)))) == site.size
 
 
 def _climb(operator: Tensor, site: Site, reached: np.ndarray) -> int:
