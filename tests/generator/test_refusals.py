@@ -48,6 +48,7 @@ CASES = [
     case("infinite at a limit", "not finite", "u = 0", hamiltonian="§q.x/u"),
     case("unused control", "`v` is never used", "remove it", controls="[u, §v]"),
     case("no limits", "limits", "action_bound", controls="[§u]", action_bound=None),
+    case("no bound", "does not set", "Add", actions="{u: {max: §action_bound}}", action_bound=None),
     case("reward", "names no quantity", "'fidelity'", reward="§fidelty"),
     case("reward's part", "`fidelty`", "'fidelity'", reward="{gain: §fidelty}"),
     case("metric", "names no quantity", "'fidelity'", metric="§fidelty"),

@@ -64,7 +64,7 @@ def lower_task(
     keys = _Keys(source, resolver, scope, lowered, model.parameters + parameters, root, damaged)
     result = keys.task()
     _refuse_unused_controls(lowered, keys.running, result, source, damaged, resolver)
-    timing_statements = _timing(source, settings, result)
+    timing_statements = _timing(source, settings, result, damaged, resolver)
     # A default sees only parameters, but a model inside the task may see the timing and its lets.
     first = () if shared else model.statements[: len(model.parameters)]
     rest = () if shared else model.statements[len(model.parameters) :]
@@ -277,7 +277,13 @@ def _from_given(expr: Expr, parameters: tuple[ir.Parameter, ...]) -> Expr:
     return replace(expr, children=tuple(_from_given(child, visible) for child in expr.children))
 
 
-def _timing(source: Node, settings: dict[str, Expr], task: Expr) -> list[ir.Statement]:
+def _timing(
+    source: Node,
+    settings: dict[str, Expr],
+    task: Expr,
+    damaged: frozenset[Place],
+    resolver: Resolver,
+) -> list[ir.Statement]:
     made = [
         ir.Statement(key, nodes.call(f"given.{key}", value, source=source.get(key)), key)
         for key, value in settings.items()
@@ -287,11 +293,12 @@ def _timing(source: Node, settings: dict[str, Expr], task: Expr) -> list[ir.Stat
     limits = [
         f for f in task.walk() if f.form == "field" and f.value.key in ("min", "max", "values")
     ]
-    if (
-        "action_bound" in settings
-        or not limits
-        or any("action_bound" in f.variables for f in limits)
-    ):
+    if "action_bound" in settings or not limits:
+        return made
+    if reader := next((f for f in limits if "action_bound" in f.variables), None):
+        if ("action_bound",) not in damaged:
+            message = "This limit reads `action_bound`, which the task does not set. Add that key."
+            resolver.refuse(reader.children[0].at, message)
         return made
     # The largest magnitude among the controls' own limits.
     ends = []
