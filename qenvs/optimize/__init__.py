@@ -107,7 +107,7 @@ def optimize(
             else:
                 search = _shortest(env, problem, real_number(shortest, "shortest"), given, searches)
             best = judged(optimum_of(search, shortest), search)
-            notes = cautions(best, search.nominal)
+            notes = cautions(best)
         except KeyboardInterrupt:
             reached = [each for each in searches if shortest is not None and each.value >= shortest]
             found = reached[-1:] or [each for each in searches if each.best][-1:]

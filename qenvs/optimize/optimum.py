@@ -52,7 +52,8 @@ class Optimum:
     the shortest pulse, its step length is `pulse.dt_ns`.
 
     `replay` has the return, the metric and those of a robust search again, with each inexact
-    cutoff raised. It is None if every cutoff is exact.
+    cutoff raised. It is None if every cutoff is exact. `without_gradients` says why the search
+    used values alone, if it did.
     """
 
     actions: np.ndarray = field(repr=False)
@@ -71,6 +72,7 @@ class Optimum:
     errors: Mapping[str, float] = field(default_factory=dict, repr=False)
     swept: Swept | None = field(default=None, repr=False)
     replay: Replay | None = field(default=None, repr=False)
+    without_gradients: str | None = None
 
     @property
     def values(self) -> np.ndarray:
@@ -121,6 +123,7 @@ def optimum_of(search: Search, shortest: float | None) -> Optimum:
         nominal_return=total,
         info=MappingProxyType(info),
         errors=MappingProxyType(errors),
+        without_gradients=search.omitted_term,
     )
     return replace(found, replay=not_replayed(nominal, _figures(found), "it was interrupted."))
 
@@ -192,7 +195,7 @@ def _afresh(best: Optimum, problem: Problem, played: Environment) -> Optimum:
     return replace(best, fresh_value=fresh, fresh_error=error, evaluation=evaluation)
 
 
-def cautions(best: Optimum, nominal: Environment) -> list[Warning]:
+def cautions(best: Optimum) -> list[Warning]:
     notes: list[Warning] = []
     statuses = [start.status for start in best.starts]
     if failed := sum("NaN" in status for status in statuses):

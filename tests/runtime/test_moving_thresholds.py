@@ -155,3 +155,4 @@ def test_optimize_finds_a_threshold_by_itself(tmp_path):
     step = [READ, {"when": "abs(r - u) < 0.5", "gate": "q.x"}]
     best = optimize(make(tmp_path, step=step), starts=1, iterations=100)
     assert best.actions[0, 0] == pytest.approx(1, abs=0.2)
+    assert "`when` of stage 2" in best.without_gradients

@@ -175,6 +175,8 @@ def _report(best: "Optimum") -> dict[str, Any]:
 def _print(best: "Optimum", file: Path, is_shortest: bool) -> None:
     aim = f"{best.robust} {best.maximize}" if best.robust else best.maximize
     starts = ((k, f"{s.value:.9g}", s.iterations, s.status) for k, s in enumerate(best.starts, 1))
+    if best.without_gradients:
+        click.echo(f"The search used no gradients, because {best.without_gradients}.")
     print_table(["start", aim, "iterations", "status"], starts)
     click.echo()
     rows, dt = (_means if best.errors and not best.robust else _scores)(best, aim), best.pulse.dt_ns

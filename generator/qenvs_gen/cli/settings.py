@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import click
 
 import qenvs
-from qenvs.definition.parameters import as_keywords
 from qenvs_gen.cli.common import make
 
 if TYPE_CHECKING:
@@ -79,6 +78,8 @@ class Settings:
         return {"arguments": self.arguments, "file": file}
 
     def in_words(self) -> str:
+        from qenvs.definition.parameters import as_keywords  # NumPy would slow `--help` down
+
         assert self.origin is not None
         name, task = self.origin.file.name, self.origin.task
         sources = {f"from {name}": self.from_file, "from --set": self.given}
