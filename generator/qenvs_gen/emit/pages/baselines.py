@@ -16,8 +16,8 @@ LABELS = {
 SUMMARY = ("Metric", *LABELS.values(), "Between seeds", "Budget of a seed")
 LEGEND = (
     "Figures are means, with the task's noise on. A return is often the metric's gain since the "
-    "start. ± spans the 95% interval that the episodes leave; a figure without it is the same in "
-    "every episode. Between seeds stands the standard deviation of their mean returns."
+    "start. ± spans the 95% interval that the episodes leave; a figure without it was the same in "
+    "every episode played. Between seeds stands the standard deviation of their mean returns."
 )
 _NORMAL_95 = 1.96
 
