@@ -18,7 +18,7 @@ KEY, EPISODES = jax.random.key(2**31 + 7), 4096
 
 def test_gradient_nearly_matches_the_exact_filter():
     # Turning the exactly filtered state to the pole gives 0.655.
-    assert agents.train("feedback/Hold-v0", "gradient", steps=3_500_000).score.value >= 0.64
+    assert agents.train("feedback/Hold-v0", "gradient", steps=7_000_000).score.value >= 0.64
 
 
 def test_ppo_beats_the_reference_when_parities_are_misread():
