@@ -49,7 +49,7 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
     for alternatives in [[defaults]] * (not probes) + list(_set_ups(spec, env)):
         for set_up in alternatives:
             try:
-                probes.append(_observed(make, _affordable(make, set_up), pulse))
+                probes.append(_observed(make, _affordable(spec, make, set_up), pulse))
                 break
             except ValueError:  # a requirement or a limit rules it out
                 continue
@@ -119,14 +119,24 @@ def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
     ]
 
 
-def _affordable(make: Make, set_up: Probe) -> Probe:
-    """A moved argument can make the state far larger, as a rate does to a gate's map."""
-    layout = make(**set_up["arguments"]).planned.layout
-    if set_up["arguments"] and layout.size * layout.columns > _LARGE_STATE:
-        shorter = set_up["arguments"] | {"horizon": 1}
+def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
+    """A moved argument can make the state far larger, as a rate does to a gate's map.
+
+    It is then probed with a size at its lowest, or else for one step.
+    """
+
+    def is_large(arguments: dict[str, object]) -> bool:
+        layout = make(**arguments).planned.layout
+        return layout.size * layout.columns > _LARGE_STATE
+
+    moved = set_up["arguments"]
+    if not moved or not is_large(moved):
+        return set_up
+    sizes = [(n, d.low) for n, d in domains(spec).items() if d.type == "integer" and d.low > 0]
+    for change in [*({name: math.ceil(low)} for name, low in sizes), {"horizon": 1}]:
         with contextlib.suppress(ValueError):
-            make(**shorter)
-            return set_up | {"arguments": shorter}
+            if not is_large(change | moved) or "horizon" in change:
+                return set_up | {"arguments": change | moved}
     return set_up
 
 
