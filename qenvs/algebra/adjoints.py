@@ -29,7 +29,8 @@ def is_surely_hermitian(operator: Tensor, tolerance: float) -> bool:
 
 def is_surely_unitary(operator: Tensor, tolerance: float) -> bool:
     if operator.opaque is None:
-        is_small = len(operator.terms) ** 2 <= 4 * _MOST_TERMS
+        entries = sum(matrix.nnz for matrix in operator.terms.values())
+        is_small = len(operator.terms) ** 2 <= 4 * _MOST_TERMS or entries <= operator.size
         return is_small and is_surely_zero(operator.dag() * operator - 1, tolerance, 1.0)
     if isinstance(operator.opaque.data, DrawnArray):
         return True

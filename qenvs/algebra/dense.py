@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from qenvs.algebra.evaluation import Backend
+from qenvs.algebra.sites import Sites, dimension, reindex, without
+from qenvs.support import limits
 
 
 def added(_: Backend, left: Any, right: Any) -> Any:
@@ -33,17 +36,33 @@ def adjoint(_: Backend, matrix: Any) -> Any:
     return matrix.conj().T
 
 
+def multiplied_out(_: Backend, ket: Any, bra: Any) -> Any:
+    """A product that is no product of operators."""
+    return ket @ bra
+
+
 @dataclass(frozen=True, eq=False)
 class Placed:
-    """With the identity on further systems, and in another order."""
+    """A value on `sites`, with the identity on the rest of `onto`, and in that order."""
 
-    copies: int
-    rows: np.ndarray
-    columns: np.ndarray
+    sites: Sites
+    onto: Sites
+    shape: tuple[int, int]  # of the result
+
+    def order(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and the columns of the result, as those of value ⊗ identity."""
+        rest = without(self.onto, self.sites)
+        order = reindex(np.arange(max(self.shape)), self.onto, self.sites + rest)
+        return order[: self.shape[0]], order[: self.shape[1]]
 
     def __call__(self, backend: Backend, matrix: Any) -> Any:
-        spread = backend.xp.kron(matrix, backend.xp.eye(self.copies, dtype=matrix.dtype))
-        return spread[np.ix_(self.rows, self.columns)]
+        refuse_dense(min(self.shape))
+        identity = backend.xp.eye(dimension(self.onto) // dimension(self.sites), dtype=matrix.dtype)
+        return backend.xp.kron(matrix, identity)[np.ix_(*self.order())]
+
+
+def refuse_dense(side: int) -> None:
+    limits.refuse_above(side, limits.DENSE_DIMENSION, "This needs {} dense rows")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +87,11 @@ class Bounded:
 
     def __call__(self, backend: Backend, *arguments: Any) -> Any:
         return self.function(backend, *arguments)
+
+
+@dataclass(frozen=True, eq=False)
+class Exponential(Bounded):
+    """Of the sum that `Combined` would make of the same matrices and arguments."""
+
+    constant: sparse.csr_array
+    matrices: tuple[sparse.csr_array, ...]

@@ -1,7 +1,6 @@
 """The language's functions of operators, and its plain matrices."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,20 +8,16 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import schur
 
 from qenvs.algebra import dense, scalars
 from qenvs.algebra.adjoints import is_surely_hermitian
-from qenvs.algebra.deferred import FIXED_ROLES, is_scalar, node
+from qenvs.algebra.deferred import is_scalar
 from qenvs.algebra.drawn_arrays import generic_value
 from qenvs.algebra.eigen import Hermitian, Numbers, Precise
 from qenvs.algebra.evaluation import Backend
-from qenvs.algebra.intervals import bounds
+from qenvs.algebra.exponentials import exponential, of_diagonal
 from qenvs.algebra.sites import Sites, dimension, reindex, without
 from qenvs.algebra.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
-
-_DIAGONALISED_UP_TO, _PROJECTED_UP_TO = 256, 4  # states
-_SUMMED_UP_TO = 3  # distinct eigenvalues
 
 
 def dag(value: Any) -> Any:
@@ -43,89 +38,7 @@ def expm(value: Any) -> Any:
     """The matrix exponential."""
     if is_scalar(value):
         return scalars.exp(value)
-    exponent = require_operator(value, "expm")
-    if (diagonal := _of_diagonal(exponent, scalars.exp, np.exp)) is not None:
-        return diagonal
-    if (axis := _normal_axis(exponent)) is not None:
-        return _along_one_axis(exponent, *axis)
-    function = dense.Bounded(lambda backend, m: backend.expm(m), exponent.shape, _growth(exponent))
-    return exponent.through(function, exponent=exponent)
-
-
-def _growth(exponent: Tensor) -> float:
-    """A bound on the norm of its exponential, from its Hermitian part."""
-    if exponent.is_constant or exponent.opaque is not None:
-        return math.inf
-    if is_surely_hermitian(1j * exponent, 1e-13):
-        return 1.0
-    parts = ((exponent + exponent.dag()) / 2).weighted()
-    rate = sum(bounds(scalars.abs(c), {})[1] * abs(m).sum(axis=0).max() for c, m in parts)
-    return math.exp(rate) if rate < 10 else math.inf
-
-
-def _of_diagonal(value: Tensor, function: Callable[[Any], Any], of_array: Any) -> Tensor | None:
-    """It stays sparse, with one coefficient for each distinct entry; None unless it is diagonal."""
-    if value.opaque is not None or not all(map(is_diagonal, value.terms.values())):
-        return None
-    weighted = value.weighted()
-    diagonals = np.array([m.diagonal() for _, m in weighted]).reshape(-1, value.size)
-    if value.is_constant:
-        return value.with_terms([(1, _diagonal(of_array(diagonals.sum(axis=0))))])
-    distinct, labels = np.unique(diagonals.T, axis=0, return_inverse=True)
-    entries = (
-        sum(c * complex(e) for (c, _), e in zip(weighted, row, strict=True)) for row in distinct
-    )
-    entries = (
-        entry.real if isinstance(entry, complex) and not entry.imag else entry for entry in entries
-    )
-    return value.with_terms(
-        (function(entry), _diagonal(labels.ravel() == label)) for label, entry in enumerate(entries)
-    )
-
-
-def _normal_axis(exponent: Tensor) -> tuple[Any, np.ndarray, np.ndarray] | None:
-    """For c M with one deferred number and a normal matrix: c, and M's eigenvalues and vectors."""
-    if len(exponent.terms) != 1 or exponent.is_constant or exponent.size > _DIAGONALISED_UP_TO:
-        return None
-    ((factor, axis),) = exponent.weighted()
-    triangle, vectors = schur(axis.toarray(), output="complex")
-    levels = triangle.diagonal()
-    if abs(triangle - np.diag(levels)).max() > 1e-14 * abs(levels).max():
-        return None
-    # Rounding must not give a phase a modulus, which a large factor would magnify.
-    real, imag = (
-        np.where(abs(p) > 1e-14 * abs(levels).max(), p, 0) for p in (levels.real, levels.imag)
-    )
-    return factor, real + 1j * imag, vectors
-
-
-def _along_one_axis(exponent: Tensor, factor: Any, levels: np.ndarray, vectors: np.ndarray) -> Any:
-    firsts = (abs(levels - levels[:, None]) <= 1e-14 * abs(levels).max()).argmax(axis=1)
-    is_drawn = all(key.role in FIXED_ROLES for key in factor.symbols)
-    if is_drawn and len(set(firsts)) <= _SUMMED_UP_TO:
-        # As a sum of projectors it stays a part of a planned step.
-        groups = ((complex(levels[k]), vectors[:, firsts == k]) for k in np.unique(firsts))
-        return exponent.with_terms(
-            (scalars.exp(level * factor), _without_rounding(own @ own.conj().T))
-            for level, own in groups
-        )
-
-    def exponential(backend: Backend, factor: Any) -> Any:
-        # Copies, since JAX remembers the type that an array had in the other precision.
-        phases = backend.xp.exp(factor * levels.copy())
-        if len(vectors) > _PROJECTED_UP_TO:
-            return (backend.xp.asarray(vectors.copy()) * phases[None]) @ vectors.conj().T
-        # One product for a whole batch. Written out, XLA would repeat `exp` for every entry.
-        return backend.xp.tensordot(phases, np.einsum("ik,jk->kij", vectors, vectors.conj()), 1)
-
-    function = dense.Bounded(exponential, exponent.shape, _growth(exponent))
-    opaque = node("array", (factor,), function)
-    return replace(exponent, terms={}, opaque=opaque, factors=(), exponent=exponent)
-
-
-def _without_rounding(projector: np.ndarray) -> Sparse:
-    real, imag = (np.where(abs(p) > 1e-15, p, 0) for p in (projector.real, projector.imag))
-    return Sparse(real + 1j * imag)
+    return exponential(require_operator(value, "expm"))
 
 
 def _of_hermitian(name: str) -> Callable[[Any], Any]:
@@ -138,7 +51,7 @@ def _of_hermitian(name: str) -> Callable[[Any], Any]:
         operator = require_operator(value, name)
         if operator.opaque is None and not is_surely_hermitian(operator, 1e-11):
             raise ValueError(f"{name} needs a Hermitian operator; this one is not Hermitian.")
-        if (diagonal := _of_diagonal(operator, of_number, getattr(np, name))) is not None:
+        if (diagonal := of_diagonal(operator, of_number, getattr(np, name))) is not None:
             return diagonal
         if name != "sqrt" and not operator.is_constant:
             # Unlike eigenvectors, these have a derivative where eigenvalues meet.
@@ -245,12 +158,9 @@ def _trimmed_opaque(value: Tensor) -> Tensor:
     block = np.flatnonzero(
         reindex(np.arange(value.size), value.sites, without(value.sites, kept)) == 0
     )
-    return value.through(dense.Placed(1, block, block), size=dimension(kept), sites=kept)
-
-
-def is_diagonal(values: Sparse) -> bool:
-    entries = values.tocoo()
-    return not entries.data[entries.row != entries.col].any()
+    return value.through(
+        lambda _, matrix: matrix[np.ix_(block, block)], size=dimension(kept), sites=kept
+    )
 
 
 def require_operator(value: Any, function: str) -> Tensor:
@@ -264,10 +174,6 @@ def _first_block(value: Tensor, kept: Sites) -> Tensor:
     block = np.flatnonzero(dropped == 0)
     blocks = ((c, m[block][:, block]) for c, m in value.weighted())
     return value.with_terms(blocks, size=dimension(kept), sites=kept)
-
-
-def _diagonal(entries: np.ndarray) -> Sparse:
-    return sparse.diags_array(entries.astype(complex), format="csr")
 
 
 gates = SimpleNamespace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Callable, Iterable, Mapping
@@ -15,12 +16,14 @@ from scipy import sparse
 from qenvs.algebra import deferred, dense
 from qenvs.algebra.deferred import Deferred, Symbol, is_scalar
 from qenvs.algebra.evaluation import NUMPY, Backend, Bindings, evaluate
-from qenvs.algebra.sites import Sites, dimension, joined, names, reindex, without
+from qenvs.algebra.sites import Sites, dimension, joined, names, without
 from qenvs.support import limits
 
 Kind = Literal["operator", "ket", "bra"]
 Sparse: TypeAlias = sparse.csr_array
 _SUMMED_UP_TO = 100_000  # entries of all terms together, when each is made dense
+# In a larger space, a product of unitaries whose rows would be wider stays a product.
+_MULTIPLIED_UP_TO, _WIDEST_ROW = 1_024, 16
 _ADJOINT: dict[Kind, Kind] = {"operator": "operator", "ket": "bra", "bra": "ket"}
 _PRODUCT: dict[tuple[Kind, Kind], Kind] = {
     ("operator", "operator"): "operator",
@@ -50,6 +53,7 @@ class Tensor:
     # How an opaque value came about, as far as that can show it to be unitary.
     factors: tuple[Tensor, ...] = ()
     exponent: Tensor | None = None
+    summands: tuple[Tensor, ...] = ()  # of a sum of terms on different sites, each on its own
 
     __array_ufunc__ = None
 
@@ -96,7 +100,7 @@ class Tensor:
         atoms = tuple(atom for atom in self.terms if atom is not None)
 
         def summed(backend: Backend, *weights: Any) -> Any:
-            self._held_to_dense_limit()
+            dense.refuse_dense(min(self.shape))
             if len(atoms) > 2 and len(atoms) * math.prod(self.shape) > _SUMMED_UP_TO:
                 return self._gathered(backend, weights)
             total = backend.xp.asarray(self.terms.get(None, self._zero()).toarray())
@@ -106,6 +110,11 @@ class Tensor:
 
         parts = self.terms.get(None, self._zero()), tuple(self.terms[atom] for atom in atoms)
         return deferred.node("array", atoms, dense.Combined(*parts, summed))
+
+    def as_opaque(self) -> Tensor:
+        if self.opaque is not None:
+            return self
+        return self.with_terms([], opaque=self.as_node(), factors=(self,))
 
     def _gathered(self, backend: Backend, weights: Iterable[Any]) -> Any:
         """The dense value, without a dense constant for each term."""
@@ -125,15 +134,9 @@ class Tensor:
         ]
         if self.is_constant and all(map(_is_constant, others)):
             value = Sparse(function(NUMPY, *evaluate(args, {})), dtype=complex)
-            return replace(self, terms={None: value}, **changes)
+            return self.with_terms([(1, value)], **changes)
         result = deferred.node("array", deferred.apply("arguments", *args).args, function)
-        changes = {"factors": (), "exponent": None} | changes
-        return replace(self, terms={}, opaque=result, **changes)._held_to_dense_limit()
-
-    def _held_to_dense_limit(self) -> Tensor:
-        if self.kind == "operator":
-            limits.refuse_above(self.size, limits.DENSE_DIMENSION, "This needs {} dense rows")
-        return self
+        return self.with_terms([], opaque=result, **changes)
 
     def with_terms(self, weighted: Iterable[tuple[Any, Sparse]], **changes: Any) -> Tensor:
         """The sum of coefficient × matrix over `weighted`, placed like this tensor."""
@@ -144,10 +147,15 @@ class Tensor:
                     scaled = matrix if weight == 1 else matrix * complex(weight)
                     terms[atom] = terms[atom] + scaled if atom in terms else scaled
         limits.refuse_above(len(terms), limits.OPERATOR_TERMS, "This operator has {} terms")
+        changes = {"factors": (), "exponent": None, "summands": ()} | changes
         return replace(self, terms={a: m for a, m in terms.items() if m.nnz}, **changes)
 
     def weighted(self) -> list[tuple[Any, Sparse]]:
         return [(1 if atom is None else atom, matrix) for atom, matrix in self.terms.items()]
+
+    def local_summands(self) -> tuple[Tensor, ...]:
+        """Operators on few sites that add up to this one."""
+        return self.summands or (self,)
 
     def on(self, sites: Sites) -> Tensor:
         """The same value, stored on `sites` in their order."""
@@ -160,7 +168,7 @@ class Tensor:
                     f"A {self.shape[0]} × {self.shape[1]} matrix does not fit {names(sites)}, "
                     f"with {size} states."
                 )
-            return replace(self, sites=sites, space=sites)
+            return replace(self, sites=sites, space=sites, summands=())
         if extra := without(self.sites, sites):
             raise ValueError(
                 f"This involves {names(extra)}, but must live on {names(sites)} alone."
@@ -171,18 +179,15 @@ class Tensor:
                 f"This state leaves {names(rest)} undetermined (as a degenerate eigenstate would). "
                 "Join one state per system with tensor(...)."
             )
-        order = reindex(np.arange(size), sites, self.sites + rest)
-        rows, columns = (
-            order[:1] if side == 1 else order for side in replace(self, size=size).shape
-        )
-        copies = dimension(rest)
+        placing = dense.Placed(self.sites, sites, replace(self, size=size).shape)
         placed = {"size": size, "sites": sites, "space": joined(sites, self.space)}
         if self.opaque is not None:
-            return self.through(dense.Placed(copies, rows, columns), factors=(self,), **placed)
-        refuse_entries(copies * sum(matrix.nnz for matrix in self.terms.values()))
-        identity = sparse.eye_array(copies)
-        spread = [(c, sparse.kron(m, identity, format="csr")) for c, m in self.weighted()]
-        return self.with_terms(((c, m[rows][:, columns]) for c, m in spread), **placed)
+            return self.through(placing, factors=(self,), **placed)
+        refuse_entries(dimension(rest) * sum(matrix.nnz for matrix in self.terms.values()))
+        identity, (rows, columns) = sparse.eye_array(dimension(rest)), placing.order()
+        spread = ((c, sparse.kron(m, identity, format="csr")) for c, m in self.weighted())
+        terms = ((c, m[rows][:, columns]) for c, m in spread)
+        return self.with_terms(terms, summands=self.local_summands() if rest else (), **placed)
 
     def substituted(self, replacements: Mapping[Symbol, Deferred]) -> Tensor:
         terms = ((deferred.substituted(c, replacements), m) for c, m in self.weighted())
@@ -190,14 +195,14 @@ class Tensor:
 
     def identity(self) -> Tensor:
         unit = sparse.eye_array(self.size, dtype=complex, format="csr")
-        return replace(self, terms={None: unit}, opaque=None)
+        return self.with_terms([(1, unit)], opaque=None)
 
     def dag(self) -> Tensor:
         kind = _ADJOINT[self.kind]
         if self.opaque is not None:
             return self.through(dense.adjoint, kind=kind, factors=(self,))
         flipped = ((deferred.conjugate(a), m.conj().T.tocsr()) for a, m in self.terms.items())
-        return self.with_terms(flipped, kind=kind)
+        return self.with_terms(flipped, kind=kind, summands=tuple(s.dag() for s in self.summands))
 
     def trace(self) -> Any:
         """The trace over its own sites."""
@@ -216,27 +221,32 @@ class Tensor:
         left, right = _aligned(self, other)
         if left.opaque is not None or right.opaque is not None:
             return left.through(dense.added, right)
-        return left.with_terms(left.weighted() + right.weighted())
+        is_local = self.kind == "operator" and bool(self.sites) and bool(other.sites)
+        summands = (*self.local_summands(), *other.local_summands()) if is_local else ()
+        return left.with_terms(left.weighted() + right.weighted(), summands=_gathered(summands))
 
     def __mul__(self, other: Any) -> Any:
         if is_scalar(other):
             if self.opaque is not None:
                 return self.through(dense.scaled, other)
-            return self.with_terms((c * other, m) for c, m in self.weighted())
+            scaled = ((c * other, m) for c, m in self.weighted())
+            return self.with_terms(scaled, summands=tuple(s * other for s in self.summands))
         if not isinstance(other, Tensor) or (self.kind, other.kind) not in _PRODUCT:
             hint = " Join states with tensor(a, b)." if self.kind == "ket" else ""
             raise TypeError(f"Cannot multiply {describe(self)} by {describe(other)}.{hint}")
+        if (kept_apart := _kept_apart(self, other)) is not None:
+            return kept_apart
         left, right = _aligned(self, other)
         is_number = (left.kind, right.kind) == ("bra", "ket")
         result = {"kind": _PRODUCT[left.kind, right.kind], "size": 1 if is_number else left.size}
         if multiplies_densely(left, right):
-            product = left.through(dense.multiplied, right, factors=(left, right), **result)
+            function = dense.multiplied_out if left.kind == "ket" else dense.multiplied
+            product = left.through(function, right, factors=(left, right), **result)
         else:
-            pairs = len(left.terms) * len(right.terms)
-            limits.refuse_above(pairs, 10 * limits.OPERATOR_TERMS, "This product has {} terms")
+            pairs = _meeting(left, right)
+            limits.refuse_above(len(pairs), 10 * limits.OPERATOR_TERMS, "This product has {} terms")
             product = left.with_terms(
-                ((c * d, _product(a, b)) for c, a in left.weighted() for d, b in right.weighted()),
-                **result,
+                ((c * d, _product(a, b)) for (c, a), (d, b) in pairs), **result
             )
         return product.trace() if is_number else product
 
@@ -298,6 +308,49 @@ def multiplies_densely(left: Tensor, right: Tensor) -> bool:
     return is_drawn and len(left.terms) * len(right.terms) > limits.OPERATOR_TERMS
 
 
+def _gathered(summands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Those on the same sites as one; none, if that leaves only one."""
+    by_sites: dict[Sites, Tensor] = {}
+    for each in summands:
+        earlier = by_sites[each.sites].weighted() if each.sites in by_sites else None
+        by_sites[each.sites] = each.with_terms(earlier + each.weighted()) if earlier else each
+    return tuple(by_sites.values()) if len(by_sites) > 1 else ()
+
+
+def _kept_apart(left: Tensor, right: Tensor) -> Tensor | None:
+    """A product that is not multiplied out: a layer of gates, or such a layer on a known ket."""
+    from qenvs.algebra import adjoints, trees
+
+    if left.kind != "operator" or not (left.sites and right.sites):
+        return None
+    if right.kind == "ket" and left.opaque is not None and not left.symbols and right.is_constant:
+        factors = trees.product(trees.tree_of(left)).factors
+        operators = [each.operator for each in factors if isinstance(each, trees.Leaf)]
+        if len(operators) == len(factors) and all(each.is_constant for each in operators):
+            return functools.reduce(lambda ket, each: each * ket, reversed(operators), right)
+    if right.kind != "operator" or dimension(left.space) <= _MULTIPLIED_UP_TO:
+        return None
+    if left.opaque is not None or right.opaque is not None:
+        return None
+    entries = [sum(m.nnz for m in each.terms.values()) / each.size for each in (left, right)]
+    is_large = math.prod(entries) > _WIDEST_ROW and left.sites != right.sites
+    if not is_large or not all(adjoints.is_surely_unitary(f, 1e-13) for f in (left, right)):
+        return None
+    # As opaque values, so that neither is spread over the other's sites.
+    left, right = _aligned(*(each.as_opaque() for each in (left, right)))
+    return left.through(dense.multiplied, right, factors=(left, right))
+
+
+def _meeting(left: Tensor, right: Tensor) -> list[tuple[tuple[Any, Sparse], tuple[Any, Sparse]]]:
+    """The pairs of their terms whose matrices can have a product other than 0."""
+    firsts, seconds = left.weighted(), right.weighted()
+    if len(firsts) * len(seconds) <= _MULTIPLIED_UP_TO // 16:
+        return list(itertools.product(firsts, seconds))
+    columns = sparse.vstack([Sparse(abs(m).sum(axis=0)[None] > 0) for _, m in firsts])
+    rows = sparse.vstack([Sparse(abs(m).sum(axis=1)[None] > 0) for _, m in seconds])
+    return [(firsts[i], seconds[j]) for i, j in zip(*(columns @ rows.T).nonzero(), strict=True)]
+
+
 def _is_constant(value: Any) -> bool:
     return value.is_constant if isinstance(value, Tensor) else not isinstance(value, Deferred)
 
@@ -322,4 +375,6 @@ def _aligned(left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
         if not sites and left.size != right.size:
             raise ValueError(f"The sizes {left.size} and {right.size} of these matrices differ.")
     rounding = max(left.rounding, right.rounding)
+    if left.kind == right.kind == "operator" and not (left.opaque is right.opaque is None):
+        left, right = left.as_opaque(), right.as_opaque()  # which keeps each on its own sites
     return replace(left.on(sites), space=space, rounding=rounding), right.on(sites)

@@ -7,10 +7,12 @@ import numpy as np
 
 from qenvs.algebra import scalars
 from qenvs.algebra.adjoints import is_surely_unitary
+from qenvs.algebra.completeness import excesses
 from qenvs.algebra.deferred import Deferred, Symbol, apply, in_order, is_scalar, node, symbols_of
 from qenvs.algebra.states import real_part
 from qenvs.algebra.subdivision import Domain
 from qenvs.algebra.tensor import Tensor, describe
+from qenvs.algebra.trees import numbers_in, tree_of
 from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim
 from qenvs.definition.faults import Faults
@@ -136,16 +138,17 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
     """Those of one field of a stage."""
     stage = each.stage
     if key not in (*_DETAILS, "name"):
-        for value in (each.time, *each.kraus, each.observable):
+        parts = [part for operator in each.kraus for part in numbers_in(tree_of(operator))]
+        for value in (each.time, *parts, each.observable):
             claims.require_finite(value if value is None else _where(each.when, value), domain)
     if key == "evolve":
         yield Claim(each.time, 0.0, 0.0, "A time cannot be negative, and this one is -{}.")
     elif key == "gate" and not is_surely_unitary(each.kraus[0], _TOLERANCE):
-        yield from _complete(each, "The gate is not unitary: U†U")
+        yield from _complete(each, "The gate is not unitary: U†U", domain)
     elif key == "to":
         yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
     elif key in ("channel", "measure") and each.kraus:
-        yield from _complete(each, "The Kraus operators are not complete: Σ K†K")
+        yield from _complete(each, "The Kraus operators are not complete: Σ K†K", domain)
     elif key == "measure" and each.observable is not None:
         yield from claims.hermitian(each.observable, "The measured operator")
         yield from _fixed_eigenvalues(each) if stage.noise is None else ()
@@ -162,7 +165,25 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
         yield Claim(-scalars.abs(scalars.sum(row) - 1), 1.0, _TOLERANCE, fault)
 
 
-def _complete(each: Scheduled, what: str) -> list[Claim]:
+def _is_proved_complete(each: Scheduled, domain: Domain) -> bool:
+    """By the algebra of its exponentials, which needs no dense matrix."""
+    if (found := excesses(each.kraus)) is None:
+        return False
+    like = each.kraus[0]
+    first = Tensor("operator", like.sites[0].size, {}, like.sites[:1], like.space)
+    operators = (excess if isinstance(excess, Tensor) else first + excess for excess in found)
+    needed = [claim for excess in operators for claim in claims.zero(excess, 1.0, _TOLERANCE, "")]
+    try:
+        return not claims.undecided(
+            [c._replace(value=_where(each.when, c.value)) for c in needed], domain
+        )
+    except ValueError:  # which says nothing of their sum
+        return False
+
+
+def _complete(each: Scheduled, what: str, domain: Domain) -> list[Claim]:
+    if any(k.opaque is not None for k in each.kraus) and _is_proved_complete(each, domain):
+        return []
     excess = scalars.sum(operator.dag() * operator for operator in each.kraus) - 1
     fault = f"{what} differs from the identity by {{}}. Check its factors."
     return claims.zero(excess, 1.0, max(_TOLERANCE, 100 * excess.rounding), fault)

@@ -235,7 +235,8 @@ class Episode:
         index = constant(jnp.minimum(flow.step, self.task.horizon - 1))
         flow, carries = flow.bound({TIME: flow.t, STEP_INDEX: index}), {}
         for stage in self.stages:
-            flow, carry = run(stage, flow)
+            with jax.named_scope(type(stage).__name__):
+                flow, carry = run(stage, flow)
             if stage.carry_name is not None:
                 carries[stage.carry_name] = carry
         stored = Packed(flow.x, self.layout)

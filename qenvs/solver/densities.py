@@ -13,8 +13,11 @@ from qenvs.algebra.tensor import Sparse, refuse_entries
 from qenvs.numerics import kernels
 from qenvs.numerics.fidelity import root_fidelity
 from qenvs.numerics.kernels import LinearMap, pruned, to_complex, to_stacked
+from qenvs.numerics.split_complex import Split
 from qenvs.solver.layout import Form, Layout, Readout
 from qenvs.solver.reach import refuse_state
+
+_ROOT_HALF = 0.5**0.5
 
 
 class Densities(Layout):
@@ -81,6 +84,27 @@ class Densities(Layout):
 
     def from_entries(self, entries: Array) -> Array:
         return self._contraction(to_stacked(entries))
+
+    def matrix(self, x: Array) -> Split:
+        """ρ on `states`, from one column of coordinates."""
+        side = len(self.states)
+        if self.size < side**2:
+            x = jnp.append(x, 0)[self.stored_at(*np.indices((side, side)))]
+        own, sign = x.reshape(side, side), _upper_minus_lower(side)
+        upper, lower = jnp.where(sign > 0, own, own.T), jnp.where(sign > 0, own.T, own)
+        return Split(jnp.where(sign == 0, own, _ROOT_HALF * upper), _ROOT_HALF * sign * lower)
+
+    def from_matrix(self, summed: Array) -> Array:
+        """The inverse, from Re ρ + Im ρ: one is symmetric and the other antisymmetric."""
+        sign = _upper_minus_lower(len(summed))
+        x = jnp.where(sign == 0, summed, _ROOT_HALF * (summed.T + sign * summed))
+        return x.ravel() if self.size == x.size else x[self.places_in_states]
+
+    def moved_from(self, other: "Densities", x: Array) -> Array:
+        """The state `x` of another layout, which is 0 wherever this one stores nothing."""
+        found = np.minimum(other._find(self.rows, self.cols), other.size - 1)
+        is_shared = other._places[found] == self._places
+        return jnp.where(is_shared[:, None], x[found], 0)
 
     def unpack(self, x: Array) -> Array:
         entries = to_complex(self._expansion(x))
@@ -178,6 +202,11 @@ class Densities(Layout):
     def _superoperator(self) -> LinearMap:
         # Stacking the columns of a Hermitian matrix conjugates its row-major entries.
         return _stacked(sparse.kron(self.basis.conj(), self.basis, format="csr"))
+
+
+def _upper_minus_lower(side: int) -> Array:
+    places = jnp.arange(side, dtype=kernels.real_dtype())
+    return jnp.sign(places[None, :] - places[:, None])
 
 
 def _stacked(matrix: Sparse) -> LinearMap:

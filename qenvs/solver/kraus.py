@@ -11,13 +11,46 @@ from scipy import sparse
 
 from qenvs.algebra.evaluation import Bindings
 from qenvs.algebra.tensor import Sparse, Tensor
+from qenvs.algebra.trees import tree_of
 from qenvs.numerics import kernels
 from qenvs.numerics.kernels import GATHER_COST, LinearMap, to_complex, to_stacked
 from qenvs.solver.densities import Densities
 from qenvs.solver.entries import Entries
 from qenvs.solver.layout import Layout
+from qenvs.solver.structured.maps import StructuredMap
 
 _MOST_PLANNED = 2_000_000  # products of two entries that are listed ahead
+_SMALL_SPACE, _SMALL_OPAQUE = 64, 16  # states up to which entries are listed
+
+
+def keeps_structure(operator: Tensor, layout: Layout) -> bool:
+    """Whether it is applied as a tree on the axes of its systems, and not entry by entry."""
+    if operator.opaque is not None and operator.size > _SMALL_OPAQUE:
+        return True
+    side = len(layout.states)
+    is_filled = 4 * side >= layout.dimension and (
+        not isinstance(layout, Densities) or 4 * layout.size >= side**2
+    )
+    is_thin = operator.is_constant and operator.matrix.nnz <= operator.size
+    return side > _SMALL_SPACE and is_filled and not is_thin
+
+
+def kraus_maps(operators: Sequence[Tensor], layout: Layout) -> "KrausMaps | StructuredMaps":
+    is_structured = any(keeps_structure(operator, layout) for operator in operators)
+    return (StructuredMaps if is_structured else KrausMaps)(operators, layout)
+
+
+class StructuredMaps:
+    """As `KrausMaps`, for operators that keep their structure."""
+
+    def __init__(self, operators: Sequence[Tensor], layout: Layout) -> None:
+        self.maps = [StructuredMap(tree_of(operator), layout, layout) for operator in operators]
+
+    def each(self, x: Array, bindings: Bindings) -> Array:
+        return jnp.stack([apply(x, bindings) for apply in self.maps])
+
+    def summed(self, x: Array, bindings: Bindings) -> Array:
+        return kernels.added([apply(x, bindings) for apply in self.maps])
 
 
 class KrausMaps:

@@ -78,7 +78,7 @@ class Lifted:
                 real, imag = (self._entry(part, i, j, is_real) for is_real in (True, False))
                 unit = Sparse(([1.0 + 0j], ([i], [j])), shape=operator.shape)
                 terms.append((part.coefficient * (real + 1j * imag), unit))
-        return operator.with_terms(terms, opaque=None, factors=(), exponent=None)
+        return operator.with_terms(terms, opaque=None)
 
     def _entry(self, part: _Part, i: int, j: int, is_real: bool) -> Deferred:
         key = Symbol("draw", f"entry {len(self._entries)} of a drawn matrix")
@@ -130,7 +130,8 @@ def _expanded(current: Deferred, inner: list[list[_Part] | None]) -> list[_Part]
         if function is dense.kept_if:
             return [p._replace(coefficient=only_where(factor, p.coefficient)) for p in first]
         return [part._replace(coefficient=factor * part.coefficient) for part in first]
-    if function not in (dense.added, dense.multiplied, dense.outer) or (second := inner[1]) is None:
+    binary = (dense.added, dense.multiplied, dense.multiplied_out, dense.outer)
+    if function not in binary or (second := inner[1]) is None:
         return None
     if function is dense.added:
         return first + second

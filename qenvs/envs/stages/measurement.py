@@ -24,7 +24,7 @@ from qenvs.numerics.sampling import at_quantile, categorical, from_uniform
 from qenvs.numerics.threefry import for_drawing
 from qenvs.solver.densities import Densities
 from qenvs.solver.eigenbasis import Eigenbasis
-from qenvs.solver.kraus import KrausMaps
+from qenvs.solver.kraus import kraus_maps
 from qenvs.solver.layout import Layout
 
 _MATCH = 1e-6  # of the largest reading: a record that went through float32 still replays
@@ -99,7 +99,7 @@ class Measurement(ListedStage):
 class KrausMeasurement(Measurement):
     def __init__(self, listed: Scheduled, layout: Layout, scales: Scales, *rest: Any) -> None:
         super().__init__(listed, layout, scales, *rest)
-        self.maps = KrausMaps([scales.rescaled(operator) for operator in listed.kraus], layout)
+        self.maps = kraus_maps([scales.rescaled(operator) for operator in listed.kraus], layout)
         self.trace = layout.expectation(sparse.eye_array(layout.dimension, format="csr"))
 
     def read(self, x: Array, flow: Flow, key: Array, given: Array | None) -> Reading:

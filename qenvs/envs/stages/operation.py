@@ -6,15 +6,18 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.algebra import scalars, trees
 from qenvs.algebra.deferred import Deferred
 from qenvs.algebra.scaling import Scales
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.numerics.backend import numbers
+from qenvs.solver.densities import Densities
 from qenvs.solver.guards import guarded
-from qenvs.solver.kraus import KrausMaps
+from qenvs.solver.kraus import kraus_maps
 from qenvs.solver.layout import Layout
+from qenvs.solver.structured.maps import StructuredMap
 
 
 class ListedStage(Stage):
@@ -44,8 +47,50 @@ class Operation(ListedStage):
         self, listed: Scheduled, layout: Layout, scales: Scales, claims: Sequence[Claim]
     ) -> None:
         super().__init__(listed, scales, claims)
-        self.maps = KrausMaps([scales.rescaled(operator) for operator in listed.kraus], layout)
+        self.maps = kraus_maps([scales.rescaled(operator) for operator in listed.kraus], layout)
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
         x = self.maps.summed(self.checked(flow), flow.bindings)
         return replace(flow, x=self.changed(flow, x)), None
+
+
+class Circuit(Stage):
+    """Gates in a row as one operator, so that small ones join and a density matrix moves once."""
+
+    def __init__(
+        self,
+        gates: Sequence[Scheduled],
+        layouts: tuple[Layout, Layout],
+        scales: Scales,
+        claims: Sequence[Claim],
+    ) -> None:
+        self.claims = [claim.rewritten(scales.rescaled) for claim in claims]
+        acting = (scalars.where(g.when, lambda g=g: g.kraus[0], lambda: 1) for g in reversed(gates))  # type: ignore[misc]
+        tree = trees.product(*(trees.tree_of(scales.rescaled(gate)) for gate in acting))
+        self.map, self.is_in_place = StructuredMap(tree, *layouts), layouts[0] == layouts[1]
+
+    def start(self, flow: Flow) -> tuple[Flow, None]:
+        return flow, None
+
+    def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
+        x = self.map(guarded(flow.x, self.claims, flow.bindings), flow.bindings)
+        return replace(flow, x=flow.if_running(x, flow.x) if self.is_in_place else x), None
+
+
+class Excursion(Stage):
+    """Stages that leave the `narrow` layout and come back. A `Circuit` may open them from there."""
+
+    def __init__(self, stages: Sequence[Stage], narrow: Densities, wide: Densities) -> None:
+        self.stages, self.narrow, self.wide = stages, narrow, wide
+
+    def start(self, flow: Flow) -> tuple[Flow, None]:
+        return flow, None
+
+    def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
+        before = flow.x
+        if not isinstance(self.stages[0], Circuit):
+            flow = replace(flow, x=self.wide.moved_from(self.narrow, before))
+        for stage in self.stages:
+            flow = stage.advance(flow, None)[0]
+        x = self.narrow.moved_from(self.wide, flow.x)
+        return replace(flow, x=flow.if_running(x, before)), None

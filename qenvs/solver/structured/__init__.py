@@ -1,0 +1,1 @@
+"""Applying an operator by its structure, without ever forming its matrix on the whole space."""

@@ -1,0 +1,259 @@
+"""Every rule of structure, and its gradient, against matrices that NumPy and SciPy build."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.linalg import expm
+
+import qenvs
+from qenvs import testing
+from qenvs.algebra import matrices, scalars, trees
+from qenvs.algebra.choices import pick
+from qenvs.algebra.deferred import Symbol
+from qenvs.algebra.systems import Levels, Space
+from qenvs.definition.physics import control
+from qenvs.numerics.split_complex import Split, phase_minus_one
+from qenvs.solver.structured.actions import action
+from qenvs.solver.structured.rotations import rotation
+from tests.support import built, cli, some_slow, write_spec
+
+SIZES = {"q": 2, "c": 7, "r": 2, "d": 6}
+SPACE = Space.of(**{name: Levels(size) for name, size in SIZES.items()})
+NAMES = ("u", "v")
+
+
+class Dense:
+    """A NumPy matrix with the language's arithmetic."""
+
+    __array_ufunc__ = None
+
+    def __init__(self, matrix):
+        self.matrix = matrix
+
+    def __add__(self, other):
+        return Dense(self.matrix + getattr(other, "matrix", None))
+
+    def __mul__(self, other):
+        return Dense(
+            self.matrix @ other.matrix if isinstance(other, Dense) else self.matrix * other
+        )
+
+    def __sub__(self, other):
+        return self + other * -1
+
+    __rmul__ = __mul__
+
+
+class Language(NamedTuple):
+    lower: object  # by the name of a system
+    dyad: object
+    dag: object
+    expm: object
+    cos: object
+    choose: object
+    u: object
+    v: object
+
+
+def placed(name, matrix):
+    factors = (matrix if own == name else np.eye(size) for own, size in SIZES.items())
+    return Dense(functools.reduce(np.kron, factors))
+
+
+def by_numpy(u, v):
+    return Language(
+        lambda s: placed(s, np.diag(np.sqrt(np.arange(1, SIZES[s])), 1)),
+        lambda s, i, j: placed(s, np.outer(*np.eye(SIZES[s])[[i, j]])),
+        lambda a: Dense(a.matrix.conj().T),
+        lambda a: Dense(expm(a.matrix)),
+        lambda a: Dense((expm(1j * a.matrix) + expm(-1j * a.matrix)) / 2),
+        lambda condition, a, b: b if condition else a,
+        u,
+        v,
+    )
+
+
+OURS = Language(
+    lambda s: SPACE[s].a,
+    lambda s, i, j: SPACE[s].op(i, j),
+    matrices.dag,
+    matrices.expm,
+    matrices.cos,
+    lambda condition, a, b: pick([a, b], condition),
+    *map(control, NAMES),
+)
+
+
+def rules(w, s, t):
+    """An operator of each kind, on the systems s and t."""
+    a, b, z, qubit = w.lower(s), w.lower(t), w.u + 1j * w.v, w.lower("q")
+    n, m, x = w.dag(a) * a, w.dag(b) * b, a + w.dag(a)
+
+    def turned(raising, offset=0):
+        return w.expm((z + offset) * raising - w.dag((z + offset) * raising))
+
+    return {
+        "displacement": lambda: turned(w.dag(a)),
+        "offset": lambda: turned(0.5j * w.dag(a), 0.3 - 0.2j),
+        "squeezing": lambda: turned(a * a + a * 0),
+        "beam splitter": lambda: turned(w.dag(a) * b),
+        "conditional": lambda: turned((w.dyad("q", 0, 0) - w.dyad("q", 1, 1)) * w.dag(b)),
+        "echoed": lambda: w.dyad("q", 1, 0) * turned(b) + w.dyad("q", 0, 1) * w.dag(turned(b)),
+        "one axis": lambda: w.expm(1j * w.u * (x * (b + w.dag(b)) + n)),
+        "diagonal": lambda: w.expm(1j * (w.u * n * m + w.v * m * m)),
+        "cosine": lambda: w.cos(w.u * m) + w.cos(w.v * x),
+        "commuting": lambda: w.expm(1j * (w.u * x + w.v * (b + w.dag(b)) + w.u * m)),
+        "no rule": lambda: w.expm(1j * (w.u * x + w.v * n + x * m)),
+        "decaying": lambda: w.expm(w.u * a - n),
+        "sparse": lambda: w.u * x * b + w.v * n + qubit,
+        "constant": lambda: w.expm(0.4j * (x + n)),
+    }
+
+
+RULES = list(rules(OURS, "c", "d"))
+
+
+def random_tree(w, seed, depth=2):
+    random = np.random.default_rng(seed)
+    if not depth:
+        return rules(w, *random.permutation(["c", "r", "d"])[:2].tolist())[random.choice(RULES)]()
+    a, b = (random_tree(w, [*np.ravel(seed), k], depth - 1) for k in range(2))
+    joined = [a * b, w.dag(a) * b, a + (0.5j * w.v) * b, w.choose(w.u > 0.1, a, b)]
+    return joined[random.integers(len(joined))]
+
+
+def assert_as_dense(build, point):
+    operator = SPACE.local_operator(build(OURS))
+    planned, shape = action(trees.tree_of(operator), SPACE.sites), (2, *SIZES.values())
+    kets = np.random.default_rng(0).normal(size=(2, SPACE.size, 2)) @ [1, 1j] / SPACE.size**0.5
+
+    def ours(point):
+        bindings = {Symbol("control", name): point[k] for k, name in enumerate(NAMES)}
+        return jnp.stack(planned.at(bindings)(Split.of(kets).reshape(*shape))).ravel()
+
+    def dense(point):
+        moved = kets @ build(by_numpy(*point)).matrix.T
+        return np.stack([moved.real, moved.imag]).ravel()
+
+    mix = np.random.default_rng(1).normal(size=kets.size * 2)
+    found, slope = jax.jit(lambda p: (ours(p), jax.grad(lambda p: mix @ ours(p))(p)))(point)
+    scale = max(1, abs(wanted := dense(point)).max())
+    np.testing.assert_allclose(found, wanted, atol=1e-12 * scale)
+    slopes = [mix @ (dense(point + h) - dense(point - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(slope, slopes, rtol=1e-6, atol=1e-6 * scale)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_rule(name):
+    assert_as_dense(lambda w: rules(w, "c", "d")[name](), np.array([0.7, -0.4]))
+
+
+@pytest.mark.parametrize("point", [(0.0, 0.0), (1e-13, 0.0), (0.0, -1e-8), (-0.5, 0.0)])
+def test_a_displacement_has_its_gradient_where_its_angle_has_none(point):
+    assert_as_dense(lambda w: rules(w, "c", "d")["displacement"](), np.array(point))
+
+
+@pytest.mark.parametrize("seed", some_slow(range(12), 3))
+def test_random_trees(seed):
+    point = np.random.default_rng(seed).uniform(-1, 1, 2)
+    assert_as_dense(lambda w: random_tree(w, seed), point)
+
+
+@pytest.mark.parametrize("name", RULES[:5])
+def test_the_families_are_recognised(name):
+    tree = trees.tree_of(rules(OURS, "c", "d")[name]())
+    assert rotation(1j * tree.exponent) is not None
+
+
+def test_a_family_that_no_turn_reduces_is_not_taken_for_one():
+    ring = sum(SPACE["d"].op(k, (k + 1) % 6) for k in range(6))
+    assert rotation(matrices.plus_hc(scalars.exp(1j * OURS.u) * ring)) is None
+
+
+@pytest.mark.parametrize(("dtype", "eps"), [(np.float64, 2e-16), (np.float32, 1e-7)])
+def test_phases(dtype, eps):
+    angles = np.outer([-1, 1], np.geomspace(1e-12, 1e5, 999)).ravel().astype(dtype)
+    real, imag = phase_minus_one(jnp.asarray(angles))
+    errors = abs(np.asarray(real) + 1j * np.asarray(imag) - np.expm1(1j * angles.astype(float)))
+    assert (errors <= 8 * eps * abs(angles)).all()
+
+
+CAVITY = """
+model:
+  systems: {q: {levels: 2}, c: {levels: 34}}
+  let:
+    D(z): expm(z * c.adag - dag(z * c.adag))
+  controls: [u, v]
+  initial_state: tensor(q.ket(0), c.coherent(0.5))
+  observables: {n: c.n, x: q.x}
+  LOSS
+step:
+  - evolve: 0.3
+  - gate: expm(-1j * u * q.y)
+  - gate: q.op(1, 0) * D(u + 1j * v) + q.op(0, 1) * D(-u)
+    when: v > -0.5
+  - {measure: "[cos(v * c.n), sin(v * c.n)]", as: k}
+  - {measure: q.n, as: click}
+  - LAST
+  - gate: expm(1j * v * c.n) * D(k / 4)
+horizon: 3
+action_bound: 1
+reward: n
+"""
+
+
+@pytest.mark.parametrize(
+    ("loss", "last", "stored"),
+    [
+        ("hamiltonian: q.z * c.n", "gate: q.x", 2 * 68),
+        ("dissipators: [{operator: c.a, rate: 0.1}]", "reset: q", 34**2),
+        pytest.param("", "{reset: q, when: u > 0}", 68**2, marks=pytest.mark.slow),
+    ],
+    ids=["ket", "ancilla", "density"],
+)
+def test_stages_agree_with_the_dense_reference(tmp_path, loss, last, stored):
+    task = built(tmp_path, CAVITY.replace("LOSS", loss).replace("LAST", last))
+    assert qenvs.make(task).episode.layout.size == stored
+    results = testing.run(task, ["propagator"], profile=testing.Profile(6, 0, 1024))
+    assert [result.status for result in results] == ["passed"]
+
+
+LAYER = """
+model:
+  systems: {s: {levels: 2, count: 13}}
+  controls: [u]
+  initial_state: ket(0)
+  observables: {first: "s[0].z", last: "s[-1].z"}
+step: STEP
+horizon: 1
+action_bound: 1
+reward: last
+"""
+
+
+@pytest.mark.parametrize(
+    "step",
+    some_slow(
+        [
+            '[{gate: "expm(-1j * u * sum(s[i].x for i in range(13)))"}]',
+            '[{gate: "prod(expm(-1j * u * s[i].y) for i in range(13))"}]',
+            '[{gate: "prod(cos(u) - 1j * sin(u) * s[i].x for i in range(13))"}]',
+            '[{gate: "expm(-1j * u * s[i].x)", for: "i in range(13)"}]',
+        ],
+        2,
+    ),
+)
+def test_a_layer_beyond_the_dense_limit_in_any_spelling(tmp_path, step):
+    env = qenvs.make(built(tmp_path, LAYER.replace("STEP", step)), observation="time")
+    info = env.info(env.rollout(np.array([[0.4]]))[0])
+    assert info["first"] == pytest.approx(np.cos(0.8)) == info["last"]
+
+
+def test_a_large_gate_that_is_not_unitary_is_refused(tmp_path):
+    text = CAVITY.replace("LOSS", "").replace("LAST", "gate: q.x").replace("op(0, 1)", "op(1, 1)")
+    file = write_spec(tmp_path, "tasks/t/A-v0.yaml", f"spec: 1\nid: t/A-v0{text}")
+    assert "The gate is not unitary" in cli("check", file).output
