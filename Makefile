@@ -8,7 +8,7 @@ PYTEST := pytest -q -n auto --maxprocesses 4
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-scale bench-draws bench-training peer-api
+.PHONY: run test lint api test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-scale bench-draws bench-training peer-api
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -38,9 +38,9 @@ test-marked-slow: $(READY)
 test-floors: $(FLOORS)/.ready
 	$(FLOORS)/bin/$(PYTEST) --dist worksteal -k 'not ruff and not mypy'
 
-# Both tables are printed, even if a row of the first is short of its goal.
+# Every table is printed, even if a row of an earlier one is short of its goal.
 bench:
-	$(MAKE) --keep-going bench-peer $(if $(ONLY),,bench-dynamiqs)
+	$(MAKE) --keep-going bench-peer $(if $(ONLY),,bench-dynamiqs bench-by-hand)
 
 # For some rows only: make bench ONLY="qubit dicke4"
 bench-peer: $(VENV)/.compiled .venv-peer/.ready
@@ -48,6 +48,9 @@ bench-peer: $(VENV)/.compiled .venv-peer/.ready
 
 bench-dynamiqs: $(READY)
 	$(BIN)/python benchmarks/beside_dynamiqs.py $(ONLY)
+
+bench-by-hand: $(READY)
+	$(BIN)/python benchmarks/by_hand.py $(ONLY)
 
 peer-api: $(READY) .venv-peer/.ready
 	$(BIN)/python benchmarks/peer_api.py .venv-peer/bin/python

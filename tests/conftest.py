@@ -29,6 +29,7 @@ if jax.__version_info__ < (0, 11):
 
 
 def pytest_configure(config):
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # of the commands that tests start
     # Each core has a worker already, and the idle threads of BLAS spin.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     threadpool_limits(1)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests import reference_scores
+from tests import cavity_scores, reference_scores
 
 SPECS = Path(__file__).parents[1] / "specs"
 TASKS = [yaml.safe_load(f.read_text("utf-8")) for f in sorted(SPECS.glob("tasks/*/*.yaml"))]
@@ -57,6 +57,11 @@ def test_task_has_a_reference_and_a_check_of_its_score(task):
 )
 def test_quoted_score_is_that_of_the_dense_calculation(task_id):
     assert quoted(task_id) == pytest.approx(reference_scores.score(task_id), abs=1e-10, rel=0)
+
+
+@pytest.mark.parametrize("task_id", cavity_scores.SCORES)
+def test_quoted_score_of_a_cavity_is_that_of_the_dense_calculation(task_id):
+    assert quoted(task_id) == pytest.approx(cavity_scores.SCORES[task_id](), abs=1e-8, rel=0)
 
 
 @pytest.mark.parametrize("name", ["Cooling", "Dolinar", "Hold"])

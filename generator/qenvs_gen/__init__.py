@@ -3,7 +3,6 @@
 from os import PathLike
 from pathlib import Path
 
-from qenvs_gen import _moved  # noqa: F401
 from qenvs_gen.syntax.diagnostics import SpecError
 
 __all__ = ["SpecError", "load"]

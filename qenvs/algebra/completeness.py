@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from qenvs.algebra import matrices, trees
 from qenvs.algebra.adjoints import is_surely_hermitian, is_surely_unitary
-from qenvs.algebra.deferred import Deferred
+from qenvs.algebra.deferred import Deferred, symbols_of
 from qenvs.algebra.evaluation import evaluate
 from qenvs.algebra.exponentials import is_diagonal
 from qenvs.algebra.scalars import only_where
@@ -77,7 +77,7 @@ def _expanded(tree: trees.Tree) -> _Terms:
         case trees.Sum(parts):
             return [term for part in parts for term in _expanded(part)]
         case trees.Scaled(factor, inner, is_choice):
-            weight = factor if factor.symbols else complex(evaluate([factor], {})[0])
+            weight = factor if symbols_of(factor) else complex(evaluate([factor], {})[0])
             return [
                 (only_where(weight, a) if is_choice else weight * a, word)
                 for a, word in _expanded(inner)

@@ -62,21 +62,24 @@ def _growth(exponent: Tensor) -> float:
 
 def _commuting_parts(exponent: Tensor) -> list[Tensor]:
     """Sums of its summands, each of which commutes with all others whatever the coefficients."""
-    summands = exponent.local_summands()
-    clashes = np.zeros((len(summands),) * 2)
-    for (i, a), (j, b) in itertools.combinations(enumerate(summands), 2):
-        clashes[i, j] = not _commute(a, b)
-    labels = sparse.csgraph.connected_components(clashes, directed=False)[1]
-    groups = ([s for s, own in zip(summands, labels, strict=True) if own == k] for k in set(labels))
-    parts = [functools.reduce(op.add, group) for group in groups]
+    every = exponent.local_summands()
+    diagonal = set(filter(_is_diagonal, every))
+
+    def clash(a: Tensor, b: Tensor) -> bool:
+        return not ({a, b} <= diagonal or set(a.sites).isdisjoint(b.sites) or _commute(a, b))
+
+    groups: list[list[Tensor]] = []
+    for summand in every:
+        met = [group for group in groups if any(clash(summand, other) for other in group)]
+        groups = [group for group in groups if not any(group is each for each in met)]
+        groups.append([*itertools.chain(*met), summand])
     # One diagonal costs less than several.
-    diagonal = [functools.reduce(op.add, d)] if (d := list(filter(_is_diagonal, parts))) else []
-    return [*diagonal, *itertools.filterfalse(_is_diagonal, parts)]
+    phases = [each for group in groups if diagonal.issuperset(group) for each in group]
+    others = [group for group in groups if not diagonal.issuperset(group)]
+    return [functools.reduce(op.add, group) for group in (phases, *others) if group]
 
 
 def _commute(left: Tensor, right: Tensor) -> bool:
-    if set(left.sites).isdisjoint(right.sites) or (_is_diagonal(left) and _is_diagonal(right)):
-        return True
     sites = joined(left.sites, right.sites)
     pairs = itertools.product(left.on(sites).terms.values(), right.on(sites).terms.values())
     return all(abs(a @ b - b @ a).max() <= 1e-15 * abs(a).max() * abs(b).max() for a, b in pairs)

@@ -25,7 +25,10 @@ _SMALL_SPACE, _SMALL_OPAQUE = 64, 16  # states up to which entries are listed
 
 def keeps_structure(operator: Tensor, layout: Layout) -> bool:
     """Whether it is applied as a tree on the axes of its systems, and not entry by entry."""
-    if operator.opaque is not None and operator.size > _SMALL_OPAQUE:
+    # Its dense matrix takes size³ operations, and the axes take size for each state of the space.
+    if operator.opaque is not None and operator.size**2 >= max(
+        _SMALL_OPAQUE**2 + 1, layout.dimension
+    ):
         return True
     side = len(layout.states)
     is_filled = 4 * side >= layout.dimension and (

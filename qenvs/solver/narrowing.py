@@ -22,11 +22,10 @@ def narrowed(
     It is `wide`, unless it takes at most half the entries.
     """
     unchanged = wide, [True] * len(stages)
-    is_plain = not isinstance(wide, Densities) or wide.form != "density" or physics.monitors
-    is_plain = is_plain or not may_prune
-    if is_plain or len(wide.states) < _FEWEST_STATES or not reach.is_structured(physics):
+    if not (may_prune and isinstance(wide, Densities) and wide.form == "density"):
         return unchanged
-    assert isinstance(wide, Densities)
+    if physics.monitors or len(wide.states) < _FEWEST_STATES or not reach.is_structured(physics):
+        return unchanged
     kept = np.zeros(wide.dimension, bool)
     grown = np.isin(np.arange(wide.dimension), reach.pattern(physics.start).nonzero()[0])
     while (grown != kept).any():

@@ -142,6 +142,43 @@ register_generated(
 )
 
 register_generated(
+    "cavity/GKP-v0",
+    f"{__name__}.cavity_gkp_v0",
+    api=1,
+    description="Keep a grid state alive in a lossy cavity. A step is half a round of the small-big-small protocol: four turns of an ancilla with three echoed conditional displacements between them, a reading and a reset of the ancilla, and a quarter turn of the cavity. The actions are offsets from that protocol. Four steps bring the logical frame back.",
+    model="inline",
+    references=["Royer, Singh and Girvin, Phys. Rev. Lett. 125, 260509 (2020)", "Sivak et al., Nature 616, 50 (2023)", "Puviani, Borah, Zen, Olle and Marquardt, Phys. Rev. Lett. 134, 020601 (2025)"],
+    units={"time": "half rounds", "energy": "1/half round"},
+    kwargs={
+        "levels": "Fock states that are kept. (default 100; at least 20)",
+        "delta": "Width of the envelope. (default 0.34; above 0)",
+        "kappa": "Decay rate of the cavity. (default 0.01; at least 0; in 1/half round)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 1)",
+        "action_bound": "The limit of the controls. (default 0.5)",
+    },
+    has_reference=True,
+)
+
+register_generated(
+    "cavity/Snap-v0",
+    f"{__name__}.cavity_snap_v0",
+    api=1,
+    description="Prepare a Fock state of a cavity. A step displaces it, gives each of its lowest levels a phase of the agent's choice (a SNAP gate), and displaces it back.",
+    model="inline",
+    references=["Sivak, Eickbusch, Liu, Royer, Tsioutsios and Devoret, Phys. Rev. X 12, 011059 (2022)"],
+    units={"time": "step", "energy": "1/step"},
+    kwargs={
+        "levels": "Fock states that are kept. (default 100; at least 16)",
+        "photons": "The Fock state to prepare. (default 4; at least 1; at most levels - 1)",
+        "horizon": "Steps. (default 5)",
+        "dt": "The length of a step. (default 1)",
+        "action_bound": "The limit of the controls. (default pi)",
+    },
+    has_reference=True,
+)
+
+register_generated(
     "circuit/Compile-v0",
     f"{__name__}.circuit_compile_v0",
     api=1,
@@ -529,6 +566,23 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": 0.694741166, "pulse": 0.9999973523, "reference": 0.9999973523},
+)
+
+register_generated(
+    "spin/QAOA-v0",
+    f"{__name__}.spin_qaoa_v0",
+    api=1,
+    description="Lower the energy of a ferromagnetic Ising ring by layers of coupling and of a transverse field. The return is the mean alignment of neighbours. With n / 2 layers the ground state can be reached.",
+    model="inline",
+    references=["Wauters, Panizon, Mbeng and Santoro, Phys. Rev. Research 2, 033446 (2020)"],
+    units={"time": "layer", "energy": "1/layer"},
+    kwargs={
+        "n": "Spins in the ring. (default 14; at least 3)",
+        "horizon": "Steps. (default 7)",
+        "dt": "The length of a step. (default 1)",
+        "action_bound": "The limit of the controls. (default pi / 2)",
+    },
+    has_reference=True,
 )
 
 register_generated(

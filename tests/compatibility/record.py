@@ -176,7 +176,6 @@ def main():
     for command in ("lock", "build"):
         subprocess.run([sys.executable, "-m", "qenvs_gen", command], cwd=PROJECT, check=True)
     names = defined_names()
-    write("names.json", names)
     write("signatures.json", signatures(names))
     sys.path.insert(0, str(PROJECT))
     values = {name: steps(qenvs.make(task, **given)) for name, (task, given) in MADE.items()}

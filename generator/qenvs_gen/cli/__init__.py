@@ -17,6 +17,7 @@ from qenvs_gen.cli import (
     test,
     train,
 )
+from qenvs_gen.cli.cache import use_compilation_cache
 from qenvs_gen.cli.common import report_failure
 from qenvs_gen.syntax.diagnostics import ProjectError, SpecError
 
@@ -37,8 +38,10 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(qenvs.__version__)
-def main() -> None:
+@click.option("--no-cache", is_flag=True, help="Neither read nor write compiled programs.")
+def main(no_cache: bool) -> None:
     """Compile YAML quantum-control tasks into JAX environments."""
+    use_compilation_cache(not no_cache)
 
 
 for command in (

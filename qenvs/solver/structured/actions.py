@@ -209,7 +209,7 @@ def _operator(operator: Tensor) -> tuple[Callable[[Bindings], Local], float]:
 def _gathered(entries: Split, columns: np.ndarray, x: Split) -> Split:
     """Row i of the matrix has `entries[k, i]` in the column `columns[k, i]`."""
     terms = (
-        by_entries(Split(entries.real[k], entries.imag[k]), x.map(lambda p, own=own: p[:, own]))
+        by_entries(Split(entries.real[k], entries.imag[k]), Split(x.real[:, own], x.imag[:, own]))
         for k, own in enumerate(columns)
     )
     return functools.reduce(Split.plus, terms)

@@ -39,7 +39,8 @@ def by_entries(factors: Split, x: Split) -> Split:
 
 def by_matrix(matrix: Split, x: Split) -> Split:
     if x.shape[1] > _WRITTEN_OUT_UP_TO:
-        return matrix.times(x, _contracted)
+        real_form = jnp.block([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]])
+        return Split(*jnp.split(_contracted(real_form, jnp.concatenate(x, axis=1)), 2, axis=1))
     return matrix.times(
         x, lambda m, v: added([m[None, :, k, None] * v[:, k, None] for k in range(len(m))])
     )

@@ -32,7 +32,7 @@ _NEAR_ZERO = {8: 1e-11, 4: 1e-6}  # radians, by the bytes in a float
 class Rotation:
     """`amplitude` is r or z, for an A or a B + B† whose largest level is 1."""
 
-    amplitude: Deferred
+    amplitude: Deferred | complex
     basis: Basis
     levels: np.ndarray  # in the order of `basis.columns`
     charges: np.ndarray | None  # the diagonal of N

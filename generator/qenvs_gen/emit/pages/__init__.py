@@ -17,6 +17,7 @@ from qenvs_gen.analysis.scores import Baselines
 from qenvs_gen.emit import markdown, templating
 from qenvs_gen.emit.pages import baselines, feedback, latex, randomness
 from qenvs_gen.emit.pages.figures import reference_figure
+from qenvs_gen.emit.pages.wigner import wigner_figure
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node
 
@@ -34,6 +35,9 @@ def render_pages(
         task, picture = Interpreter().sound_task(spec), folder / f"{task_id}.svg"
         figure, metrics[task_id] = reference_figure(spec, task, picture), task.performance_metric
         files |= {picture: figure.svg} if figure else {}
+        phase_space = folder / f"{task_id}.wigner.svg"
+        if wigner := wigner_figure(spec, task, phase_space):
+            files[phase_space] = wigner.svg
         known, curve = scores.get(task_id), folder / f"{task_id}.learning.svg"
         if known and (learning := baselines.learning_figure(known, curve)):
             files[curve] = learning.svg
@@ -46,6 +50,7 @@ def render_pages(
             parameters=written["model"].get("parameters", {}) | written.get("parameters", {}),
             versions=versions,
             known=known,
+            wigner=wigner,
             equations=_equations(spec, written),
         )
         entries.append(facts)

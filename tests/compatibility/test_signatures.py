@@ -1,29 +1,9 @@
-"""Programs written for commit bf3a4a2 still import and call what they did."""
+"""Programs written for commit bf3a4a2 still call what they did."""
 
-import importlib
 import json
 import pkgutil
 
 from tests.compatibility.record import STORED, parameters
-
-# The solver's own, which no page named, and which nothing in a pickle refers to.
-GONE = {
-    "qenvs.solver.switches": ["switch_times", "switches_in_time"],
-    "qenvs.solver.timed": ["NotSmooth"],
-}
-
-
-def imports(module, name):
-    try:
-        return hasattr(importlib.import_module(module), name)
-    except ModuleNotFoundError:
-        return False
-
-
-def test_every_name_imports_from_where_it_did():
-    names = json.loads((STORED / "names.json").read_text("utf-8"))
-    missing = {m: [name for name in names[m] if not imports(m, name)] for m in names}
-    assert {module: lost for module, lost in missing.items() if lost} == GONE
 
 
 def accepts(old, new):

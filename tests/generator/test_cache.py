@@ -1,0 +1,34 @@
+"""The commands' compilation cache, in processes of their own."""
+
+import json
+import os
+import subprocess
+import sys
+
+
+def run(home, *options):
+    """What `run` reports, and its messages."""
+    command = [
+        sys.executable,
+        "-m",
+        "qenvs_gen",
+        *options,
+        "run",
+        "qubit/StateTransfer-v0",
+        "--json",
+    ]
+    own = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
+    own |= {"XDG_CACHE_HOME": str(home)}
+    done = subprocess.run(command, cwd=home, env=own, capture_output=True, text=True, check=True)
+    return json.loads(done.stdout), done.stderr
+
+
+def test_a_cache_is_kept_unless_refused_and_a_damaged_one_changes_nothing(tmp_path):
+    plain = run(tmp_path, "--no-cache")
+    assert not list(tmp_path.glob("qenvs-gen/*"))
+    assert run(tmp_path) == plain
+    entries = list(tmp_path.glob("qenvs-gen/*"))
+    assert entries
+    for entry in entries:
+        entry.write_bytes(entry.read_bytes()[:40])
+    assert run(tmp_path) == plain
