@@ -29,13 +29,14 @@ if jax.__version_info__ < (0, 11):
 
 
 def pytest_configure(config):
-    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # of the commands that tests start
     # Each core has a worker already, and the idle threads of BLAS spin.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     threadpool_limits(1)
     # Many tests compile the same programs, and the workers can share them.
     if cache := getattr(config, "cache", None):
-        jax.config.update("jax_compilation_cache_dir", str(cache.mkdir("jax")))
+        # So do the commands that tests start, which must stay out of the user's own cache.
+        folder = os.environ["JAX_COMPILATION_CACHE_DIR"] = str(cache.mkdir("jax"))
+        jax.config.update("jax_compilation_cache_dir", folder)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 

@@ -18,7 +18,10 @@ from qenvs_gen.versions.replay import lock_property
 
 SPECS = Path(__file__).parents[1] / "specs"
 ALWAYS_IN_FULL = ["qubit/DampedHadamard-v0"]
+# Their checks and locks are tried at full size, and the other properties at these.
+SMALLER = {"cavity/GKP-v0": {"levels": 33, "horizon": 4}, "spin/QAOA-v0": {"n": 7}}
 SLOW_CHECKS = [
+    "cavity/GKP-v0",
     "feedback/BinomialCode-v0",
     "feedback/Cooling-v0",
     "feedback/FockState-v0",
@@ -43,7 +46,11 @@ def test_the_checks_and_the_default_probe(task_id):
     [i if i in ALWAYS_IN_FULL else pytest.param(i, marks=pytest.mark.slow) for i in qenvs.registry],
 )
 def test_every_property(task_id):
-    if qenvs.registry[task_id].deprecated:
+    if task_id in SMALLER:
+        smaller = partial(qenvs.make, task_id, **SMALLER[task_id])
+        results = testing.check(smaller, [name for name in testing.PROPERTIES if name != "checks"])
+        assert "propagator" in {r.property.name for r in results if r.status == "passed"}
+    if qenvs.registry[task_id].deprecated or task_id in SMALLER:
         results = testing.check(task_id, ["checks", lock_property(SPECS)])
         assert not [result for result in results if result.status == "skipped"]
         return

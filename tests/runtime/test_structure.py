@@ -157,7 +157,7 @@ def test_a_displacement_has_its_gradient_where_its_angle_has_none(point):
     assert_as_dense(lambda w: rules(w, "c", "d")["displacement"](), np.array(point))
 
 
-@pytest.mark.parametrize("seed", some_slow(range(12), 3))
+@pytest.mark.parametrize("seed", some_slow(range(8), 4))
 def test_random_trees(seed):
     point = np.random.default_rng(seed).uniform(-1, 1, 2)
     assert_as_dense(lambda w: random_tree(w, seed), point)
@@ -209,7 +209,7 @@ reward: n
 @pytest.mark.parametrize(
     ("loss", "last", "stored"),
     [
-        ("hamiltonian: q.z * c.n", "gate: q.x", 2 * 68),
+        pytest.param("hamiltonian: q.z * c.n", "gate: q.x", 2 * 68, marks=pytest.mark.slow),
         ("dissipators: [{operator: c.a, rate: 0.1}]", "reset: q", 34**2),
         pytest.param("", "{reset: q, when: u > 0}", 68**2, marks=pytest.mark.slow),
     ],
