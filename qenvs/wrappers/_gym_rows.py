@@ -7,6 +7,7 @@ import inspect
 import multiprocessing
 import traceback
 import weakref
+from operator import length_hint
 
 from gymnasium.vector import VectorEnv
 
@@ -32,9 +33,10 @@ def _place() -> tuple[int, int | None] | None:
         if module.startswith("gymnasium.") and name.startswith("make_vec.<locals>."):
             is_row = True
         elif is_row and name in ("SyncVectorEnv.__init__", "AsyncVectorEnv.__init__"):
-            envs, count = frame.f_locals["self"], len(frame.f_locals["env_fns"])
+            envs, count = frame.f_locals["self"], length_hint(frame.f_locals["env_fns"])
             row = _rows_made[envs] = _rows_made.get(envs, -1) + 1
-            return row % count, count
+            # Before Gymnasium 1.4 a sync env gets a generator, whose length is unknown.
+            return (row % count, count) if count else (row, None)
         elif is_row and module.startswith("multiprocessing."):
             # Gymnasium's name for a worker ends in its row.
             return int(multiprocessing.current_process().name.rpartition("-")[2]), None

@@ -96,7 +96,7 @@ def test_evaluate_plays_a_noisy_filtered_timed_task_to_its_early_end(tmp_path):
         target: {state: q.thermal(0.5), of: [q]}
         actions: {u: {values: [0, 1, 2], lowpass: dt / log(2)}}
         reward: {step: u - 2 * previous.u, final: z}
-        stop_when: z < 0.82
+        stop_when: z < 0.97
         noise:
           parameters: {w: {uniform: 0.5}}
           controls: {offset: {uniform: 0.8}}
@@ -104,19 +104,19 @@ def test_evaluate_plays_a_noisy_filtered_timed_task_to_its_early_end(tmp_path):
     """
     with pytest.warns(UserWarning, match="point estimates"):
         result = robust.evaluate(
-            qenvs.make(qubit(tmp_path, task, model)), np.full((3, 1), 1.5), KEY, n=8
+            qenvs.make(qubit(tmp_path, task, model)), np.full((3, 1), 1.4), KEY, n=8
         )
     lengths = set()
     for i in range(8):
         key = keys.episode_key(jax.random.fold_in(KEY, 0), i)
         w = 1 + uniform(keys.parameter_key(key, "w"), 0.5)
-        level = round(1.5 + uniform(keys.calibration_key(key, keys.OFFSET), 0.8, (1,))[0])
-        angle = u = paid = 0
+        offset = uniform(keys.calibration_key(key, keys.OFFSET), 0.8, (1,))[0]
+        angle = u = drive = paid = 0
         for step in range(3):
-            before, u = u, (u + level) / 2
-            angle += u**2 * (np.sin(w * (step + 1) / 2) - np.sin(w * step / 2)) / w
+            before, u, drive = u, (u + 1) / 2, (drive + 1 + offset) / 2  # 1.4 is rounded to 1
+            angle += drive**2 * (np.sin(w * (step + 1) / 2) - np.sin(w * step / 2)) / w
             paid += u - 2 * before
-            if np.cos(angle) < 0.82:
+            if np.cos(angle) < 0.97:
                 break
         lengths.add(step)
         assert_close(result.values[i], 0.5 + np.cos(angle) / 4)

@@ -182,7 +182,7 @@ def test_make_vec_seeds_its_rows_as_reset_does(seed):
     for _ in range(2):
         envs = gymnasium.make_vec(QUBIT, 3, "sync", seed=seed)
         assert envs.np_random_seed == ((5, 6, 7) if seed == 5 else tuple(seed))
-    assert copy.deepcopy(envs).np_random_seed == envs.np_random_seed
+    assert tuple(row.np_random_seed for row in copy.deepcopy(envs.envs)) == envs.np_random_seed
     assert gymnasium.make(QUBIT, seed=5).np_random_seed == 5
     own = SyncVectorEnv([lambda s=s: gymnasium.make(QUBIT, seed=s) for s in (5, 3)])
     assert own.np_random_seed == (5, 3)

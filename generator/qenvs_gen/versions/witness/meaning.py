@@ -26,6 +26,7 @@ from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget
 from qenvs.definition.task import Task
 from qenvs.distributions import SpectralNoise
+from qenvs.support import limits
 from qenvs_gen.versions.witness.agreement import Function, agree
 
 _FAR = 5.0  # stands in for an end that an outcome does not have, or that a draw moves
@@ -178,6 +179,10 @@ class Meaning:
                 self._number(0 if stage.noise is None else stage.noise),
                 errors,
             ]
+        if self.space.size > limits.DENSE_DIMENSION and any(
+            k.opaque is not None for k in each.kraus
+        ):
+            return None  # too large to evaluate, so the proof alone decides
         if self.task.physics.is_open or isinstance(self.task.target, GateTarget):
             whole = map(self.space.operator, each.kraus)
             return self._number(scalars.sum(self._sandwich(k, k) for k in whole))
