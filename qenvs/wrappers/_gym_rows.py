@@ -7,7 +7,6 @@ import inspect
 import multiprocessing
 import traceback
 import weakref
-from operator import length_hint
 
 from gymnasium.vector import VectorEnv
 
@@ -27,16 +26,17 @@ def own_seed(seed: Seeds) -> Seeds:
 
 def _place() -> tuple[int, int | None] | None:
     """The row, and how many there are, which a worker process does not know."""
-    is_row = False
+    is_row, row = False, 0
     for frame, _ in traceback.walk_stack(inspect.currentframe()):
         module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
         if module.startswith("gymnasium.") and name.startswith("make_vec.<locals>."):
             is_row = True
         elif is_row and name in ("SyncVectorEnv.__init__", "AsyncVectorEnv.__init__"):
-            envs, count = frame.f_locals["self"], length_hint(frame.f_locals["env_fns"])
+            envs = frame.f_locals["self"]
             row = _rows_made[envs] = _rows_made.get(envs, -1) + 1
-            # Before Gymnasium 1.4 a sync env gets a generator, whose length is unknown.
-            return (row % count, count) if count else (row, None)
+        elif is_row and name == "make_vec":
+            count = frame.f_locals["num_envs"]
+            return row % count, count
         elif is_row and module.startswith("multiprocessing."):
             # Gymnasium's name for a worker ends in its row.
             return int(multiprocessing.current_process().name.rpartition("-")[2]), None
