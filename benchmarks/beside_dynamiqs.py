@@ -21,8 +21,8 @@ import yaml
 from loading import loaded
 
 import qenvs
-from qenvs.algebra.deferred import TIME, Symbol, symbols_of
-from qenvs.algebra.evaluation import evaluate
+from qenvs.expressions.deferred import TIME, Symbol, symbols_of
+from qenvs.expressions.evaluation import evaluate
 from qenvs.numerics.backend import JAX, dense
 
 SPECS = yaml.safe_load(Path(__file__).with_name("varied.yaml").read_text())

@@ -29,7 +29,7 @@ __all__ = [
 ]
 _SUBMODULES = (
     "agents baselines cutoffs distributions envs gates keys models observables optimize plotting "
-    "pulses robust tasks testing trajectories wrappers"
+    "pulses robust solver tasks testing trajectories wrappers"
 )
 registry.load_on_first_use("qenvs.tasks")
 

@@ -1,13 +1,22 @@
-"""Where modules were before, since stored pickles name them so."""
+"""Where modules were before, since stored pickles or the user's pages name them so."""
 
 from qenvs.support import former_paths
 
 former_paths.keep(
     "qenvs",
     modules={
+        "algebra": "operators",
+        "algebra.deferred": "expressions.deferred",
+        "algebra.formulas": "expressions.formulas",
+        "algebra.sites": "operators.sites",
+        "algebra.tensor": "operators.tensor",
         "definition.recipe": "definition.bound",
         "envs.kinds": "envs.by_target",
+        "solver": "engines.amplitudes",
+        "solver.densities": "engines.amplitudes.densities",
         "solver.kernels": "numerics.kernels",
+        "solver.kets": "engines.amplitudes.kets",
+        "solver.precision": "engines.amplitudes.precision",
     },
     names={"Recipe": "BoundDefinition"},
 )

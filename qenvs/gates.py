@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.algebra import matrices
 from qenvs.numerics.arrays import to_array
 from qenvs.numerics.kernels import constant, dot
+from qenvs.operators import matrices
 from qenvs.support.suggest import suggestion
 
 __all__ = [

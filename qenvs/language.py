@@ -3,31 +3,6 @@
 from math import pi
 from typing import Any
 
-from qenvs.algebra.choices import pick
-from qenvs.algebra.matrices import cos, dag, diag, expm, gates, kron, matrix, plus_hc, sin, sqrt
-from qenvs.algebra.scalars import (
-    abs,
-    acos,
-    asin,
-    atan2,
-    both,
-    either,
-    exp,
-    floor,
-    log,
-    max,
-    min,
-    negation,
-    prod,
-    range,
-    sign,
-    sum,
-    tan,
-    tanh,
-    where,
-)
-from qenvs.algebra.states import dm, dressed, eigenstate, eigenvalue, gibbs, tensor, unit
-from qenvs.algebra.systems import Levels, Space, Spin
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
 from qenvs.definition.policy import PolicyMemory, ReferencePolicy, remembered
@@ -62,6 +37,31 @@ from qenvs.distributions import (
     TruncatedNormal,
     Uniform,
 )
+from qenvs.operators.choices import pick
+from qenvs.operators.matrices import cos, dag, diag, expm, gates, kron, matrix, plus_hc, sin, sqrt
+from qenvs.operators.scalars import (
+    abs,
+    acos,
+    asin,
+    atan2,
+    both,
+    either,
+    exp,
+    floor,
+    log,
+    max,
+    min,
+    negation,
+    prod,
+    range,
+    sign,
+    sum,
+    tan,
+    tanh,
+    where,
+)
+from qenvs.operators.states import dm, dressed, eigenstate, eigenvalue, gibbs, tensor, unit
+from qenvs.operators.systems import Levels, Space, Spin
 from qenvs.registration.factory import TaskArguments, build
 
 Value = Any  # a number, a deferred number, an operator, a state or a list

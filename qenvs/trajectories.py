@@ -10,15 +10,15 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.algebra.subdivision import Domain
 from qenvs.definition.parameters import is_traced, positive_number
 from qenvs.definition.physics import Dissipator
 from qenvs.definition.rules import physics_faults
+from qenvs.engines.amplitudes.plan import Plan
 from qenvs.envs.base import Packed
+from qenvs.expressions.deferred import TIME, Symbol
+from qenvs.expressions.subdivision import Domain
 from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant
-from qenvs.solver.plan import Plan
 
 __all__ = ["rollout_metrics"]
 Metric = Callable[[Model, Any], ArrayLike]

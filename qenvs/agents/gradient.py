@@ -15,6 +15,7 @@ from jax import Array
 from qenvs.agents.learner import Learner, Report, annealed
 from qenvs.agents.network import Network
 from qenvs.agents.policy import TrainedPolicy
+from qenvs.engines.amplitudes.guards import NoGradient
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import varies
 from qenvs.envs.differentiability import omitted_term
@@ -22,7 +23,6 @@ from qenvs.envs.expectation import expected_return
 from qenvs.numerics.dependence import MOVES, RANDOM
 from qenvs.numerics.threefry import for_drawing
 from qenvs.optimize.objective import has_noise
-from qenvs.solver.guards import NoGradient
 
 LEARNING_RATE = 4e-3
 FIRST_NOISE = 0.1  # of half a channel's range

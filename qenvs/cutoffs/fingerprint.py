@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 from scipy import sparse
 
-from qenvs.algebra.deferred import Deferred, Symbol, in_order, symbols_of
-from qenvs.algebra.systems import Space, System, SystemArray
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import Deferred, Symbol, in_order, symbols_of
+from qenvs.operators.systems import Space, System, SystemArray
 
 
 def of_dynamics(task: Task) -> object:

@@ -8,16 +8,16 @@ import numpy as np
 from jax import Array
 
 from qenvs import keys
-from qenvs.algebra.sites import Site, reindex, without
-from qenvs.algebra.systems import System
-from qenvs.algebra.tensor import Tensor
+from qenvs.engines.amplitudes import reach
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import is_random
 from qenvs.envs.episode import Episode
 from qenvs.envs.loop import run_steps
 from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
-from qenvs.solver import reach
+from qenvs.operators.sites import Site, reindex, without
+from qenvs.operators.systems import System
+from qenvs.operators.tensor import Tensor
 
 NOTABLE = 0.01
 _EPISODES, _AT_ONCE = 64, 16  # where episodes differ

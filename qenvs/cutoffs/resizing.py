@@ -12,17 +12,17 @@ from typing import cast
 
 import numpy as np
 
-from qenvs.algebra.systems import Shape, Space, reshaping
-from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.cutoffs import fingerprint
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import SETTINGS, Parameters, varying
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget, Target
 from qenvs.definition.task import Task
+from qenvs.engines.amplitudes.reach import pattern
 from qenvs.envs.episode import Episode
 from qenvs.envs.replacing import is_of_a_spec, with_recipe
 from qenvs.models.defined import DefinedModel
-from qenvs.solver.reach import pattern
+from qenvs.operators.systems import Shape, Space, reshaping
+from qenvs.operators.tensor import Sparse, Tensor
 
 Define = Callable[[Parameters], Task]
 Shapes = dict[str, Shape]

@@ -7,14 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import qr
 
-from qenvs.algebra import scalars
-from qenvs.algebra.adjoints import is_surely_hermitian, is_surely_zero
-from qenvs.algebra.deferred import TIME, Deferred, combination, node
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import bounds
-from qenvs.algebra.states import real_part
-from qenvs.algebra.subdivision import Domain, Point
-from qenvs.algebra.tensor import Tensor
+from qenvs.expressions.deferred import TIME, Deferred, combination, node
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.intervals import bounds
+from qenvs.expressions.subdivision import Domain, Point
+from qenvs.operators import scalars
+from qenvs.operators.adjoints import is_surely_hermitian, is_surely_zero
+from qenvs.operators.states import real_part
+from qenvs.operators.tensor import Tensor
 
 NOT_POSITIVE = (
     "The density matrix is not positive: it has the eigenvalue -{}. Mix states with weights from 0."

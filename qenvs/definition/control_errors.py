@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from qenvs.algebra.deferred import Deferred, Symbol, in_order, node, symbol, symbols_of
-from qenvs.algebra.dense import Bounded
-from qenvs.algebra.intervals import Interval
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.stages import EvolveStage, GateStage, StepStage
 from qenvs.definition.task import Channel, Task
+from qenvs.expressions.deferred import Deferred, Symbol, in_order, node, symbol, symbols_of
+from qenvs.expressions.intervals import Interval
+from qenvs.operators.dense import Bounded
+from qenvs.operators.tensor import Tensor
 
 Value = TypeVar("Value")
 _CONDITIONS = {"less", "less_equal", "equal", "floor", "index"}

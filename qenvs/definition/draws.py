@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
-from qenvs.algebra.deferred import Symbol
-from qenvs.algebra.intervals import Interval
 from qenvs.definition import claims
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.faults import Faults
@@ -13,6 +11,8 @@ from qenvs.definition.parameters import varying
 from qenvs.definition.rules import task_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.intervals import Interval
 
 _CORNERS_UP_TO = 3  # drawn parameters; more are tried one at a time
 

@@ -5,14 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra import scalars
-from qenvs.algebra.adjoints import is_surely_unitary
-from qenvs.algebra.completeness import excesses
-from qenvs.algebra.deferred import Deferred, Symbol, apply, in_order, is_scalar, node, symbols_of
-from qenvs.algebra.states import real_part
-from qenvs.algebra.subdivision import Domain
-from qenvs.algebra.tensor import Tensor, describe
-from qenvs.algebra.trees import numbers_in, tree_of
 from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim
 from qenvs.definition.faults import Faults
@@ -22,6 +14,22 @@ from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import (
+    Deferred,
+    Symbol,
+    apply,
+    in_order,
+    is_scalar,
+    node,
+    symbols_of,
+)
+from qenvs.expressions.subdivision import Domain
+from qenvs.operators import scalars
+from qenvs.operators.adjoints import is_surely_unitary
+from qenvs.operators.completeness import excesses
+from qenvs.operators.states import real_part
+from qenvs.operators.tensor import Tensor, describe
+from qenvs.operators.trees import numbers_in, tree_of
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 

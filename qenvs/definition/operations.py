@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qenvs.algebra import matrices, scalars
-from qenvs.algebra.deferred import Deferred, is_scalar, symbols_of
-from qenvs.algebra.evaluation import Bindings
-from qenvs.algebra.sites import joined
-from qenvs.algebra.spectra import block_eigh, factor
-from qenvs.algebra.systems import Space, System, SystemArray
-from qenvs.algebra.tensor import Sparse, Tensor, describe
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage, ResetStage, StepStage
+from qenvs.expressions.deferred import Deferred, is_scalar, symbols_of
+from qenvs.expressions.evaluation import Bindings
+from qenvs.operators import matrices, scalars
+from qenvs.operators.sites import joined
+from qenvs.operators.spectra import block_eigh, factor
+from qenvs.operators.systems import Space, System, SystemArray
+from qenvs.operators.tensor import Sparse, Tensor, describe
 from qenvs.support import limits
 
 RESOLUTION = 1e-9  # of eigenvalues, relative to the largest

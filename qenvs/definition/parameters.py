@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.deferred import Deferred, Symbol, symbol, traced, within
-from qenvs.algebra.scalars import whole
-from qenvs.algebra.tensor import describe
 from qenvs.definition.random import Draw
+from qenvs.expressions.deferred import Deferred, Symbol, symbol, traced, within
+from qenvs.operators.scalars import whole
+from qenvs.operators.tensor import describe
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 

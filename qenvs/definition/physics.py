@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol
-from qenvs.algebra.states import real_part
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.random import Draw
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol
+from qenvs.operators.states import real_part
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Tensor
 
 
 def control(name: str) -> Any:

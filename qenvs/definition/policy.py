@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from qenvs.algebra.deferred import Symbol, symbol
+from qenvs.expressions.deferred import Symbol, symbol
 
 
 def remembered(name: str) -> Any:

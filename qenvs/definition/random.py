@@ -9,15 +9,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from qenvs.algebra import scalars
-from qenvs.algebra.deferred import Deferred, Symbol, is_scalar, symbol, symbols_of, within
-from qenvs.algebra.drawn_arrays import DrawnArray
-from qenvs.algebra.intervals import Interval, bounds
-from qenvs.algebra.sites import Sites, dimension
-from qenvs.algebra.states import real_part
-from qenvs.algebra.subdivision import Domain
-from qenvs.algebra.systems import System, SystemArray
-from qenvs.algebra.tensor import Tensor, describe
+from qenvs.expressions.deferred import Deferred, Symbol, is_scalar, symbol, symbols_of, within
+from qenvs.expressions.intervals import Interval, bounds
+from qenvs.expressions.subdivision import Domain
+from qenvs.operators import scalars
+from qenvs.operators.drawn_arrays import DrawnArray
+from qenvs.operators.sites import Sites, dimension
+from qenvs.operators.states import real_part
+from qenvs.operators.systems import System, SystemArray
+from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
 
 # jax.random.normal inverts a 52-bit uniform number, so no draw passes 8.3 standard deviations.

@@ -6,14 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra import scalars
-from qenvs.algebra.adjoints import is_surely_unitary
-from qenvs.algebra.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
-from qenvs.algebra.intervals import Ranges
-from qenvs.algebra.spectra import block_eigh
-from qenvs.algebra.subdivision import Domain
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition import claims, feedback_rules
 from qenvs.definition.claims import Claim
 from qenvs.definition.faults import Fault as Fault
@@ -24,6 +16,14 @@ from qenvs.definition.physics import Physics
 from qenvs.definition.random import domain_of
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
+from qenvs.expressions.intervals import Ranges
+from qenvs.expressions.subdivision import Domain
+from qenvs.operators import scalars
+from qenvs.operators.adjoints import is_surely_unitary
+from qenvs.operators.spectra import block_eigh
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Tensor, describe
 from qenvs.support.suggest import suggestion
 
 

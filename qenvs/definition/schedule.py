@@ -5,11 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qenvs.algebra import scalars
-from qenvs.algebra.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
-from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
-from qenvs.algebra.subdivision import Domain
-from qenvs.algebra.tensor import Tensor, describe
 from qenvs.definition import operations
 from qenvs.definition.drift import Clock
 from qenvs.definition.faults import Fault, Faults
@@ -17,6 +12,11 @@ from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, ResetStage, StepStage
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
+from qenvs.expressions.intervals import EVERYTHING, Interval, Ranges, bounds
+from qenvs.expressions.subdivision import Domain
+from qenvs.operators import scalars
+from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
 
 _LISTED_STEPS = 100_000  # beyond this the step's index counts as continuous

@@ -4,12 +4,12 @@ import functools
 
 import numpy as np
 
-from qenvs.algebra.deferred import Symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.formulas import Formula
-from qenvs.algebra.intervals import Interval, enclosures
-from qenvs.algebra.subdivision import Domain
 from qenvs.definition import claims
+from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.formulas import Formula
+from qenvs.expressions.intervals import Interval, enclosures
+from qenvs.expressions.subdivision import Domain
 from qenvs.support import limits
 
 FREQUENCY = Symbol("frequency", "f")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from qenvs.algebra.deferred import Deferred, Symbol, symbol
+from qenvs.expressions.deferred import Deferred, Symbol, symbol
 
 STEP_INDEX = Symbol("step", "step_index")
 

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
-from qenvs.algebra import matrices
-from qenvs.algebra.sites import Sites
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Tensor, describe
+from qenvs.operators import matrices
+from qenvs.operators.sites import Sites
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
 
 

@@ -7,13 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.deferred import TIME, Symbol, is_scalar, symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import Interval, Ranges
-from qenvs.algebra.sites import names
-from qenvs.algebra.subdivision import Domain
-from qenvs.algebra.systems import System, SystemArray
-from qenvs.algebra.tensor import describe
 from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_number, real_number
@@ -23,6 +16,13 @@ from qenvs.definition.random import Draw, domain_of
 from qenvs.definition.schedule import Schedule, control_domain
 from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
 from qenvs.definition.targets import GateTarget, NoTarget, Target
+from qenvs.expressions.deferred import TIME, Symbol, is_scalar, symbol
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.intervals import Interval, Ranges
+from qenvs.expressions.subdivision import Domain
+from qenvs.operators.sites import names
+from qenvs.operators.systems import System, SystemArray
+from qenvs.operators.tensor import describe
 from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from qenvs.algebra.deferred import Deferred, Symbol, in_order
-from qenvs.algebra.intervals import Ranges, bounds
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics
+from qenvs.expressions.deferred import Deferred, Symbol, in_order
+from qenvs.expressions.intervals import Ranges, bounds
+from qenvs.operators.tensor import Tensor
 
 _PIECEWISE_CONSTANT = {"less", "less_equal", "equal", "floor"}
 _WITH_COMPLEX_CUTS = {"sqrt", "log", "power", "arcsin", "arccos"}

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from qenvs.algebra.deferred import TIME, Symbol
 from qenvs.definition.random import domain_of
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import TIME, Symbol
 
 
 def channel_units(task: Task, units: Mapping[str, str]) -> dict[str, str]:

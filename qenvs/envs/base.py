@@ -13,12 +13,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
+from qenvs.engines.amplitudes.layout import Layout
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import run_steps
 from qenvs.envs.replay import checked_record, replaying
 from qenvs.numerics.arrays import real_array as real_array
 from qenvs.numerics.kernels import real_dtype
-from qenvs.solver.layout import Layout
 
 if TYPE_CHECKING:
     from qenvs.envs.episode import Episode

@@ -11,13 +11,12 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.algebra.scalars import whole
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import SETTINGS, Parameters, plain
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget, StateTarget, Target
 from qenvs.definition.task import Reward, Task
+from qenvs.engines.amplitudes.densities import Densities
 from qenvs.envs.base import Packed, real_array
 from qenvs.envs.episode import Episode
 from qenvs.envs.replacing import replaceable
@@ -26,7 +25,8 @@ from qenvs.models.base import Model
 from qenvs.numerics.arrays import Dims, dims_of, require_dims, to_array, to_tensor
 from qenvs.numerics.backend import dense
 from qenvs.numerics.kernels import constant, to_stacked
-from qenvs.solver.densities import Densities
+from qenvs.operators.scalars import whole
+from qenvs.operators.tensor import Tensor
 
 
 class StateTransfer(TaskEnvironment):

@@ -14,17 +14,17 @@ import jax
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Symbol, symbols_of
 from qenvs.definition.drift import Drift
 from qenvs.definition.random import Choice
 from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
+from qenvs.engines.amplitudes.guards import MOVING_SWITCH, NoGradient
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.likelihood import may_reward_observations
 from qenvs.envs.policies import Agent
+from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.numerics.dependence import JUMPS, MOVES, RANDOM, dependence, is_moving_threshold
 from qenvs.numerics.staging import Staged
-from qenvs.solver.guards import MOVING_SWITCH, NoGradient
 
 Played = tuple[Environment, Array | Agent]
 _RECORDED = ("control", "outcome")

@@ -7,14 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 from scipy import sparse
 
-from qenvs.algebra.evaluation import Bindings
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Sparse
 from qenvs.definition.targets import GateTarget
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.layout import Layout
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import dense
 from qenvs.numerics.kernels import LinearMap, dot, real_form, to_complex, to_stacked
-from qenvs.solver.densities import Densities
-from qenvs.solver.layout import Layout
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Sparse
 
 Parts = Callable[[Array, Bindings], tuple[Array, Array]]
 

@@ -12,8 +12,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Symbol, symbols_of
-from qenvs.algebra.intervals import Ranges
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.claims import Claim, holds, undecided
 from qenvs.definition.control_errors import ErrorRange, disturbed_ranges, disturbed_task
@@ -27,6 +25,7 @@ from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.distributions import Distribution
+from qenvs.engines.amplitudes import precision
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.envs.stages.actuator import Actuator, RoundedErrors
@@ -38,9 +37,10 @@ from qenvs.envs.stages.noise import Drifting, Noise
 from qenvs.envs.stages.objective import Objective
 from qenvs.envs.stages.observer import Observer
 from qenvs.envs.stages.subspace import subspace_stage
+from qenvs.expressions.deferred import TIME, Symbol, symbols_of
+from qenvs.expressions.intervals import Ranges
 from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant, real_dtype
-from qenvs.solver import precision
 
 _warned: weakref.WeakSet[BoundDefinition] = weakref.WeakSet()  # adding draws plans a recipe again
 # A pickled Gymnasium adapter holds a row of the state's leaves, so these must keep their places.

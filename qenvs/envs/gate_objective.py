@@ -7,15 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.evaluation import Bindings
-from qenvs.algebra.systems import Space
 from qenvs.definition.targets import GateTarget
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.layout import Layout, Readout
 from qenvs.envs.drawn_gate import Parts, drawn_parts
 from qenvs.envs.local_z import best_over_local_z
 from qenvs.envs.objectives import Objective
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.kernels import LinearMap, added, constant, dot, to_complex, weighted_sum
-from qenvs.solver.densities import Densities
-from qenvs.solver.layout import Layout, Readout
+from qenvs.operators.systems import Space
 
 
 def gate_objective(target: GateTarget, space: Space, layout: Layout) -> Objective:

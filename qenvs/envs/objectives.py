@@ -9,20 +9,20 @@ from jax import Array
 from scipy import sparse
 
 from qenvs import observables
-from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.algebra.eigen import Precise
-from qenvs.algebra.evaluation import Bindings, evaluate
-from qenvs.algebra.scaling import Scales
-from qenvs.algebra.sites import dimension, reindex, without
-from qenvs.algebra.spectra import block_eigh, factor
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.definition.targets import BatteryTarget, StateTarget
+from qenvs.engines.amplitudes.generator import hermitian_terms
+from qenvs.engines.amplitudes.layout import Layout, Readout
 from qenvs.envs.base import Packed
+from qenvs.expressions.deferred import TIME, Symbol
+from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX, dense
 from qenvs.numerics.kernels import constant
-from qenvs.solver.generator import hermitian_terms
-from qenvs.solver.layout import Layout, Readout
+from qenvs.operators.eigen import Precise
+from qenvs.operators.scaling import Scales
+from qenvs.operators.sites import dimension, reindex, without
+from qenvs.operators.spectra import block_eigh, factor
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Sparse, Tensor
 
 Reading = Callable[[Array, Bindings], Array]
 Objective = Callable[[Array, Bindings], dict[str, Array]]

@@ -3,13 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
-from qenvs.algebra.deferred import Symbol
-from qenvs.algebra.intervals import Ranges
-from qenvs.algebra.scaling import Scales
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.intervals import Ranges
+from qenvs.operators.scaling import Scales
+from qenvs.operators.tensor import Tensor
 
 _ORDINARY_JUMP = 20  # the base-2 logarithm of its norm
 

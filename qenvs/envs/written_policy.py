@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol, symbols_of
 from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.task import Task
 from qenvs.envs.base import Environment
 from qenvs.envs.stages.actuator import commanded
 from qenvs.envs.stages.draws import shown_values
+from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.numerics.arrays import real_array
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.tensor import Sparse, Tensor
+from qenvs.engines.amplitudes.densities import Densities
 from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
 from qenvs.numerics.kernels import LinearMap, constant, dot, weighted_sum
-from qenvs.solver.densities import Densities
+from qenvs.operators.tensor import Sparse, Tensor
 
 RESIDUE = 8  # epsilons of its terms that a sum can leave where they cancel
 

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.tensor import Tensor
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.kets import Kets
+from qenvs.engines.amplitudes.layout import Layout, Readout
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import local_bras
 from qenvs.measurement.outcomes import Basis, are_same, resolution
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import to_array
 from qenvs.numerics.kernels import constant
-from qenvs.solver.densities import Densities
-from qenvs.solver.kets import Kets
-from qenvs.solver.layout import Layout, Readout
+from qenvs.operators.tensor import Tensor
 from qenvs.support.suggest import suggestion
 
 

@@ -6,9 +6,9 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from qenvs.algebra.sites import joined
-from qenvs.algebra.spectra import block_eigh
-from qenvs.algebra.tensor import Sparse, Tensor
+from qenvs.operators.sites import joined
+from qenvs.operators.spectra import block_eigh
+from qenvs.operators.tensor import Sparse, Tensor
 
 
 @dataclass(frozen=True)

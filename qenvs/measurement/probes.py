@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.rules import require_state
 from qenvs.definition.targets import GateTarget
 from qenvs.envs.episode import Episode
 from qenvs.numerics.arrays import dims_of, require_dims, to_tensor
+from qenvs.operators.tensor import Tensor
 
 
 def stored_probes(episode: Episode, probes: Any) -> np.ndarray:

@@ -9,21 +9,21 @@ from jax import Array
 from scipy import sparse
 
 from qenvs import keys
-from qenvs.algebra.deferred import Symbol, degree, symbols_of
-from qenvs.algebra.evaluation import Bindings, evaluate
-from qenvs.algebra.spectra import factor
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
+from qenvs.engines.amplitudes.generator import hermitian_terms
+from qenvs.engines.amplitudes.kets import Kets
 from qenvs.envs.episode import Episode
 from qenvs.envs.objectives import power
+from qenvs.expressions.deferred import Symbol, degree, symbols_of
+from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.measurement.estimator import RESIDUE, Estimator, log_likelihood, share
 from qenvs.measurement.measurables import Measurables
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.numerics.backend import JAX
 from qenvs.numerics.double import in_double
 from qenvs.numerics.kernels import constant
-from qenvs.solver.generator import hermitian_terms
-from qenvs.solver.kets import Kets
+from qenvs.operators.spectra import factor
+from qenvs.operators.tensor import Tensor
 
 _NOT_LINEAR = {
     "ergotropy": "it depends on the state's eigenvalues",

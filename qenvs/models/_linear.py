@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from qenvs.algebra.deferred import Symbol, combination, degree, parts, symbols_of
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics, control
+from qenvs.expressions.deferred import Symbol, combination, degree, parts, symbols_of
+from qenvs.operators.tensor import Tensor
 
 # In `Physics.names`: (H, drift, operators). A traced matrix makes the sum too opaque to split.
 STATED_PARTS = "linear parts"

@@ -5,16 +5,16 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from qenvs.algebra import matrices
-from qenvs.algebra.deferred import Symbol, symbols_of
-from qenvs.algebra.sites import Sites, dimension
-from qenvs.algebra.systems import Space, System
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.targets import BatteryTarget
+from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.models._linear import driven, linear_parts
 from qenvs.models._reading import OPERATORS, read_members
 from qenvs.models.base import Model
+from qenvs.operators import matrices
+from qenvs.operators.sites import Sites, dimension
+from qenvs.operators.systems import Space, System
+from qenvs.operators.tensor import Tensor
 
 
 def overridden_physics(

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from qenvs.algebra import deferred
-from qenvs.algebra.systems import Levels, Space
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import is_traced
+from qenvs.expressions import deferred
 from qenvs.numerics.arrays import Dims, common_dims, dims_of, eagerly, to_array, to_tensor
+from qenvs.operators.systems import Levels, Space
+from qenvs.operators.tensor import Tensor
 
 if TYPE_CHECKING:
     from qenvs.models.base import Model

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import equinox as eqx
 
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.parameters import ParameterSpec, is_traced
 from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.targets import BatteryTarget
@@ -18,6 +17,7 @@ from qenvs.models._linear import driven
 from qenvs.models._reading import plain_space as plain_space
 from qenvs.numerics.arrays import common_dims, to_array
 from qenvs.numerics.kernels import constant, real_dtype
+from qenvs.operators.tensor import Tensor
 from qenvs.support.fields import hide_inherited_methods
 from qenvs.support.suggest import suggestion
 from qenvs.support.wrong_results import WrongResultWarning

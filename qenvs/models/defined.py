@@ -9,11 +9,6 @@ from typing import Any, ClassVar, Self
 
 import equinox as eqx
 
-from qenvs.algebra import scalars
-from qenvs.algebra.deferred import TIME, Deferred, Symbol, in_order
-from qenvs.algebra.evaluation import Bindings, evaluate
-from qenvs.algebra.sites import Sites
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.calibration import parse_properties
 from qenvs.definition.parameters import Parameters, ParameterSpec, is_traced
@@ -21,12 +16,17 @@ from qenvs.definition.physics import Physics
 from qenvs.definition.rules import physics_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, in_order
+from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.models._linear import NO_PARTS, linear_parts
 from qenvs.models._overrides import overridden_battery, overridden_physics
 from qenvs.models._reading import OPERATORS
 from qenvs.models._refusals import refuse_faulty_overrides, refuse_unread_members
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import to_array
+from qenvs.operators import scalars
+from qenvs.operators.sites import Sites
+from qenvs.operators.tensor import Tensor
 
 _OF_THE_BATTERY = ("battery", "battery_hamiltonian", "battery_reduced")
 # An override of `observables` may ask for the battery, which is one of the observables.

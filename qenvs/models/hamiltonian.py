@@ -6,9 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from qenvs.algebra import scalars
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import Parameters, ParameterSpec, plain
 from qenvs.definition.physics import Dissipator, Physics
@@ -18,6 +15,9 @@ from qenvs.models._linear import STATED_PARTS, driven
 from qenvs.models._reading import placed, plain_space
 from qenvs.models.defined import DefinedModel
 from qenvs.numerics.arrays import Dims, common_dims, dims_of, require_dims, to_tensor
+from qenvs.operators import scalars
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Tensor
 
 
 class HamiltonianModel(DefinedModel):

@@ -13,10 +13,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.algebra.deferred import traced
-from qenvs.algebra.tensor import Kind, Tensor
 from qenvs.definition.parameters import is_traced
+from qenvs.expressions.deferred import traced
 from qenvs.numerics.kernels import real_dtype
+from qenvs.operators.tensor import Kind, Tensor
 
 Dims = tuple[int, ...]
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.eigen import ROUNDED, Hermitian, Precise
-from qenvs.algebra.evaluation import Backend, Bindings, evaluate
-from qenvs.algebra.tensor import Tensor
+from qenvs.expressions.evaluation import Backend, Bindings, evaluate
 from qenvs.numerics.double import in_double
 from qenvs.numerics.eigen import eigh, matrix_root
 from qenvs.numerics.exponential import expm
 from qenvs.numerics.kernels import constant
+from qenvs.operators.eigen import ROUNDED, Hermitian, Precise
+from qenvs.operators.tensor import Tensor
 
 _SINGLE, _GOLDEN_ANGLE = float(np.finfo(np.float32).eps), 2.4
 

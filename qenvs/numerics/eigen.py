@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.algebra.eigen import are_shared
 from qenvs.numerics.kernels import dot
+from qenvs.operators.eigen import are_shared
 
 _Eigen = tuple[Array, Array, Array]
 

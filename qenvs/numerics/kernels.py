@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from qenvs.algebra.tensor import Sparse
+from qenvs.operators.tensor import Sparse
 
 _UNROLLED_SIDE = 10  # up to here a library call costs more than the arithmetic
 LANE_SIDE = 20  # the same, with episodes side by side in a vector unit

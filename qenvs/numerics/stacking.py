@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import Deferred, parts
-from qenvs.algebra.evaluation import Bindings, evaluate
+from qenvs.expressions.deferred import Deferred, parts
+from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import constant, dot
 from qenvs.numerics.split_complex import Split, phase

@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.algebra.intervals import EVERYTHING, Interval
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, required
 from qenvs.envs.chance import is_random
 from qenvs.envs.unrolling import one_key
+from qenvs.expressions.intervals import EVERYTHING, Interval
 from qenvs.numerics.kernels import real_dtype
 from qenvs.robust import bootstrap, episodes, guarded
 from qenvs.robust.episodes import Metric, Player, Policy

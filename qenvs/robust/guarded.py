@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qenvs.algebra.intervals import EVERYTHING, Interval
+from qenvs.expressions.intervals import EVERYTHING, Interval
 from qenvs.robust.bootstrap import DRAWS_AT_ONCE, RESAMPLES
 
 _TAIL = 10  # the next value may lie as far beyond an extreme as this many lie inside it

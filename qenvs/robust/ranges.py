@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from qenvs.algebra.deferred import Deferred
-from qenvs.algebra.intervals import EVERYTHING, Interval, Ranges, bounds
-from qenvs.algebra.spectra import block_eigh, block_labels
-from qenvs.algebra.tensor import Sparse, Tensor
 from qenvs.definition.targets import BatteryTarget
+from qenvs.engines.amplitudes.generator import hermitian_terms
 from qenvs.envs.episode import Episode
-from qenvs.solver.generator import hermitian_terms
+from qenvs.expressions.deferred import Deferred
+from qenvs.expressions.intervals import EVERYTHING, Interval, Ranges, bounds
+from qenvs.operators.spectra import block_eigh, block_labels
+from qenvs.operators.tensor import Sparse, Tensor
 
 _DIAGONALISED_UP_TO = 1024  # states in a block
 

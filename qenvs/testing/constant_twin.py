@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.random import Draw, HaarKet
 from qenvs.definition.task import Task
 from qenvs.envs.episode import Episode
 from qenvs.envs.task import TaskEnvironment
+from qenvs.operators.tensor import Tensor
 
 
 class _Constants(Parameters):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtr
 
-from qenvs.algebra.evaluation import evaluate
 from qenvs.definition.spectral_density import FREQUENCY, flat_pieces
 from qenvs.distributions import OrnsteinUhlenbeck, SpectralNoise, Telegraph
+from qenvs.expressions.evaluation import evaluate
 from qenvs.testing.task_under_test import assert_close
 
 Known = OrnsteinUhlenbeck | Telegraph | SpectralNoise

@@ -10,9 +10,9 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
-from qenvs.algebra.deferred import symbols_of
 from qenvs.definition.stages import EvolveStage
 from qenvs.distributions import SpectralNoise
+from qenvs.expressions.deferred import symbols_of
 from qenvs.testing import staged_setups, strategies
 from qenvs.testing.drift_laws import Known
 from qenvs.testing.property import Profile

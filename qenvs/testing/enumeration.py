@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qenvs.algebra.deferred import TIME, Symbol, symbols_of
 from qenvs.definition.stages import EvolveStage
+from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.testing import staged_setups
 from qenvs.testing.dense.step import parts
 from qenvs.testing.dense.work import TooMuchWork

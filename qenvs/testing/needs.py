@@ -1,8 +1,8 @@
 """Why a property may not apply. Each gives the reason, or None where it does apply."""
 
-from qenvs.algebra.deferred import symbols_of
 from qenvs.definition.stages import MeasureStage
 from qenvs.envs.differentiability import omitted_term
+from qenvs.expressions.deferred import symbols_of
 from qenvs.testing.task_under_test import TaskUnderTest
 
 _DENSE_STATES = 1_024

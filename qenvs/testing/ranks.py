@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from qenvs.algebra.deferred import Symbol, symbols_of
-from qenvs.algebra.evaluation import evaluate
 from qenvs.definition.random import Between, Choice, Draw, Gaussian
+from qenvs.expressions.deferred import Symbol, symbols_of
+from qenvs.expressions.evaluation import evaluate
 from qenvs.testing import reference
 from qenvs.testing.task_under_test import assert_close
 

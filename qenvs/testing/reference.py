@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Symbol, in_order, timed_inputs
-from qenvs.algebra.evaluation import Bindings, evaluate
-from qenvs.algebra.intervals import enclosures
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
+from qenvs.engines.amplitudes.unplanned import depends_on_time
+from qenvs.expressions.deferred import TIME, Symbol, in_order, timed_inputs
+from qenvs.expressions.evaluation import Bindings, evaluate
+from qenvs.expressions.intervals import enclosures
 from qenvs.numerics.backend import JAX, dense
-from qenvs.solver.unplanned import depends_on_time
+from qenvs.operators.tensor import Tensor
 from qenvs.testing.task_under_test import quick_jit
 
 _FEWEST_STOPS, _MOST_STOPS = 1_024, 250_000

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol
 from qenvs.envs import Environment
 from qenvs.envs.loop import prepended, run_steps
 from qenvs.envs.task import TaskEnvironment
+from qenvs.expressions.deferred import Symbol
 from qenvs.testing.strategies import stretched
 
 Made = TypeVar("Made")

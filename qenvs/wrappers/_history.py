@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.scalars import whole
 from qenvs.definition.parameters import plain, positive_count
 from qenvs.envs.base import Environment
 from qenvs.envs.stages.actuator import commanded
 from qenvs.numerics.kernels import constant
+from qenvs.operators.scalars import whole
 from qenvs.support import limits
 
 Past = dict[str, Array]  # a row for each step, newest first

@@ -1,4 +1,4 @@
-"""What commit bf3a4a2 stored opens today, and gives the values that it gave then."""
+"""What commits bf3a4a2 and 5b824e8 stored opens today, and gives the values that it gave then."""
 
 import gzip
 import json
@@ -16,6 +16,7 @@ from qenvs.pulses import Pulse
 from tests.compatibility.record import MADE, PROJECT, PULSE, STORED, go_on, steps
 
 VALUES = json.loads((STORED / "values.json").read_text("utf-8"))
+VALUES |= json.loads((STORED / "feedback/values.json").read_text("utf-8"))
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose
 
 import qenvs
 from qenvs import language, observables
-from qenvs.algebra import matrices, scalars, states
-from qenvs.algebra.deferred import Symbol, symbol, within
-from qenvs.algebra.drawn_arrays import DrawnArray
-from qenvs.algebra.tensor import Tensor
+from qenvs.expressions.deferred import Symbol, symbol, within
 from qenvs.numerics.backend import dense, numbers
 from qenvs.numerics.double import in_double
+from qenvs.operators import matrices, scalars, states
+from qenvs.operators.drawn_arrays import DrawnArray
+from qenvs.operators.tensor import Tensor
 from tests.language.specimens import qubit
 
 X, Z = language.gates.X, language.gates.Z

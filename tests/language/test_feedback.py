@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import qenvs
-from qenvs.algebra.deferred import Symbol
-from qenvs.algebra.evaluation import evaluate
+from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.evaluation import evaluate
 from tests.language.specimens import assert_close, play, qubit
 
 STILL = "{hamiltonian: null}"

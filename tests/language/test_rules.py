@@ -8,12 +8,12 @@ import pytest
 
 import qenvs
 import qenvs_gen
-from qenvs.algebra import scalars
-from qenvs.algebra.deferred import TIME, Symbol, apply, symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import enclosures
-from qenvs.algebra.smoothness import fit
 from qenvs.distributions import Uniform
+from qenvs.expressions.deferred import TIME, Symbol, apply, symbol
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.intervals import enclosures
+from qenvs.expressions.smoothness import fit
+from qenvs.operators import scalars
 from qenvs.wrappers import ParameterRandomization
 from tests.language.specimens import KEY, qubit, qubit_file
 from tests.support import cli

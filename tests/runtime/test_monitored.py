@@ -10,17 +10,17 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
-from qenvs.algebra import matrices, scalars
-from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.systems import Levels, Space
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
+from qenvs.engines.amplitudes.monitored import draws
+from qenvs.engines.amplitudes.monitored.instrument import Duration
+from qenvs.engines.amplitudes.plan import Plan
+from qenvs.engines.amplitudes.unplanned import depends_on_time
+from qenvs.expressions.deferred import TIME, Symbol
+from qenvs.expressions.evaluation import evaluate
 from qenvs.numerics.kernels import constant
-from qenvs.solver.monitored import draws
-from qenvs.solver.monitored.instrument import Duration
-from qenvs.solver.plan import Plan
-from qenvs.solver.unplanned import depends_on_time
+from qenvs.operators import matrices, scalars
+from qenvs.operators.systems import Levels, Space
 
 U, u, t = Symbol("control", "u"), control("u"), time()
 QUBIT, CAVITY = Space.of(q=Levels(2)), Space.of(c=Levels(5))

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from scipy.linalg import expm
 
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.systems import Levels, Space
 from qenvs.definition.physics import Dissipator
-from qenvs.solver.monitored.estimate import worst_errors
-from qenvs.solver.monitored.tiers import Tiered
+from qenvs.engines.amplitudes.monitored.estimate import worst_errors
+from qenvs.engines.amplitudes.monitored.tiers import Tiered
+from qenvs.expressions.evaluation import evaluate
+from qenvs.operators.systems import Levels, Space
 from tests.runtime.test_monitored import Case, U, counting, homodyne, oscillator, q, u
 
 

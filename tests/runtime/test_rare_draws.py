@@ -9,9 +9,9 @@ from scipy import stats
 
 import qenvs
 from qenvs.distributions import Normal, TruncatedNormal, Uniform
+from qenvs.engines.amplitudes.monitored import draws
 from qenvs.measurement import binomial, tabulated
 from qenvs.numerics import markov, sampling
-from qenvs.solver.monitored import draws
 from tests.language.specimens import qubit
 from tests.runtime.test_shots import ALARM, counts, fit
 
@@ -204,7 +204,7 @@ def test_an_estimated_fidelity_shows_rare_failures_and_no_others(tmp_path, float
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore::qenvs.solver.precision.PrecisionWarning")
+@pytest.mark.filterwarnings("ignore::qenvs.engines.amplitudes.precision.PrecisionWarning")
 def test_the_last_of_very_many_clicks_turns_the_state(tmp_path, float32):
     counter = {"operator": "q.z", "rate": 1e8, "monitor": "counting", "as": "clicks"}
     model = {"hamiltonian": "u * q.z", "initial_state": "unit(ket(0) + ket(1))"}

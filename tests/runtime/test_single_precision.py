@@ -11,12 +11,12 @@ import pytest
 from scipy.linalg import expm
 
 import qenvs
-from qenvs.algebra import scalars
-from qenvs.algebra.deferred import Symbol, symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.scaling import Scales
+from qenvs.engines.amplitudes.precision import PrecisionWarning
+from qenvs.expressions.deferred import Symbol, symbol
+from qenvs.expressions.evaluation import evaluate
 from qenvs.numerics.backend import numbers
-from qenvs.solver.precision import PrecisionWarning
+from qenvs.operators import scalars
+from qenvs.operators.scaling import Scales
 from tests.language.specimens import KEY, qubit
 from tests.support import current_tasks
 
@@ -212,7 +212,7 @@ def test_results_that_float32_would_ruin_are_refused_by_default():
             qenvs.make("qubit/StateTransfer-v0", horizon=5_000_000)
         except Warning as refusal:
             print(refusal)
-        warnings.simplefilter("ignore", qenvs.solver.precision.PrecisionWarning)
+        warnings.simplefilter("ignore", qenvs.engines.amplitudes.precision.PrecisionWarning)
         qenvs.make("qubit/StateTransfer-v0", horizon=5_000_000)
     """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import qenvs
+from qenvs.engines.amplitudes import plan
 from qenvs.envs import StateTransfer
 from qenvs.models import HamiltonianModel
 from qenvs.numerics.exponential import expm
-from qenvs.solver import plan
 from tests import oracle
 from tests.oracle import X, random_pulse
 

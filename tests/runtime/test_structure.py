@@ -11,14 +11,14 @@ from scipy.linalg import expm
 
 import qenvs
 from qenvs import testing
-from qenvs.algebra import matrices, scalars, trees
-from qenvs.algebra.choices import pick
-from qenvs.algebra.deferred import Symbol
-from qenvs.algebra.systems import Levels, Space
 from qenvs.definition.physics import control
+from qenvs.engines.amplitudes.structured.actions import action
+from qenvs.engines.amplitudes.structured.rotations import rotation
+from qenvs.expressions.deferred import Symbol
 from qenvs.numerics.split_complex import Split, phase_minus_one
-from qenvs.solver.structured.actions import action
-from qenvs.solver.structured.rotations import rotation
+from qenvs.operators import matrices, scalars, trees
+from qenvs.operators.choices import pick
+from qenvs.operators.systems import Levels, Space
 from tests.support import built, cli, some_slow, write_spec
 
 SIZES = {"q": 2, "c": 7, "r": 2, "d": 6}

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from qenvs import keys, testing
+from qenvs.engines.amplitudes import plan, reach
 from qenvs.envs import StateTransfer
 from qenvs.measurement import multinomial, outcomes
 from qenvs.measurement.estimator import Estimator
 from qenvs.models import HamiltonianModel
-from qenvs.solver import plan, reach
 from qenvs.wrappers import observation
 from tests.oracle import lowering
 

@@ -8,10 +8,10 @@ import pytest
 
 from qenvs import keys, testing
 from qenvs import language as lang
+from qenvs.engines.amplitudes.monitored import estimate
+from qenvs.engines.amplitudes.plan import Plan
 from qenvs.envs.stages import measurement
 from qenvs.numerics import estimates
-from qenvs.solver.monitored import estimate
-from qenvs.solver.plan import Plan
 from qenvs.testing import runner
 from qenvs.wrappers import _history, observation
 from tests.support import built

@@ -8,10 +8,10 @@ import pytest
 
 from qenvs import keys, testing
 from qenvs import language as lang
-from qenvs.algebra.drawn_arrays import DrawnArray
 from qenvs.envs import task as task_environment
 from qenvs.envs.stages import draws, noise
 from qenvs.numerics import markov, spectral
+from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.testing import runner
 from qenvs.wrappers import observation
 from tests.testing.test_planted_faults import after

@@ -11,8 +11,8 @@ from scipy import stats
 
 import qenvs
 from qenvs import cutoffs, testing
+from qenvs.engines.amplitudes import plan
 from qenvs.models import Model, ParameterSpec
-from qenvs.solver import plan
 from qenvs.testing import statistics, strategies
 from qenvs.testing.property import hypothesis_settings
 from tests.generator.specimens import PATH, task

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from qenvs import language
-from qenvs.algebra.systems import COMMON_MEMBERS, LEVELS_MEMBERS, SPIN_MEMBERS
+from qenvs.operators.systems import COMMON_MEMBERS, LEVELS_MEMBERS, SPIN_MEMBERS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis.scope import OF_OPERATORS_TOO, Meaning, Scope
 from qenvs_gen.syntax.diagnostics import Diagnostic

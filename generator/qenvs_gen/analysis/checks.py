@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.scalars import whole
 from qenvs.definition import claims, feedback_rules, rules
 from qenvs.definition.faults import Faults
 from qenvs.definition.parameters import positive_count, positive_number, real_number
@@ -18,6 +17,7 @@ from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.definition.units import channel_units
+from qenvs.operators.scalars import whole
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir

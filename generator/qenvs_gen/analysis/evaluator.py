@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from qenvs import language
-from qenvs.algebra.deferred import Deferred, is_scalar
-from qenvs.algebra.tensor import Tensor, describe
+from qenvs.expressions.deferred import Deferred, is_scalar
+from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits as physical_limits
 from qenvs_gen.syntax import limits
 from qenvs_gen.syntax.diagnostics import SpecError, fault

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from qenvs.algebra.deferred import Deferred, symbols_of
-from qenvs.algebra.sites import names
 from qenvs.definition import operations
 from qenvs.definition.drift import Drift
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet
@@ -11,6 +9,8 @@ from qenvs.definition.schedule import Scheduled
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage
 from qenvs.definition.task import Task
 from qenvs.distributions import SpectralNoise
+from qenvs.expressions.deferred import Deferred, symbols_of
+from qenvs.operators.sites import names
 
 _LISTED = 8  # of a choice's numbers
 

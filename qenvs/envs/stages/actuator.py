@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol
 from qenvs.definition.control_errors import disturbed_symbol
 from qenvs.definition.task import Channel, Task
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.expressions.deferred import Symbol
 from qenvs.numerics.kernels import clip, constant
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol
+from qenvs.expressions.deferred import Symbol
 
 
 @dataclass(frozen=True)

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 from jax import Array
 
 from qenvs import keys
-from qenvs.algebra.deferred import Symbol
-from qenvs.algebra.evaluation import Bindings
-from qenvs.algebra.scaling import Scales
 from qenvs.definition.random import Between, Choice, Draw, Gaussian
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import added, clip, real_dtype, to_complex
 from qenvs.numerics.sampling import categorical, from_uniform, normal
 from qenvs.numerics.threefry import for_drawing
+from qenvs.operators.scaling import Scales
 
 Values = dict[str, Array]
 _WRITTEN_OUT = 4  # columns; up to here Gram-Schmidt beats a library call for each episode

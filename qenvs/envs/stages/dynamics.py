@@ -6,24 +6,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from qenvs.algebra.deferred import Deferred, symbols_of
-from qenvs.algebra.scaling import Scales
 from qenvs.definition.claims import Claim
 from qenvs.definition.faults import Faults
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import GateStage, MeasureStage
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.kraus import keeps_structure
+from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.amplitudes.narrowing import narrowed
+from qenvs.engines.amplitudes.plan import Plan, layout_for
 from qenvs.envs.stages.base import Stage
 from qenvs.envs.stages.evolution import Evolution
 from qenvs.envs.stages.measurement import measurement
 from qenvs.envs.stages.operation import Circuit, Excursion, Operation
 from qenvs.envs.stages.preparation import Preparation
 from qenvs.envs.stages.record import Recorder, Replay
-from qenvs.solver.densities import Densities
-from qenvs.solver.kraus import keeps_structure
-from qenvs.solver.layout import Layout
-from qenvs.solver.narrowing import narrowed
-from qenvs.solver.plan import Plan, layout_for
+from qenvs.expressions.deferred import Deferred, symbols_of
+from qenvs.operators.scaling import Scales
 
 
 class Dynamics:

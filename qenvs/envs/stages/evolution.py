@@ -7,25 +7,25 @@ import jax.numpy as jnp
 from jax import Array
 
 from qenvs import keys
-from qenvs.algebra import deferred
-from qenvs.algebra.deferred import TIME, Deferred, Symbol, symbol, symbols_of
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import Ranges, bounds
-from qenvs.algebra.scaling import Scales
-from qenvs.algebra.settled import settled_parts
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
+from qenvs.engines.amplitudes.guards import moving_a_switch
+from qenvs.engines.amplitudes.lifting import Lifted
+from qenvs.engines.amplitudes.plan import Plan
 from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
+from qenvs.expressions import deferred
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol, symbols_of
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.intervals import Ranges, bounds
+from qenvs.expressions.settled import settled_parts
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
-from qenvs.solver.guards import moving_a_switch
-from qenvs.solver.lifting import Lifted
-from qenvs.solver.plan import Plan
+from qenvs.operators.scaling import Scales
+from qenvs.operators.tensor import Tensor
 
 _START, _LENGTH = Symbol("clock", "the start of an evolution"), Symbol("clock", "its length")
 

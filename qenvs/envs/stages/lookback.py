@@ -1,8 +1,8 @@
 """The entries of `info` as they were before a step."""
 
-from qenvs.algebra.deferred import Symbol
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.objective import Objective
+from qenvs.expressions.deferred import Symbol
 
 
 class Lookback(Stage):

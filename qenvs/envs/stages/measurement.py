@@ -12,20 +12,20 @@ from jax import Array
 from scipy import sparse
 
 from qenvs import keys
-from qenvs.algebra.deferred import Symbol, symbols_of
-from qenvs.algebra.scaling import Scales
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.eigenbasis import Eigenbasis
+from qenvs.engines.amplitudes.kraus import kraus_maps
+from qenvs.engines.amplitudes.layout import Layout
 from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
+from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant, dot
 from qenvs.numerics.sampling import at_quantile, categorical, from_uniform
 from qenvs.numerics.threefry import for_drawing
-from qenvs.solver.densities import Densities
-from qenvs.solver.eigenbasis import Eigenbasis
-from qenvs.solver.kraus import kraus_maps
-from qenvs.solver.layout import Layout
+from qenvs.operators.scaling import Scales
 
 _MATCH = 1e-6  # of the largest reading: a record that went through float32 still replays
 # Of a density matrix's rounding in float64. That of float32 is as large as chances that matter.

@@ -7,11 +7,11 @@ import jax
 from jax import Array
 
 from qenvs import keys
-from qenvs.algebra.deferred import Symbol
 from qenvs.definition.drift import Process
 from qenvs.distributions import Distribution
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.strength import sample
+from qenvs.expressions.deferred import Symbol
 from qenvs.models.base import Model
 from qenvs.numerics.kernels import constant
 

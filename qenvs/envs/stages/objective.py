@@ -5,16 +5,16 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol, symbols_of
-from qenvs.algebra.evaluation import Bindings
-from qenvs.algebra.scaling import Scales
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
+from qenvs.engines.amplitudes.plan import Plan
 from qenvs.envs import objectives
 from qenvs.envs.gate_objective import gate_objective
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.expressions.deferred import Symbol, symbols_of
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
-from qenvs.solver.plan import Plan
+from qenvs.operators.scaling import Scales
 
 
 class Objective(Stage):

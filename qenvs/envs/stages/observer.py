@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from qenvs.engines.amplitudes.layout import Layout
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.numerics.kernels import constant
-from qenvs.solver.layout import Layout
 
 
 class Observer(Stage):

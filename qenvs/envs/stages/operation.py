@@ -6,18 +6,18 @@ from dataclasses import replace
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.algebra import scalars, trees
-from qenvs.algebra.deferred import Deferred
-from qenvs.algebra.scaling import Scales
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.guards import guarded
+from qenvs.engines.amplitudes.kraus import kraus_maps
+from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.amplitudes.structured.maps import StructuredMap
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.expressions.deferred import Deferred
 from qenvs.numerics.backend import numbers
-from qenvs.solver.densities import Densities
-from qenvs.solver.guards import guarded
-from qenvs.solver.kraus import kraus_maps
-from qenvs.solver.layout import Layout
-from qenvs.solver.structured.maps import StructuredMap
+from qenvs.operators import scalars, trees
+from qenvs.operators.scaling import Scales
 
 
 class ListedStage(Stage):

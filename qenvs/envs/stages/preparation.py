@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from qenvs.definition.claims import Claim
+from qenvs.engines.amplitudes.guards import guarded
+from qenvs.engines.amplitudes.plan import Plan
 from qenvs.envs.stages.base import Flow, Stage
-from qenvs.solver.guards import guarded
-from qenvs.solver.plan import Plan
 
 
 class Preparation(Stage):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from jax import Array
 
-from qenvs.algebra.deferred import Symbol
 from qenvs.envs.stages.base import Flow, Stage
+from qenvs.expressions.deferred import Symbol
 from qenvs.numerics.kernels import constant
 
 Readings = dict[str, Array]

@@ -12,16 +12,16 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import GateTarget
+from qenvs.engines.amplitudes import reach
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.amplitudes.plan import layout_for
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.dynamics import Dynamics
 from qenvs.numerics.kernels import LANE_SIDE, LinearMap, added, constant, real_form
-from qenvs.solver import reach
-from qenvs.solver.densities import Densities
-from qenvs.solver.layout import Layout
-from qenvs.solver.plan import layout_for
+from qenvs.operators.tensor import Tensor
 
 _WORTH = 2  # how many times cheaper it must be, since whoever reads the whole map pays for both
 _MOST_SECTORS = 4  # each is compiled on its own

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from scipy.integrate import DOP853
 
-from qenvs.algebra.deferred import TIME, symbols_of
-from qenvs.algebra.evaluation import Bindings, evaluate
 from qenvs.definition.physics import MonitoredDissipator, Physics
+from qenvs.expressions.deferred import TIME, symbols_of
+from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.testing import reference
 from qenvs.testing.dense.instruments import matrix
 from qenvs.testing.dense.work import LOOKUP, Work

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra.evaluation import Bindings, evaluate
-from qenvs.algebra.systems import Space
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition.stages import GateStage, MeasureStage, ResetStage
+from qenvs.expressions.evaluation import Bindings, evaluate
+from qenvs.operators.systems import Space
+from qenvs.operators.tensor import Tensor
 from qenvs.testing.dense.work import LOOKUP, Work
 
 _REACH = 7  # standard deviations, beyond which a Gaussian holds 3e-12

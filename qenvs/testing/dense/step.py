@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qenvs.algebra.deferred import TIME, Symbol, symbols_of
 from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage
 from qenvs.definition.task import Task
+from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.testing import reference
 from qenvs.testing.dense.evolution import Evolution
 from qenvs.testing.dense.instruments import Instrument, number, operated

@@ -9,8 +9,8 @@ import numpy as np
 from hypothesis import strategies as st
 from scipy.stats import binom
 
-from qenvs.algebra.deferred import symbols_of
 from qenvs.definition.random import Choice
+from qenvs.expressions.deferred import symbols_of
 from qenvs.testing import needs, other_leaves, ranks, staged_setups, statistics, strategies
 from qenvs.testing.property import Profile, holds
 from qenvs.testing.task_under_test import TaskUnderTest, episode_keys, quick_jit

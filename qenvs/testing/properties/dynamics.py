@@ -8,14 +8,14 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
-from qenvs.algebra.deferred import TIME, Symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.spectra import block_eigh
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import BatteryTarget
+from qenvs.engines.amplitudes.unplanned import depends_on_time
 from qenvs.envs.chance import is_random
 from qenvs.envs.loop import run_steps
-from qenvs.solver.unplanned import depends_on_time
+from qenvs.expressions.deferred import TIME, Symbol
+from qenvs.expressions.evaluation import evaluate
+from qenvs.operators.spectra import block_eigh
 from qenvs.testing import needs, reference, staged_setups, strategies
 from qenvs.testing.dense.step import DenseStep
 from qenvs.testing.noisy_setups import a_pulse

@@ -5,9 +5,9 @@ Each is a pure function of what its key holds, and one that raises is never kept
 
 import hashlib
 
-from qenvs.algebra.sites import dimension
-from qenvs.algebra.systems import System
-from qenvs.algebra.tensor import Tensor
+from qenvs.operators.sites import dimension
+from qenvs.operators.systems import System
+from qenvs.operators.tensor import Tensor
 from qenvs_gen.analysis import checks
 
 _SMALL = 256  # states; larger operators are rare, and would fill the memory

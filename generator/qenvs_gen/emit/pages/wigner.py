@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from qenvs.algebra.systems import System
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Task
+from qenvs.operators.systems import System
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import maker

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any
 
-from qenvs.algebra.matrices import gates
+from qenvs.operators.matrices import gates
 from qenvs_gen.versions.prover.forms import (
     ONE,
     ZERO,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra import deferred
-from qenvs.algebra.deferred import Deferred, Symbol
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.switches import branch, switches_of
+from qenvs.expressions import deferred
+from qenvs.expressions.deferred import Deferred, Symbol
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.switches import branch, switches_of
 
 Ranges = Mapping[Symbol, Sequence[float]]  # the ends, and any values that occur exactly
 TOLERANCE = 1e-10  # relative; writing the same physics another way changes only the rounding

@@ -11,13 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from qenvs.algebra import scalars
-from qenvs.algebra.deferred import TIME, Deferred, Symbol, substituted, symbol, symbols_of
-from qenvs.algebra.evaluation import evaluate
-from qenvs.algebra.intervals import Interval
-from qenvs.algebra.sites import Sites, dimension
-from qenvs.algebra.states import real_part
-from qenvs.algebra.tensor import Tensor
 from qenvs.definition import operations
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet, domain_of
 from qenvs.definition.schedule import Scheduled
@@ -26,6 +19,13 @@ from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget
 from qenvs.definition.task import Task
 from qenvs.distributions import SpectralNoise
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, substituted, symbol, symbols_of
+from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.intervals import Interval
+from qenvs.operators import scalars
+from qenvs.operators.sites import Sites, dimension
+from qenvs.operators.states import real_part
+from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
 from qenvs_gen.versions.witness.agreement import Function, agree
 

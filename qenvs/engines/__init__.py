@@ -1,0 +1,1 @@
+"""The kinds of quantum state, behind one interface. Nothing outside this package opens a state."""

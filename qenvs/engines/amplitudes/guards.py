@@ -1,0 +1,67 @@
+"""Holding a running episode to the rules that could not be proved ahead."""
+
+from collections.abc import Sequence
+from typing import NoReturn
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs.definition.claims import Claim
+from qenvs.expressions.deferred import TIME
+from qenvs.expressions.evaluation import Bindings
+from qenvs.numerics.backend import numbers
+
+_WITHOUT_SIZE = {
+    "the eigenvalue -{}": "a negative eigenvalue",
+    "-{}": "below 0",
+    " by {}": "",
+    " of {}": "",
+}
+MOVING_SWITCH = "the Hamiltonian or a dissipator jumps at a time that moves"
+
+
+class NoGradient(ValueError):
+    """Raised when a gradient is taken that would leave out a term."""
+
+    def __str__(self) -> str:
+        return (
+            f"The gradient would be wrong, because {self.args[0]}, and it cannot follow that "
+            "motion. Train with the algorithm ppo, or use `optimize`, which then searches without "
+            "gradients. Or make the jump smooth, with tanh."
+        )
+
+
+@jax.custom_jvp
+def moving_a_switch(value: Array) -> Array:
+    """`value`, which sets the time of a jump, so that it raises if it is differentiated."""
+    return value
+
+
+@moving_a_switch.defjvp
+def _refuse(primals: tuple[Array], tangents: tuple[Array]) -> NoReturn:
+    raise NoGradient(MOVING_SWITCH)
+
+
+def guarded(x: Array, claims: Sequence[Claim], bindings: Bindings) -> Array:
+    """`x`, but an error as it is computed if a claim is broken."""
+    for claim in claims:
+        (margin,) = numbers([claim.margin(100 * float(jnp.finfo(x.dtype).eps))], bindings)
+        x = eqx.error_if(x, margin < 0, _without_its_size(claim.fault))
+    return x
+
+
+def _without_its_size(fault: str) -> str:
+    """A compiled message cannot hold the number that a fault's text has room for."""
+    for with_size, without in _WITHOUT_SIZE.items():
+        fault = fault.replace(with_size, without)
+    return f"{fault} This showed as the episode ran."
+
+
+def guarded_at(x: Array, claims: Sequence[Claim], bindings: Bindings, times: Array) -> Array:
+    """The same, at each of `times`."""
+    if not claims:
+        return x
+    marks = jax.vmap(lambda t: guarded(jnp.ones_like(t), claims, {**bindings, TIME: t}))(times)
+    return x * jax.lax.stop_gradient(marks.min())

@@ -1,0 +1,153 @@
+"""The error of splitting the drift from the monitors, over an episode, from nested commutators.
+
+It is given for each basis state, as coefficients of powers of h, the length of one drift. Each term
+is the smaller of two estimates. The first is the generator's error times the episode's duration.
+The second is the rates' relative error, which does not grow, since they also make the state forget.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from qenvs.engines.amplitudes.monitored.frame import Operator
+from qenvs.engines.amplitudes.monitored.parts import Parts
+from qenvs.expressions.intervals import bounds
+
+_MOST_CORNERS = 32
+_DENSE_UP_TO = 100  # states
+_TINY = 1e-30
+
+
+class Errors(NamedTuple):
+    quartic: Any  # of Simpson's rule, for the monitors as the drift turns them
+    turning: Any  # the same for the midpoint rule, where it is quadratic
+    mixed: Any  # quadratic: each part changes what the other acts on
+    rough: Any  # quadratic in a monitor's own time: see `Parts.is_rough`
+    speed: Any  # at which the drift moves a monitored operator, relative to its size
+
+    def of_midpoint(self, dt: float) -> Any:
+        return (self.turning + 3 * self.mixed + 4 * self.rough) * (dt / 2) ** 2
+
+    def of_simpson(self, dt: float, panels: Any) -> Any:
+        h = dt / (2 * panels)
+        return self.quartic * h**4 + self._quadratic * h**2
+
+    def panels(self, dt: float, tolerance: float, xp: Any = np) -> Any:
+        """The fewest with which `of_simpson` meets `tolerance` for every state."""
+        half = self._quadratic / (2 * tolerance)
+        inverse = half + xp.sqrt(half**2 + self.quartic / tolerance)
+        return xp.maximum(xp.ceil(dt / 2 * xp.sqrt(inverse.max())), 1)
+
+    @property
+    def _quadratic(self) -> Any:
+        return self.mixed + 4 / 3 * self.rough
+
+
+def errors_at(
+    hamiltonian: Any,
+    jumps: Sequence[Any],
+    monitored: Sequence[Any],
+    is_rough: Sequence[bool],
+    duration: float,
+    xp: Any = np,
+) -> Errors:
+    """For dense or sparse matrices, which include the roots of their rates."""
+
+    def size(matrix: Any) -> Any:
+        """Its square bounds ⟨A†A⟩ and ⟨AA†⟩, as a mean over the populations."""
+        a = abs(matrix)
+        return xp.sqrt(xp.maximum(a.T @ a.sum(axis=1), a @ a.sum(axis=0)))
+
+    def ratio(upper: Any, lower: Any) -> Any:
+        return upper / (lower + 1e-9 * lower.max() + _TINY)
+
+    def gathered(operator: Any) -> Any:
+        """An offset c adds the Hamiltonian i (c* L − c L†) / 2, whose angle gathers the error."""
+        offset = operator.trace() / operator.shape[0]
+        turning = size(offset.conj() * operator - offset * operator.conj().T).max()
+        forgetting = size(operator - offset * identity).max() ** 2 + _TINY
+        return turning * xp.minimum(duration, 1 / forgetting)
+
+    side = hamiltonian.shape[0]
+    identity = sparse.eye_array(side) if sparse.issparse(hamiltonian) else xp.eye(side)
+    angle, zero = 1 + sum(map(gathered, monitored)), 0 * size(hamiltonian)
+    quartic = turning = mixed = strength = speed = zero
+    for operator, has_error in zip(monitored, is_rough, strict=True):
+        turned = [operator]
+        for _ in range(4):
+            turned.append(1j * _commutator(hamiltonian, turned[-1]) + _damped(jumps, turned[-1]))
+        sizes = [size(matrix) for matrix in turned]
+        largest = sizes[0].max() + _TINY
+        weight = xp.maximum(duration * largest, 1 / largest)  # for the state, and for the record
+        # The dissipator is quadratic in the operator, so it turns at twice the frequency.
+        frequency_squared = ratio(sizes[4], sizes[2])
+        quartic = quartic + 16 / 180 * xp.minimum(angle * frequency_squared**2, weight * sizes[4])
+        turning = turning + 4 / 6 * xp.minimum(angle * frequency_squared, weight * sizes[2])
+        speed = speed + sizes[1] / largest
+        strength = strength + has_error * sizes[0].max() ** 2
+        inner = _commutator(operator, hamiltonian)
+        twice = [size(_commutator(each, inner)) for each in (operator, operator.conj().T)]
+        mixed = mixed + (xp.maximum(*twice) + 4 * sizes[0] * size(_damped(jumps, operator))) / 9
+    for operator, factor in [(hamiltonian, 2), *((jump, 2 * size(jump).max()) for jump in jumps)]:
+        once = _damped(monitored, operator)
+        again = size(_damped(monitored, once))
+        relative = angle * ratio(again, size(once)) ** 2
+        mixed = mixed + xp.minimum(relative, duration * factor * again) / 9
+    return Errors(quartic, turning, mixed, zero + 2 / 3 * angle * strength**2, speed)
+
+
+def is_bounded(parts: Parts) -> bool:
+    terms = [*parts.drifting, *parts.watched]
+    values = [value for operator, rate in terms for value in (*operator.coefficients, rate)]
+    is_finite = all(np.isfinite(bounds(value, parts.ranges)).all() for value in values)
+    return is_finite and not any(operator.is_opaque for operator, _ in terms)
+
+
+@np.errstate(all="ignore")
+def worst_errors(parts: Parts, duration: float) -> Errors:
+    """With the rates at their highest, over the corners of the coefficients' bounds."""
+    terms, side = [*parts.drifting, *parts.watched], parts.frame.side
+    spans = {c: bounds(c, parts.ranges) for operator, _ in terms for c in operator.coefficients}
+    roots = [math.sqrt(max(bounds(rate, parts.ranges)[1], 0)) for _, rate in terms]
+
+    def matrix(operator: Operator, root: float, corner: dict[Any, float]) -> Any:
+        weighted = zip(operator.coefficients, operator.matrices, strict=True)
+        total = sum((root * corner[c] * m for c, m in weighted), sparse.csr_array((side, side)))
+        return total.toarray() if side <= _DENSE_UP_TO else total
+
+    found, split = [], len(parts.drifting)
+    for corner in _corners(spans, _MOST_CORNERS if side <= 10 * _DENSE_UP_TO else 4):
+        made = [matrix(op, root, corner) for (op, _), root in zip(terms, roots, strict=True)]
+        found.append(errors_at(made[0], made[1:split], made[split:], parts.is_rough, duration))
+    return Errors(*np.nan_to_num(np.max(found, axis=0), nan=np.inf, posinf=np.inf))
+
+
+def _corners(spans: dict[Any, tuple[float, float]], most: int) -> Iterator[dict[Any, float]]:
+    """All of them, or else a fixed choice that has the two with the largest and smallest sizes."""
+    ends = [sorted(set(span), key=abs) for span in spans.values()]
+    if math.prod(map(len, ends)) <= most:
+        yield from (dict(zip(spans, corner, strict=True)) for corner in itertools.product(*ends))
+        return
+    sides = np.random.default_rng(0).integers(-1, 1, (most, len(ends)))
+    sides[0], sides[1] = -1, 0
+    for row in sides:
+        yield {key: end[side] for key, end, side in zip(spans, ends, row, strict=True)}
+
+
+def _commutator(a: Any, b: Any) -> Any:
+    return a @ b - b @ a
+
+
+def _damped(jumps: Sequence[Any], operator: Any) -> Any:
+    """The dissipators' action on an observable."""
+    total = 0 * operator
+    for jump in jumps:
+        back = jump.conj().T
+        total = (
+            total + (back @ _commutator(operator, jump) + _commutator(back, operator) @ jump) / 2
+        )
+    return total

@@ -1,0 +1,143 @@
+"""Few panels for a state that is proved to stay away from the basis states that need many.
+
+The proof is a majorant. With every entry of the generator replaced by its size, no entry of the
+density matrix can grow faster than it does there, whatever the phases are.
+"""
+
+import itertools
+import math
+
+import equinox.internal as eqxi
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+
+from qenvs.engines.amplitudes.method import Watched
+from qenvs.engines.amplitudes.monitored.frame import Operator
+from qenvs.engines.amplitudes.monitored.parts import Parts
+from qenvs.engines.amplitudes.monitored.splitting import Simpson, Splitting
+from qenvs.expressions.deferred import TIME, symbols_of
+from qenvs.expressions.evaluation import Bindings
+from qenvs.expressions.intervals import Ranges, bounds
+from qenvs.numerics.backend import numbers
+from qenvs.numerics.kernels import constant, dot
+from qenvs.numerics.threefry import fold_in
+from qenvs.operators.tensor import Sparse
+
+LARGEST_SIDE = 512  # basis states; the majorant is a dense matrix
+_STRENGTHS = np.arange(1, 9) / 8  # of the drives, as shares of their limits
+_HARMLESS = 0.5  # of the tolerance: an error that any state may have
+_LARGEST_GROWTH = 200.0  # an exponent, beyond which the majorant proves nothing
+
+
+class ErrorBound:
+    """On the error of one panel of length `time`, over every state that is reached within it.
+
+    `errors` are those of the basis states, as shares of the tolerance.
+    """
+
+    def __init__(self, parts: Parts, time: float, errors: np.ndarray) -> None:
+        hamiltonian, ranges, side = parts.hamiltonian, parts.ranges, parts.frame.side
+        self.drives: dict[object, float] = {}  # the limit of each coefficient that is read
+        steady = driven = sparse.csr_array((side, side))
+        for coefficient, matrix in zip(hamiltonian.coefficients, hamiltonian.matrices, strict=True):
+            limit = max(map(abs, bounds(coefficient, ranges)))
+            coupling = limit * _off_diagonal(matrix)
+            read = symbols_of(coefficient)
+            if read and TIME not in read and coupling.count_nonzero():
+                self.drives[coefficient], driven = limit, driven + coupling
+            else:
+                steady = steady + coupling
+        jumps = [
+            math.sqrt(time * max(bounds(rate, ranges)[1], 0)) * _sizes(operator, ranges)
+            for operator, rate in (*parts.jumps, *parts.watched)
+        ]
+        excess = np.maximum(errors - _HARMLESS, 0)
+        self.strengths = _STRENGTHS if self.drives else _STRENGTHS[-1:]
+        reached = [_reached(excess, time * (steady + s * driven), jumps) for s in self.strengths]
+        # The root of a mean excess is a norm of the state, so amplitudes add up to a bound on it.
+        self.weights = np.sqrt(np.array(reached) / (1 - _HARMLESS))
+
+    def admits(self, populations: np.ndarray) -> bool:
+        """Whether it holds for these, under the strongest drives."""
+        return bool(self.weights[-1] @ np.sqrt(populations) <= 1)
+
+    def holds(self, populations: Array, bindings: Bindings) -> Array:
+        excesses = dot(constant(self.weights), jnp.sqrt(abs(populations)))
+        sizes = zip(numbers(list(self.drives), bindings), self.drives.values(), strict=True)
+        strength = jnp.stack([constant(0), *(abs(size) / limit for size, limit in sizes)]).max()
+        # The excess grows with the strength, so every lower one is harmless to include.
+        is_needed = constant(self.strengths - self.strengths[0]) <= strength
+        return jnp.where(is_needed, excesses, 0).max() <= 1
+
+
+class Tiered(Splitting):
+    """Cuts a step into `blocks`. Each takes one panel where `bound` holds, and else many."""
+
+    def __init__(self, coarse: Simpson, fine: Simpson, blocks: int, bound: ErrorBound) -> None:
+        super().__init__(coarse.parts, blocks * coarse.dt, coarse.drift)
+        self.coarse, self.fine, self.blocks, self.bound = coarse, fine, blocks, bound
+
+    def placement(self) -> str:
+        nodes = [self.blocks * (2 * tier.panels + 1) for tier in (self.coarse, self.fine)]
+        return "read at {} nodes of Simpson's rule, or up to {} if the state needs it".format(
+            *nodes
+        )
+
+    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        if self.blocks == 1:
+            return self._block(x, bindings, step, key)
+
+        def block(so_far: Watched, index: Array) -> tuple[Watched, None]:
+            made = self._block(so_far.x, bindings, step * self.blocks + index, fold_in(key, ~index))
+            signals = {name: so_far.signals[name] + value for name, value in made.signals.items()}
+            return Watched(made.x, signals, so_far.score + made.score), None
+
+        return jax.lax.scan(block, self.parts.unread(x), jnp.arange(self.blocks))[0]
+
+    def _block(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        frame = self.parts.frame
+        populations, known = jax.lax.stop_gradient((frame.populations(frame.matrix(x)), bindings))
+        is_hard = ~self.bound.holds(populations, known)
+
+        @jax.checkpoint
+        def refined(coarse: Watched) -> Watched:
+            fine = self.fine.cross(x, bindings, step, key)
+            return jax.tree.map(lambda a, b: jnp.where(is_hard, a, b), fine, coarse)
+
+        # A batch pays for the fine tier only if one of its episodes needs it.
+        coarse = self.coarse.cross(x, bindings, step, key)
+        return jax.lax.cond(eqxi.unvmap_any(is_hard), refined, lambda same: same, coarse)
+
+
+def _off_diagonal(matrix: Sparse) -> Sparse:
+    return Sparse(abs(sparse.triu(matrix, 1) + sparse.tril(matrix, -1)))
+
+
+def _sizes(operator: Operator, ranges: Ranges) -> Sparse:
+    """The most that each entry can be."""
+    limits = (max(map(abs, bounds(each, ranges))) for each in operator.coefficients)
+    nothing = sparse.csr_array((operator.frame.side,) * 2)
+    return sum((c * abs(m) for c, m in zip(limits, operator.matrices, strict=True)), nothing)
+
+
+def _reached(excess: np.ndarray, coupling: Sparse, jumps: list[Sparse]) -> np.ndarray:
+    """For each basis state, the most that the mean of `excess` can become within unit time.
+
+    Phases and the decay of an entry raise nothing, so they are left out, and so is a diagonal jump.
+    """
+    jumps = [jump for jump in jumps if _off_diagonal(jump).count_nonzero()]
+    coupling = sum((_off_diagonal(jump.T @ jump) / 2 for jump in jumps), coupling)
+    rate = 2 * coupling.sum(axis=0).max() + sum(jump.sum(axis=0).max() ** 2 for jump in jumps)
+    if not rate <= _LARGEST_GROWTH:
+        return np.full_like(excess, excess.max())
+    total = term = np.diag(excess)
+    for order in itertools.count(1):  # no term is negative, so nothing cancels
+        moved = coupling.T @ term
+        term = (moved + moved.T + sum(jump.T @ (jump.T @ term).T for jump in jumps)) / order
+        total = total + term
+        if order > 2 * rate and term.max() < 1e-12:
+            break
+    return np.minimum(total.diagonal(), excess.max())

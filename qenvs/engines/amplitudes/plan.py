@@ -1,0 +1,198 @@
+"""The one place that chooses how a model is stored and stepped."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from qenvs.definition.claims import Claim
+from qenvs.definition.physics import Physics
+from qenvs.engines.amplitudes import reach
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.generator import Generator
+from qenvs.engines.amplitudes.guards import guarded
+from qenvs.engines.amplitudes.kets import Kets
+from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.amplitudes.method import Method, MonitoredMethod, Watched
+from qenvs.engines.amplitudes.monitored import monitored_method
+from qenvs.engines.amplitudes.series import Series
+from qenvs.engines.amplitudes.sparse_lanes import for_batches
+from qenvs.engines.amplitudes.squaring import Squaring
+from qenvs.engines.amplitudes.table import Table
+from qenvs.engines.amplitudes.timed import timed_method
+from qenvs.engines.amplitudes.unplanned import DenseExponential, Dynamiqs, depends_on_time
+from qenvs.expressions.deferred import TIME, Deferred, in_order, symbols_of
+from qenvs.expressions.evaluation import Bindings
+from qenvs.expressions.intervals import Ranges
+from qenvs.numerics.backend import dense
+from qenvs.numerics.kernels import constant, dot, real_dtype
+from qenvs.operators.spectra import factor
+from qenvs.operators.tensor import Tensor
+from qenvs.support import limits
+
+TOLERANCE = {8: 2e-14, 4: 3e-8}  # truncation error of one step, by the bytes in a float
+_DENSE_EXPONENTIAL_UP_TO = 700  # coordinates
+
+
+class Plan:
+    """A layout and a stepping method for `physics`, valid while symbols stay in `ranges`.
+
+    `claims` are the rules that could not be proved there; a step that breaks one raises.
+    `tolerance` is that of a monitored step.
+    """
+
+    def __init__(
+        self,
+        physics: Physics,
+        *,
+        dt: float,
+        horizon: int,
+        ranges: Ranges,
+        is_map: bool = False,
+        solver: Any = None,
+        claims: Sequence[Claim] = (),
+        layout: Layout | None = None,
+        tolerance: float | None = None,
+    ) -> None:
+        self.physics, self.dt, self.horizon, self.ranges = physics, dt, horizon, ranges
+        self.is_map, self.solver, self.tolerance = is_map, solver, tolerance
+        self._timed_claims = [c for c in claims if TIME in symbols_of(c.margin())]
+        self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
+        self.layout = layout or layout_for(physics, is_map, solver)
+        self._methods: dict[np.dtype, Method] = {}
+        self._steppers: dict[np.dtype, Method] = {}
+        self.method()
+
+    def method(self) -> Method:
+        """The method for the precision that JAX is set to now."""
+        dtype = real_dtype()
+        if dtype not in self._methods:
+            self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
+        return self._methods[dtype]
+
+    def stepper(self) -> Method:
+        """The same, with whatever takes its place in a batch."""
+        dtype = real_dtype()
+        if dtype not in self._steppers:
+            self._steppers[dtype] = for_batches(self.method())
+        return self._steppers[dtype]
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        """The state after step number `step`."""
+        # A batch goes on stepping its ended episodes, and nothing is proved past the horizon.
+        step = jnp.minimum(step, self.horizon - 1)
+        return self.stepper().advance(guarded(x, self._steady_claims, bindings), bindings, step)
+
+    def watch(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
+        """The same for a model with monitors."""
+        method = self.method()
+        assert isinstance(method, MonitoredMethod)
+        step = jnp.minimum(step, self.horizon - 1)
+        return method.watch(guarded(x, self._steady_claims, bindings), bindings, step, key)
+
+    @property
+    def coefficients(self) -> list[Deferred]:
+        """What a step evaluates, if its generator is steady and planned."""
+        is_steady = isinstance(self.method(), Table | Squaring | Series)
+        return self._generator.coefficients if is_steady else []
+
+    def describe(self) -> str:
+        stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
+        kept = f"{stored} real numbers for the {self.layout.form}'s {whole}"
+        return f"{kept}; {self.stepper().describe()}"
+
+    def initial(self, bindings: Bindings) -> Array:
+        if not self.is_map:
+            return self.stored(self.physics.start, bindings)
+        return jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype())
+
+    def stored(self, state: Tensor, bindings: Bindings) -> Array:
+        """A ket or density matrix in this plan's coordinates."""
+        layout = self.layout
+        if not state.is_constant:
+            value = dense(state, bindings)
+            if isinstance(layout, Densities) and state.kind == "ket":
+                value = dot(value, value.conj().T)
+            return layout.pack(value[None])
+        return constant(self.coordinates(state))
+
+    def coordinates(self, state: Tensor) -> np.ndarray:
+        """The same for a constant state."""
+        layout = self.layout
+        if isinstance(layout, Kets):
+            columns = _columns(state)[layout.states].toarray()
+            return np.vstack([columns.real, columns.imag])
+        assert isinstance(layout, Densities)
+        density = state * state.dag() if state.kind == "ket" else state
+        return layout.coordinates(density.matrix).real[:, None]
+
+    @cached_property
+    def _generator(self) -> Generator:
+        return Generator(self.physics, self.layout, self.dt, self.ranges)
+
+    def _drift(
+        self, physics: Physics, dt: float, horizon: int, ranges: Ranges, claims: Sequence[Claim]
+    ) -> Method:
+        """For what acts between two readings of the monitors."""
+        plan = Plan(
+            physics, dt=dt, horizon=horizon, ranges=ranges, claims=claims, layout=self.layout
+        )
+        return plan.method()
+
+    def _choose(self, tolerance: float) -> Method:
+        problem = (self.physics, self.layout, self.dt)
+        timing = (self.horizon, self.ranges, self._timed_claims)
+        if self.physics.monitors:
+            return monitored_method(*problem, *timing, self.tolerance, self.solver, self._drift)
+        is_timed = depends_on_time(self.physics)
+        if self.solver is not None:
+            return Dynamiqs(*problem, self.solver, *timing)
+        is_planned = reach.is_structured(self.physics)
+        if is_planned and is_timed and self._generator.depends_on_time:
+            if all(node.op != "array" for node in in_order(self._generator.coefficients)):
+                plain = Generator(*problem, self.ranges, is_centred=False)
+                return timed_method(self._generator, plain, tolerance, self.dt, *timing)
+            is_planned = False
+        if not is_planned or not self._generator.is_bounded or self._timed_claims:
+            if is_timed or self.layout.size > _DENSE_EXPONENTIAL_UP_TO:
+                return Dynamiqs(*problem, None, *timing)
+            return DenseExponential(*problem)
+        methods = [kind(self._generator, tolerance) for kind in (Table, Squaring, Series)]
+        best = min(methods, key=lambda method: method.cost)
+        if math.isinf(best.cost):
+            raise ValueError(
+                f"One step turns or decays by {self._generator.norm:.3g}, which takes more than "
+                f"{limits.STEP_PRODUCTS:,} products in a space this large. Shorten dt."
+            )
+        return best
+
+
+def layout_for(physics: Physics, is_map: bool, solver: Any) -> Layout:
+    sites, size = physics.space.sites, physics.space.size
+    # dynamiqs checks the pruning as well, so it is given the whole space.
+    whole = is_map or solver is not None or not reach.is_structured(physics)
+    if whole:
+        limits.refuse_above(size, limits.DENSE_DIMENSION, "This needs all {} states, dense")
+    is_unitary = not (physics.jumps or physics.monitors or physics.applied or physics.measured)
+    can_be_kets = is_unitary and not whole and physics.start.is_constant
+    if physics.is_open and not can_be_kets:
+        if whole:
+            reach.refuse_state(size**4 if is_map else size**2)
+        rows, cols = (
+            np.divmod(np.arange(size**2), size) if whole else reach.reachable_entries(physics)
+        )
+        return Densities(sites, rows, cols, "superoperator" if is_map else "density")
+    states = np.arange(size) if whole else reach.reachable_states(physics)
+    if is_map:
+        return Kets(sites, states, size, "propagator")
+    if physics.is_open:
+        return Kets(sites, states, _columns(physics.start).shape[1], "density")
+    return Kets(sites, states, 1, "ket")
+
+
+def _columns(state: Tensor) -> Any:
+    return state.matrix if state.kind == "ket" else factor(state.matrix, state.rounding)

@@ -1,0 +1,73 @@
+"""Giving deferred values their numbers, with NumPy or with JAX."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from qenvs.expressions.deferred import Deferred, in_order
+
+Bindings = Mapping[Any, Any]  # by `Symbol`
+_COMPARISONS = {"less", "less_equal", "equal"}
+
+
+@dataclass(frozen=True)
+class Backend:
+    """An array library, its matrix exponential, and functions that replace the library's own."""
+
+    xp: ModuleType
+    expm: Callable[[Any], Any]
+    replacements: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+
+
+def _scipy_expm(matrix: np.ndarray) -> np.ndarray:
+    from scipy.linalg import expm
+
+    return expm(matrix)
+
+
+NUMPY = Backend(np, _scipy_expm)
+
+
+def evaluate(values: Sequence[Any], bindings: Bindings, backend: Backend = NUMPY) -> list[Any]:
+    """The value of each of `values`; bound arrays broadcast, and shared parts run once.
+
+    Beside symbols, `bindings` may give parts that were evaluated earlier.
+    """
+    known: dict[Deferred, Any] = {k: v for k, v in bindings.items() if isinstance(k, Deferred)}
+    with np.errstate(all="ignore"):
+        for current in in_order(values, known):
+            args = [known[argument] for argument in current.args]
+            known[current] = _value(current, args, bindings, backend)
+    return [known[value] if isinstance(value, Deferred) else value for value in values]
+
+
+def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Backend) -> Any:
+    xp, op = backend.xp, current.op
+    if op == "symbol":
+        return xp.asarray(bindings[current.data])
+    if op == "linear":
+        constant, *weights = current.data
+        terms = [a if w == 1 else w * a for w, a in zip(weights, args, strict=True)]
+        if constant != 0 or not terms:
+            terms.append(constant)
+        return sum(terms[1:], terms[0])
+    if op == "within":
+        return args[0]
+    if op == "index":
+        is_inside = (args[0] % 1 == 0) & (args[0] >= -current.data) & (args[0] < current.data)
+        return xp.where(is_inside, args[0], xp.nan)
+    if op == "traced":
+        return current.data()
+    if op == "array":
+        return current.data(backend, *args)
+    if op == "whole_power":
+        if current.data < 0 and "reciprocal" in backend.replacements:
+            return backend.replacements["reciprocal"](args[0]) ** -current.data
+        return args[0] ** current.data
+    if op == "where":
+        return xp.where(args[0] != 0, args[1], args[2])
+    result = (backend.replacements.get(op) or getattr(xp, op))(*args)
+    return xp.where(result, 1.0, 0.0) if op in _COMPARISONS else result

@@ -1,0 +1,192 @@
+"""The language's functions of operators, and its plain matrices."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from qenvs.expressions.deferred import is_scalar
+from qenvs.expressions.evaluation import Backend
+from qenvs.operators import dense, scalars
+from qenvs.operators.adjoints import is_surely_hermitian
+from qenvs.operators.drawn_arrays import generic_value
+from qenvs.operators.eigen import Hermitian, Numbers, Precise
+from qenvs.operators.exponentials import exponential, of_diagonal
+from qenvs.operators.sites import Sites, dimension, reindex, without
+from qenvs.operators.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
+
+
+def dag(value: Any) -> Any:
+    """The adjoint of an operator or ket, or the conjugate of a number."""
+    if is_scalar(value):
+        return value.conjugate()
+    if not isinstance(value, Tensor):
+        raise TypeError(f"dag takes an operator, a ket or a number, not {describe(value)}.")
+    return value.dag()
+
+
+def plus_hc(value: Any) -> Any:
+    """A + A†."""
+    return value + dag(value)
+
+
+def expm(value: Any) -> Any:
+    """The matrix exponential."""
+    if is_scalar(value):
+        return scalars.exp(value)
+    return exponential(require_operator(value, "expm"))
+
+
+def _of_hermitian(name: str) -> Callable[[Any], Any]:
+    """A function of numbers that also takes a Hermitian operator, through its eigenvalues."""
+    of_number = getattr(scalars, name)
+
+    def function(value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return of_number(value)
+        operator = require_operator(value, name)
+        if operator.opaque is None and not is_surely_hermitian(operator, 1e-11):
+            raise ValueError(f"{name} needs a Hermitian operator; this one is not Hermitian.")
+        if (diagonal := of_diagonal(operator, of_number, getattr(np, name))) is not None:
+            return diagonal
+        if name != "sqrt" and not operator.is_constant:
+            # Unlike eigenvectors, these have a derivative where eigenvalues meet.
+            turn = expm(1j * operator)
+            return (turn + turn.dag()) / 2 if name == "cos" else (turn - turn.dag()) / 2j
+        precise = Precise(functools.partial(_by_eigenvalues, name), operator)
+        return operator.through(precise, *precise.others)
+
+    function.__name__ = name
+    return function
+
+
+def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Numbers:
+    dense = operator.matrix
+    if name == "sqrt" and "root of a matrix" in backend.replacements:
+        return backend.replacements["root of a matrix"](dense)
+    levels, vectors = backend.xp.linalg.eigh(dense)
+    levels = backend.xp.where(abs(levels) < 1e-14 * abs(levels).max(), 0, levels)
+    return (vectors * getattr(backend.xp, name)(levels + 0j)[None, :]) @ vectors.conj().T
+
+
+sin, cos, sqrt = map(_of_hermitian, ("sin", "cos", "sqrt"))
+
+
+def matrix(rows: Any) -> Any:
+    """A plain square matrix from a list of rows."""
+    square = isinstance(rows, list) and rows and all(isinstance(row, list) for row in rows)
+    if not square or any(len(row) != len(rows) for row in rows):
+        raise ValueError("matrix takes n rows of n numbers, as in matrix([[0, 1], [1, 0]]).")
+    entries = {(i, j): entry for i, row in enumerate(rows) for j, entry in enumerate(row)}
+    return from_entries(entries, Tensor("operator", len(rows)))
+
+
+def diag(entries: Any) -> Any:
+    """A plain diagonal matrix."""
+    if not isinstance(entries, list | range) or not entries:
+        raise TypeError("diag takes a list of numbers, as in diag([1, -1]).")
+    placed = {(i, i): entry for i, entry in enumerate(entries)}
+    return from_entries(placed, Tensor("operator", len(entries)))
+
+
+def kron(first: Any, *others: Any) -> Any:
+    """The Kronecker product, as a plain matrix."""
+    factors = [plain(require_operator(factor, "kron")) for factor in (first, *others)]
+    return functools.reduce(outer, factors)
+
+
+def from_entries(entries: dict[tuple[int, int], Any], like: Tensor) -> Tensor:
+    """A tensor placed as `like`, from plain or deferred entries by row and column."""
+    for entry in entries.values():
+        if not is_scalar(entry):
+            raise TypeError(f"The entries of a matrix are numbers, not {describe(entry)}.")
+
+    def placed(values: dict[tuple[int, int], Any]) -> Sparse:
+        rows, columns = np.array(list(values), dtype=int).reshape(-1, 2).T
+        return Sparse((np.array(list(values.values()), complex), (rows, columns)), like.shape)
+
+    known = {at: entry for at, entry in entries.items() if not hasattr(entry, "symbols")}
+    waiting = [(entry, placed({at: 1})) for at, entry in entries.items() if at not in known]
+    return like.with_terms([(1, placed({at: v for at, v in known.items() if v != 0})), *waiting])
+
+
+def outer(left: Tensor, right: Tensor) -> Tensor:
+    """The tensor product of two tensors of one kind."""
+    sites = left.sites + right.sites
+    placed = {"size": left.size * right.size, "sites": sites, "space": sites}
+    refuse_entries(left.size * right.size)
+    if multiplies_densely(left, right):
+        return left.through(dense.outer, right, **placed)
+    pairs = [(c * d, a, b) for c, a in left.weighted() for d, b in right.weighted()]
+    refuse_entries(sum(a.nnz * b.nnz for _, a, b in pairs))
+    return left.with_terms(((c, sparse.kron(a, b, format="csr")) for c, a, b in pairs), **placed)
+
+
+def plain(value: Tensor) -> Tensor:
+    """`value` on its whole space, forgetting the systems."""
+    return replace(value.on(value.space), sites=(), space=())
+
+
+def trimmed(value: Tensor) -> Tensor:
+    """An operator stored only on the sites where it differs from the identity."""
+    if value.opaque is not None:
+        return _trimmed_opaque(value)
+    for site in value.sites:
+        kept = without(value.sites, (site,))
+        if kept:
+            smaller = _first_block(value, kept)
+            scale = max((abs(m).max() for m in value.terms.values()), default=0.0)
+            errors = (smaller.on(value.sites) - value).terms.values()
+            if all(abs(error).max() <= 64 * value.rounding * scale for error in errors):
+                value = smaller
+    return value
+
+
+def _trimmed_opaque(value: Tensor) -> Tensor:
+    """Only a Haar draw's plain matrix spreads over systems on which it does nothing."""
+    assert value.opaque is not None
+    example = generic_value(value.opaque)
+    if example is None:
+        return value
+    kept = trimmed(value.with_terms([(1, Sparse(example))], opaque=None)).sites
+    if kept == value.sites:
+        return value
+    block = np.flatnonzero(
+        reindex(np.arange(value.size), value.sites, without(value.sites, kept)) == 0
+    )
+    return value.through(
+        lambda _, matrix: matrix[np.ix_(block, block)], size=dimension(kept), sites=kept
+    )
+
+
+def require_operator(value: Any, function: str) -> Tensor:
+    if not isinstance(value, Tensor) or value.kind != "operator":
+        raise TypeError(f"{function} takes an operator, not {describe(value)}.")
+    return value
+
+
+def _first_block(value: Tensor, kept: Sites) -> Tensor:
+    dropped = reindex(np.arange(value.size), value.sites, without(value.sites, kept))
+    block = np.flatnonzero(dropped == 0)
+    blocks = ((c, m[block][:, block]) for c, m in value.weighted())
+    return value.with_terms(blocks, size=dimension(kept), sites=kept)
+
+
+gates = SimpleNamespace(
+    I=diag([1, 1]),
+    X=matrix([[0, 1], [1, 0]]),
+    Y=matrix([[0, -1j], [1j, 0]]),
+    Z=diag([1, -1]),
+    H=matrix([[1, 1], [1, -1]]) / 2**0.5,
+    S=diag([1, 1j]),
+    T=diag([1, (1 + 1j) / 2**0.5]),
+    SX=matrix([[1 + 1j, 1 - 1j], [1 - 1j, 1 + 1j]]) / 2,
+    CZ=diag([1, 1, 1, -1]),
+    CNOT=matrix([[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 1], [0, 0, 1, 0]]),
+    SWAP=matrix([[1, 0, 0, 0], [0, 0, 1, 0], [0, 1, 0, 0], [0, 0, 0, 1]]),
+    ISWAP=matrix([[1, 0, 0, 0], [0, 0, 1j, 0], [0, 1j, 0, 0], [0, 0, 0, 1]]),
+)

@@ -1,0 +1,152 @@
+"""The language's functions of numbers and lists. Each takes plain and deferred values alike."""
+
+import builtins
+import cmath
+import functools
+import math
+import numbers
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from qenvs.expressions.deferred import Deferred, apply, is_scalar, may_turn_complex
+from qenvs.operators.dense import kept_if
+from qenvs.operators.tensor import Tensor, describe
+from qenvs.support import limits
+
+
+def whole(value: Any, what: str) -> int:
+    """`value` as an int; 4 / 2 and 0.3 / 0.1 are whole, 2.5 and True are not."""
+    if isinstance(value, float) and math.isfinite(value):
+        is_rounding = builtins.abs(value - round(value)) <= 4 * math.ulp(value)
+        value = round(value) if is_rounding else value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or value % 1 != 0:
+        raise ValueError(f"{what} must be a whole number, not {describe(value)}.")
+    return int(value)  # type: ignore[call-overload]
+
+
+def _number(value: Any, function: str) -> Any:
+    if not is_scalar(value):
+        hint = " For an operator use expm." if function == "exp" else ""
+        raise TypeError(f"{function} takes a number, not {describe(value)}.{hint}")
+    return value
+
+
+def _elementary(name: str, recorded_as: str = "") -> Callable[[Any], Any]:
+    def function(value: Any) -> Any:
+        if isinstance(_number(value, name), Deferred):
+            if name == "sqrt" and may_turn_complex(value):
+                return apply("sqrt", apply("abs", value)) * apply("where", value < 0, 1j, 1)
+            return apply(recorded_as or name, value)
+        in_complex_plane = isinstance(value, complex) or (name == "sqrt" and value < 0)
+        try:
+            return getattr(cmath if in_complex_plane else math, name)(value)
+        except (ValueError, OverflowError):
+            raise ValueError(f"{name}({value:g}) is not a finite number.") from None
+
+    function.__name__ = name
+    return function
+
+
+sqrt, exp, log = _elementary("sqrt"), _elementary("exp"), _elementary("log")
+sin, cos, tan, tanh = (_elementary(name) for name in ("sin", "cos", "tan", "tanh"))
+asin, acos = _elementary("asin", "arcsin"), _elementary("acos", "arccos")
+
+
+def abs(value: Any) -> Any:
+    deferred = isinstance(_number(value, "abs"), Deferred)
+    return apply("abs", value) if deferred else builtins.abs(value)
+
+
+def _real(value: Any, function: str) -> Any:
+    if isinstance(_number(value, function), complex):
+        raise TypeError(f"{function} takes a real number, not {describe(value)}.")
+    return value
+
+
+def atan2(y: Any, x: Any) -> Any:
+    if isinstance(_real(y, "atan2"), Deferred) | isinstance(_real(x, "atan2"), Deferred):
+        return apply("arctan2", y, x)
+    return math.atan2(y, x)
+
+
+def floor(value: Any) -> Any:
+    is_deferred = isinstance(_real(value, "floor"), Deferred)
+    return apply("floor", value) if is_deferred else math.floor(value)
+
+
+def sign(value: Any) -> Any:
+    return (_real(value, "sign") > 0) - (value < 0)
+
+
+def _extreme(name: str, recorded_as: str) -> Callable[..., Any]:
+    def pair(a: Any, b: Any) -> Any:
+        if isinstance(a, Deferred) or isinstance(b, Deferred):
+            return apply(recorded_as, a, b)
+        return getattr(builtins, name)(a, b)
+
+    def function(*values: Any) -> Any:
+        entries = _entries(values[0], name) if len(values) == 1 else values
+        if not entries:
+            raise ValueError(f"{name} needs at least one number.")
+        return functools.reduce(pair, [_number(entry, name) for entry in entries])
+
+    return function
+
+
+min, max = _extreme("min", "minimum"), _extreme("max", "maximum")
+
+
+def _entries(values: Any, function: str) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise TypeError(f"{function} takes a list or a comprehension, not {describe(values)}.")
+    return list(values)
+
+
+def sum(values: Any, start: Any = 0) -> Any:
+    return functools.reduce(operator.add, _entries(values, "sum"), start)
+
+
+def prod(values: Any) -> Any:
+    return functools.reduce(operator.mul, _entries(values, "prod"), 1)
+
+
+def range(*ends: Any) -> builtins.range:
+    counted = builtins.range(*(whole(end, "An argument of range") for end in ends))
+    size = (counted.stop - counted.start) // counted.step
+    limits.refuse_above(size, limits.LOOP, "This range has {} entries")
+    return counted
+
+
+def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -> Any:
+    """`chosen() if condition else other()`, for a condition that may be deferred."""
+    if not isinstance(condition, Deferred):
+        return chosen() if condition else other()
+    first, second = chosen(), other()
+    if is_scalar(first) and is_scalar(second):
+        return apply("where", condition, first, second)
+    if not all(is_scalar(value) or isinstance(value, Tensor) for value in (first, second)):
+        raise TypeError(f"The condition is {condition!r}, so it cannot choose a level or a list.")
+    holds = condition != 0
+    return only_where(holds, first) + only_where(1 - holds, second)
+
+
+def only_where(holds: Any, value: Any) -> Any:
+    """`holds` × `value`, but 0 even if the branch that is not taken is infinite or NaN."""
+    if not isinstance(value, Tensor):
+        return apply("where", holds, value, 0) if isinstance(value, Deferred) else holds * value
+    if value.opaque is not None:
+        return value.through(kept_if, holds)
+    return value.with_terms((only_where(holds, c), matrix) for c, matrix in value.weighted())
+
+
+def both(first: Any, second: Callable[[], Any]) -> Any:
+    return where(first, second, lambda: first)
+
+
+def either(first: Any, second: Callable[[], Any]) -> Any:
+    return where(first, lambda: first, second)
+
+
+def negation(condition: Any) -> Any:
+    return where(condition, lambda: False, lambda: True)

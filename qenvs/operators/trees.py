@@ -1,0 +1,115 @@
+"""An opaque operator read as the tree that it was written as: products and sums of local parts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from qenvs.expressions.deferred import Deferred
+from qenvs.operators import dense
+from qenvs.operators.scalars import only_where
+from qenvs.operators.sites import Sites, dimension
+from qenvs.operators.tensor import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf:
+    """A sum of sparse terms, or an opaque operator that cannot be read."""
+
+    operator: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Exponential:
+    exponent: Tensor  # a sum of sparse terms
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    factors: tuple["Tree", ...]  # as written, so the last one acts first
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    terms: tuple["Tree", ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """If `is_choice`, the factor is 1 or 0, and 0 also hides a NaN."""
+
+    factor: Deferred
+    tree: "Tree"
+    is_choice: bool = False
+
+
+Tree = Leaf | Exponential | Product | Sum | Scaled
+
+
+def tree_of(operator: Tensor) -> Tree:
+    if operator.opaque is None:
+        return Leaf(operator)
+    return _read(operator.opaque, operator.sites, operator.space, False)
+
+
+def product(*trees: Tree) -> Product:
+    nested = (each.factors if isinstance(each, Product) else (each,) for each in trees)
+    return Product(tuple(factor for factors in nested for factor in factors))
+
+
+def _read(value: Deferred, sites: Sites, space: Sites, is_adjoint: bool) -> Tree:
+    function = value.data if value.op == "array" else None
+    like = Tensor("operator", dimension(sites), sites=sites, space=space)
+
+    def read(place: int) -> Tree:
+        return _read(value.args[place], sites, space, is_adjoint)
+
+    if isinstance(function, dense.Combined | dense.Exponential):
+        weighted = [(1, function.constant), *zip(value.args, function.matrices, strict=True)]
+        linear = like.with_terms(weighted).dag() if is_adjoint else like.with_terms(weighted)
+        return Leaf(linear) if isinstance(function, dense.Combined) else Exponential(linear)
+    if isinstance(function, dense.Placed) and function.onto == sites:
+        return _read(value.args[0], function.sites, space, is_adjoint)
+    if function is dense.adjoint:
+        return _read(value.args[0], sites, space, not is_adjoint)
+    if function is dense.multiplied:
+        return product(read(1), read(0)) if is_adjoint else product(read(0), read(1))
+    if function is dense.added:
+        nested = (each.terms if isinstance(each, Sum) else (each,) for each in (read(0), read(1)))
+        return Sum(tuple(term for terms in nested for term in terms))
+    if function in (dense.scaled, dense.kept_if):
+        factor = value.args[1].conjugate() if is_adjoint else value.args[1]
+        return Scaled(factor, read(0), function is dense.kept_if)
+    unread = replace(like, opaque=value)
+    return Leaf(unread.dag() if is_adjoint else unread)
+
+
+def leaves(tree: Tree) -> Iterator[Leaf | Exponential]:
+    match tree:
+        case Product(parts) | Sum(parts):
+            yield from (leaf for part in parts for leaf in leaves(part))
+        case Scaled():
+            yield from leaves(tree.tree)
+        case _:
+            yield tree
+
+
+def written(leaf: Leaf | Exponential) -> Tensor:
+    """The operator in a leaf, or the exponent."""
+    return leaf.operator if isinstance(leaf, Leaf) else leaf.exponent
+
+
+def support(tree: Tree) -> Sites:
+    """The systems on which it acts, in the order of the space."""
+    return tuple(sorted({site for leaf in leaves(tree) for site in written(leaf).sites}))
+
+
+def numbers_in(tree: Tree) -> Iterator[Deferred | Tensor]:
+    """All that has to be finite for the operator to be, leaving out what a choice hides."""
+    match tree:
+        case Product(parts) | Sum(parts):
+            yield from (number for part in parts for number in numbers_in(part))
+        case Scaled(factor, inner, is_choice=True):
+            yield from (only_where(factor, number) for number in numbers_in(inner))
+        case Scaled(factor, inner):
+            yield from (factor, *numbers_in(inner))
+        case _:
+            yield written(tree)
