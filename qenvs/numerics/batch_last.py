@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def in_lanes(kernel: Callable[..., Array], plain: Callable[..., Array]) -> Callable[..., Array]:
+def batch_last(kernel: Callable[..., Array], plain: Callable[..., Array]) -> Callable[..., Array]:
     """`plain`, but under `vmap` `kernel`: the same function, on arrays with one more, last axis.
 
     The first argument is the state. Derivatives are those of `plain`, since JAX cannot transpose

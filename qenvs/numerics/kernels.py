@@ -13,7 +13,7 @@ from scipy import sparse
 from qenvs.operators.tensor import Sparse
 
 _UNROLLED_SIDE = 10  # up to here a library call costs more than the arithmetic
-LANE_SIDE = 20  # the same, with episodes side by side in a vector unit
+BATCH_LAST_SIDE = 20  # the same, with episodes side by side in a vector unit
 _UNROLLED_WIDTH = 64
 _SMALL_MATRIX = 256  # entries; one product then beats a gather and a scatter
 GATHER_COST = 12  # multiply-adds of a dense product that one gathered entry costs

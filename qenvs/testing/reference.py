@@ -11,7 +11,7 @@ from jax import Array
 
 from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
-from qenvs.engines.amplitudes.unplanned import depends_on_time
+from qenvs.engines.amplitudes.generator import depends_on_time
 from qenvs.expressions.deferred import TIME, Symbol, in_order, timed_inputs
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import enclosures

@@ -8,7 +8,7 @@ import pytest
 from scipy.linalg import expm
 
 import qenvs
-from qenvs.engines.amplitudes import time_series
+from qenvs.engines.amplitudes.stepping import time_series
 from qenvs.wrappers import GymnasiumEnv
 from tests import oracle
 from tests.support import built, some_slow

@@ -12,10 +12,10 @@ from scipy.integrate import solve_ivp
 
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
+from qenvs.engines.amplitudes.generator import depends_on_time
 from qenvs.engines.amplitudes.monitored import draws
 from qenvs.engines.amplitudes.monitored.instrument import Duration
 from qenvs.engines.amplitudes.plan import Plan
-from qenvs.engines.amplitudes.unplanned import depends_on_time
 from qenvs.expressions.deferred import TIME, Symbol
 from qenvs.expressions.evaluation import evaluate
 from qenvs.numerics.kernels import constant

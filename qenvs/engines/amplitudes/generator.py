@@ -16,7 +16,7 @@ from qenvs.engines.amplitudes.densities import Densities
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.expressions import deferred
-from qenvs.expressions.deferred import TIME, Deferred
+from qenvs.expressions.deferred import TIME, Deferred, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.numerics import kernels
@@ -60,7 +60,7 @@ class Generator:
 
     @property
     def depends_on_time(self) -> bool:
-        return TIME in deferred.symbols_of(*self.coefficients)
+        return TIME in symbols_of(*self.coefficients)
 
     @cached_property
     def norms(self) -> np.ndarray:
@@ -99,6 +99,10 @@ class Generator:
         shift = kernels.real_form(1j * phase * sparse.eye_array(half))
         self.constant = pruned(self.constant - shift)
         return phase
+
+
+def depends_on_time(physics: Physics) -> bool:
+    return TIME in symbols_of(physics.whole_hamiltonian, *(x for j in physics.jumps for x in j))
 
 
 def norm_bound(matrices: list[Sparse]) -> float:

@@ -13,18 +13,18 @@ from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.engines.amplitudes import reach
 from qenvs.engines.amplitudes.densities import Densities
-from qenvs.engines.amplitudes.generator import Generator
+from qenvs.engines.amplitudes.generator import Generator, depends_on_time
 from qenvs.engines.amplitudes.guards import guarded
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.method import Method, MonitoredMethod, Watched
 from qenvs.engines.amplitudes.monitored import monitored_method
-from qenvs.engines.amplitudes.series import Series
-from qenvs.engines.amplitudes.sparse_lanes import for_batches
-from qenvs.engines.amplitudes.squaring import Squaring
-from qenvs.engines.amplitudes.table import Table
-from qenvs.engines.amplitudes.timed import timed_method
-from qenvs.engines.amplitudes.unplanned import DenseExponential, Dynamiqs, depends_on_time
+from qenvs.engines.amplitudes.stepping.choice import timed_method
+from qenvs.engines.amplitudes.stepping.series import Series
+from qenvs.engines.amplitudes.stepping.sparse_lanes import for_batches
+from qenvs.engines.amplitudes.stepping.squaring import Squaring
+from qenvs.engines.amplitudes.stepping.table import Table
+from qenvs.engines.amplitudes.stepping.unplanned import DenseExponential, Dynamiqs
 from qenvs.expressions.deferred import TIME, Deferred, in_order, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
@@ -141,7 +141,7 @@ class Plan:
         plan = Plan(
             physics, dt=dt, horizon=horizon, ranges=ranges, claims=claims, layout=self.layout
         )
-        return plan.method()
+        return plan.stepper()
 
     def _choose(self, tolerance: float) -> Method:
         problem = (self.physics, self.layout, self.dt)

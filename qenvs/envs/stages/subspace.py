@@ -20,7 +20,7 @@ from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.plan import layout_for
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.dynamics import Dynamics
-from qenvs.numerics.kernels import LANE_SIDE, LinearMap, added, constant, real_form
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, LinearMap, added, constant, real_form
 from qenvs.operators.tensor import Tensor
 
 _WORTH = 2  # how many times cheaper it must be, since whoever reads the whole map pays for both
@@ -47,7 +47,7 @@ def subspace_stage(
 ) -> "Subspace | None":
     """None unless it saves work. `planned` gives the dynamics in another layout."""
     layout = whole.plans[0].layout
-    if not isinstance(target, GateTarget) or layout.size <= LANE_SIDE or not whole.cost:
+    if not isinstance(target, GateTarget) or layout.size <= BATCH_LAST_SIDE or not whole.cost:
         return None
     kets, power = target.kets(physics.space), 2 if isinstance(layout, Densities) else 1
     if _WORTH * len(kets) ** power > layout.columns or not all(k.is_constant for k in kets):

@@ -10,7 +10,7 @@ from jax import Array
 
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import BatteryTarget
-from qenvs.engines.amplitudes.unplanned import depends_on_time
+from qenvs.engines.amplitudes.generator import depends_on_time
 from qenvs.envs.chance import is_random
 from qenvs.envs.loop import run_steps
 from qenvs.expressions.deferred import TIME, Symbol

@@ -7,8 +7,7 @@ from scipy.linalg import expm
 
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.method import Method
-from qenvs.engines.amplitudes.sparse_lanes import for_batches
-from qenvs.engines.amplitudes.table import Table
+from qenvs.engines.amplitudes.stepping.table import Table
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.kernels import written_out
 
@@ -19,7 +18,7 @@ def quickened(method: Method) -> Method:
     if isinstance(method, Table) and not method.generator.terms:
         is_small = method.generator.layout.size <= _WRITTEN_OUT_UP_TO
         return Constant(method.generator) if is_small else method
-    return for_batches(method)
+    return method
 
 
 class Constant(Method):

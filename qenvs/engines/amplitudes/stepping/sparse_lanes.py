@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 
 from qenvs.engines.amplitudes.method import Method
-from qenvs.engines.amplitudes.series import Series
-from qenvs.engines.amplitudes.squaring import Squaring
-from qenvs.engines.amplitudes.table import Table
+from qenvs.engines.amplitudes.stepping.series import Series
+from qenvs.engines.amplitudes.stepping.squaring import Squaring
+from qenvs.engines.amplitudes.stepping.table import Table
 from qenvs.expressions.evaluation import Bindings
-from qenvs.numerics.batch_last import in_lanes
-from qenvs.numerics.kernels import LANE_SIDE, LinearMap, added, constant
+from qenvs.numerics.batch_last import batch_last
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, LinearMap, added, constant
 
 _MOST_GATHERS = 32  # each is written out, and so compiled
 
@@ -26,7 +26,7 @@ def for_batches(method: Method) -> Method:
     """`method`, with the series in its place for a batch if that costs less."""
     if not isinstance(method, Table | Squaring | Series):
         return method
-    if method.generator.layout.size <= LANE_SIDE:  # it is in lanes already
+    if method.generator.layout.size <= BATCH_LAST_SIDE:  # it is in lanes already
         return method
     lanes = SparseLanes(method)
     return lanes if lanes.cost < method.cost else method
@@ -56,7 +56,7 @@ class SparseLanes(Method):
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
         if jax.default_backend() != "cpu":
             return self.method.advance(x, bindings, step)
-        take = in_lanes(self._kernel, self.method.propagate)
+        take = batch_last(self._kernel, self.method.propagate)
         return take(x, self.generator.weights(bindings))
 
     def _kernel(self, x: Array, weights: Array) -> Array:

@@ -17,13 +17,13 @@ from numpy.polynomial import chebyshev, legendre
 from scipy.linalg import expm
 
 from qenvs.engines.amplitudes.generator import Generator, norm_bound
-from qenvs.engines.amplitudes.meshes import Timeline
 from qenvs.engines.amplitudes.method import Method
-from qenvs.engines.amplitudes.table import BATCHED_SPEED, MOST_ENTRIES
+from qenvs.engines.amplitudes.stepping.meshes import Timeline
+from qenvs.engines.amplitudes.stepping.table import BATCHED_SPEED, MOST_ENTRIES
 from qenvs.expressions.deferred import TIME
 from qenvs.expressions.evaluation import Bindings
-from qenvs.numerics.batch_last import in_lanes
-from qenvs.numerics.kernels import GATHER_COST, LANE_SIDE, combined, constant, dot
+from qenvs.numerics.batch_last import batch_last
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, GATHER_COST, combined, constant, dot
 from qenvs.support.threads import one_thread
 
 _MOST_TERMS = 2_000
@@ -90,8 +90,8 @@ class DysonTable(Method):
         @jax.checkpoint
         def cross(x: Array, places: Array) -> tuple[Array, None]:
             amplitudes = self._amplitudes(bindings, step, places)
-            if layout.size <= LANE_SIDE:
-                piece = in_lanes(take, take)
+            if layout.size <= BATCH_LAST_SIDE:
+                piece = batch_last(take, take)
                 return jax.lax.scan(lambda x, z: (piece(x, z), None), x, amplitudes)
             each = jax.vmap(changes)(amplitudes)
             return jax.lax.scan(lambda x, change: (x + layout.compose(change, x), None), x, each)

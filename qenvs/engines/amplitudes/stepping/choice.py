@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from qenvs.definition.claims import Claim, located
-from qenvs.engines.amplitudes.charts import chart
-from qenvs.engines.amplitudes.dyson import DysonTable, piece_counts
 from qenvs.engines.amplitudes.generator import Generator
-from qenvs.engines.amplitudes.meshes import Survey, Timeline
 from qenvs.engines.amplitudes.method import Method
-from qenvs.engines.amplitudes.table import MOST_ENTRIES
-from qenvs.engines.amplitudes.time_series import (
+from qenvs.engines.amplitudes.stepping.charts import chart
+from qenvs.engines.amplitudes.stepping.dyson import DysonTable, piece_counts
+from qenvs.engines.amplitudes.stepping.meshes import Survey, Timeline
+from qenvs.engines.amplitudes.stepping.table import MOST_ENTRIES
+from qenvs.engines.amplitudes.stepping.time_series import (
     MOST_BLUR,
     MOST_PIECES,
     PIECE_NORM,

@@ -17,9 +17,9 @@ from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.method import Method
 from qenvs.expressions.evaluation import Bindings
-from qenvs.numerics.batch_last import in_lanes
+from qenvs.numerics.batch_last import batch_last
 from qenvs.numerics.blocks import combined_by_kind
-from qenvs.numerics.kernels import LANE_SIDE, added, combined, constant, dot, real_form
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, added, combined, constant, dot, real_form
 from qenvs.support.threads import one_thread
 
 _MOST_NODES = 6_000
@@ -44,7 +44,7 @@ class Table(Method):
         if nodes <= _MOST_NODES and nodes * entries <= MOST_ENTRIES:
             # Only about 1/k! of the grid's terms survive in k dimensions.
             terms = nodes / math.factorial(len(self.degrees))
-            if layout.size > LANE_SIDE and layout.columns == 1:
+            if layout.size > BATCH_LAST_SIDE and layout.columns == 1:
                 entries = layout.size**2  # `_on_state` multiplies by the whole real form
             if nodes * layout.size**3 <= _MOST_SETUP:
                 self.cost = terms * (entries / BATCHED_SPEED + 4) + layout.size**2 * layout.columns
@@ -63,8 +63,8 @@ class Table(Method):
         def take(x: Array, weights: Array) -> Array:
             return x + layout.compose(change(weights), x)
 
-        if layout.size <= LANE_SIDE:
-            return in_lanes(take, take)(x, weights)
+        if layout.size <= BATCH_LAST_SIDE:
+            return batch_last(take, take)(x, weights)
         return jax.checkpoint(self._on_state if layout.columns == 1 else take)(x, weights)
 
     def _on_state(self, x: Array, weights: Array) -> Array:
@@ -90,7 +90,7 @@ class Table(Method):
         """A table of the derivatives costs less than differentiating each polynomial."""
         degrees, matrices = self._with_slopes
         products = _products(degrees, primals[0])
-        if self.generator.layout.size <= LANE_SIDE:
+        if self.generator.layout.size <= BATCH_LAST_SIDE:
             change, *slopes = combined(matrices, products)
         else:  # apart, so that the forward pass of a checkpoint leaves the slopes out
             change, slopes = self._change(primals[0]), list(combined(matrices[:, 1:], products))

@@ -14,15 +14,15 @@ from jax import Array
 from numpy.polynomial import Chebyshev, Legendre, Polynomial, legendre
 
 from qenvs.definition.claims import Claim
-from qenvs.engines.amplitudes.charts import Chart
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.guards import guarded_at
-from qenvs.engines.amplitudes.meshes import FixedMesh, Marcher, Survey, Timeline
 from qenvs.engines.amplitudes.method import Method
+from qenvs.engines.amplitudes.stepping.charts import Chart
+from qenvs.engines.amplitudes.stepping.meshes import FixedMesh, Marcher, Survey, Timeline
 from qenvs.expressions.deferred import TIME
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.smoothness import Fit
-from qenvs.numerics.batch_last import in_lanes
+from qenvs.numerics.batch_last import batch_last
 from qenvs.numerics.kernels import added, constant, dot
 from qenvs.support import limits
 
@@ -56,7 +56,7 @@ class _Series(Method):
         fitted = dot(values, constant(self.to_legendre.T))
         powers = length * dot(fitted, constant(self.to_powers.T))
 
-        take = in_lanes(self._sum, self._sum) if jax.default_backend() == "cpu" else self._sum
+        take = batch_last(self._sum, self._sum) if jax.default_backend() == "cpu" else self._sum
         return guarded_at(take(x, powers), self.claims, bindings, times)
 
     def _sum(self, x: Array, powers: Array) -> Array:

@@ -9,11 +9,12 @@ from jax import Array
 
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
+from qenvs.engines.amplitudes.generator import depends_on_time
 from qenvs.engines.amplitudes.guards import guarded_at
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.method import Method
-from qenvs.engines.amplitudes.stops import Stops
+from qenvs.engines.amplitudes.stepping.stops import Stops
 from qenvs.expressions.deferred import TIME, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import Ranges
@@ -22,10 +23,6 @@ from qenvs.numerics.exponential import expm
 from qenvs.numerics.kernels import constant, dot, real_dtype
 
 _GUARDED_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of each piece
-
-
-def depends_on_time(physics: Physics) -> bool:
-    return TIME in symbols_of(physics.whole_hamiltonian, *(x for j in physics.jumps for x in j))
 
 
 class DenseExponential(Method):

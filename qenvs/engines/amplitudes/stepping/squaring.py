@@ -9,9 +9,9 @@ from jax import Array
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.method import Method
 from qenvs.expressions.evaluation import Bindings
-from qenvs.numerics.batch_last import in_lanes
+from qenvs.numerics.batch_last import batch_last
 from qenvs.numerics.exponential import doubled, expm1_taylor, taylor_order, taylor_products
-from qenvs.numerics.kernels import LANE_SIDE, combined
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, combined
 
 _LARGEST_SIZE = 2_500
 
@@ -38,8 +38,8 @@ class Squaring(Method):
 
     def propagate(self, x: Array, weights: Array) -> Array:
         take = jax.checkpoint(self._take)
-        if self.generator.layout.size <= LANE_SIDE:
-            take = in_lanes(self._take, take)
+        if self.generator.layout.size <= BATCH_LAST_SIDE:
+            take = batch_last(self._take, take)
         return take(x, weights)
 
     def _take(self, x: Array, weights: Array) -> Array:

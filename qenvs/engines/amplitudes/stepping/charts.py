@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.engines.amplitudes.meshes import Timeline
+from qenvs.engines.amplitudes.stepping.meshes import Timeline
 from qenvs.expressions.deferred import TIME, in_order
 from qenvs.expressions.intervals import Ranges
 from qenvs.expressions.smoothness import Fit, fit

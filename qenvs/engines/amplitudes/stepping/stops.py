@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.engines.amplitudes.meshes import Marcher, Survey, Timeline
+from qenvs.engines.amplitudes.stepping.meshes import Marcher, Survey, Timeline
 from qenvs.expressions.deferred import timed_inputs
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges, bounds
