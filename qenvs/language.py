@@ -1,5 +1,7 @@
 """Everything that generated code imports. A name here is kept for as long as `API` 1 is."""
 
+import functools
+from collections.abc import Callable
 from math import pi
 from typing import Any
 
@@ -37,29 +39,10 @@ from qenvs.distributions import (
     TruncatedNormal,
     Uniform,
 )
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.choices import pick
-from qenvs.operators.matrices import cos, dag, diag, expm, gates, kron, matrix, plus_hc, sin, sqrt
-from qenvs.operators.scalars import (
-    abs,
-    acos,
-    asin,
-    atan2,
-    both,
-    either,
-    exp,
-    floor,
-    log,
-    max,
-    min,
-    negation,
-    prod,
-    range,
-    sign,
-    sum,
-    tan,
-    tanh,
-    where,
-)
+from qenvs.operators.matrices import call, dag, diag, expm, gates, kron, matrix, plus_hc
+from qenvs.operators.scalars import both, either, max, min, negation, prod, range, sum, where
 from qenvs.operators.states import dm, dressed, eigenstate, eigenvalue, gibbs, tensor, unit
 from qenvs.operators.systems import Levels, Space, Spin
 from qenvs.registration.factory import TaskArguments, build
@@ -72,9 +55,16 @@ __all__ = [
     "MeasureStage", "MonitoredDissipator", "Noise", "Normal", "OrnsteinUhlenbeck", "Parameters",
     "Physics", "PolicyMemory", "ReferencePolicy", "ResetStage", "Reward", "Space", "SpectralNoise",
     "Spin", "StateTarget", "Task", "TaskArguments", "Telegraph", "TruncatedNormal", "Uniform",
-    "Value", "abs", "acos", "asin", "atan2", "both", "build", "control", "cos", "dag", "diag", "dm",
-    "dressed", "eigenstate", "eigenvalue", "either", "entropy", "exp", "expm", "floor", "gates",
-    "gibbs", "kron", "log", "matrix", "max", "measured", "measured_before", "min", "negation",
-    "outcome", "pi", "pick", "plus_hc", "previous", "prod", "purity", "range", "remembered", "sign",
-    "sin", "sqrt", "step_index", "sum", "tan", "tanh", "tensor", "time", "unit", "where",
+    "Value", "both", "build", "control", "dag", "diag", "dm", "dressed", "eigenstate", "eigenvalue",
+    "either", "entropy", "expm", "gates", "gibbs", "kron", "matrix", "max", "measured",
+    "measured_before", "min", "negation", "outcome", "pi", "pick", "plus_hc", "previous", "prod",
+    "purity", "range", "remembered", "step_index", "sum", "tensor", "time", "unit", "where",
 ]  # fmt: skip
+__all__ += list(FUNCTIONS)
+
+
+def __getattr__(name: str) -> Callable[..., Value]:
+    """Each row of the table of functions is a name here too."""
+    if name not in FUNCTIONS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return functools.partial(call, name)

@@ -11,13 +11,13 @@ from typing import NamedTuple, TypeVar
 from qenvs.definition.stages import EvolveStage, GateStage, StepStage
 from qenvs.definition.task import Channel, Task
 from qenvs.expressions.deferred import Deferred, Symbol, in_order, node, symbol, symbols_of
+from qenvs.expressions.functions import DECISIONS, PERIODIC
 from qenvs.expressions.intervals import Interval
 from qenvs.operators.dense import Bounded
 from qenvs.operators.tensor import Tensor
 
 Value = TypeVar("Value")
-_CONDITIONS = {"less", "less_equal", "equal", "floor", "index"}
-_OF_ANGLES = {"exp", "sin", "cos", "tan"}
+_OF_ANGLES = PERIODIC | {"exp"}
 UNREACHED = (
     "These control errors would change nothing: every control has `values`, and none stands in "
     "the Hamiltonian, a dissipator, a time or a gate's angle, outside an index or a condition. "
@@ -97,7 +97,7 @@ def _rewritten(value: Value, replacement: Callable[[Deferred], Deferred | None])
         return value.with_terms(terms, opaque=_rewritten(value.opaque, replacement))  # type: ignore[return-value]
     made: dict[Deferred, Deferred] = {}
     for part in in_order([value]):
-        if (new := part if part.op in _CONDITIONS else replacement(part)) is None:
+        if (new := part if part.op in DECISIONS else replacement(part)) is None:
             first = 1 if part.op == "where" else 0  # its condition
             arguments = (*part.args[:first], *(made[each] for each in part.args[first:]))
             new = node(part.op, arguments, part.data) if part.args else part

@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from qenvs.definition.physics import Physics
 from qenvs.expressions.deferred import Deferred, Symbol, in_order
+from qenvs.expressions.functions import STEPS, ops_where
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.operators.tensor import Tensor
 
-_PIECEWISE_CONSTANT = {"less", "less_equal", "equal", "floor"}
-_WITH_COMPLEX_CUTS = {"sqrt", "log", "power", "arcsin", "arccos"}
+_WITH_COMPLEX_CUTS = ops_where(lambda row: row.breaks == "cuts") | {"power"}
 
 
 def expressions(value: object) -> Iterator[Deferred]:
@@ -42,7 +42,7 @@ def thresholds(value: object, ranges: Ranges) -> Iterator[frozenset[Symbol]]:
 
 
 def _can_jump(part: Deferred, ranges: Ranges) -> bool:
-    if part.op in ("less", "less_equal", "floor"):
+    if part.op in STEPS - {"equal"}:
         low, high = bounds(part, ranges)
         return low != high
     if part.op == "arctan2":  # its cut is the negative x axis
@@ -53,7 +53,7 @@ def _can_jump(part: Deferred, ranges: Ranges) -> bool:
 def _smooth_inputs(roots: Sequence[Deferred]) -> dict[Deferred, frozenset[Symbol]]:
     inputs: dict[Deferred, frozenset[Symbol]] = {}
     for part in in_order(roots):
-        if part.op in _PIECEWISE_CONSTANT:
+        if part.op in STEPS:
             inputs[part] = frozenset()
         elif part.args:
             branches = part.args[1:] if part.op == "where" else part.args

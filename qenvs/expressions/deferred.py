@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
+from qenvs.expressions.functions import COMPARISONS, ops_where
+
 
 class Symbol(NamedTuple):
     role: Literal[
@@ -35,8 +37,9 @@ class Symbol(NamedTuple):
 
 TIME = Symbol("time", "t")
 FIXED_ROLES = ("parameter", "draw", "traced")  # they stand for what `make` could be given
-_REAL_VALUED = {"abs", "real", "imag", "less", "less_equal", "equal", "floor"}
-_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum", "floor", "arctan2"}
+_REAL_VALUED = {*COMPARISONS, "real", "imag", *ops_where(lambda row: row.is_real)}
+_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum"}
+_OF_REAL_NUMBERS |= ops_where(lambda row: not row.of_rectangle)
 # Equal expressions are one object, so like terms of an operator merge.
 _interned: weakref.WeakValueDictionary[tuple, Deferred] = weakref.WeakValueDictionary()
 
@@ -100,6 +103,10 @@ class Deferred:
         if self.op == "linear":
             return combination((w.conjugate(), conjugate(a)) for a, w in parts(self).items())
         return apply("conj", self)
+
+
+Scalar = complex | Deferred  # a number that is known now, or only as an episode runs
+Real = float | Deferred
 
 
 def is_scalar(value: object) -> bool:

@@ -1,16 +1,17 @@
 """Giving deferred values their numbers, with NumPy or with JAX."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from qenvs.expressions.deferred import Deferred, in_order
+from qenvs.expressions.deferred import Deferred, Symbol, in_order
+from qenvs.expressions.functions import COMPARISONS
 
 Bindings = Mapping[Any, Any]  # by `Symbol`
-_COMPARISONS = {"less", "less_equal", "equal"}
+_CHEAP = {"symbol", "within", "linear", "multiply", "real", "imag", "conj"}
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,18 @@ def evaluate(values: Sequence[Any], bindings: Bindings, backend: Backend = NUMPY
     return [known[value] if isinstance(value, Deferred) else value for value in values]
 
 
+def settled_parts(values: Sequence[Deferred], draws: Set[Symbol]) -> list[Deferred]:
+    """The largest parts that read `draws` alone, and cost more to compute than to carry."""
+    costly: set[Deferred] = set()
+    read = list(values)
+    for current in in_order(values):
+        if not current.symbols <= draws:
+            read += current.args
+        elif current.symbols and (current.op not in _CHEAP or costly & set(current.args)):
+            costly.add(current)
+    return [part for part in dict.fromkeys(read) if part in costly]
+
+
 def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Backend) -> Any:
     xp, op = backend.xp, current.op
     if op == "symbol":
@@ -70,4 +83,4 @@ def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Back
     if op == "where":
         return xp.where(args[0] != 0, args[1], args[2])
     result = (backend.replacements.get(op) or getattr(xp, op))(*args)
-    return xp.where(result, 1.0, 0.0) if op in _COMPARISONS else result
+    return xp.where(result, 1.0, 0.0) if op in COMPARISONS else result

@@ -14,15 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, in_order
-from qenvs.expressions.intervals import COMPARISONS, Enclosures, enclosures, holomorphic, truth
-from qenvs.expressions.rectangles import Rectangle
-from qenvs.expressions.spans import Span, times
+from qenvs.expressions.functions import BY_OP, KINKS, STEPS
+from qenvs.expressions.intervals import Enclosures, enclosures, in_plane, truth
+from qenvs.expressions.spans import Rectangle, Span, times
 
-_ELLIPSES = np.array(
-    [2.5, 4.0, 7.0, 12.0, 22.0, 45.0, 100.0, 300.0]
-)  # the sum of each one's half-axes
+# The sum of the half-axes of each ellipse.
+_ELLIPSES = np.array([2.5, 4.0, 7.0, 12.0, 22.0, 45.0, 100.0, 300.0])
 _LEBESGUE = 7  # an interpolant at up to 11 Gauss points misses by this many times the best fit
-_SWITCHES = {*COMPARISONS, "minimum", "maximum", "abs", "floor"}
 
 
 class Fit(NamedTuple):
@@ -87,9 +85,9 @@ def fit(
 
 def may_switch(current: Deferred, real: Enclosures) -> Any:
     """Where a node may jump or bend, as far as the bounds at real times can tell."""
-    if current.op not in _SWITCHES or current.args[0].is_complex:
+    if current.op not in STEPS | KINKS or current.args[0].is_complex:
         return False
-    if current.op in ("abs", "minimum", "maximum"):
+    if current.op in KINKS:
         first, *second = (real[argument].real for argument in current.args)
         gap = first - second[0] if second else first
         return (gap.low < 0) & (gap.high > 0)
@@ -132,7 +130,9 @@ def _continued(current: Deferred, args: list[_Continued], real: list[Rectangle])
             box = box if part == "real" else box * -1j
             half = box.imag.width / 2
             return _Continued(Rectangle(box.real, Span(-half, half, xp), box.is_regular), error)
-    box = holomorphic(current, boxes) or lost.box
+    if current.op in BY_OP and not BY_OP[current.op].is_analytic:
+        return lost
+    box = in_plane(current, boxes) or lost.box
     if current.op == "linear":
         weighted = zip(current.data[1:], errors, strict=True)
         return _Continued(box, sum(abs(w) * error for w, error in weighted if w != 0))

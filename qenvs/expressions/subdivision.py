@@ -12,8 +12,9 @@ import numpy as np
 
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, in_order
 from qenvs.expressions.evaluation import evaluate
-from qenvs.expressions.intervals import COMPARISONS, Ranges, enclosures
-from qenvs.expressions.rectangles import Rectangle
+from qenvs.expressions.functions import COMPARISONS
+from qenvs.expressions.intervals import Ranges, enclosures
+from qenvs.expressions.spans import Rectangle
 
 Point = dict[Symbol, float]
 _PARTS = 8  # of a box that is split

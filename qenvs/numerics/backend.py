@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 from qenvs.expressions.evaluation import Backend, Bindings, evaluate
+from qenvs.expressions.functions import BY_OP
+from qenvs.expressions.spans import EVERYTHING
 from qenvs.numerics.double import in_double
 from qenvs.numerics.eigen import eigh, matrix_root
 from qenvs.numerics.exponential import expm
@@ -21,16 +23,22 @@ _SINGLE, _GOLDEN_ANGLE = float(np.finfo(np.float32).eps), 2.4
 
 
 def _guarded(
-    function: Callable[[Array], Array], is_smooth: Callable[[Array], Array]
+    function: Callable[[Array], Array], is_smooth: Callable[[Array], Array], safe: float = 0.5
 ) -> Callable[[Array], Array]:
     """`function` with gradient 0 where it has none, so an unused branch cannot give NaN."""
 
     def guarded(x: Array) -> Array:
         smooth = x != 0 if jnp.iscomplexobj(x) else is_smooth(x)
-        inside = function(jnp.where(smooth, x, 0.5))
+        inside = function(jnp.where(smooth, x, safe))
         return jnp.where(smooth, inside, function(jax.lax.stop_gradient(x)))
 
     return guarded
+
+
+def _on_domain(op: str) -> Callable[[Array], Array]:
+    low, high = BY_OP[op].domain
+    safe = min(max(0.5, low + 0.5), high - 0.5)
+    return _guarded(getattr(jnp, op), lambda x: (x > low) & (x < high), safe)
 
 
 def _real(x: Array) -> Array:
@@ -90,11 +98,8 @@ JAX = Backend(
         "eigh": eigh,
         "in double": _precisely,
         "error_if": eqx.error_if,
-        "sqrt": _guarded(jnp.sqrt, lambda x: x > 0),
-        "log": _guarded(jnp.log, lambda x: x > 0),
         "reciprocal": _guarded(jnp.reciprocal, lambda x: x != 0),
-        "arcsin": _guarded(jnp.arcsin, lambda x: abs(x) < 1),
-        "arccos": _guarded(jnp.arccos, lambda x: abs(x) < 1),
+        **{op: _on_domain(op) for op, row in BY_OP.items() if row.domain != EVERYTHING},
     },
 )
 

@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Hashable, Iterable
 
 from qenvs.expressions.deferred import Deferred, in_order
+from qenvs.expressions.functions import ops_where
 from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.operators.tensor import Sparse, Tensor
 
@@ -15,7 +16,7 @@ Product = tuple[tuple[int, ...], frozenset]
 Polynomial = dict[Product, complex]
 _ONE: Polynomial = {((), frozenset()): 1}
 _MOST_TERMS = 256
-_WITHOUT_CUTS = {"tan", "tanh", "whole_power", "where"}
+_WITHOUT_CUTS = {"whole_power", "where", *ops_where(lambda f: f.is_analytic and f.breaks != "cuts")}
 
 
 def is_surely_zero(operator: Tensor, tolerance: float, scale: float = 0.0) -> bool:

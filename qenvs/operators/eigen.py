@@ -11,6 +11,7 @@ import numpy as np
 
 from qenvs.expressions.deferred import Deferred, apply, in_order, node
 from qenvs.expressions.evaluation import Backend
+from qenvs.expressions.functions import DECISIONS
 from qenvs.operators.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -18,8 +19,6 @@ if TYPE_CHECKING:
 
 Numbers: TypeAlias = "Array"  # or NumPy's, under that backend
 ROUNDED = ("symbol", "traced")
-# These keep their value in the working precision: a drawn 0.1 equals 0.1 only there.
-_DECISIONS = ("less", "less_equal", "equal", "floor", "index")
 _EPS = float(np.finfo(float).eps)
 _DEGENERATE = 256 * _EPS  # gap relative to the largest eigenvalue
 _MOST_DOUBT = 1e-3  # in a state's amplitudes, and so 1e-6 in its fidelity
@@ -39,7 +38,8 @@ class Precise:
     def __init__(self, function: Callable[..., object], operator: Tensor, *others: object) -> None:
         values = (v.as_node() if isinstance(v, Tensor) else v for v in (operator, *others))
         self.function, self.values = function, apply("arguments", *values).args
-        decided = [each for each in in_order(self.values) if each.op in _DECISIONS]
+        # These keep their value in the working precision: a drawn 0.1 equals 0.1 only there.
+        decided = [each for each in in_order(self.values) if each.op in DECISIONS]
         reached = list(in_order(self.values, decided))
         read = {argument for each in reached for argument in each.args} | set(self.values)
         self.inputs = [each for each in reached if each.op in ROUNDED]

@@ -1,7 +1,6 @@
 """The language's functions of operators, and its plain matrices."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -11,6 +10,7 @@ from scipy import sparse
 
 from qenvs.expressions.deferred import is_scalar
 from qenvs.expressions.evaluation import Backend
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators import dense, scalars
 from qenvs.operators.adjoints import is_surely_hermitian
 from qenvs.operators.drawn_arrays import generic_value
@@ -41,27 +41,22 @@ def expm(value: Any) -> Any:
     return exponential(require_operator(value, "expm"))
 
 
-def _of_hermitian(name: str) -> Callable[[Any], Any]:
-    """A function of numbers that also takes a Hermitian operator, through its eigenvalues."""
-    of_number = getattr(scalars, name)
-
-    def function(value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return of_number(value)
-        operator = require_operator(value, name)
-        if operator.opaque is None and not is_surely_hermitian(operator, 1e-11):
-            raise ValueError(f"{name} needs a Hermitian operator; this one is not Hermitian.")
-        if (diagonal := of_diagonal(operator, of_number, getattr(np, name))) is not None:
-            return diagonal
-        if name != "sqrt" and not operator.is_constant:
-            # Unlike eigenvectors, these have a derivative where eigenvalues meet.
-            turn = expm(1j * operator)
-            return (turn + turn.dag()) / 2 if name == "cos" else (turn - turn.dag()) / 2j
-        precise = Precise(functools.partial(_by_eigenvalues, name), operator)
-        return operator.through(precise, *precise.others)
-
-    function.__name__ = name
-    return function
+def call(name: str, *values: Any) -> Any:
+    """The function that has this name in the table, of numbers or of a Hermitian operator."""
+    row = FUNCTIONS[name]
+    if not (row.takes_operators and isinstance(values[0], Tensor)):
+        return scalars.call(name, *values)
+    operator, of_number = require_operator(values[0], name), functools.partial(scalars.call, name)
+    if operator.opaque is None and not is_surely_hermitian(operator, 1e-11):
+        raise ValueError(f"{name} needs a Hermitian operator; this one is not Hermitian.")
+    if (diagonal := of_diagonal(operator, of_number, getattr(np, row.op))) is not None:
+        return diagonal
+    if name in ("sin", "cos") and not operator.is_constant:
+        # Unlike eigenvectors, these have a derivative where eigenvalues meet.
+        turn = expm(1j * operator)
+        return (turn + turn.dag()) / 2 if name == "cos" else (turn - turn.dag()) / 2j
+    precise = Precise(functools.partial(_by_eigenvalues, row.op), operator)
+    return operator.through(precise, *precise.others)
 
 
 def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Numbers:
@@ -73,7 +68,7 @@ def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Numbers
     return (vectors * getattr(backend.xp, name)(levels + 0j)[None, :]) @ vectors.conj().T
 
 
-sin, cos, sqrt = map(_of_hermitian, ("sin", "cos", "sqrt"))
+sin, cos, sqrt = (functools.partial(call, name) for name in ("sin", "cos", "sqrt"))
 
 
 def matrix(rows: Any) -> Any:

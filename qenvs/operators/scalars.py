@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from qenvs.expressions.deferred import Deferred, apply, is_scalar, may_turn_complex
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.dense import kept_if
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
@@ -32,51 +33,26 @@ def _number(value: Any, function: str) -> Any:
     return value
 
 
-def _elementary(name: str, recorded_as: str = "") -> Callable[[Any], Any]:
-    def function(value: Any) -> Any:
-        if isinstance(_number(value, name), Deferred):
-            if name == "sqrt" and may_turn_complex(value):
-                return apply("sqrt", apply("abs", value)) * apply("where", value < 0, 1j, 1)
-            return apply(recorded_as or name, value)
-        in_complex_plane = isinstance(value, complex) or (name == "sqrt" and value < 0)
-        try:
-            return getattr(cmath if in_complex_plane else math, name)(value)
-        except (ValueError, OverflowError):
-            raise ValueError(f"{name}({value:g}) is not a finite number.") from None
-
-    function.__name__ = name
-    return function
-
-
-sqrt, exp, log = _elementary("sqrt"), _elementary("exp"), _elementary("log")
-sin, cos, tan, tanh = (_elementary(name) for name in ("sin", "cos", "tan", "tanh"))
-asin, acos = _elementary("asin", "arcsin"), _elementary("acos", "arccos")
+def call(name: str, *values: Any) -> Any:
+    """The function that has this name in the table."""
+    row = FUNCTIONS[name]
+    for value in values:
+        if isinstance(_number(value, name), complex) and not row.of_rectangle:
+            raise TypeError(f"{name} takes a real number, not {describe(value)}.")
+    if row.formula:
+        return row.formula(*values)
+    first = values[0]
+    if any(isinstance(value, Deferred) for value in values):
+        if name == "sqrt" and may_turn_complex(first):
+            return apply("sqrt", apply("abs", first)) * apply("where", first < 0, 1j, 1)
+        return apply(row.op, *values)
+    try:
+        return (row.plain or getattr(cmath if isinstance(first, complex) else math, name))(*values)
+    except (ValueError, OverflowError):
+        raise ValueError(f"{name}({first:g}) is not a finite number.") from None
 
 
-def abs(value: Any) -> Any:
-    deferred = isinstance(_number(value, "abs"), Deferred)
-    return apply("abs", value) if deferred else builtins.abs(value)
-
-
-def _real(value: Any, function: str) -> Any:
-    if isinstance(_number(value, function), complex):
-        raise TypeError(f"{function} takes a real number, not {describe(value)}.")
-    return value
-
-
-def atan2(y: Any, x: Any) -> Any:
-    if isinstance(_real(y, "atan2"), Deferred) | isinstance(_real(x, "atan2"), Deferred):
-        return apply("arctan2", y, x)
-    return math.atan2(y, x)
-
-
-def floor(value: Any) -> Any:
-    is_deferred = isinstance(_real(value, "floor"), Deferred)
-    return apply("floor", value) if is_deferred else math.floor(value)
-
-
-def sign(value: Any) -> Any:
-    return (_real(value, "sign") > 0) - (value < 0)
+abs, exp, sqrt = (functools.partial(call, name) for name in ("abs", "exp", "sqrt"))
 
 
 def _extreme(name: str, recorded_as: str) -> Callable[..., Any]:

@@ -10,12 +10,11 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from qenvs.expressions.deferred import Deferred, apply, combination, in_order, node
+from qenvs.expressions.functions import COMPARISONS, LINEAR_NEAR_ZERO
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.operators.tensor import Tensor
 
-COMPARISONS = ("less", "less_equal", "equal")
 SAME_SIZE = ("abs", "conj", "real", "imag", "minimum", "maximum", "within")
-_LINEAR_NEAR_ZERO = ("sin", "tan", "tanh", "arcsin")
 _ORDINARY = 80  # float32 ends at ±126, and values below their bounds need room
 _NEAR = 8
 
@@ -134,7 +133,7 @@ class Scales:
             return sizes[0]
         if op == "where":
             return max(sizes[1:])
-        if op in _LINEAR_NEAR_ZERO:
+        if op in LINEAR_NEAR_ZERO:
             return min(sizes[0], 0.0)
         if op == "floor":
             return max(sizes[0], 0.0)

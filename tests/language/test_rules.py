@@ -8,6 +8,7 @@ import pytest
 
 import qenvs
 import qenvs_gen
+from qenvs import language
 from qenvs.distributions import Uniform
 from qenvs.expressions.deferred import TIME, Symbol, apply, symbol
 from qenvs.expressions.evaluation import evaluate
@@ -162,12 +163,15 @@ def random_value(random, depth):
         return random.normal() * leaf + random.normal()
     a, b = (random_value(random, depth - 1) for _ in range(2))
     forms = [
-        *(lambda f=f: f(a) for f in (scalars.sin, scalars.cos, scalars.tanh, scalars.abs)),
-        *(lambda f=f: f(scalars.sin(a) / 1.1) for f in (scalars.asin, scalars.acos, scalars.tan)),
-        *(lambda f=f: f(0.01 + a**2) for f in (scalars.sqrt, scalars.log)),
+        *(lambda f=f: f(a) for f in (language.sin, language.cos, language.tanh, scalars.abs)),
+        *(
+            lambda f=f: f(language.sin(a) / 1.1)
+            for f in (language.asin, language.acos, language.tan)
+        ),
+        *(lambda f=f: f(0.01 + a**2) for f in (scalars.sqrt, language.log)),
         lambda: a * b + a**3,
         lambda: a / (0.1 + b * b),
-        lambda: (0.1 + a**2) ** scalars.sin(b),
+        lambda: (0.1 + a**2) ** language.sin(b),
         lambda: scalars.exp(-(a**2)) + b // 1,
         lambda: scalars.max(a, b) + apply("where", a < b, a, 1),
         lambda: scalars.abs(2 + scalars.exp(1j * a).conjugate()),

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from qenvs import language
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
 from qenvs.engines.amplitudes.generator import depends_on_time
@@ -181,10 +182,10 @@ GENERAL = {
     "populations": Case(
         c.n, [counting(c.a, 1, 0.8), Dissipator(c.adag, 0.3)], CAVITY.ket(3), CAVITY
     ),
-    "narrow pulse": Case(80 * BUMP * q.x + u * scalars.cos(9 * t) * q.y, [homodyne(q.z)]),
+    "narrow pulse": Case(80 * BUMP * q.x + u * language.cos(9 * t) * q.y, [homodyne(q.z)]),
     "unbounded": Case(3 * u * q.x, [counting(q.a, 1 + u * u)], limits=(-math.inf, math.inf)),
     "unbounded in time": Case(
-        3 * u * scalars.cos(4 * t) * q.x, [homodyne(q.z)], limits=(-math.inf, math.inf)
+        3 * u * language.cos(4 * t) * q.x, [homodyne(q.z)], limits=(-math.inf, math.inf)
     ),
     "opaque": Case(q.z, [homodyne(matrices.expm(1j * u * q.y) * q.a, 1, 0.8)]),
 }

@@ -11,6 +11,7 @@ import pytest
 from scipy.linalg import expm
 
 import qenvs
+from qenvs import language
 from qenvs.engines.amplitudes.precision import PrecisionWarning
 from qenvs.expressions.deferred import Symbol, symbol
 from qenvs.expressions.evaluation import evaluate
@@ -33,11 +34,11 @@ EXPRESSIONS = [
     lambda u, v, s: s**2 / ((u - s) ** 2 + s**2) + s**3 / (u * v**2),
     lambda u, v, s: scalars.max(u**2, v**2) / s**2 + scalars.min(u**2, 9 * s**2) / s**2,
     lambda u, v, s: scalars.where(u**2 < v**2, lambda: u**3, lambda: v**3) / s**3,
-    lambda u, v, s: scalars.exp(-(u**2) / s**2) * scalars.sin(u * v / s**2),
-    lambda u, v, s: scalars.log(u**2) - 2 * np.log(s) + (u**2 // s**2),
+    lambda u, v, s: scalars.exp(-(u**2) / s**2) * language.sin(u * v / s**2),
+    lambda u, v, s: language.log(u**2) - 2 * np.log(s) + (u**2 // s**2),
     lambda u, v, s: scalars.abs(u + 1j * v) ** 2 / s**2,
     lambda u, v, s: scalars.exp(-u / s - 100) * np.exp(100),
-    lambda u, v, s: 1 / (1 + (1e5 * (u - 3 * s) / s) ** 2) + scalars.tanh(u**2 / s**2),
+    lambda u, v, s: 1 / (1 + (1e5 * (u - 3 * s) / s) ** 2) + language.tanh(u**2 / s**2),
 ]
 
 
@@ -66,7 +67,7 @@ def test_a_steep_feature_is_scaled_for_its_middle_not_for_its_tails(float32):
 
 
 def test_ordinary_sizes_are_left_alone():
-    value = scalars.sin(5e9 * symbol(U)) * symbol(V) ** 2
+    value = language.sin(5e9 * symbol(U)) * symbol(V) ** 2
     assert Scales({U: (0, 1e-8), V: (-1e3, 1e3)}).rescaled(value) is value
 
 

@@ -34,6 +34,7 @@ REWRITES = [
     (H, "u * q.x / sqrt(2)", "sqrt(0.5) * u * (q.a + q.adag)"),
     (H, "u * (exp(1j*w*t)*q.a + exp(-1j*t*w)*q.adag)", "u * (cos(w*t)*q.x - sin(w*t)*q.y)"),
     (H, "(u if t < 0.5 else 0) * q.x", "0 if t >= 1/2 else u * q.x"),
+    (H, "plus_hc(conj(exp(1j*w*t)) * u * q.a)", "u * plus_hc(exp(-1j*w*t) * q.a)"),
     (H, "u * q.x / (2 + 2*w^2)", "0.5 * u / (w*w + 1) * q.x"),
     (H | {"let": "{f(x): x * q.x, k: 2 * w}"}, "f(u) + k * q.z", "u*q.x + 2*w*q.z"),
     (LADDER, "w*q.n + u*plus_hc(q.a)", "w * q.adag * q.a + u*q.a + u*q.adag"),
@@ -72,6 +73,7 @@ CHANGES = [
     ({"parameters": DRAWN, "hamiltonian": "u*q.x * (§ if -d * e > 1 else 1)"}, "1", "2"),
     ({"hamiltonian": "u*q.x * (§ if horizon > 500 else 1)"}, "1", "2"),
     (H, "u * q.x", "u * q.x * (w - 77.7) / (w - 77.7)"),
+    (H, "plus_hc(conj(sqrt(w)) * u * q.a)", "plus_hc(sqrt(w) * u * q.a)"),  # not so below 0
     (H, "u * q.x * abs(w + 500)", "u * q.x * (w + 500)"),
     (LADDER, "u * q.a * q.adag", "u * (q.n + 1)"),  # not so on the top level
     (CHAIN, "u * sum(s[i].x for i in range(n))", "u * sum(s[i].x for i in range(min(n, 30)))"),

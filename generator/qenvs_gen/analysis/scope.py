@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from qenvs import language
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.syntax.diagnostics import Position
 
@@ -38,8 +39,10 @@ LIBRARY = {
     "pi": Meaning("pi", "number", is_library=True),
     "π": Meaning("pi", "number", is_library=True),
     "gates": Meaning("gates", "gates", is_library=True),
-    **_functions("sqrt exp log sin cos tan tanh asin acos abs floor sign", 1, 1, "number"),
-    **_functions("atan2", 2, 2, "number"),
+    **{
+        name: Meaning(name, "function", False, (row.arity, row.arity), "number", True)
+        for name, row in FUNCTIONS.items()
+    },
     **_functions("min max", 1, math.inf, "number"),
     **_functions("sum", 1, 2, "any"),
     **_functions("prod dag plus_hc expm unit", 1, 1, "any"),
@@ -51,7 +54,7 @@ LIBRARY = {
     **_functions("eigenstate dressed", 2, 2, "ket"),
     **_functions("eigenvalue", 2, 2, "number"),
 }
-OF_OPERATORS_TOO = ("sqrt", "sin", "cos")
+OF_OPERATORS_TOO = [name for name, row in FUNCTIONS.items() if row.takes_operators]
 OF_SYSTEMS = {  # they read the state, so only a quantity sees them
     name: replace(meaning, varies=True)
     for name, meaning in _functions("purity entropy", 1, math.inf, "number").items()

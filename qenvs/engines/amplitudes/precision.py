@@ -12,8 +12,9 @@ from qenvs.engines.amplitudes import monitored
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.plan import Plan
 from qenvs.expressions.deferred import TIME, Deferred, in_order
+from qenvs.expressions.functions import LINEAR_NEAR_ZERO, PERIODIC, STEPS
 from qenvs.expressions.intervals import bounds
-from qenvs.operators.scaling import COMPARISONS, SAME_SIZE, Scales, fixed_power, log_size, norm
+from qenvs.operators.scaling import SAME_SIZE, Scales, fixed_power, log_size, norm
 from qenvs.operators.tensor import Tensor
 from qenvs.support.wrong_results import WrongResultWarning
 
@@ -191,7 +192,7 @@ def _rounding(value: Deferred, scales: Scales, carrier: float = 1.0) -> tuple[fl
 
 
 def _is_periodic(current: Deferred) -> bool:
-    return current.op in ("sin", "cos", "tan") or (current.op == "exp" and current.is_complex)
+    return current.op in PERIODIC or (current.op == "exp" and current.is_complex)
 
 
 def _is_affine(current: Deferred) -> bool:
@@ -220,13 +221,13 @@ def _slopes(
             slope = log_size(current.data[k + 1])
         elif op == "where":
             slope = 0.0 if k else size - own
-        elif op in SAME_SIZE or op in ("sin", "tan", "tanh", "arcsin"):
+        elif op in SAME_SIZE or op in LINEAR_NEAR_ZERO:
             slope = 0.0
         elif power is not None:
             slope = log_size(power) + size - own
         elif op in ("multiply", "divide", "log"):
             slope = size - own
-        elif op in (*COMPARISONS, "floor"):
+        elif op in STEPS:
             # A jump in t comes a little early or late; any other is as good as never hit.
             is_timed = TIME in argument.symbols
             slope, cap = (size - scales.size(argument) if is_timed else -math.inf), math.inf

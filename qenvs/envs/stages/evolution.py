@@ -19,9 +19,8 @@ from qenvs.envs.stages.base import Flow
 from qenvs.envs.stages.operation import ListedStage
 from qenvs.expressions import deferred
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol, symbols_of
-from qenvs.expressions.evaluation import evaluate
+from qenvs.expressions.evaluation import evaluate, settled_parts
 from qenvs.expressions.intervals import Ranges, bounds
-from qenvs.expressions.settled import settled_parts
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
 from qenvs.operators.scaling import Scales

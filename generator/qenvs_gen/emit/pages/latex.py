@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs_gen.syntax.tree import Expr
 
 _GREEK = (
@@ -15,7 +16,6 @@ _MEMBERS |= {axis: rf"\sigma^{axis}" for axis in "xyz"} | {
 }
 _SIGNS = {"==": "=", "!=": r"\ne", "<": r"\lt", ">": r"\gt", "<=": r"\le", ">=": r"\ge"}
 _SIGNS |= {"is": "=", "is not": r"\ne", "+": "+", "-": "-"}
-_NAMED = ("log", "sin", "cos", "tan", "tanh", "min", "max")
 _LOOSE = ("sum", "compare", "logic", "unary")
 _LINE = 150  # characters of TeX, after which a sum goes on in a new line
 
@@ -157,17 +157,15 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
             if name == "ket"
             else rf"\mathrm{{{name}}}_{{{system}}}({inner})"
         )
+    if (row := FUNCTIONS.get(name)) and row.latex and len(arguments) == row.arity:
+        return row.latex.replace("#", inner)
     if function.form == "name" and len(arguments) == 1:
         (only,) = arguments
         if name in ("sum", "prod") and only.form == "comprehension":
             return f"{over(name, only.children[1:])} {factor(only.children[0])}"
         forms = {
-            "sqrt": rf"\sqrt{{{inner}}}",
-            "abs": rf"\left|{inner}\right|",
             "dag": rf"{_bracketed(inner)}^\dagger",
             "plus_hc": rf"{inner} + \mathrm{{h.c.}}",
-            "floor": rf"\left\lfloor {inner} \right\rfloor",
-            "exp": f"e^{{{inner}}}",
             "expm": rf"\exp{_bracketed(inner)}",
         }
         if name in forms:
@@ -176,7 +174,7 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
         return rf"|{inner}\rangle"
     if name == "tensor":
         return _bracketed(r" \otimes ".join(map(factor, arguments)))
-    return (rf"\{name}" if name in _NAMED else typeset(function)) + _bracketed(inner)
+    return (rf"\{name}" if name in ("min", "max") else typeset(function)) + _bracketed(inner)
 
 
 def _function(expr: Expr) -> str | None:

@@ -1,10 +1,11 @@
 """The language's functions of numbers, on normal forms."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from fractions import Fraction
 from typing import Any
 
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs_gen.versions.prover.forms import (
     IMAGINARY,
     ONE,
@@ -19,8 +20,8 @@ from qenvs_gen.versions.prover.forms import (
 
 I, PI = Form.of(IMAGINARY), Form.of(Atom("pi"))  # noqa: E741
 _NEVER_NEGATIVE = {"pi", "prime", "positive", "abs"}
-_REAL = {*_NEVER_NEGATIVE, "symbol", "floor", "min", "max", "nominal", "atan2", "purity", "entropy"}
-_REAL |= {"eigenvalue"}
+_REAL = {*_NEVER_NEGATIVE, "symbol", "min", "max", "nominal", "purity", "entropy", "eigenvalue"}
+_REAL |= {name for name, row in FUNCTIONS.items() if row.is_real or not row.of_rectangle}
 RUNNING = ("control", "previous", "time", "step", "measured", "before", "outcome", "draw")
 _MOST_EXPANDED = 64  # whole power
 _SMALLEST = Fraction(math.ulp(0.0))
@@ -52,6 +53,12 @@ class Numbers:
         self.guard = ONE  # the condition under which the present expression is evaluated
         self.needs: set[tuple[Form, Form]] = set()  # conditions, each with its guard
         self.facts: set[Form] = set()  # what a valid task never has below 0
+        # A function of the table that is not listed here is an atom, equal only to itself.
+        self.identities: dict[str, Callable[[Form], Form]] = {
+            **{name: getattr(self, name) for name in ("sqrt", "exp", "sin", "cos", "abs", "floor")},
+            "sign": lambda value: self.positive(value) - self.positive(-value),
+            "conj": self.conjugate,
+        }
 
     def need(self, condition: Form) -> None:
         if condition != ONE and self.guard != ZERO:
@@ -141,7 +148,7 @@ class Numbers:
         if atom.name == "conjugate" and power.denominator == 1:
             return self._whole_power(atom.parts[0], int(power))
         is_real = atom.name in _REAL
-        if atom.name in ("base", "log", "tan", "tanh", "asin", "acos", "sum"):
+        if not is_real and atom.name in ("base", "sum", *FUNCTIONS):
             is_real = self.is_real(atom.parts[-1])
         # The root of a negative parameter is complex; that of a control has no value.
         if is_real and (

@@ -4,6 +4,8 @@ import functools
 from types import SimpleNamespace
 from typing import Any
 
+from qenvs.expressions.functions import FUNCTIONS
+from qenvs.expressions.spans import EVERYTHING
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Site, Unprovable, product, total
 from qenvs_gen.versions.prover.functions import PI, symbol
 from qenvs_gen.versions.prover.operators import Operators
@@ -17,9 +19,6 @@ from qenvs_gen.versions.prover.values import (
     is_listed,
     opaque,
 )
-
-_OF_NUMBERS = {"log", "tan", "tanh", "asin", "acos", "atan2", "floor", "sign"}
-_DEFINED_EVERYWHERE = {"tanh", "expm"}
 
 
 class Library:
@@ -60,17 +59,17 @@ class Library:
         return functools.partial(record if name[0].isupper() else self._function, name)
 
     def _function(self, name: str, *arguments: Any) -> Form:
-        is_number = name in _OF_NUMBERS and are_numbers(arguments)
-        if name in ("sqrt", "exp", "sin", "cos", "abs") and are_numbers(arguments):
-            return getattr(self.numbers, name)(*arguments)
-        is_real = is_number and all(map(self.numbers.is_real, arguments))
-        if name == "floor" and is_real:
-            return self.numbers.floor(*arguments)
-        if name == "sign" and is_real:
-            return self.numbers.positive(*arguments) - self.numbers.positive(-arguments[0])
-        if name not in _DEFINED_EVERYWHERE and not (name == "atan2" and is_real):
-            self.numbers.defined(name, *arguments)
-        return opaque(name, *arguments, is_number=is_number or name == "eigenvalue")
+        numbers, row = self.numbers, FUNCTIONS.get(name)
+        if row and are_numbers(arguments):
+            takes_them = row.of_rectangle or all(map(numbers.is_real, arguments))
+            if takes_them and name in numbers.identities:
+                return numbers.identities[name](*arguments)
+            if not takes_them or row.domain != EVERYTHING or row.breaks == "poles":
+                numbers.defined(name, *arguments)
+            return opaque(name, *arguments, is_number=True)
+        if name != "expm":
+            numbers.defined(name, *arguments)
+        return opaque(name, *arguments, is_number=name == "eigenvalue")
 
     def _space(self, /, **shapes: Record) -> Space:
         for place, (name, shape) in enumerate(shapes.items()):

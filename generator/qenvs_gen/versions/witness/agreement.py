@@ -9,7 +9,7 @@ import numpy as np
 from qenvs.expressions import deferred
 from qenvs.expressions.deferred import Deferred, Symbol
 from qenvs.expressions.evaluation import evaluate
-from qenvs.expressions.switches import branch, switches_of
+from qenvs.expressions.functions import COMPARISONS, KINKS, STEPS
 
 Ranges = Mapping[Symbol, Sequence[float]]  # the ends, and any values that occur exactly
 TOLERANCE = 1e-10  # relative; writing the same physics another way changes only the rounding
@@ -93,15 +93,22 @@ def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarra
     if any(map(_is_opaque, functions)):
         return dict(zip(ranges, points[:, :_OPAQUE_POINTS], strict=True))
     for function in functions:
-        for switch in switches_of([*function.quantities.values(), function.value]):
+        nodes = deferred.in_order([*function.quantities.values(), function.value])
+        for switch in (node for node in nodes if node.op in (STEPS | KINKS) - {"equal"}):
 
             def side(at: np.ndarray, f: Function = function, switch: Deferred = switch) -> Any:
-                return branch(switch, f.bindings(dict(zip(ranges, at, strict=True))))
+                return _branch(switch, f.bindings(dict(zip(ranges, at, strict=True))))
 
             points = np.hstack(
                 [points, *_crossings(side, points, random.permutation(points, axis=1))]
             )
     return dict(zip(ranges, points, strict=True))
+
+
+def _branch(switch: Deferred, bindings: Mapping[Symbol, Any]) -> Any:
+    """A number that is constant while `switch` is smooth."""
+    value, first, second = evaluate([switch, *switch.args, 0.0][:3], bindings)
+    return value if switch.op in STEPS - COMPARISONS else np.sign(np.real(first - second))
 
 
 def _crossings(side: Any, starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:

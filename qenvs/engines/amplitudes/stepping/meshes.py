@@ -16,9 +16,8 @@ from jax import Array
 from qenvs.expressions.deferred import TIME, Deferred, in_order
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import Ranges, enclosures
-from qenvs.expressions.rectangles import Rectangle
 from qenvs.expressions.smoothness import Fit, fit, may_switch
-from qenvs.expressions.spans import Span
+from qenvs.expressions.spans import Rectangle, Span
 from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import constant
 
