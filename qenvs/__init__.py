@@ -7,10 +7,11 @@
 
 import importlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from qenvs import _moved, _peer_paths  # noqa: F401
 from qenvs.registration import TaskSpec, make, register, registry
+from qenvs.support import lazy
 
 if TYPE_CHECKING:
     from qenvs.envs import Environment, EnvState, TimeStep, expected_return, unroll
@@ -27,21 +28,9 @@ __all__ = [
     "registry",
     "unroll",
 ]
-_SUBMODULES = (
-    "agents baselines cutoffs distributions envs gates keys models observables optimize plotting "
-    "pulses robust solver tasks testing trajectories wrappers"
-)
-registry.load_on_first_use("qenvs.tasks")
-
-
-def __getattr__(name: str) -> Any:
-    # JAX takes a second to import, and listing or checking tasks doesn't need it.
-    if name in _SUBMODULES.split():
-        return importlib.import_module(f"qenvs.{name}")
-    if name in __all__:
-        return getattr(importlib.import_module("qenvs.envs"), name)
-    raise AttributeError(f"module 'qenvs' has no attribute {name!r}")
-
+# JAX takes a second to import, and listing or checking tasks doesn't need it.
+_OF_ENVS = ("Environment", "EnvState", "TimeStep", "expected_return", "unroll")
+__getattr__ = lazy.attributes(__name__, **{name: f"qenvs.envs:{name}" for name in _OF_ENVS})
 
 if sys.modules.get("gymnasium"):  # as in gymnasium.make("qenvs:qubit/StateTransfer-v0")
     importlib.import_module("qenvs.gym")

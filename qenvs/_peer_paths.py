@@ -1,10 +1,8 @@
 """The import paths and the names of qenvs 0.3.2 that are aliases here."""
 
 import sys
-from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
-from typing import Any
 
+from qenvs import registration
 from qenvs.registration import TaskSpec, make, register, registry
 from qenvs.support import former_paths
 
@@ -19,19 +17,7 @@ former_paths.keep(
     names={},
 )
 
-
-class _RegistryPath(MetaPathFinder, Loader):
-    """Importing `qenvs.registry` gives the mapping itself, since the import rebinds that name."""
-
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name == "qenvs.registry" else None
-
-    def create_module(self, spec: ModuleSpec) -> Any:
-        return registry
-
-    def exec_module(self, module: Any) -> None:
-        """It has nothing to run."""
-
-
+# There the registry is a module. An import that finds one in `sys.modules` does not bind its name
+# in the package, so the attribute `qenvs.registry` stays the mapping.
+sys.modules["qenvs.registry"] = registration
 vars(registry).update(TaskSpec=TaskSpec, make=make, register=register, registry=registry)
-sys.meta_path.append(_RegistryPath())

@@ -25,15 +25,22 @@ __all__ = [
 ]
 
 
-@dataclass(frozen=True)
-class Normal(Distribution):
-    """`std` × a standard normal draw."""
+class _Scalable(Distribution):
+    """A dataclass in which a strength multiplies one field, which is at least 0."""
 
-    std: float
-    unit: str = ""
+    _SCALED = "std"
 
     def __post_init__(self) -> None:
-        self._store("std", at_least_zero=True)
+        self._store(self._SCALED, at_least_zero=True)
+
+    def scaled(self, strength: float) -> Self:
+        return replace(self, **{self._SCALED: getattr(self, self._SCALED) * strength})  # type: ignore[type-var]
+
+
+class _Gaussian(_Scalable):
+    """An offset that is normal at any one time."""
+
+    std: float
 
     @property
     def offset_range(self) -> tuple[float, float]:
@@ -48,22 +55,25 @@ class Normal(Distribution):
 
         return self.std * normal(_for_drawing(key), shape)
 
-    def scaled(self, strength: float) -> Self:
-        return replace(self, std=self.std * strength)
-
     def _moments(self) -> tuple[float, float]:
         return 0.0, self.std
 
 
 @dataclass(frozen=True)
-class Uniform(Distribution):
+class Normal(_Gaussian):
+    """`std` × a standard normal draw."""
+
+    std: float
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Uniform(_Scalable):
     """Uniform on ± `half_width`."""
 
     half_width: float
     unit: str = ""
-
-    def __post_init__(self) -> None:
-        self._store("half_width", at_least_zero=True)
+    _SCALED = "half_width"
 
     @property
     def offset_range(self) -> tuple[float, float]:
@@ -74,15 +84,12 @@ class Uniform(Distribution):
 
         return self.half_width * from_uniform(lambda u: 2 * u - 1, _for_drawing(key), shape=shape)
 
-    def scaled(self, strength: float) -> Self:
-        return replace(self, half_width=self.half_width * strength)
-
     def _moments(self) -> tuple[float, float]:
         return 0.0, self.half_width / math.sqrt(3)
 
 
 @dataclass(frozen=True)
-class TruncatedNormal(Distribution):
+class TruncatedNormal(_Scalable):
     """A normal offset, given that it lies in [`low`, `high`]. A strength scales `std` alone."""
 
     std: float
@@ -109,9 +116,6 @@ class TruncatedNormal(Distribution):
         low, high = (end / (self.std or 1.0) for end in (self.low, self.high))
         return self.std * truncated_normal(_for_drawing(key), low, high, shape)
 
-    def scaled(self, strength: float) -> Self:
-        return replace(self, std=self.std * strength)
-
     def _moments(self) -> tuple[float, float]:
         from scipy.stats import truncnorm
 
@@ -122,7 +126,7 @@ class TruncatedNormal(Distribution):
 
 
 @dataclass(frozen=True)
-class OrnsteinUhlenbeck(Drift):
+class OrnsteinUhlenbeck(_Gaussian, Drift):
     """A normal drift, with the autocorrelation `std`² exp(−Δt / `correlation_time`)."""
 
     std: float
@@ -130,26 +134,9 @@ class OrnsteinUhlenbeck(Drift):
     unit: str = ""
 
     def __post_init__(self) -> None:
-        self._store("std", at_least_zero=True)
+        super().__post_init__()
         time = positive_number(self.correlation_time, "correlation_time")
         object.__setattr__(self, "correlation_time", time)
-
-    @property
-    def offset_range(self) -> tuple[float, float]:
-        return Normal(self.std).offset_range
-
-    @property
-    def reach(self) -> tuple[float, float]:
-        return Normal(self.std).reach
-
-    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        return Normal(self.std).sample(key, shape)
-
-    def scaled(self, strength: float) -> Self:
-        return replace(self, std=self.std * strength)
-
-    def _moments(self) -> tuple[float, float]:
-        return 0.0, self.std
 
     def process(self, clock: Clock) -> Process:
         from qenvs.numerics.markov import Relaxing
@@ -158,16 +145,17 @@ class OrnsteinUhlenbeck(Drift):
 
 
 @dataclass(frozen=True)
-class Telegraph(Drift):
+class Telegraph(_Scalable, Drift):
     """± `size`, switching at `rate`: its autocorrelation is `size`² exp(−2 `rate` Δt)."""
 
     size: float
     rate: float
     unit: str = ""
+    _SCALED = "size"
 
     def __post_init__(self) -> None:
-        for field in ("size", "rate"):
-            self._store(field, at_least_zero=True)
+        super().__post_init__()
+        self._store("rate", at_least_zero=True)
 
     @property
     def offset_range(self) -> tuple[float, float]:
@@ -175,9 +163,6 @@ class Telegraph(Drift):
 
     def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
         return self.size * (2.0 * (Uniform(1.0).sample(key, shape) < 0) - 1)
-
-    def scaled(self, strength: float) -> Self:
-        return replace(self, size=self.size * strength)
 
     def _moments(self) -> tuple[float, float]:
         return 0.0, self.size
@@ -189,7 +174,7 @@ class Telegraph(Drift):
 
 
 @dataclass(frozen=True)
-class SpectralNoise(Drift):
+class SpectralNoise(_Gaussian, Drift):
     """A Gaussian drift of the one-sided spectral `density` in `band`; its variance is ∫S df.
 
     Args:
@@ -203,9 +188,10 @@ class SpectralNoise(Drift):
     band: Any
     unit: str = ""
     strength: float = 1.0
+    _SCALED = "strength"
 
     def __post_init__(self) -> None:
-        self._store("strength", at_least_zero=True)
+        super().__post_init__()
         is_pair = isinstance(self.band, list | tuple) and len(self.band) == 2
         band = tuple(real_number(end, "An end of the band") for end in self.band) if is_pair else ()
         if not band or not 0 <= band[0] < band[1]:
@@ -218,25 +204,8 @@ class SpectralNoise(Drift):
         variance(self.density, self.band)
 
     @property
-    def std(self) -> float:
+    def std(self) -> float:  # type: ignore[override]
         return self.strength * math.sqrt(variance(self.density, self.band))
-
-    @property
-    def offset_range(self) -> tuple[float, float]:
-        return Normal(self.std).offset_range
-
-    @property
-    def reach(self) -> tuple[float, float]:
-        return Normal(self.std).reach
-
-    def sample(self, key: "Array", shape: tuple[int, ...] = ()) -> "Array":
-        return Normal(self.std).sample(key, shape)
-
-    def scaled(self, strength: float) -> Self:
-        return replace(self, strength=self.strength * strength)
-
-    def _moments(self) -> tuple[float, float]:
-        return 0.0, self.std
 
     def process(self, clock: Clock) -> Process:
         from qenvs.numerics.spectral import Spectral

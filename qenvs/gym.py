@@ -29,7 +29,7 @@ def make_env(task_id: str, **kwargs: Any) -> gymnasium.Env:
     `seed` and `normalize_actions` go to the adapter, unless the task has a parameter of that name.
     Other keywords go to `qenvs.make`.
     """
-    from qenvs.wrappers._gym_rows import own_seed
+    from qenvs.wrappers._gym_seeds import own_seed
     from qenvs.wrappers.gymnasium import GymnasiumEnv
 
     env, options = _made(_found(task_id), kwargs, _OF_BOTH_ADAPTERS, _OF_MAKE)

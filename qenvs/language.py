@@ -5,6 +5,7 @@ from collections.abc import Callable
 from math import pi
 from typing import Any
 
+from qenvs._factory import TaskArguments, build
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
 from qenvs.definition.policy import PolicyMemory, ReferencePolicy, remembered
@@ -45,7 +46,6 @@ from qenvs.operators.matrices import call, dag, diag, expm, gates, kron, matrix,
 from qenvs.operators.scalars import both, either, max, min, negation, prod, range, sum, where
 from qenvs.operators.states import dm, dressed, eigenstate, eigenvalue, gibbs, tensor, unit
 from qenvs.operators.systems import Levels, Space, Spin
-from qenvs.registration.factory import TaskArguments, build
 
 Value = Any  # a number, a deferred number, an operator, a state or a list
 

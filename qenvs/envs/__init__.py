@@ -1,7 +1,5 @@
 """Environments: pure functions from a state and an action to the next state."""
 
-from types import ModuleType
-
 from qenvs.envs.base import Environment, EnvState, TimeStep
 from qenvs.envs.by_target import BatteryCharging, GateControl, StateTransfer
 from qenvs.envs.expectation import expected_return
@@ -9,7 +7,7 @@ from qenvs.envs.made import MadeEnvironment
 from qenvs.envs.policies import MemoryPolicy
 from qenvs.envs.task import TaskEnvironment
 from qenvs.envs.unrolling import Trajectory, unroll
-from qenvs.support import former_paths
+from qenvs.support import lazy
 
 __all__ = [
     "BatteryCharging",
@@ -25,7 +23,4 @@ __all__ = [
     "expected_return",
     "unroll",
 ]
-
-
-def __getattr__(name: str) -> ModuleType:
-    return former_paths.submodule(__name__, name)
+__getattr__ = lazy.attributes(__name__)

@@ -36,11 +36,3 @@ def keep(package: str, modules: Mapping[str, str], names: Mapping[str, str]) -> 
         for old, new in modules.items()
     }
     sys.meta_path.append(_FormerPaths(whole, names))
-
-
-def submodule(package: str, name: str) -> ModuleType:
-    """For a package's `__getattr__`: what is kept under that name."""
-    path = f"{package}.{name}"
-    if not any(isinstance(f, _FormerPaths) and path in f.modules for f in sys.meta_path):
-        raise AttributeError(f"module {package!r} has no attribute {name!r}")
-    return importlib.import_module(path)

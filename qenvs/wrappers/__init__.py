@@ -1,10 +1,9 @@
 """Environments that change what another one is given, or what it shows."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from qenvs.distributions import Normal, TruncatedNormal, Uniform
-from qenvs.support import former_paths
+from qenvs.support import lazy
 from qenvs.wrappers.base import Wrapper
 from qenvs.wrappers.base import WrapperState as WrappedState
 from qenvs.wrappers.batch import AutoResetBatch, BatchState, BatchStep
@@ -32,10 +31,9 @@ __all__ = [
     "Wrapper",
     "scale_noise",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Gymnasium is an extra.
-    if name in __all__:
-        return getattr(importlib.import_module("qenvs.wrappers.gymnasium"), name)
-    return former_paths.submodule(__name__, name)
+# Gymnasium is an extra.
+__getattr__ = lazy.attributes(
+    __name__,
+    GymnasiumEnv="qenvs.wrappers.gymnasium:GymnasiumEnv",
+    GymnasiumVectorEnv="qenvs.wrappers.gymnasium:GymnasiumVectorEnv",
+)

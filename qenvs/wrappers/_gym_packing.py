@@ -3,7 +3,6 @@
 On small tasks a compiled call costs mostly what it takes to pass its arrays in and out.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,71 +14,67 @@ from jax import Array, lax
 from qenvs.numerics.kernels import real_dtype
 
 
-class Slot:
-    """Where one array lies in a row. A word is an integer as wide as the working precision."""
+class Packing:
+    """The layout of arrays with the shapes and types of `likes`, in the present precision."""
 
-    def __init__(self, like: Any, start: int) -> None:
-        self.key_impl = None
-        if jnp.issubdtype(like.dtype, jax.dtypes.prng_key):
-            self.key_impl = key_impl(like)
-            like = jax.eval_shape(jax.random.key_data, like)
-        self.shape, self.dtype, self.real = like.shape, np.dtype(like.dtype), real_dtype()
-        self.is_complex = jnp.issubdtype(self.dtype, jnp.complexfloating)
-        self.is_inexact = jnp.issubdtype(self.dtype, jnp.inexact)
-        self.span = slice(start, start + math.prod(self.shape) * (1 + self.is_complex))
+    def __init__(self, likes: Sequence[Any]) -> None:
+        self.key_impls: list[Any] = []  # only a key itself, and not its type, tells its generator
 
-    def words(self, value: Any) -> Array:
-        value = jnp.asarray(value if self.key_impl is None else jax.random.key_data(value))
-        if value.shape != self.shape or (
-            jnp.issubdtype(value.dtype, jnp.inexact) > self.is_inexact
-        ):
-            raise TypeError(
-                f"An array that is {self.dtype}{list(self.shape)} after reset is "
-                f"{value.dtype}{list(value.shape)} after a step; it must keep its shape and type."
-            )
-        if self.is_complex:
-            value = jnp.stack([value.real, value.imag], axis=-1)
-        if self.is_inexact:
-            return lax.bitcast_convert_type(value.astype(self.real), jnp.result_type(int)).ravel()
+        def plain(value: Array) -> Array:
+            self.key_impls.append(jax.random.key_impl(value) if _is_key(value) else None)
+            return _plain(value)
+
+        self.likes = jax.eval_shape(lambda *values: list(map(plain, values)), *likes)
+        self.record = np.dtype([("", _widest(like.dtype), like.shape) for like in self.likes])
+
+    def pack(self, values: Sequence[Any]) -> Array:
+        parts = [_words(_plain(v), like) for v, like in zip(values, self.likes, strict=True)]
+        return jnp.concatenate(parts) if parts else jnp.zeros(0, int)
+
+    def on_device(self, row: Array) -> list[Array]:
+        values, start = [], 0
+        for like, impl in zip(self.likes, self.key_impls, strict=True):
+            kind = _widest(like.dtype).kind
+            value = row[start : start + like.size * (2 if kind == "c" else 1)]
+            start += len(value)
+            if kind != "i":
+                value = lax.bitcast_convert_type(value, real_dtype())
+            if kind == "c":
+                value = lax.complex(value[::2], value[1::2])
+            value = value.astype(like.dtype).reshape(like.shape)
+            values.append(value if impl is None else jax.random.wrap_key_data(value, impl=impl))
+        return values
+
+    def on_host(self, words: np.ndarray) -> list[np.ndarray]:
+        """Fresh arrays, from one row or a batch of rows."""
+        record = np.ascontiguousarray(words).view(self.record)[..., 0]
+        named = zip(self.record.names or (), self.likes, strict=True)
+        return [record[name].astype(like.dtype, order="C") for name, like in named]
+
+
+def _is_key(value: Any) -> bool:
+    return isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _plain(value: Any) -> Array:
+    return jax.random.key_data(value) if _is_key(value) else jnp.asarray(value)
+
+
+def _widest(dtype: np.dtype) -> np.dtype:
+    """The type that stands for `dtype` in a row."""
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        return jnp.result_type(complex)
+    return jnp.result_type(float if jnp.issubdtype(dtype, jnp.inexact) else int)
+
+
+def _words(value: Array, like: jax.ShapeDtypeStruct) -> Array:
+    kind = _widest(like.dtype).kind
+    if value.shape != like.shape or (kind == "i" and jnp.issubdtype(value.dtype, jnp.inexact)):
+        raise TypeError(
+            f"An array that is {like.dtype}{list(like.shape)} after reset is "
+            f"{value.dtype}{list(value.shape)} after a step; it must keep its shape and type."
+        )
+    if kind == "i":
         return value.astype(int).ravel()
-
-    def on_device(self, row: Array) -> Array:
-        value = row[self.span]
-        if self.is_inexact:
-            value = lax.bitcast_convert_type(value, self.real)
-        if self.is_complex:
-            value = lax.complex(value[::2], value[1::2])
-        value = value.astype(self.dtype).reshape(self.shape)
-        if self.key_impl is None:
-            return value
-        return jax.random.wrap_key_data(value, impl=self.key_impl)
-
-    def on_host(self, words: np.ndarray, reals: np.ndarray) -> np.ndarray:
-        """A fresh array, from one row or a batch of rows; `reals` is `words` viewed as floats."""
-        rows = reals if self.is_inexact else words
-        if self.is_complex:
-            value = rows[..., self.span].copy().view(np.result_type(self.real, np.complex64))
-        elif self.shape:
-            value = rows[..., self.span]
-        else:
-            return rows[..., self.span.start].astype(self.dtype)
-        return value.astype(self.dtype, order="C").reshape(rows.shape[:-1] + self.shape)
-
-
-def slots_for(arrays: Sequence[Any]) -> list[Slot]:
-    slots: list[Slot] = []
-    for like in arrays:
-        slots.append(Slot(like, slots[-1].span.stop if slots else 0))
-    return slots
-
-
-def pack(slots: Sequence[Slot], values: Sequence[Any]) -> Array:
-    parts = [slot.words(value) for slot, value in zip(slots, values, strict=True)]
-    return jnp.concatenate(parts) if parts else jnp.zeros(0, int)
-
-
-def key_impl(like: Any) -> Any:
-    """The generator behind a typed key, of which only the shape and dtype are known."""
-    found = []
-    jax.eval_shape(lambda key: found.append(jax.random.key_impl(key)), like)
-    return found[0]
+    reals = jnp.stack([value.real, value.imag], axis=-1) if kind == "c" else value
+    return lax.bitcast_convert_type(reals.astype(real_dtype()), jnp.result_type(int)).ravel()

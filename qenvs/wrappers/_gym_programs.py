@@ -1,12 +1,13 @@
 """The compiled calls behind the Gymnasium adapters.
 
-Each returns two packed arrays: the state, which stays on the device, and the report of
-observation, reward, done and info, which is read on the host. What a drift keeps lies beside the
-packed state, in a pair with it, so that a step need not copy it.
+A call returns packed arrays: the state, which stays on the device, and the report of observation,
+reward, done and info, which is read on the host. What a drift keeps through an episode comes from
+the reset alone, and lies beside the packed state, so that a step need not copy it.
 """
 
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import jax
@@ -20,8 +21,10 @@ from qenvs.envs.fixed_draws import passed_on
 from qenvs.envs.stages.noise import with_kept, without_kept
 from qenvs.envs.stages.subspace import without_inputs
 from qenvs.numerics.kernels import real_dtype
-from qenvs.wrappers._gym_info import Path
-from qenvs.wrappers._gym_packing import pack, slots_for
+from qenvs.wrappers._gym_packing import Packing
+
+Path = tuple[str, ...]  # of an entry in a nested info
+Kept = list[Any]
 
 
 class Programs:
@@ -38,20 +41,18 @@ class Programs:
                 f"{first.observation.shape}."
             )
         self._tree: Any
-        bare, kept = without_kept(without_inputs(state))
-        leaves, self._tree = jax.tree.flatten(bare)
-        self._state = slots_for(leaves)
+        leaves, self._tree = jax.tree.flatten(without_kept(without_inputs(state))[0])
+        self._state = Packing(leaves)
         # Both calls share one layout, so a batch can mix their rows even if their keys differ.
         self.reset_paths, self.step_paths = _entries(first.info), _entries(later.info)
         self._info = self.reset_paths | self.step_paths
         observation = jax.ShapeDtypeStruct(first.observation.shape, self.dtype)
         reward, done = (jax.ShapeDtypeStruct((), dtype) for dtype in (self.dtype, bool))
-        self._report = slots_for([observation, reward, done, *self._info.values()])
+        self._report = Packing([observation, reward, done, *self._info.values()])
 
-        self._keeps = bool(kept)
-        self.reset, self.step = self._compile(self._reset), self._stepping(self._step)
+        self.reset, self.step = self._compile(self._reset), self._compile(self._step)
         self.reset_all = self._compile(jax.vmap(self._reset))
-        self.step_all = self._stepping(jax.vmap(self._step))
+        self.step_all = self._compile(jax.vmap(self._step))
         self.reset_or_step = self._compile(jax.vmap(self._reset_or_step))
         self.select = self._compile(jax.vmap(_select))
 
@@ -63,8 +64,7 @@ class Programs:
 
     def read(self, words: np.ndarray) -> tuple[Any, Any, Any, dict[Path, np.ndarray]]:
         """The observation, reward, done and flat info of a report, as fresh NumPy arrays."""
-        reals = words.view(self.dtype)
-        observation, reward, done, *info = [slot.on_host(words, reals) for slot in self._report]
+        observation, reward, done, *info = self._report.on_host(words)
         return observation, reward, done, dict(zip(self._info, info, strict=True))
 
     def _compile(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,42 +79,26 @@ class Programs:
 
         return call
 
-    def _stepping(self, step: Callable[..., Any]) -> Callable[..., Any]:
-        if not self._keeps:
-            return self._compile(step)
-
-        def changed(state: Any, action: Array) -> tuple[Array, Array]:
-            (row, _), report = step(state, action)
-            return row, report
-
-        compiled = self._compile(changed)
-
-        def call(state: Any, action: Any) -> Any:
-            row, report = compiled(state, action)
-            return (row, state[1]), report
-
-        return call
-
-    def _reset(self, run_key: Array, episode: Array, draws: Any = None) -> tuple[Any, Array]:
+    def _reset(self, run_key: Array, episode: Array, draws: Any) -> tuple[Array, Kept, Array]:
         return self._packed(*self.env.reset(keys.episode_key(run_key, episode), **passed_on(draws)))
 
-    def _step(self, packed: Any, action: Array) -> tuple[Any, Array]:
-        row, kept = packed if self._keeps else (packed, [])
-        state = self._tree.unflatten([slot.on_device(row) for slot in self._state])
-        return self._packed(*self.env.step(with_kept(state, kept), action))
+    def _step(self, row: Array, kept: Kept, action: Array) -> tuple[Array, Array]:
+        state = with_kept(self._tree.unflatten(self._state.on_device(row)), kept)
+        row, _, report = self._packed(*self.env.step(state, action))
+        return row, report
 
     def _reset_or_step(
-        self, run_key: Array, episode: Array, restart: Array, packed: Any, action: Array
-    ) -> tuple[Any, Array]:
-        return _select(restart, self._reset(run_key, episode), self._step(packed, action))
+        self, run_key: Array, episode: Array, restart: Array, row: Array, kept: Kept, action: Array
+    ) -> tuple[Array, Kept, Array]:
+        row, report = self._step(row, kept, action)
+        return _select(restart, self._reset(run_key, episode, {}), (row, kept, report))
 
-    def _packed(self, state: Any, outcome: TimeStep) -> tuple[Any, Array]:
+    def _packed(self, state: Any, outcome: TimeStep) -> tuple[Array, Kept, Array]:
         given = _entries(outcome.info)
         info = [given.get(p, jnp.zeros(like.shape, like.dtype)) for p, like in self._info.items()]
-        report = [outcome.observation, outcome.reward, outcome.done, *info]
+        report = self._report.pack([outcome.observation, outcome.reward, outcome.done, *info])
         bare, kept = without_kept(without_inputs(state))
-        row = pack(self._state, self._tree.flatten_up_to(bare))
-        return (row, kept) if self._keeps else row, pack(self._report, report)
+        return self._state.pack(self._tree.flatten_up_to(bare)), kept, report
 
 
 def _select(is_fresh: Array, fresh: Any, old: Any) -> Any:
@@ -123,24 +107,19 @@ def _select(is_fresh: Array, fresh: Any, old: Any) -> Any:
 
 def programs_of(env: Environment, x64: bool) -> Programs:
     """Adapters of one environment share their compiled code."""
-    return _cached(_Identity(required(env)), x64)
+    return _cached(_ByIdentity(id(env), required(env)), x64)
 
 
-class _Identity:
-    """Hashable, which an environment that holds arrays is not."""
+@dataclass(frozen=True)
+class _ByIdentity:
+    """A key for the cache, since an environment that holds arrays has no hash."""
 
-    def __init__(self, env: Environment) -> None:
-        self.env = env
-
-    def __hash__(self) -> int:
-        return id(self.env)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other.env is self.env
+    identity: int
+    env: Environment = field(compare=False)
 
 
 @functools.lru_cache(maxsize=16)
-def _cached(held: _Identity, x64: bool) -> Programs:
+def _cached(held: _ByIdentity, x64: bool) -> Programs:
     with jax.enable_x64(x64):
         return Programs(held.env)
 

@@ -1,7 +1,11 @@
 """Which episode each sub-environment of a Gymnasium adapter plays next."""
 
+import inspect
+import multiprocessing
 import numbers
 import secrets
+import traceback
+import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
@@ -9,6 +13,7 @@ import jax
 import numpy as np
 
 Seeds = int | Sequence[int | None] | None
+_rows_made: weakref.WeakKeyDictionary[object, int] = weakref.WeakKeyDictionary()  # by vector env
 
 
 class Runs(NamedTuple):
@@ -95,3 +100,34 @@ def checked_seed(seed: Any) -> int:
     if not is_integer(seed) or not 0 <= seed < 2**64:
         raise ValueError(f"The seed must be one integer from 0 to 2**64 - 1, not {seed!r}.")
     return int(seed)
+
+
+def own_seed(seed: Seeds) -> Seeds:
+    """What `reset(seed=seed)` would give the row that is being made; elsewhere `seed` itself."""
+    if (place := _place()) is None:
+        return seed
+    row, count = place
+    seeds = seed_list(seed, count)
+    return (checked_seed(seed) + row) % 2**64 if seeds is None else seeds[row]
+
+
+def _place() -> tuple[int, int | None] | None:
+    """The row of a sync or async `make_vec`, and how many there are, which no worker knows.
+
+    Gymnasium makes every row with the same keywords and tells none its place, so the stack is read.
+    """
+    is_row, row = False, 0
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
+        module, name = frame.f_globals.get("__name__", ""), frame.f_code.co_qualname
+        if module.startswith("gymnasium.") and name.startswith("make_vec.<locals>."):
+            is_row = True
+        elif is_row and name in ("SyncVectorEnv.__init__", "AsyncVectorEnv.__init__"):
+            envs = frame.f_locals["self"]
+            row = _rows_made[envs] = _rows_made.get(envs, -1) + 1
+        elif is_row and name == "make_vec":
+            count = frame.f_locals["num_envs"]
+            return row % count, count
+        elif is_row and module.startswith("multiprocessing."):
+            # Gymnasium's name for a worker ends in its row.
+            return int(multiprocessing.current_process().name.rpartition("-")[2]), None
+    return None

@@ -1,5 +1,6 @@
 """What all wrappers share."""
 
+import operator
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -11,7 +12,6 @@ from jax.typing import ArrayLike
 from qenvs.definition.parameters import real_number
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
-from qenvs.envs.episode import Episode
 from qenvs.envs.fixed_draws import passed_on
 
 
@@ -25,6 +25,11 @@ class WrapperState(eqx.Module):
         if name == "inner" or name.startswith("_"):
             raise AttributeError(name)
         return getattr(self.inner, name)
+
+
+def _of_inner(name: str) -> Any:
+    """A property of `Environment`, whose default would otherwise hide the inner environment's."""
+    return property(operator.attrgetter(f"inner.{name}"), doc=getattr(Environment, name).__doc__)
 
 
 class Wrapper(Environment):
@@ -88,49 +93,18 @@ class Wrapper(Environment):
     def unobserved(self, *, noise: bool) -> Environment:
         return self._replaced(env=self.env.unobserved(noise=noise))
 
-    @property
-    def planned(self) -> Episode | None:
-        return self.inner.planned
-
-    @property
-    def outcome_names(self) -> tuple[str, ...]:
-        return self.inner.outcome_names
-
-    @property
-    def action_dim(self) -> int:
-        return self.inner.action_dim
-
-    @property
-    def observation_dim(self) -> int:
-        return self.inner.observation_dim
-
-    @property
-    def action_bound(self) -> float:
-        return self.inner.action_bound
-
-    @property
-    def horizon(self) -> int:
-        return self.inner.horizon
-
-    @property
-    def action_low(self) -> np.ndarray:
-        return self.inner.action_low
-
-    @property
-    def action_high(self) -> np.ndarray:
-        return self.inner.action_high
-
-    @property
-    def action_values(self) -> tuple[tuple[float, ...] | None, ...]:
-        return self.inner.action_values
-
-    @property
-    def observation_kind(self) -> str:
-        return self.inner.observation_kind
-
-    @property
-    def appended_dim(self) -> int:
-        return self.inner.appended_dim
+    action_bound = _of_inner("action_bound")
+    action_dim = _of_inner("action_dim")
+    action_high = _of_inner("action_high")
+    action_low = _of_inner("action_low")
+    action_values = _of_inner("action_values")
+    appended_dim = _of_inner("appended_dim")
+    horizon = _of_inner("horizon")
+    observation_dim = _of_inner("observation_dim")
+    observation_kind = _of_inner("observation_kind")
+    outcome_names = _of_inner("outcome_names")
+    performance_metric = _of_inner("performance_metric")
+    planned = _of_inner("planned")
 
     @property
     def appended_names(self) -> tuple[str, ...]:
@@ -141,10 +115,6 @@ class Wrapper(Environment):
     def observation_names(self) -> tuple[str, ...]:
         is_unchanged = self.observation_dim == self.inner.observation_dim
         return self.inner.observation_names if is_unchanged else super().observation_names
-
-    @property
-    def performance_metric(self) -> str | None:
-        return self.inner.performance_metric
 
 
 def flag(value: Any, name: str) -> bool:

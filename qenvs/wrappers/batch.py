@@ -101,13 +101,8 @@ class AutoResetBatch(eqx.Module):
             draws: Values in place of some of the task's draws, in these and all later episodes.
                 Each is one value, or has a leading axis `num_envs`.
         """
-        known = self.env.planned.task.draws if self.env.planned else {}
-        rows = {
-            name: jnp.asarray(value)
-            for name, value in (draws.items() if isinstance(draws, Mapping) else ())
-            if name in known and np.shape(value) == (self.num_envs, *known[name].shape)
-        }
-        shared = {n: v for n, v in draws.items() if n not in rows} if draws and rows else draws
+        shared, rows = split_draws(self.env, draws, self.num_envs)
+        rows = {name: jnp.asarray(value) for name, value in rows.items()}
         state = self._reset(one_key(key), fixed_draws(self.env, shared), rows)
         return state, state.observation
 
@@ -171,6 +166,16 @@ class AutoResetBatch(eqx.Module):
             episode_length=length,
             info=seen.info,
         )
+
+
+def split_draws(env: Environment, given: Any, count: int) -> tuple[Any, dict[str, Any]]:
+    """The given draws that serve a whole batch, and those with a row for each of its episodes."""
+    if not isinstance(given, Mapping):
+        return given, {}
+    known = env.planned.task.draws if env.planned else {}
+    shapes = {name: (count, *draw.shape) for name, draw in known.items()}
+    rows = {n: v for n, v in given.items() if n in shapes and np.shape(v) == shapes[n]}
+    return {name: value for name, value in given.items() if name not in rows}, rows
 
 
 def _amplitude(level: Array, low: float, high: float, values: tuple[float, ...] | None) -> Array:

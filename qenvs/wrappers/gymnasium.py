@@ -1,6 +1,7 @@
 """Environments behind Gymnasium's stateful, NumPy interface."""
 
 import copy
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -16,11 +17,11 @@ except ImportError as error:
     ) from error
 
 from qenvs.envs.base import Environment
+from qenvs.envs.fixed_draws import fixed_draws
 from qenvs.wrappers._gym_actions import actions_of
-from qenvs.wrappers._gym_draws import given_draws, given_to_each
-from qenvs.wrappers._gym_info import Path, final, masked, nested
-from qenvs.wrappers._gym_programs import programs_of
+from qenvs.wrappers._gym_programs import Kept, Path, programs_of
 from qenvs.wrappers._gym_seeds import Runs, Seeds, is_integer, seed_list
+from qenvs.wrappers.batch import split_draws
 
 __all__ = ["GymnasiumEnv", "GymnasiumVectorEnv"]
 
@@ -30,6 +31,7 @@ class _Adapter:
 
     _np_random: Any
     _np_random_seed: Any
+    _kept: Kept = []
 
     def __init__(self, env: Environment, normalize_actions: bool) -> None:
         self._programs = programs_of(env, jax.enable_x64.value)
@@ -54,10 +56,12 @@ class _Adapter:
 
     def __getstate__(self) -> dict[str, Any]:
         # A JAX array would be narrowed when loaded by a process without x64.
-        return vars(self) | {"_state": jax.device_get(self._state)}
+        return vars(self) | jax.device_get({"_state": self._state, "_kept": self._kept})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if isinstance(self._state, tuple):  # an older pickle of a task that drifts
+            self._state, self._kept = self._state
         if "_run_key" in state:  # an older pickle, which doesn't say who chose its seed
             episodes = np.array(state.get("_episodes", [state.get("_episode")]), np.uint32)
             keys = np.tile(vars(self).pop("_run_key"), (len(episodes), 1))
@@ -74,6 +78,10 @@ class _Adapter:
         self._runs = runs
         self._np_random = np.random.default_rng(runs.seed)
         self._np_random_seed = runs.seed
+
+    def _checked_draws(self, given: Any) -> dict[str, np.ndarray]:
+        with jax.enable_x64(self._programs.x64):
+            return jax.device_get(fixed_draws(self.env, given))
 
     def _require_reset(self) -> None:
         if self._state is None:
@@ -100,21 +108,21 @@ class GymnasiumEnv(_Adapter, gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start the next episode. `options["draws"]` fixes some of its draws."""
-        draws = given_draws(self._programs, options) if options else {}
+        draws = self._checked_draws(options.get("draws")) if options else {}
         if seed is not None:
             self._seed(Runs.shared(seed, 1))
         key, episode = self._runs.keys[0], self._runs.episodes[0]
-        self._state, report = self._programs.reset(key, episode, draws)
+        self._state, self._kept, report = self._programs.reset(key, episode, draws)
         self._runs = self._runs.advanced()
         observation, _, _, flat = self._programs.read(np.asarray(report))
-        return observation, nested(flat, self._programs.reset_paths)
+        return observation, _nested(flat, self._programs.reset_paths)
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._require_reset()
         amplitudes = self._actions.amplitudes(action, self._actions.space.shape)
-        self._state, report = self._programs.step(self._state, amplitudes)
+        self._state, report = self._programs.step(self._state, self._kept, amplitudes)
         observation, reward, done, flat = self._programs.read(np.asarray(report))
-        info = nested(flat, self._programs.step_paths)
+        info = _nested(flat, self._programs.step_paths)
         return observation, float(reward), bool(done), False, info
 
     def render(self) -> None:
@@ -171,7 +179,7 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         sub-environment. Later episodes draw their own.
         """
         restart = self._reset_mask(options or {})
-        draws = given_to_each(self._programs, options, self.num_envs)
+        draws = self._draws_of_each(options.get("draws")) if options else {}
         self._reseed(seed, restart)
         return self._restart(restart, np.zeros_like(restart), draws)
 
@@ -184,17 +192,17 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         # Episodes mostly run in lockstep, and then only one of the two calls has to be paid for.
         ended = np.count_nonzero(restart)
         if ended == 0:
-            self._state, report = programs.step_all(self._state, amplitudes)
+            self._state, report = programs.step_all(self._state, self._kept, amplitudes)
         elif self.autoreset_mode is AutoresetMode.DISABLED:
             raise gymnasium.error.ResetNeeded(
                 f"Sub-environments {np.flatnonzero(restart).tolist()} have ended, and autoreset is "
                 'disabled: call reset(options={"reset_mask": terminated | truncated}) first.'
             )
         elif ended == self.num_envs:
-            self._state, report = programs.reset_all(runs.keys, runs.episodes, {})
+            self._state, self._kept, report = programs.reset_all(runs.keys, runs.episodes, {})
         else:
-            self._state, report = programs.reset_or_step(
-                runs.keys, runs.episodes, restart, self._state, amplitudes
+            self._state, self._kept, report = programs.reset_or_step(
+                runs.keys, runs.episodes, restart, self._state, self._kept, amplitudes
             )
         observations, rewards, done, info = self._read(report, restart, ~restart)
         if ended:
@@ -206,9 +214,9 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
             truncated = self._elapsed >= self.max_episode_steps
         self._ended = over = done | truncated
         if self.autoreset_mode is AutoresetMode.SAME_STEP and over.any():
-            last, _, _, flat = programs.read(self._report * over[:, None])
+            final = self._final(over)
             observations, info = self._restart(over, ~over, {})
-            info |= final(last, flat, programs.step_paths, over)
+            info |= final
         return observations, rewards, done, truncated, info
 
     def render(self) -> tuple[Any, ...]:
@@ -236,15 +244,32 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
             self._require_reset()
         return mask
 
+    def _draws_of_each(self, given: Any) -> dict[str, np.ndarray]:
+        shared, rows = split_draws(self.env, given, self.num_envs)
+        draws = {n: np.stack([v] * self.num_envs) for n, v in self._checked_draws(shared).items()}
+        for name, values in rows.items():
+            draws[name] = np.stack([self._checked_draws({name: v})[name] for v in np.array(values)])
+        return draws
+
+    def _final(self, ended: np.ndarray) -> dict[str, Any]:
+        """What a reset in the same step would hide: each episode's last observation and info."""
+        observations, _, _, flat = self._programs.read(self._report * ended[:, None])
+        last = np.full(self.num_envs, None, object)
+        for b in np.flatnonzero(ended):
+            last[b] = observations[b]
+        info = _masked(flat, dict.fromkeys(self._programs.step_paths, ended))
+        final: dict[Path, Any] = {("final_obs",): last, ("final_info",): info}
+        return _masked(final, dict.fromkeys(final, ended))
+
     def _restart(
         self, rows: np.ndarray, stepped: np.ndarray, draws: dict[str, np.ndarray]
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """New episodes in `rows`. Of the others, only those that just `stepped` report info."""
-        state, report = self._programs.reset_all(self._runs.keys, self._runs.episodes, draws)
+        state, kept, report = self._programs.reset_all(self._runs.keys, self._runs.episodes, draws)
         if not rows.all():
-            state = self._programs.select(rows, state, self._state)
+            state, kept = self._programs.select(rows, (state, kept), (self._state, self._kept))
             report = np.where(rows[:, None], report, self._report)
-        self._state, self._ended = state, self._ended & ~rows
+        self._state, self._kept, self._ended = state, kept, self._ended & ~rows
         if self.max_episode_steps is not None:
             self._elapsed = np.where(rows, 0, self._elapsed)
         observations, _, _, info = self._read(report, rows, stepped)
@@ -263,7 +288,29 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
             if started < self.num_envs:
                 for path, mask in masks.items():
                     flat[path][~mask] = 0
-        return observations, rewards, done, masked(flat, masks)
+        return observations, rewards, done, _masked(flat, masks)
+
+
+def _nested(flat: dict[Path, np.ndarray], paths: Iterable[Path]) -> dict[str, Any]:
+    info: dict[str, Any] = {}
+    for path in paths:
+        level = info
+        for name in path[:-1]:
+            level = level.setdefault(name, {})
+        level[path[-1]] = flat[path]
+    return info
+
+
+def _masked(flat: dict[Path, Any], masks: dict[Path, np.ndarray]) -> dict[str, Any]:
+    """A vector env's info: beside each key, `_key` says which sub-environments have it."""
+    info: dict[str, Any] = {}
+    for path, mask in masks.items():
+        level = info
+        for name in path[:-1]:
+            level[f"_{name}"] = mask | level.get(f"_{name}", False)
+            level = level.setdefault(name, {})
+        level[path[-1]], level[f"_{path[-1]}"] = flat[path], mask.copy()
+    return info
 
 
 def _step_limit(steps: Any) -> int | None:

@@ -1,6 +1,7 @@
 """What an experiment would see of an environment."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import equinox as eqx
@@ -163,10 +164,7 @@ class ObservationModel(Wrapper):
         if self.reward_estimator is not None:
             estimates, of_reward = self.reward_estimator(state)
             own["score"] = self.reward_estimator.episode.score(state, estimates)
-        measured, likelihood = self._measured(state, constant(0), of_reward)
-        own |= likelihood
-        seen = self._seen(state, measured, own, outcome, outcome.reward, jnp.asarray(True))
-        return WrapperState(state, own) if own else state, seen
+        return self._observed(state, outcome, own, constant(0), of_reward, is_new=True)
 
     def step(self, state: Any, action: ArrayLike) -> tuple[Any, TimeStep]:
         return self._step(state, real_array(action, (self.action_dim,), "The action"))
@@ -175,24 +173,28 @@ class ObservationModel(Wrapper):
         return state.inner if self.reward_estimator or self.history or self.scores_shots else state
 
     def with_draws(self, distributions: Mapping[str, Distribution]) -> Self:
-        # Draws can reach more of the space, so the measurements are planned again.
-        env: Any = self.env.with_draws(distributions)
-        instrument, estimator = self.instrument, self.reward_estimator
-        return self._replaced(
-            env=env,
-            instrument=instrument and Instrument(env.episode, *instrument.options),
-            reward_estimator=estimator
-            and RewardEstimator(env.episode, estimator.shots, estimator.sampler),
-        )
+        # Draws can reach more of the space.
+        return super().with_draws(distributions)._replanned()
 
     def unobserved(self, *, noise: bool) -> Environment:
         return self.env.unobserved(noise=noise)
 
-    def _scoring(self, shots: bool, is_bent: bool) -> Self:
-        scores_shots = (shots and self.shots is not None) or (
-            is_bent and bool(self.reward_estimator)
+    def _replanned(self) -> Self:
+        """With its measurements planned again, for the task that is now inside."""
+        instrument, estimator = self.instrument, self.reward_estimator
+        return self._replaced(
+            instrument=instrument and Instrument(self.episode, *instrument.options),
+            reward_estimator=estimator
+            and RewardEstimator(self.episode, estimator.shots, estimator.sampler),
         )
-        return self._replaced(scores_reward=not is_bent, scores_shots=scores_shots)
+
+    def _scoring(self, shots: bool, is_reward_transformed: bool) -> Self:
+        """With what the score-function estimator of `expected_return` needs."""
+        of_observations = shots and self.shots is not None
+        of_rewards = is_reward_transformed and self.reward_estimator is not None
+        return self._replaced(
+            scores_reward=not is_reward_transformed, scores_shots=of_observations or of_rewards
+        )
 
     @eqx.filter_jit
     def _step(self, state: Any, action: Array) -> tuple[Any, TimeStep]:
@@ -202,48 +204,35 @@ class ObservationModel(Wrapper):
         own: dict[str, Any] = (
             self.history.extended(state.own, self.env, after, action, moved) if self.history else {}
         )
-        reward, of_reward = outcome.reward, constant(0)
-        if self.reward_estimator is not None:
-            episode, (estimates, of_reward) = (
-                self.reward_estimator.episode,
-                self.reward_estimator(after),
-            )
-            own["score"], reward = episode.pay(before, after, state.own["score"], estimates)
+        of_reward = constant(0)
+        if (estimator := self.reward_estimator) is not None:
+            estimates, of_reward = estimator(after)
+            own["score"], paid = estimator.episode.pay(before, after, state.own["score"], estimates)
             # The estimate's mean is the exact reward, so only a function of it needs a likelihood.
-            reward = with_derivative_of(outcome.reward, reward) if self.scores_reward else reward
-        measured, likelihood = self._measured(
-            after, sum(state.own["likelihood"]) if self.scores_shots else 0, of_reward
-        )
-        own |= likelihood
-        seen = self._seen(after, measured, own, outcome, reward, moved)
-        return WrapperState(after, own) if own else after, seen
+            paid = with_derivative_of(outcome.reward, paid) if self.scores_reward else paid
+            outcome = replace(outcome, reward=paid)
+        earlier = sum(state.own["likelihood"]) if self.scores_shots else 0
+        return self._observed(after, outcome, own, earlier, of_reward, is_new=moved)
 
     @property
     def _own_cost(self) -> int:
         return sum(part.cost for part in (self.instrument, self.reward_estimator) if part)
 
-    def _measured(
-        self, state: Any, earlier: Any, of_reward: Array
-    ) -> tuple[list[Array], dict[str, ShotLikelihood]]:
+    def _observed(
+        self, state: Any, outcome: TimeStep, own: dict, earlier: Any, of_reward: Array, is_new: Any
+    ) -> tuple[Any, TimeStep]:
+        """`earlier` and `of_reward` are the log-likelihoods of the shots drawn so far."""
+        measured = [self.history.shown(own)] if self.history else []
         newest = constant(0) if self.scores_reward else of_reward
         if self.instrument and self.shots and self.scores_shots:
             entries, of_entries = self.instrument.scored(state)
-            return [entries], {"likelihood": ShotLikelihood(earlier, newest + of_entries)}
-        likelihood = {"likelihood": ShotLikelihood(earlier, newest)} if self.scores_shots else {}
-        return [self.instrument(state)] if self.instrument else [], likelihood
-
-    def _seen(
-        self,
-        state: Any,
-        measured: list[Array],
-        own: dict[str, Array],
-        outcome: TimeStep,
-        reward: Array,
-        is_new: Array,
-    ) -> TimeStep:
+            measured, newest = [entries], newest + of_entries
+        elif self.instrument:
+            measured = [self.instrument(state)]
+        if self.scores_shots:
+            own = own | {"likelihood": ShotLikelihood(earlier, newest)}
         observation, info = outcome.observation, dict(outcome.info)
         if self.observation != "state":
-            measured = [self.history.shown(own)] if self.history else measured
             appended = [observation[-self.appended_dim :]] if self.appended_dim else []
             observation = jnp.hstack([*measured, self.env.elapsed(state), *appended])
             info = {name: value for name, value in info.items() if name in COSTS}
@@ -252,7 +241,8 @@ class ObservationModel(Wrapper):
             info["shots_used"] = info.get("shots_used", 0) + jnp.where(is_new, cost, 0)
         if self.with_diagnostics:
             info["diagnostics"] = self.env.info(state)
-        return TimeStep(observation, reward, outcome.done, info)
+        seen = TimeStep(observation, outcome.reward, outcome.done, info)
+        return WrapperState(state, own) if own else state, seen
 
 
 def _source(env: Environment) -> Any:

@@ -1,4 +1,4 @@
-"""Model parameters that differ from one episode to the next."""
+"""Domain randomisation: model parameters that differ from one episode to the next."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace

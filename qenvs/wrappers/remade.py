@@ -7,8 +7,6 @@ from qenvs.envs.base import Environment
 from qenvs.envs.nesting import map_environments
 from qenvs.envs.replacing import with_arguments
 from qenvs.envs.task import TaskEnvironment
-from qenvs.measurement.instrument import Instrument
-from qenvs.measurement.reward import RewardEstimator
 from qenvs.wrappers.observation import ObservationModel
 
 
@@ -24,13 +22,8 @@ def rebuilt(env: Environment, change: Callable[[TaskEnvironment], Environment]) 
         raise ValueError(f"{name} is written by hand, so it cannot be made anew.")
 
     def changed(part: Environment) -> Environment:
-        if not isinstance(part, ObservationModel):
-            return change(part) if isinstance(part, TaskEnvironment) else part
-        instrument, estimator = part.instrument, part.reward_estimator
-        return part._replaced(
-            instrument=instrument and Instrument(part.episode, *instrument.options),
-            reward_estimator=estimator
-            and RewardEstimator(part.episode, estimator.shots, estimator.sampler),
-        )
+        if isinstance(part, ObservationModel):
+            return part._replanned()
+        return change(part) if isinstance(part, TaskEnvironment) else part
 
     return map_environments(changed, env)

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from qenvs._factory import TaskArguments
 from qenvs.definition.parameters import SETTINGS
-from qenvs.registration.factory import TaskArguments
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.checker import Checker

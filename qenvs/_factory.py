@@ -9,10 +9,7 @@ from qenvs.definition.task import Task
 from qenvs.support import limits
 
 if TYPE_CHECKING:
-    from jax import Array
-
     from qenvs.envs import Environment
-    from qenvs.envs.policies import MemoryPolicy
 
 
 class TaskArguments(TypedDict, total=False):
@@ -107,28 +104,3 @@ def _noisy(env: "Environment", task: Task, wanted: Any) -> "Environment":
         env = ParameterRandomization(env, noise.parameters)
     errors: Any = noise.controls
     return ControlErrors(env, **errors) if errors else env
-
-
-def reference_actions(define: Callable[[Parameters], Task], env: Any) -> "Array":
-    """The reference pulse of `define`, at the parameters and the timing of `env`."""
-    from qenvs.definition.playback import warn_of_reference
-    from qenvs.numerics.kernels import constant
-
-    task = _as_in(env, define)
-    assert task.reference_pulse is not None
-    warn_of_reference(define, task)
-    return constant(task.sample(task.reference_pulse))
-
-
-def reference_agent(define: Callable[[Parameters], Task], env: Any) -> "MemoryPolicy":
-    """The same for its reference policy."""
-    from qenvs.envs.written_policy import WrittenPolicy
-
-    task = _as_in(env, define)
-    assert task.reference_policy is not None
-    return WrittenPolicy(task.reference_policy(), task, env)
-
-
-def _as_in(env: Any, define: Callable[[Parameters], Task]) -> Task:
-    model_values = env.model.recipe.parameters.values if hasattr(env.model, "recipe") else {}
-    return define(Parameters(model_values | env.episode.recipe.parameters.values))

@@ -14,7 +14,8 @@ from qenvs.support.suggest import suggestion
 if TYPE_CHECKING:
     from jax import Array
 
-    from qenvs.envs import Environment, MadeEnvironment
+    from qenvs.definition.task import Task
+    from qenvs.envs import Environment, MadeEnvironment, MemoryPolicy
 
 __all__ = ["TaskSpec", "UnknownTask", "make", "register", "registry"]
 API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays supported
@@ -57,12 +58,9 @@ class UnknownTask(KeyError):
 class Registry(Mapping[str, TaskSpec]):
     """Tasks by id. The built-in ones are listed on first use, and imported when they are made."""
 
-    __hash__ = object.__hash__  # it may stand in `sys.modules`, of which tools make sets
-
     def __init__(self) -> None:
         self.entries: dict[str, TaskSpec] = {}
         self.watchers: list[Callable[[TaskSpec], None]] = []
-        self._packages: list[str] = []
 
     def __getitem__(self, task_id: str) -> TaskSpec:
         if task_id in self._loaded():
@@ -90,10 +88,6 @@ class Registry(Mapping[str, TaskSpec]):
     def pop(self, task_id: str, *default: Any) -> Any:
         return self._loaded().pop(task_id, *default)
 
-    def load_on_first_use(self, package: str) -> None:
-        """Import `package`, which registers tasks, before any task is looked up."""
-        self._packages.append(package)
-
     def watch(self, watcher: Callable[[TaskSpec], None]) -> None:
         """Call `watcher` with every task: those registered so far, and each later one."""
         for task in list(self.values()):
@@ -101,8 +95,7 @@ class Registry(Mapping[str, TaskSpec]):
         self.watchers.append(watcher)
 
     def _loaded(self) -> dict[str, TaskSpec]:
-        for package in self._packages:
-            importlib.import_module(package)
+        importlib.import_module("qenvs.tasks")
         return self.entries
 
 
@@ -172,6 +165,8 @@ def register_generated(
 
 
 class GeneratedFactory:
+    """Stands for a generated module, which it imports when it is first needed."""
+
     def __init__(self, module: str) -> None:
         self.__module__ = module
 
@@ -179,14 +174,28 @@ class GeneratedFactory:
         return importlib.import_module(self.__module__).make(**arguments)
 
     def reference(self, env: "Environment") -> "Array":
-        from qenvs.registration.factory import reference_actions
+        from qenvs.definition.playback import warn_of_reference
+        from qenvs.numerics.kernels import constant
 
-        return reference_actions(importlib.import_module(self.__module__).define, env)
+        task = self._as_in(env)
+        assert task.reference_pulse is not None
+        warn_of_reference(importlib.import_module(self.__module__).define, task)
+        return constant(task.sample(task.reference_pulse))
 
-    def reference_policy(self, env: "Environment") -> Any:
-        from qenvs.registration.factory import reference_agent
+    def reference_policy(self, env: "Environment") -> "MemoryPolicy":
+        from qenvs.envs.written_policy import WrittenPolicy
 
-        return reference_agent(importlib.import_module(self.__module__).define, env)
+        task = self._as_in(env)
+        assert task.reference_policy is not None
+        return WrittenPolicy(task.reference_policy(), task, env)
+
+    def _as_in(self, env: Any) -> "Task":
+        """The module's task, at the parameters and the timing of `env`."""
+        from qenvs.definition.parameters import Parameters
+
+        of_model = env.model.recipe.parameters.values if hasattr(env.model, "recipe") else {}
+        given = Parameters(of_model | env.episode.recipe.parameters.values)
+        return importlib.import_module(self.__module__).define(given)
 
 
 def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
@@ -210,7 +219,7 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
         warnings.warn(f"{task_id} is deprecated.{advice}", FutureWarning, stacklevel=2)
     if isinstance(factory, GeneratedFactory):
         return cast("MadeEnvironment", factory(**kwargs))
-    from qenvs.registration.factory import OBSERVING, RECORDING, observed
+    from qenvs._factory import OBSERVING, RECORDING, observed
 
     names = [*OBSERVING, *(RECORDING if kwargs.get("observation") == "record" else ())]
     if any(name in kwargs for name in ("shots", "reward_shots")):
