@@ -78,7 +78,7 @@ def _stored(matrix: Any) -> Any:
 
 def with_dynamiqs(env: Any, method: Any) -> Episode:
     task, options = env.task, {"method": method, "progress_meter": False}
-    physics, model, is_gate = task.physics, Model(task.physics), env.episode.plan.is_map
+    physics, model, is_gate = task.physics, Model(task.physics), env.episode.engine.is_map
     start = task.target.basis(physics.space).T[..., None] if is_gate else physics.start.matrix
     start = start if is_gate else start.toarray()
     start = start @ start.conj().T if physics.jumps else start
@@ -130,7 +130,7 @@ def unmonitored(name: str) -> tuple[float, float, str]:
         if math.isinf(best) or isinstance(method, dq.method.Expm):
             seconds, found = measured(with_dynamiqs(env, method))
             best = min(best, seconds) if abs(found - fidelities).max() < 1e-6 else best
-    return ours, best, env.episode.plan.method().describe()
+    return ours, best, env.episode.engine.plans[0].method().describe()
 
 
 def with_rouchon(env: Any, policy: Any, substeps: int) -> Episode:

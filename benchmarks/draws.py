@@ -140,7 +140,7 @@ def best_in_turn(programs: list[Program], rounds: int) -> np.ndarray:
 def ratio_row(name: str) -> str:
     programs = [program(loaded(spec), "rollout", EPISODES) for spec in PAIRS[name]()]
     drawn, fixed = best_in_turn(programs, 15)
-    method = programs[0].env.episode.plan.describe().partition("; ")[2]
+    method = programs[0].env.episode.engine.describe()["propagator"]
     return f"| {name} | {1e3 * fixed:.2f} | {1e3 * drawn:.2f} | {drawn / fixed:.1f}× | {method} |"
 
 

@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 from qenvs.definition.parameters import is_traced, positive_number
 from qenvs.definition.physics import Dissipator
 from qenvs.definition.rules import physics_faults
-from qenvs.engines.amplitudes.plan import Plan
-from qenvs.envs.base import Packed
+from qenvs.engines.base import State
+from qenvs.engines.choice import engine_for
 from qenvs.expressions.deferred import TIME, Symbol
 from qenvs.expressions.subdivision import Domain
 from qenvs.models.base import Model
@@ -60,17 +60,16 @@ def rollout_metrics(
     ranges = dict.fromkeys(controls, (-math.inf, math.inf)) | {TIME: (0.0, steps * dt)}
     faults = physics_faults(physics, Domain(ranges))
     faults.raise_if_any()
-    plan = Plan(
-        physics, dt=dt, horizon=steps, ranges=ranges, solver=method, claims=faults.undecided
-    )
+    engine = engine_for(physics, solver=method)
+    evolve = engine.evolver(physics, dt, steps, ranges, faults.undecided)
 
-    def step(x: Array, k: Array) -> tuple[Array, list[Array]]:
+    def step(x: State, k: Array) -> tuple[State, list[Array]]:
         bindings = dict(zip(controls, pulse[k], strict=True)) | {TIME: constant(k) * dt}
-        x = plan.advance(x, bindings, k)
-        state = Packed(x, plan.layout).qarray()
+        x = evolve(x, bindings, k, jax.random.key(0)).x  # nothing is monitored, so nothing is drawn
+        state = engine.storage.qarray(x)
         return x, [_scalar(name, metric(model, state)) for name, metric in metrics.items()]
 
-    _, values = jax.lax.scan(step, plan.initial({TIME: constant(0)}), jnp.arange(steps))
+    _, values = jax.lax.scan(step, engine.prepare({TIME: constant(0)}), jnp.arange(steps))
     return constant(jnp.arange(1, steps + 1)) * dt, dict(zip(metrics, values, strict=True))
 
 

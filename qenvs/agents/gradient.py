@@ -15,7 +15,7 @@ from jax import Array
 from qenvs.agents.learner import Learner, Report, annealed
 from qenvs.agents.network import Network
 from qenvs.agents.policy import TrainedPolicy
-from qenvs.engines.amplitudes.guards import NoGradient
+from qenvs.engines.guards import NoGradient
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import varies
 from qenvs.envs.differentiability import omitted_term

@@ -3,7 +3,6 @@
 from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -42,7 +41,7 @@ def inexact_cutoffs(episode: Episode) -> dict[System, int]:
     is_known = reach.is_structured(physics) and all(k.opaque is None for k in physics.applied)
     if not ladders or not is_known:
         return dict.fromkeys(ladders, 1)
-    if episode.plan.is_map:
+    if episode.engine.is_map:
         reached = np.arange(physics.space.size)
     elif physics.jumps or physics.loses_information:
         reached = np.unique(reach.reachable_entries(physics)[0])
@@ -64,18 +63,17 @@ def top_populations(env: Environment, actions: Policy) -> dict[str, float]:
     episode: Any = cast(TaskEnvironment, env.unwrapped).episode
     if not (ladders := inexact_cutoffs(episode)):
         return {}
-    space, layout = episode.task.model.space, episode.layout
+    space, engine = episode.task.model.space, episode.engine
     projectors = [sum(s.proj(s.site.size - 1 - k) for k in range(n)) for s, n in ladders.items()]
-    tops = [layout.expectation(space.operator(projector).matrix) for projector in projectors]
-    kets = episode.task.target.kets(space) if episode.plan.is_map else []
+    tops = [engine.expectation(space.operator(projector)) for projector in projectors]
+    kets = episode.task.target.kets(space) if episode.engine.is_map else []
 
     def read(state: Any) -> list[Array]:
         x, bindings = state.stored.values, episode.bindings(state)
         if not kets:
-            return [top(x) for top in tops]
-        inputs = jnp.stack([episode.plan.stored(ket, bindings) for ket in kets])
-        evolved = jax.vmap(layout.compose, (None, 0))(x, inputs)
-        return [jax.vmap(top)(evolved).mean() for top in tops]
+            return [top(x, {}) for top in tops]
+        evolved = engine.outputs(kets)(x, bindings)
+        return [jax.vmap(top)(evolved, {}).mean() for top in tops]
 
     def play(key: Array) -> list[Array]:
         played = env if isinstance(policy, Agent) else episode

@@ -183,9 +183,9 @@ class _ShownAsBefore(Wrapper):
     def _narrowed(self, state: EnvState, step: TimeStep) -> tuple[EnvState, TimeStep]:
         now = self.episode
         kept = kept_states(self.before.task.model.space, now.task.model.space)
-        axes = {"ket": 1, "superoperator": 4}.get(now.layout.form, 2)
-        entries, rest = jnp.split(step.observation, [2 * math.prod(now.layout.shape)])
-        entries = entries.reshape(2, *[now.layout.dimension] * axes)
+        axes = {"ket": 1, "superoperator": 4}.get(now.engine.storage.form, 2)
+        entries, rest = jnp.split(step.observation, [2 * math.prod(now.engine.storage.shape)])
+        entries = entries.reshape(2, *[now.task.model.space.size] * axes)
         for axis in range(axes):
             entries = entries.take(kept, axis + 1)
         return state, replace(step, observation=jnp.concatenate([entries.ravel(), rest]))

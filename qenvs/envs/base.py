@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.distributions import Distribution
-from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.base import State, Storage
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import run_steps
 from qenvs.envs.replay import checked_record, replaying
@@ -27,17 +27,10 @@ RETURN = "return"  # as a metric, the summed reward
 
 
 class Packed(eqx.Module):
-    """A state or map in the solver's coordinates."""
+    """A state or a map, as an engine stores it."""
 
-    values: Array
-    layout: Layout = eqx.field(static=True)
-
-    def qarray(self) -> Any:
-        import dynamiqs as dq
-
-        whole = jnp.vectorize(self.layout.dense, signature="(n,m)->(i,j)")(self.values)
-        dims = tuple(site.size for site in self.layout.sites)
-        return dq.asqarray(whole, dims=dims * 2 if self.layout.form == "superoperator" else dims)
+    values: State
+    layout: Storage[State] = eqx.field(static=True)
 
 
 class EnvState(eqx.Module):
@@ -61,7 +54,8 @@ class EnvState(eqx.Module):
     @property
     def qstate(self) -> Any:
         """The ket, density matrix or accumulated map, as a `QArray` on the whole space."""
-        return self.stored.qarray() if isinstance(self.stored, Packed) else self.stored
+        stored = self.stored
+        return stored.layout.qarray(stored.values) if isinstance(stored, Packed) else stored
 
     @property
     def unwrapped(self) -> "EnvState":

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
@@ -16,15 +15,13 @@ from qenvs.definition.parameters import SETTINGS, Parameters, plain
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget, StateTarget, Target
 from qenvs.definition.task import Reward, Task
-from qenvs.engines.amplitudes.densities import Densities
-from qenvs.envs.base import Packed, real_array
 from qenvs.envs.episode import Episode
 from qenvs.envs.replacing import replaceable
 from qenvs.envs.task import TaskEnvironment
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import Dims, dims_of, require_dims, to_array, to_tensor
 from qenvs.numerics.backend import dense
-from qenvs.numerics.kernels import constant, to_stacked
+from qenvs.numerics.kernels import constant, dot
 from qenvs.operators.scalars import whole
 from qenvs.operators.tensor import Tensor
 
@@ -117,7 +114,7 @@ class GateControl(TaskEnvironment):
 
     @property
     def map_dim(self) -> int:
-        return self.episode.layout.shape[0]
+        return self.episode.engine.storage.shape[0]
 
     def fidelity(self, qstate: Any) -> Array:
         """The average gate fidelity of `qstate`, a map of shape (map_dim, map_dim)."""
@@ -131,35 +128,37 @@ class GateControl(TaskEnvironment):
         """The map `qstate` applied to the initial state."""
         import dynamiqs as dq
 
-        evolved = self.episode.layout.unpack(self.episode.evolved(self._stored(qstate), {}))[0]
+        whole, start = self._whole(qstate), dense(self.task.physics.start, {})
+        if self.observation_kind == "superoperator":
+            density = dot(start, start.conj().T) if start.shape[1] == 1 else start
+            evolved = dot(whole, density.T.ravel()).reshape(density.shape).T
+        else:
+            evolved = dot(whole, start)
         return dq.asqarray(evolved, dims=self.task.model.space.dims)
 
     def step_propagator(self, action: ArrayLike) -> Any:
         """The map of a first step with `action`, held to its limits as in `step`."""
-        episode, amplitudes = self.episode, real_array(action, (self.action_dim,), "The action")
-        controls = episode.controls(episode.applied(amplitudes, jnp.zeros_like(amplitudes)))
         if self.task.draws:
             raise ValueError("This task has `random`, so a step's map differs between episodes.")
-        if self.task.step is not None:  # the first step's map is the accumulated one
-            return self.step(self.reset(jax.random.PRNGKey(0))[0], amplitudes)[0].qstate
-        moved = episode.plan.advance(episode.plan.initial({}), controls, jnp.zeros((), int))
-        return Packed(moved, episode.layout).qarray()
+        nominal = self.unobserved(noise=False)
+        return nominal.step(nominal.reset(jax.random.PRNGKey(0))[0], action)[0].qstate
 
     def _of_map(self, qstate: Any) -> dict[str, Array]:
         for part in (self.gate.unitary(), *self.gate.kets(self.task.model.space)):
             _fixed(part)
-        return self.episode.objective(self._stored(qstate), {})
+        return self.episode.objective(
+            self.episode.engine.storage.from_array(self._whole(qstate)), {}
+        )
 
-    def _stored(self, qstate: Any) -> Array:
-        layout, values = self.episode.layout, constant(to_array(qstate))
-        if values.shape != layout.shape:
+    def _whole(self, qstate: Any) -> Array:
+        storage, values = self.episode.engine.storage, constant(to_array(qstate) + 0j)
+        if values.shape != storage.shape:
             raise ValueError(
-                f"The {layout.form} must have shape {layout.shape}, not {values.shape}."
+                f"The {storage.form} must have shape {storage.shape}, not {values.shape}."
             )
-        if isinstance(layout, Densities):
-            return layout.from_superoperator(values)
-        require_dims("The map", dims_of(qstate, "The map"), self.task.model.space.dims)
-        return to_stacked(values)
+        if storage.form == "propagator":
+            require_dims("The map", dims_of(qstate, "The map"), self.task.model.space.dims)
+        return values
 
 
 KINDS: dict[type, type[TaskEnvironment]] = {

@@ -18,7 +18,7 @@ from qenvs.definition.drift import Drift
 from qenvs.definition.random import Choice
 from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
-from qenvs.engines.amplitudes.guards import MOVING_SWITCH, NoGradient
+from qenvs.engines.guards import MOVING_SWITCH, NoGradient
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.likelihood import may_reward_observations
 from qenvs.envs.policies import Agent

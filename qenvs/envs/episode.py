@@ -25,17 +25,18 @@ from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.distributions import Distribution
-from qenvs.engines.amplitudes import precision
+from qenvs.engines.base import State
+from qenvs.engines.choice import engine_for
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.envs.stages.actuator import Actuator, RoundedErrors
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.draws import Draws
 from qenvs.envs.stages.dynamics import Dynamics
-from qenvs.envs.stages.lookback import Lookback
 from qenvs.envs.stages.noise import Drifting, Noise
-from qenvs.envs.stages.objective import Objective
+from qenvs.envs.stages.objective import Lookback, Objective
 from qenvs.envs.stages.observer import Observer
+from qenvs.envs.stages.record import Recorder, Replay
 from qenvs.envs.stages.subspace import subspace_stage
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.expressions.intervals import Ranges
@@ -125,26 +126,18 @@ class Episode:
         schedule = stepped.schedule(drawn_ranges)
         self.scales, self._outputs = scales_of(self.drawn, schedule.ranges)
         physics = rescaled_physics(stepped.physics, self.scales)
-        planned = functools.partial(
-            Dynamics,
-            physics,
-            schedule,
-            self.scales,
-            faults,
-            self.task.outcome_names,
-            is_map=isinstance(self.task.target, GateTarget),
-            solver=method,
-            tolerance=tolerance,
+        dynamics = Dynamics(physics, schedule, self.scales, faults)
+        is_map = isinstance(self.task.target, GateTarget)
+        self.engine = engine = engine_for(
+            physics, dynamics.stages, is_map=is_map, solver=method, tolerance=tolerance
         )
-        dynamics = planned()
-        self.subspace = subspace_stage(self.task.target, physics, dynamics, planned)
-        self.plans, self.plan = dynamics.plans, dynamics.plans[0]
-        self.layout = self.plan.layout
+        acting, outcomes = dynamics.acting(engine), self.task.outcome_names
+        self.subspace = subspace_stage(self.task.target, engine, dynamics.acting)
         actuator = Actuator(self.task)
         drifts = {
             n: d.process(schedule.clock) for n, d in self.draws.items() if isinstance(d, Drift)
         }
-        self._objective = objective = Objective(self.task, self.drawn, self.plan, self.scales)
+        self._objective = objective = Objective(self.task, self.drawn, engine, self.scales)
         self.stages: list[Stage] = [
             actuator,
             *([RoundedErrors(self.task)] if errors else []),
@@ -152,11 +145,11 @@ class Episode:
             Noise(model, self.draws),
             *([Draws(self.drawn.draws, self.scales)] if self.drawn.draws else []),
             *([Lookback(objective)] if objective.looks_back else []),
-            dynamics.preparation,
+            dynamics.preparation(engine),
             *([self.subspace] if self.subspace else []),
-            *dynamics.acting,
+            *([Replay(outcomes), *acting, Recorder(outcomes)] if outcomes else acting),
             objective,
-            Observer(self.layout, self.task.horizon),
+            Observer(engine.storage, self.task.horizon),
         ]
         # For measurements and wrappers, which work between steps.
         self.controls, self.applied = actuator.controls, actuator.applied
@@ -211,8 +204,8 @@ class Episode:
         self, key: Array, fixed: dict[str, Array] | None = None, shares: Any = None
     ) -> tuple[EpisodeState, TimeStep]:
         self._warn_of_float32()
-        zero, no = constant(0), jnp.asarray(False)
-        flow = Flow(None, zero, jnp.zeros((), int), key, running=no, done=no, reward=zero)
+        zero, no, unprepared = constant(0), jnp.asarray(False), (State(None), State(None))
+        flow = Flow(*unprepared, zero, jnp.zeros((), int), key, running=no, done=no, reward=zero)
         flow = dataclasses.replace(flow, fixed=fixed or {}, shares=shares or {})
         return self._through(flow, lambda stage, flow: stage.start(flow))
 
@@ -223,7 +216,7 @@ class Episode:
         shares: Any = None,
         errors: tuple[Array, Array] | None = None,
     ) -> tuple[EpisodeState, TimeStep]:
-        place = (state.stored.values, state.t, state.step, state.key)
+        place = (state.stored.values, state.stored.values, state.t, state.step, state.key)
         flow = Flow(*place, running=~state.done, done=state.done, reward=constant(0), action=action)
         flow = dataclasses.replace(flow, shares=shares or {}, errors=errors)
         return self._through(flow, lambda stage, flow: stage.advance(flow, _carry(state, stage)))
@@ -239,7 +232,7 @@ class Episode:
                 flow, carry = run(stage, flow)
             if stage.carry_name is not None:
                 carries[stage.carry_name] = carry
-        stored = Packed(flow.x, self.layout)
+        stored = Packed(flow.x, self.engine.storage)
         state = EpisodeState(stored, flow.t, flow.steps_taken, flow.key, done=flow.done, **carries)
         return state, TimeStep(jnp.concatenate(flow.observation), flow.reward, flow.done, flow.info)
 
@@ -248,11 +241,9 @@ class Episode:
         return self._objective.read(state.stored.values, self.bindings(state), judged)[0]
 
     def _warn_of_float32(self) -> None:
-        if real_dtype() == np.float32 and self.recipe not in _warned:
-            losses = precision.losses(self.task, self.plans, self.scales, self._outputs)
-            if message := precision.complaint(losses, precision.threshold(self.plans)):
-                precision.warn(message)
-                _warned.add(self.recipe)
+        is_due = real_dtype() == np.float32 and self.recipe not in _warned
+        if is_due and self.engine.warn_of_float32(self.task, self.scales, self._outputs):
+            _warned.add(self.recipe)
 
     def _rewarded(self, task: Task) -> Task:
         if self.reward is None:

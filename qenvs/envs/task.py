@@ -143,11 +143,11 @@ class TaskEnvironment(Environment):
 
     @property
     def observation_dim(self) -> int:
-        return 2 * math.prod(self.episode.layout.shape) + 1 + self.appended_dim
+        return 2 * math.prod(self.episode.engine.storage.shape) + 1 + self.appended_dim
 
     @property
     def observation_kind(self) -> str:
-        return self.episode.layout.form if self.episode.plan.is_map else "state"
+        return self.episode.engine.storage.form if self.episode.engine.is_map else "state"
 
     @property
     def appended_dim(self) -> int:
@@ -160,7 +160,7 @@ class TaskEnvironment(Environment):
 
     @property
     def observation_names(self) -> tuple[str, ...]:
-        rows, columns = self.episode.layout.shape
+        rows, columns = self.episode.engine.storage.shape
         places = [f"{i}, {j}" if columns > 1 else i for i in range(rows) for j in range(columns)]
         entries = (f"{part}[{place}]" for part in ("real", "imag") for place in places)
         return (*entries, "t/T", *self.appended_names)
@@ -176,11 +176,11 @@ class TaskEnvironment(Environment):
 
     def _own(self, state: Any) -> EpisodeState:
         own = getattr(state, "unwrapped", state)
-        if not isinstance(own, EpisodeState) or own.stored.layout != self.episode.layout:
+        if not isinstance(own, EpisodeState) or own.stored.layout != self.episode.engine.storage:
             raise ValueError(
                 "This state does not come from this environment's reset or step. To start from "
                 "another quantum state, make it the model's initial state."
             )
-        if own.stored.values.ndim != 2:
+        if np.ndim(own.step):
             raise ValueError("This is a batch of states; map over it with jax.vmap.")
         return own

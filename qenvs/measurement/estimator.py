@@ -3,20 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.engines.amplitudes.densities import Densities
-from qenvs.measurement.measurables import Measurables
+from qenvs.engines.base import Born, Engine, State
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.measurement.outcomes import Basis, commute
 from qenvs.measurement.readout import confusion, misread
 from qenvs.numerics.kernels import LinearMap, constant, dot, weighted_sum
 from qenvs.operators.tensor import Sparse, Tensor
-
-RESIDUE = 8  # epsilons of its terms that a sum can leave where they cancel
 
 
 class Estimator:
@@ -24,14 +20,15 @@ class Estimator:
 
     def __init__(
         self,
-        measurables: Measurables,
+        engine: Engine[State],
         operators: Mapping[str, Tensor],
         groups: Sequence[Sequence[str]],
         errors: Mapping[str, Any],
         sampler: str = "default",
     ) -> None:
         self.names, self.groups = list(operators), groups
-        self._readouts, self._places, self._layout = [], [], measurables.layout
+        self._experiments: list[Born[State]] = []
+        self._places: list[np.ndarray] = []
         possible: list[np.ndarray] = []
         self.eigenvalues: dict[str, np.ndarray] = {}
         readings: dict[str, tuple[np.ndarray, np.ndarray]] = {}
@@ -39,12 +36,12 @@ class Estimator:
             basis = Basis.of(operators[group[0]])
             for name in group[1:]:
                 basis = basis.together_with(Basis.of(operators[name]))
-            outcomes, readout = measurables.probabilities(basis)
+            self._experiments.append(engine.probabilities(basis.vectors, basis.outcomes))
+            outcomes = self._experiments[-1].possible
             places = sum(map(len, possible)) + np.arange(len(outcomes))
             for member, name in enumerate(group):
                 self.eigenvalues[name] = basis.eigenvalues[member]
                 readings[name] = (basis.readings[outcomes, member], places)
-            self._readouts.append(readout)
             self._places.append(places)
             possible.append(outcomes)
         self._draw, total = Multinomials(possible, sampler), sum(map(len, possible))
@@ -57,12 +54,12 @@ class Estimator:
             for name, error in errors.items()
         }
 
-    def marginals(self, x: Array) -> list[Array]:
+    def marginals(self, x: State) -> list[Array]:
         """The probabilities of each operator's eigenvalues."""
         probabilities = self._probabilities(x)[:, None]
         return [self._marginals[name](probabilities)[:, 0] for name in self.names]
 
-    def means(self, x: Array) -> Array:
+    def means(self, x: State) -> Array:
         """What the estimates tend to with many shots."""
         means = []
         for name, marginal in zip(self.names, self.marginals(x), strict=True):
@@ -72,7 +69,7 @@ class Estimator:
         return jnp.stack(means)
 
     def counts(
-        self, x: Array, shots: Any, keys: Array, readout_keys: Any, most: int | None = None
+        self, x: State, shots: Any, keys: Array, readout_keys: Any, most: int | None = None
     ) -> dict[str, Array]:
         """How often each eigenvalue is reported, given a key a group and a readout key a name.
 
@@ -80,10 +77,10 @@ class Estimator:
         """
         return self._drawn(self._resolved(x), shots, keys, readout_keys, most)[1]
 
-    def estimates(self, x: Array, shots: int, keys: Array, readout_keys: Any = None) -> Array:
+    def estimates(self, x: State, shots: int, keys: Array, readout_keys: Any = None) -> Array:
         return self._averaged(self.counts(x, shots, keys, readout_keys), shots)
 
-    def scored(self, x: Array, shots: int, keys: Array, readout_keys: Any) -> tuple[Array, Array]:
+    def scored(self, x: State, shots: int, keys: Array, readout_keys: Any) -> tuple[Array, Array]:
         """The same estimates, and the log-likelihood of their shots up to a constant."""
         probabilities = self._probabilities(x)
         joint, counts = self._drawn(self._resolved(x), shots, keys, readout_keys)
@@ -121,20 +118,11 @@ class Estimator:
             [weighted_sum(self.eigenvalues[n], share(counts[n], shots)) for n in self.names]
         )
 
-    def _probabilities(self, x: Array) -> Array:
-        return jnp.concatenate([readout(x) for readout in self._readouts])
+    def _probabilities(self, x: State) -> Array:
+        return jnp.concatenate([each.exact(x) for each in self._experiments])
 
-    def _resolved(self, x: Array) -> Array:
-        """The probabilities, less what rounding leaves where coherences cancel populations.
-
-        A ket leaves only the square of its rounding, which no number of shots can show.
-        """
-        probabilities, layout = self._probabilities(x), self._layout
-        if not isinstance(layout, Densities):
-            return probabilities
-        populations = jax.lax.stop_gradient(x) * constant(layout.rows == layout.cols)[:, None]
-        residue = RESIDUE * jnp.finfo(x.dtype).eps * self._probabilities(populations)
-        return jnp.where(probabilities < residue, 0, probabilities)
+    def _resolved(self, x: State) -> Array:
+        return jnp.concatenate([each.resolved(x) for each in self._experiments])
 
 
 def log_likelihood(counts: Array, probabilities: Array) -> Array:

@@ -1,6 +1,5 @@
 """The entries of a partial observation."""
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from qenvs import keys
+from qenvs.engines.base import State
 from qenvs.envs.episode import Episode
-from qenvs.envs.objectives import expectation
 from qenvs.measurement.estimator import Estimator, commuting_groups
-from qenvs.measurement.measurables import Measurables, whole_layout
-from qenvs.measurement.probes import stored_probes
+from qenvs.measurement.measurables import Measurables, engine_for_any_state
+from qenvs.measurement.probes import checked_probes
 from qenvs.measurement.readout import errors_by_name
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import to_array
@@ -47,8 +46,8 @@ class Instrument:
         self.source, self.measurables, self.shots = source, Measurables(source), shots
         operators = self.measurables.chosen(observables, correlations)
         self.names, self.probes = tuple(operators), None
-        if isinstance(source, Episode) and source.plan.is_map:
-            self.probes = stored_probes(source, probes)
+        if isinstance(source, Episode) and source.engine.is_map:
+            self.probes = checked_probes(source.task, probes)
         elif probes is not None:
             raise ValueError("probes are input states of a gate, and this is not a gate task.")
         self._place = {name: j for j, name in enumerate(self.measurables.declared)}
@@ -62,12 +61,11 @@ class Instrument:
         if share_shots:
             self.groups = commuting_groups({n: operators[n] for n in self._place if n in operators})
         errors = errors_by_name(readout_error, self.names)
-        self.estimator = None
+        self.estimator, self._operators, engine = None, operators, self.measurables.engine
         if shots or errors:
-            self.estimator = Estimator(self.measurables, operators, self.groups, errors, sampler)
+            self.estimator = Estimator(engine, operators, self.groups, errors, sampler)
         else:
-            whole = map(self.measurables.space.operator, operators.values())
-            self._exact = [expectation(operator, self.measurables.layout) for operator in whole]
+            self._exact = [engine.expectation(operator) for operator in operators.values()]
         inputs = 1 if self.probes is None else len(self.probes)
         self.size, self.cost = inputs * len(operators), inputs * len(self.groups) * (shots or 0)
 
@@ -86,7 +84,7 @@ class Instrument:
     def scored(self, state: Any) -> tuple[Array, Array]:
         """The same entries, and the log-likelihood of their shots up to a constant."""
 
-        def measure(x: Array, state: Any, probe: Array | None) -> tuple[Array, Array]:
+        def measure(x: State, state: Any, probe: Array | None) -> tuple[Array, Array]:
             assert self.estimator and self.shots
             return self.estimator.scored(x, self.shots, *self.leaves(state.key, state.step, probe))
 
@@ -95,17 +93,14 @@ class Instrument:
 
     def probabilities(self, qstate: Any) -> list[Array]:
         """Of each observable's eigenvalues, in any state of the whole space."""
-        state, anywhere = constant(to_array(qstate) + 0j), copy.copy(self.measurables)
-        if state.shape not in ((size := anywhere.space.size, 1), (size, size)):
+        state, space = constant(to_array(qstate) + 0j), self.measurables.space
+        if state.shape not in ((size := space.size, 1), (size, size)):
             raise ValueError(
                 f"A state has shape ({size}, 1) or ({size}, {size}), not {state.shape}."
             )
-        anywhere.layout = whole_layout(anywhere.space, is_open=state.shape[1] > 1)
-        operators = {
-            name: anywhere.space.local_operator(anywhere.declared[name]) for name in self.names
-        }
-        estimator = Estimator(anywhere, operators, [[name] for name in self.names], {})
-        return estimator.marginals(anywhere.layout.pack(state[None]))
+        engine = engine_for_any_state(space, is_mixed=state.shape[1] > 1)
+        estimator = Estimator(engine, self._operators, [[name] for name in self.names], {})
+        return estimator.marginals(engine.storage.from_array(state))
 
     def leaves(self, key: Array, t: Array, probe: Array | None) -> tuple[Array, Array]:
         """The key of each group's experiment, and of each observable's readout."""
@@ -126,13 +121,10 @@ class Instrument:
         x = self.measurables.stored(state)
         if self.probes is None:
             return measure(x, state, None)
+        outputs = self.measurables.engine.outputs(self.probes)(x, {})
+        return jax.vmap(lambda y, k: measure(y, state, k))(outputs, jnp.arange(len(self.probes)))
 
-        def on_probe(probe: Array, index: Array) -> Any:
-            return measure(self.measurables.layout.compose(x, probe), state, index)
-
-        return jax.vmap(on_probe)(constant(self.probes), jnp.arange(len(self.probes)))
-
-    def _measure(self, x: Array, state: Any, probe: Array | None) -> Array:
+    def _measure(self, x: State, state: Any, probe: Array | None) -> Array:
         if self.estimator is None:
             bindings = self.source.bindings(state) if isinstance(self.source, Episode) else {}
             return jnp.stack([read(x, bindings) for read in self._exact])

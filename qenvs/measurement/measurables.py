@@ -4,17 +4,16 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from jax import Array
 
-from qenvs.engines.amplitudes.densities import Densities
-from qenvs.engines.amplitudes.kets import Kets
-from qenvs.engines.amplitudes.layout import Layout, Readout
+from qenvs.definition.physics import Physics
+from qenvs.engines.base import Engine, State
+from qenvs.engines.choice import engine_for
 from qenvs.envs.episode import Episode
-from qenvs.envs.objectives import local_bras
-from qenvs.measurement.outcomes import Basis, are_same, resolution
+from qenvs.measurement.outcomes import are_same, resolution
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import to_array
 from qenvs.numerics.kernels import constant
+from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
 from qenvs.support.suggest import suggestion
 
@@ -25,21 +24,21 @@ class Measurables:
     def __init__(self, source: Episode | Model) -> None:
         self.episode = source if isinstance(source, Episode) else None
         if isinstance(source, Episode):
-            physics, self.layout = source.task.physics, source.layout
+            physics, self.engine = source.task.physics, source.engine
             self.observables = source.task.all_observables
             self.default = source.task.default_observables
         else:
             physics = source.physics()
-            self.layout = whole_layout(physics.space, physics.is_open)
+            self.engine = engine_for_any_state(physics.space, physics.is_open)
             self.observables = dict(physics.observables)
             self.default = tuple(self.observables)
         self.space, self.correlations = physics.space, dict(physics.correlations)
         self.declared = self.observables | self.correlations
 
-    def stored(self, state: Any) -> Array:
+    def stored(self, state: Any) -> State:
         if self.episode is not None:
             return state.stored.values
-        return self.layout.pack(constant(to_array(state.qstate) + 0j)[None])
+        return self.engine.storage.from_array(constant(to_array(state.qstate) + 0j))
 
     def chosen(self, names: Sequence[str] | None, correlations: bool) -> dict[str, Tensor]:
         """The operators to measure, each on its own systems."""
@@ -58,12 +57,6 @@ class Measurables:
         operators = {name: self.space.local_operator(self.declared[name]) for name in listed}
         self._refuse_repeats(operators)
         return operators
-
-    def probabilities(self, basis: Basis) -> tuple[np.ndarray, Readout]:
-        """The outcomes that can occur, and a function for their probabilities."""
-        bras = local_bras(basis.vectors.conj().T, basis.like, self.space)
-        copies = bras.shape[0] // len(basis.outcomes)
-        return self.layout.probabilities(bras, np.repeat(basis.outcomes, copies))
 
     def _refuse_repeats(self, operators: dict[str, Tensor]) -> None:
         # Equal operators have equal expectations in any state, which spares most comparisons.
@@ -84,7 +77,5 @@ class Measurables:
             seen[name] = mean
 
 
-def whole_layout(space: Any, is_open: bool) -> Layout:
-    if is_open:
-        return Densities(space.sites, *np.divmod(np.arange(space.size**2), space.size), "density")
-    return Kets(space.sites, np.arange(space.size), 1, "ket")
+def engine_for_any_state(space: Space, is_mixed: bool) -> Engine[State]:
+    return engine_for(Physics(space=space, controls=(), loses_information=is_mixed), is_whole=True)

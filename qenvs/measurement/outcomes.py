@@ -15,8 +15,7 @@ from qenvs.operators.tensor import Sparse, Tensor
 class Basis:
     """A measurement that gives the value of one or several commuting observables."""
 
-    like: Tensor  # says which systems `vectors` live on
-    vectors: Sparse  # as columns
+    vectors: Tensor  # as the columns of an operator
     outcomes: np.ndarray  # of each vector
     eigenvalues: tuple[np.ndarray, ...]  # of each observable: distinct, and rising
     readings: np.ndarray  # [outcome, observable]: an index into its eigenvalues
@@ -29,7 +28,10 @@ class Basis:
         middles = (starts + np.append(starts[1:], len(rising))) // 2
         outcomes = np.searchsorted(rising[starts], values, side="right") - 1
         return cls(
-            observable, vectors, outcomes, (rising[middles],), np.arange(len(starts))[:, None]
+            observable.with_terms([(1, vectors)]),
+            outcomes,
+            (rising[middles],),
+            np.arange(len(starts))[:, None],
         )
 
     def together_with(self, other: "Basis") -> "Basis":
@@ -39,11 +41,16 @@ class Basis:
         pairs, outcomes = np.unique(np.rint(values).astype(int), return_inverse=True)
         own, others = np.divmod(pairs, len(other.readings))
         readings = np.hstack([self.readings[own], other.readings[others]])
-        return Basis(both, vectors, outcomes, self.eigenvalues + other.eigenvalues, readings)
+        return Basis(
+            both.with_terms([(1, vectors)]),
+            outcomes,
+            self.eigenvalues + other.eigenvalues,
+            readings,
+        )
 
     def _labels(self) -> Tensor:
-        labels = sparse.diags_array(self.outcomes.astype(float))
-        return self.like.with_terms([(1, Sparse(self.vectors @ labels @ self.vectors.conj().T))])
+        labels, vectors = sparse.diags_array(self.outcomes.astype(float)), self.vectors.matrix
+        return self.vectors.with_terms([(1, Sparse(vectors @ labels @ vectors.conj().T))])
 
 
 def resolution(observable: Tensor) -> float:

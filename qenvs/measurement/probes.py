@@ -7,21 +7,21 @@ import numpy as np
 
 from qenvs.definition.rules import require_state
 from qenvs.definition.targets import GateTarget
-from qenvs.envs.episode import Episode
+from qenvs.definition.task import Task
 from qenvs.numerics.arrays import dims_of, require_dims, to_tensor
 from qenvs.operators.tensor import Tensor
 
 
-def stored_probes(episode: Episode, probes: Any) -> np.ndarray:
-    """Each probe in the solver's coordinates; by default, k² that span the subspace's operators."""
-    space, target = episode.task.model.space, episode.task.target
+def checked_probes(task: Task, probes: Any) -> list[Tensor]:
+    """Each probe on the whole space; by default, k² that span the subspace's operators."""
+    space, target = task.model.space, task.target
     assert isinstance(target, GateTarget)
     kets = target.kets(space)
     is_default = probes is None or probes is True
     is_list = isinstance(probes, list | tuple) or getattr(probes, "ndim", 0) > 1
     if not is_default and not (is_list and len(probes)):
         raise ValueError(f"probes must be a list of kets or density matrices, not {probes!r}.")
-    stored = []
+    checked = []
     for index, probe in enumerate(_spanning(len(kets)) if is_default else probes):
         state = to_tensor(probe, f"probes[{index}]")
         dims = dims_of(probe, f"probes[{index}]")
@@ -35,9 +35,8 @@ def stored_probes(episode: Episode, probes: Any) -> np.ndarray:
                 state = _embedded(state, target.basis(space))
         except ValueError as error:
             raise ValueError(f"probes[{index}]: {error}") from None
-        stored.append(episode.plan.coordinates(space.state(state)))
-    width = max(columns.shape[1] for columns in stored)
-    return np.stack([np.pad(c, ((0, 0), (0, width - c.shape[1]))) for c in stored])
+        checked.append(space.state(state))
+    return checked
 
 
 def _spanning(k: int) -> list[np.ndarray]:

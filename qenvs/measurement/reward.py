@@ -6,25 +6,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 
 from qenvs import keys
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.engines.amplitudes.generator import hermitian_terms
-from qenvs.engines.amplitudes.kets import Kets
+from qenvs.engines.base import State
 from qenvs.envs.episode import Episode
-from qenvs.envs.objectives import power
+from qenvs.envs.quantities import power
 from qenvs.expressions.deferred import Symbol, degree, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
-from qenvs.measurement.estimator import RESIDUE, Estimator, log_likelihood, share
-from qenvs.measurement.measurables import Measurables
+from qenvs.measurement.estimator import Estimator, log_likelihood, share
 from qenvs.measurement.multinomial import Multinomials
 from qenvs.numerics.backend import JAX
-from qenvs.numerics.double import in_double
 from qenvs.numerics.kernels import constant
 from qenvs.operators.spectra import factor
 from qenvs.operators.tensor import Tensor
 
+_RESIDUE = 4  # epsilons that a difference from 1 can hold
 _NOT_LINEAR = {
     "ergotropy": "it depends on the state's eigenvalues",
     "purity": "it is quadratic in the state",
@@ -46,7 +44,7 @@ class RewardEstimator:
         self._estimator = None
         if self._operators:
             groups = [[name] for name in self._operators]
-            self._estimator = Estimator(Measurables(episode), self._operators, groups, {}, sampler)
+            self._estimator = Estimator(episode.engine, self._operators, groups, {}, sampler)
         self.cost = shots * (len(self._chances) + len(self._operators))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -81,16 +79,16 @@ class RewardEstimator:
                 values[Symbol("measured", name)] = episode.numbers([value], bindings | values)[0]
         return values, likelihood
 
-    def _odds(self, x: Array, bindings: Bindings) -> Array:
+    def _odds(self, x: State, bindings: Bindings) -> Array:
         """The chances of a no and a yes, for each quantity in turn."""
         episode, task = self.episode, self.episode.drawn
-        trace = episode.layout.expectation(sparse.eye_array(episode.layout.dimension, format="csr"))
+        trace = episode.engine.expectation(task.model.space.local_operator(1))
         target = task.target
         goal = target.placed(task.model.space) if isinstance(target, StateTarget) else None
 
-        def odds(x: Array, bindings: Bindings) -> Array:
-            exact, whole = episode.objective(x, bindings), 1 if goal is None else trace(x)
-            residue, chances = RESIDUE / 2 * jnp.finfo(x.dtype).eps, []
+        def odds(x: State, bindings: Bindings) -> Array:
+            exact, whole = episode.objective(x, bindings), 1 if goal is None else trace(x, {})
+            residue, chances = _RESIDUE * jnp.finfo(exact["fidelity"].dtype).eps, []
             for name in self._chances:
                 no, yes = whole - exact[name], exact[name]
                 # An infidelity and a leakage are differences from 1, and hold its rounding.
@@ -100,9 +98,8 @@ class RewardEstimator:
                     chances += [jnp.where(no < residue, 0, no), yes]
             return jnp.stack(chances)
 
-        if goal is not None and goal.is_constant and isinstance(episode.layout, Kets):
-            # A ket's rounding enters its infidelity squared, so float64 can read far more.
-            return in_double(lambda x: odds(x, {}))(x)
+        if goal is not None and goal.is_constant:
+            return episode.engine.precisely(lambda x: odds(x, {}))(x)
         return odds(x, bindings)
 
     def _plan(self, value: Any, what: str) -> None:

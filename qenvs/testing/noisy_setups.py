@@ -56,7 +56,7 @@ def spectrum(tested: TaskUnderTest, name: str) -> reference.Spectrum:
 
 def probes(tested: TaskUnderTest) -> list[np.ndarray] | None:
     """Two input states, for a gate."""
-    if not tested.episode.plan.is_map:
+    if not tested.episode.engine.is_map:
         return None
     kets = tested.task.target.kets(tested.space)  # type: ignore[union-attr]
     subspace = np.hstack([ket.at(tested.typical).toarray() for ket in kets])
@@ -65,7 +65,7 @@ def probes(tested: TaskUnderTest) -> list[np.ndarray] | None:
 
 def inputs(tested: TaskUnderTest) -> int:
     """On how many states each observable is measured."""
-    return 2 if tested.episode.plan.is_map else 1
+    return 2 if tested.episode.engine.is_map else 1
 
 
 def noise(tested: TaskUnderTest) -> Noise:
@@ -80,7 +80,10 @@ def noise(tested: TaskUnderTest) -> Noise:
             # Half the room, so that rounding cannot take a draw past a limit.
             with contextlib.suppress(ValueError):  # a requirement rules this one out
                 drawn = {name: TruncatedNormal(width, max(low / 2, -width), min(high / 2, width))}
-                if tested.env.with_draws(drawn).episode.layout.form == tested.episode.layout.form:
+                if (
+                    tested.env.with_draws(drawn).episode.engine.storage.form
+                    == tested.episode.engine.storage.form
+                ):
                     parameters = {**drawn}
                     break
         errors: dict[str, Any] = {"amplitude_scale": Normal(0.05), "step_noise": Normal(0.05)}
@@ -128,7 +131,7 @@ def play(
 
     def prepare() -> tuple[Any, np.ndarray]:
         env: Any = wrapped(tested, order, **observing)
-        layout = env.episode.layout
+        layout = env.episode.engine.storage
         program = quick_jit(jax.vmap(functools.partial(record, env), (None, 0, 0)))
         return program, np.full((BATCH, layout.size, layout.columns), np.nan)
 

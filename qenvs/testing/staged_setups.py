@@ -65,18 +65,12 @@ def cost(tested: TaskUnderTest) -> float:
     """Rough multiply-adds of one step."""
 
     def estimate() -> float:
-        layout, plans, products = (
-            tested.episode.layout,
-            tested.episode.plans,
-            len(tested.task.stages),
-        )
-        # Monitored and time-dependent methods state no cost.
-        if unknown := sum(not plan.method().cost for plan in plans):
+        engine, products = tested.episode.engine, len(tested.task.stages)
+        if not engine.cost:  # monitored and time-dependent methods state none
             is_small = needs.dense_operators(tested) is None
-            angle = turning(tested) if is_small else 100
-            products += math.ceil(20 * unknown * (1 + angle))
-        evolving = sum(plan.method().cost for plan in plans)
-        return evolving + products * layout.size * len(layout.states) + 20 * tested.entries
+            products += math.ceil(20 * (1 + (turning(tested) if is_small else 100)))
+        each = engine.storage.stored_numbers * tested.space.size
+        return engine.cost + products * each + 20 * tested.entries
 
     return tested.once("cost", estimate)
 

@@ -91,7 +91,7 @@ class TaskUnderTest:
 
     def dense(self, observation: np.ndarray) -> np.ndarray:
         """The ket, density matrix or map that a "state" observation shows."""
-        real, imag = observation[: self.entries].reshape(2, *self.episode.layout.shape)
+        real, imag = observation[: self.entries].reshape(2, *self.episode.engine.storage.shape)
         return real + 1j * imag
 
 

@@ -167,8 +167,8 @@ def test_a_fixed_draw_gives_what_the_constant_gives(tmp_path, place):
     assert_same(
         results(drawn, given(PLACES[place][0])), results(fixed), 1e-7 if is_inside else 1e-10
     )
-    assert ("dynamiqs" in drawn.episode.plan.describe()) == is_inside
-    assert ("dense exponential" in drawn.episode.plan.describe()) == (place == "jump")
+    assert ("dynamiqs" in drawn.episode.engine.plans[0].describe()) == is_inside
+    assert ("dense exponential" in drawn.episode.engine.plans[0].describe()) == (place == "jump")
 
 
 @pytest.mark.slow

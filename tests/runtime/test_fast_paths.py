@@ -52,7 +52,7 @@ def test_a_drive_in_the_laboratory_frame(tmp_path, monkeypatch, levels, written,
     monkeypatch.setattr(time_series, "_LOOP_COST", 1e9)  # rules the Taylor series out
     loss = {"dissipators": [{"operator": "q.a", "rate": written}]} if rate else {}
     env = driven(tmp_path, levels, **loss)
-    assert "Dyson" in env.episode.plan.describe()
+    assert "Dyson" in env.episode.engine.plans[0].describe()
     pulses = np.stack([oracle.random_pulse(env), np.ones((3, 2))])
     states = jax.vmap(lambda pulse: env.rollout(pulse)[0].qstate.to_jax())(pulses)
     for state, pulse in zip(states, pulses, strict=True):

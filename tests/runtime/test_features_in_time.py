@@ -78,7 +78,7 @@ def test_awkward_drives_have_their_areas(tmp_path, drive, area):
 def test_pieces_found_ahead_serve_a_batch_at_different_steps(tmp_path):
     drive = f"u * {GAUSSIAN.format(centre=0.75, width=1e-3)} * q.x / 2"
     env = qenvs.make(qubit(tmp_path, model={"hamiltonian": drive}))
-    assert type(env.episode.plan.method()).__name__ == "ChartedSeries"
+    assert type(env.episode.engine.plans[0].method()).__name__ == "ChartedSeries"
     first = env.reset(jax.random.key(0))[0]
     second = env.step(first, np.ones(1))[0]
     states = jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), first, second, second)
@@ -91,7 +91,7 @@ def test_a_batch_follows_a_chirp_beside_a_large_ladder(tmp_path):
     model = {"systems": {"q": {"levels": 40}}, "observables": {"n": "q.n"}}
     model["hamiltonian"] = "q.n + u * cos(3 * t^2) * (q.a + q.adag)"
     env = qenvs.make(qubit(tmp_path, model=model))
-    assert type(env.episode.plan.method()).__name__ == "TimedSeries"
+    assert type(env.episode.engine.plans[0].method()).__name__ == "TimedSeries"
     sizes = np.array([1, -0.4, 0.1])
     found = jax.vmap(lambda u: env.info(env.rollout(u * np.ones((3, 1)))[0])["n"])(sizes)
     area = quad(lambda s: np.cos(3 * s**2) * np.exp(1j * s), 0, 1.5, complex_func=True)[0]

@@ -103,7 +103,7 @@ def test_gradient_in_a_traced_parameter(kind):
 
 def test_subclass_is_planned_like_a_generated_model():
     ours = BatteryCharging(Qubit(detuning=0.3, decay=0.2))
-    assert "table" in ours.episode.plan.describe()
+    assert "table" in ours.episode.engine.plans[0].describe()
     actions = random_pulse(ours)
     np.testing.assert_allclose(
         ours.rollout(actions)[0].qstate, oracle.final_value(ours, actions), atol=1e-12

@@ -48,7 +48,7 @@ def test_batches_and_their_derivatives_match_scipy(task_id, arguments, optimised
     pulses[0, 0] = np.nan
 
     def flat(pulse):
-        return env.episode.layout.flat(env.rollout(pulse)[0].stored.values)
+        return env.episode.engine.storage.flat(env.rollout(pulse)[0].stored.values)
 
     def expected(pulse):
         value = oracle.final_value(env, pulse)

@@ -55,7 +55,7 @@ def test_every_planned_method_matches_scipy(monkeypatch, method, task, kwargs):
         monkeypatch.setattr(plan, name, getattr(plan, method))
     env = qenvs.make(task, horizon=4, **kwargs)
     actions = random_pulse(env, beyond=1.3)
-    assert type(env.episode.plan.method()).__name__ == method
+    assert type(env.episode.engine.plans[0].method()).__name__ == method
     np.testing.assert_allclose(final(env, actions), oracle.final_value(env, actions), atol=1e-11)
 
 
@@ -75,7 +75,7 @@ def test_a_sparse_batch_matches_scipy(kwargs, x64, tolerance):
     pulses = np.stack([sign * random_pulse(exact) for sign in (1, -0.5, 0)])
     with jax.enable_x64(x64):
         env = qenvs.make("battery/Dicke-v0", horizon=3, **kwargs)
-        assert type(env.episode.plan.stepper()).__name__ == "SparseLanes"
+        assert type(env.episode.engine.plans[0].stepper()).__name__ == "SparseLanes"
         found = np.asarray(jax.vmap(lambda p: env.rollout(p)[0].qstate.to_jax())(pulses))
     np.testing.assert_allclose(
         found, [oracle.final_value(exact, p) for p in pulses], atol=tolerance
@@ -94,8 +94,8 @@ def test_rotation_is_cosine_and_sine(angle, x64, per_radian):
 
 
 def test_only_reachable_entries_are_stored():
-    assert qenvs.make("battery/Dicke-v0", n_cells=16).episode.layout.size == 2 * 17
-    assert qenvs.make("battery/Dicke-v0", n_cells=4, kappa=0.1).episode.layout.size == 55
+    assert qenvs.make("battery/Dicke-v0", n_cells=16).episode.engine.storage.size == 2 * 17
+    assert qenvs.make("battery/Dicke-v0", n_cells=4, kappa=0.1).episode.engine.storage.size == 55
 
 
 @pytest.mark.parametrize(

@@ -217,7 +217,7 @@ reward: n
 )
 def test_stages_agree_with_the_dense_reference(tmp_path, loss, last, stored):
     task = built(tmp_path, CAVITY.replace("LOSS", loss).replace("LAST", last))
-    assert qenvs.make(task).episode.layout.size == stored
+    assert qenvs.make(task).episode.engine.storage.size == stored
     results = testing.run(task, ["propagator"], profile=testing.Profile(6, 0, 1024))
     assert [result.status for result in results] == ["passed"]
 

@@ -70,10 +70,10 @@ def amplitudes_as_chances(patch):
 
 
 def no_back_action(patch):
-    def undo(reading, _, before, *__):
-        return reading._replace(x=before)
+    def undo(result, _, before, __):
+        return result[0].bound({}, x=before.x), None
 
-    after(patch, measurement.Measurement, "_conditioned", undo)
+    after(patch, measurement.Measurement, "advance", undo)
 
 
 def one_key_for_all_stages(patch):
@@ -96,13 +96,13 @@ def the_policys_key(patch):
 
 
 def record_ignored(patch):
-    read = measurement.KrausMeasurement.read
-    patch.setattr(measurement.KrausMeasurement, "read", lambda *given: read(*given[:-1], None))
+    read = measurement.Measurement.read
+    patch.setattr(measurement.Measurement, "read", lambda *given: read(*given[:-1], None))
 
 
 def density_off_by_a_millionth(patch):
     def raised(reading, *_):
-        return reading._replace(log_probability=reading.log_probability + 1e-6)
+        return *reading[:-1], reading[-1] + 1e-6
 
     after(patch, measurement.WeakMeasurement, "read", raised)
 

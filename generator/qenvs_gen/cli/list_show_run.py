@@ -89,7 +89,7 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
         "info": task.info_names,
         "reward": f"gain of {task.reward.name}" if task.reward.name else "an expression",
         "metric": env.performance_metric,
-        "propagator": env.episode.plan.describe(),
+        **env.episode.engine.describe(),
         "references": list(spec.references),
     }
     if as_json:

@@ -126,8 +126,7 @@ def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
     """
 
     def is_large(arguments: dict[str, object]) -> bool:
-        layout = make(**arguments).planned.layout
-        return layout.size * layout.columns > _LARGE_STATE
+        return make(**arguments).planned.engine.storage.stored_numbers > _LARGE_STATE
 
     moved = set_up["arguments"]
     if not moved or not is_large(moved):

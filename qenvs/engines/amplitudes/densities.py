@@ -3,21 +3,26 @@
 from collections.abc import Callable
 from functools import cached_property
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy import sparse
 
-from qenvs.engines.amplitudes.layout import Form, Layout, Readout
+from qenvs.engines.amplitudes.layout import Layout, Readout
 from qenvs.engines.amplitudes.reach import refuse_state
+from qenvs.engines.base import Form
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics import kernels
+from qenvs.numerics.backend import dense
 from qenvs.numerics.fidelity import root_fidelity
 from qenvs.numerics.kernels import LinearMap, pruned, to_complex, to_stacked
 from qenvs.numerics.split_complex import Split
 from qenvs.operators.sites import Sites, dimension, reindex, without
-from qenvs.operators.tensor import Sparse, refuse_entries
+from qenvs.operators.tensor import Sparse, Tensor, refuse_entries
 
 _ROOT_HALF = 0.5**0.5
+_RESIDUE = 8  # epsilons of its terms that a sum can leave where they cancel
 
 
 class Densities(Layout):
@@ -119,9 +124,19 @@ class Densities(Layout):
             return self._superoperator(x.reshape(-1, 1)).ravel()
         return self._expansion(x).ravel()
 
-    def from_superoperator(self, values: Array) -> Array:
-        """The inverse of `dense`, for a map."""
-        stored = LinearMap(self._superoperator.matrix.T)(to_stacked(values.reshape(-1, 1)))
+    def stored(self, state: Tensor, bindings: Bindings) -> Array:
+        if state.is_constant:
+            density = state * state.dag() if state.kind == "ket" else state
+            return kernels.constant(self.coordinates(density.matrix).real[:, None])
+        value = dense(state, bindings)
+        return self.pack(
+            (kernels.dot(value, value.conj().T) if state.kind == "ket" else value)[None]
+        )
+
+    def from_array(self, value: Array) -> Array:
+        if self.form == "density":
+            return self.pack(value[None])
+        stored = LinearMap(self._superoperator.matrix.T)(to_stacked(value.reshape(-1, 1)))
         return stored.reshape(self.size, self.size)
 
     def expectation(self, operator: Sparse) -> Readout:
@@ -136,6 +151,14 @@ class Densities(Layout):
         rows = [Sparse(self.coordinates(Sparse(g.conj().T @ g)).real[None]) for g in groups]
         weigh = LinearMap(sparse.vstack(rows) if rows else Sparse((0, self.size)))
         return possible, lambda x: weigh(x)[:, 0]
+
+    def resolved(self, probabilities: Readout) -> Readout:
+        def read(x: Array) -> Array:
+            diagonal = jax.lax.stop_gradient(x) * kernels.constant(self.rows == self.cols)[:, None]
+            residue = _RESIDUE * jnp.finfo(x.dtype).eps * probabilities(diagonal)
+            return jnp.where((found := probabilities(x)) < residue, 0, found)
+
+        return read
 
     def purity(self, x: Array) -> Array:
         return kernels.weighted_sum(1, x * x)

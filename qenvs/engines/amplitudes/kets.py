@@ -8,12 +8,16 @@ import numpy as np
 from jax import Array
 from scipy import sparse
 
-from qenvs.engines.amplitudes.layout import Form, Layout, Readout
+from qenvs.engines.amplitudes.layout import Layout, Readout
 from qenvs.engines.amplitudes.reach import refuse_state
+from qenvs.engines.base import Form
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics import kernels
+from qenvs.numerics.backend import dense
 from qenvs.numerics.kernels import LinearMap, dot, real_form, to_complex, to_stacked, weighted_sum
 from qenvs.operators.sites import Sites, dimension, reindex, without
-from qenvs.operators.tensor import Sparse
+from qenvs.operators.spectra import factor
+from qenvs.operators.tensor import Sparse, Tensor
 
 
 class Kets(Layout):
@@ -36,6 +40,16 @@ class Kets(Layout):
 
     def pack(self, states: Array) -> Array:
         return to_stacked(states[:, kernels.indices(self.states), 0].T)
+
+    def stored(self, state: Tensor, bindings: Bindings) -> Array:
+        if not state.is_constant:
+            return self.pack(dense(state, bindings)[None])
+        whole = state.matrix if state.kind == "ket" else factor(state.matrix, state.rounding)
+        columns = whole[self.states].toarray()
+        return kernels.constant(np.vstack([columns.real, columns.imag]))
+
+    def from_array(self, value: Array) -> Array:
+        return to_stacked(value[kernels.indices(self.states)])
 
     def flat(self, x: Array) -> Array:
         whole = self._expansion(x)
@@ -95,8 +109,8 @@ class Kets(Layout):
 
     def root_fidelity(self, kept: Sites) -> Callable[[Array, Array], Array]:
         arrange, present = self._arrangement(kept), np.unique(self._split(kept)[0])
-        return lambda x, factor: jnp.linalg.svdvals(
-            dot(factor[kernels.indices(present)].conj().T, arrange(x))
+        return lambda x, root: jnp.linalg.svdvals(
+            dot(root[kernels.indices(present)].conj().T, arrange(x))
         ).sum()
 
     def compose(self, left: Array, right: Array) -> Array:

@@ -3,25 +3,29 @@
 import abc
 import copy
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Self
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qenvs.engines.base import Storage
+from qenvs.expressions.evaluation import Bindings
 from qenvs.operators.sites import Sites
-from qenvs.operators.tensor import Sparse
+from qenvs.operators.tensor import Sparse, Tensor
 
-Form = Literal["ket", "density", "propagator", "superoperator"]
+if TYPE_CHECKING:
+    from dynamiqs import QArray
+
 Readout = Callable[[Array], Array]
 
 
-class Layout(abc.ABC):
+class Layout(Storage[Array]):
     """A choice of real coordinates. Its methods plan in NumPy and return functions of `x`."""
 
     sites: Sites
     dimension: int  # of the whole space
     states: np.ndarray  # the basis states that can be populated, rising
-    form: Form  # of what a user sees
     size: int
     columns: int
     signature: tuple  # equal for layouts that read a stored array alike
@@ -37,9 +41,12 @@ class Layout(abc.ABC):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Of the ket, density matrix or map on the whole space."""
         side = self.dimension**2 if self.form == "superoperator" else self.dimension
         return side, 1 if self.form == "ket" else side
+
+    @property
+    def stored_numbers(self) -> int:
+        return self.size * self.columns
 
     def of_map(self, columns: int) -> Self:
         """The same coordinates, for what a map makes of several states."""
@@ -61,8 +68,8 @@ class Layout(abc.ABC):
         """The inverse of `unpack`."""
 
     @abc.abstractmethod
-    def flat(self, x: Array) -> Array:
-        """Real parts, then imaginary parts, row-major, of the value on the whole space."""
+    def stored(self, state: Tensor, bindings: Bindings) -> Array:
+        """The coordinates of a ket or a density matrix on the whole space."""
 
     @abc.abstractmethod
     def expectation(self, operator: Sparse) -> Readout:
@@ -74,6 +81,10 @@ class Layout(abc.ABC):
 
         Outcomes that cannot occur are left out; the first result lists those that can.
         """
+
+    def resolved(self, probabilities: Readout) -> Readout:
+        """The same probabilities, with 0 in place of what rounding may have left."""
+        return probabilities  # a ket leaves only the square of its rounding, which no shots show
 
     @abc.abstractmethod
     def purity(self, x: Array) -> Array: ...
@@ -101,3 +112,10 @@ class Layout(abc.ABC):
     def dense(self, x: Array) -> Array:
         real, imag = self.flat(x).reshape(2, *self.shape)
         return real + 1j * imag
+
+    def qarray(self, x: Array) -> "QArray":
+        import dynamiqs as dq
+
+        whole = jnp.vectorize(self.dense, signature="(n,m)->(i,j)")(x)
+        dims = tuple(site.size for site in self.sites)
+        return dq.asqarray(whole, dims=dims * 2 if self.form == "superoperator" else dims)

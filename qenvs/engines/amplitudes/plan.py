@@ -14,7 +14,6 @@ from qenvs.definition.physics import Physics
 from qenvs.engines.amplitudes import reach
 from qenvs.engines.amplitudes.densities import Densities
 from qenvs.engines.amplitudes.generator import Generator, depends_on_time
-from qenvs.engines.amplitudes.guards import guarded
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.method import Method, MonitoredMethod, Watched
@@ -25,11 +24,11 @@ from qenvs.engines.amplitudes.stepping.sparse_lanes import for_batches
 from qenvs.engines.amplitudes.stepping.squaring import Squaring
 from qenvs.engines.amplitudes.stepping.table import Table
 from qenvs.engines.amplitudes.stepping.unplanned import DenseExponential, Dynamiqs
+from qenvs.engines.guards import guarded
 from qenvs.expressions.deferred import TIME, Deferred, in_order, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
-from qenvs.numerics.backend import dense
-from qenvs.numerics.kernels import constant, dot, real_dtype
+from qenvs.numerics.kernels import real_dtype
 from qenvs.operators.spectra import factor
 from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
@@ -107,28 +106,8 @@ class Plan:
 
     def initial(self, bindings: Bindings) -> Array:
         if not self.is_map:
-            return self.stored(self.physics.start, bindings)
+            return self.layout.stored(self.physics.start, bindings)
         return jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype())
-
-    def stored(self, state: Tensor, bindings: Bindings) -> Array:
-        """A ket or density matrix in this plan's coordinates."""
-        layout = self.layout
-        if not state.is_constant:
-            value = dense(state, bindings)
-            if isinstance(layout, Densities) and state.kind == "ket":
-                value = dot(value, value.conj().T)
-            return layout.pack(value[None])
-        return constant(self.coordinates(state))
-
-    def coordinates(self, state: Tensor) -> np.ndarray:
-        """The same for a constant state."""
-        layout = self.layout
-        if isinstance(layout, Kets):
-            columns = _columns(state)[layout.states].toarray()
-            return np.vstack([columns.real, columns.imag])
-        assert isinstance(layout, Densities)
-        density = state * state.dag() if state.kind == "ket" else state
-        return layout.coordinates(density.matrix).real[:, None]
 
     @cached_property
     def _generator(self) -> Generator:
@@ -171,12 +150,13 @@ class Plan:
         return best
 
 
-def layout_for(physics: Physics, is_map: bool, solver: Any) -> Layout:
+def layout_for(physics: Physics, is_map: bool, solver: Any, is_whole: bool = False) -> Layout:
     sites, size = physics.space.sites, physics.space.size
     # dynamiqs checks the pruning as well, so it is given the whole space.
     whole = is_map or solver is not None or not reach.is_structured(physics)
     if whole:
         limits.refuse_above(size, limits.DENSE_DIMENSION, "This needs all {} states, dense")
+    whole |= is_whole
     is_unitary = not (physics.jumps or physics.monitors or physics.applied or physics.measured)
     can_be_kets = is_unitary and not whole and physics.start.is_constant
     if physics.is_open and not can_be_kets:

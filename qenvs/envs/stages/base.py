@@ -2,20 +2,24 @@
 
 import abc
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.engines.base import State
 from qenvs.expressions.deferred import Symbol
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Flow:
     """A reset or a step, as the stages so far have left it."""
 
-    x: Any  # the stored state; None in a reset until a stage prepares it
+    x: State
+    x_before: State  # as the step found it
     t: Array
     step: Array  # the index of this step, from 0
     key: Array  # the episode's
@@ -31,11 +35,11 @@ class Flow:
     drifted: dict[str, Array] = field(default_factory=dict)  # offsets, by parameter
     shares: dict[str, Array] = field(default_factory=dict)  # of the offsets' declared widths
     errors: tuple[Array, Array] | None = None  # the scale and shift of controls with `values`
-    judged: Any = None  # a stand-in for the map, from which its gate is judged
+    judged: State | None = None  # a stand-in for the map, from which its gate is judged
     # Sums over this step.
-    time_evolved: Any = 0.0
-    log_probability: Any = 0.0  # of the readings of `measure` stages
-    log_of_signals: Any = 0.0  # the monitors' likelihood, up to a constant
+    time_evolved: Array | float = 0.0
+    log_probability: Array | float = 0.0  # of the readings of `measure` stages
+    log_of_signals: Array | float = 0.0  # the monitors' likelihood, up to a constant
 
     @property
     def steps_taken(self) -> Array:
@@ -46,7 +50,7 @@ class Flow:
         """This with more bindings, and with `changes` to its fields."""
         return replace(self, bindings=self.bindings | bindings, **changes)
 
-    def if_running(self, new: Any, old: Any) -> Any:
+    def if_running(self, new: T, old: T) -> T:
         """Every change goes through this, since an ended episode must stay as it is."""
         return jax.tree.map(lambda a, b: jnp.where(self.running, a, b), new, old)
 
@@ -56,9 +60,9 @@ class Stage(abc.ABC):
 
     carry_name: str | None = None  # its key in `state.carries`; None if it carries nothing
 
-    @abc.abstractmethod
     def start(self, flow: Flow) -> tuple[Flow, Any]:
         """Its part in a reset, and its first carry."""
+        return flow, None
 
     @abc.abstractmethod
     def advance(self, flow: Flow, carry: Any) -> tuple[Flow, Any]:

@@ -1,8 +1,9 @@
 """The Hamiltonian and the dissipators act for a time, and the monitors read."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,25 +13,23 @@ from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
-from qenvs.engines.amplitudes.guards import moving_a_switch
-from qenvs.engines.amplitudes.lifting import Lifted
-from qenvs.engines.amplitudes.plan import Plan
-from qenvs.envs.stages.base import Flow
-from qenvs.envs.stages.operation import ListedStage
+from qenvs.engines.base import Engine, State
+from qenvs.engines.guards import guarded, moving_a_switch
+from qenvs.envs.stages.base import Flow, Stage
+from qenvs.envs.stages.operation import is_due
 from qenvs.expressions import deferred
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate, settled_parts
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
-from qenvs.operators.scaling import Scales
 from qenvs.operators.tensor import Tensor
 
 _START, _LENGTH = Symbol("clock", "the start of an evolution"), Symbol("clock", "its length")
 
 
-class Evolution(ListedStage):
-    """`planned(physics, dt=, horizon=, ranges=, claims=)` gives a plan in the episode's layout.
+class Evolution(Stage):
+    """An `evolve` stage. `claims` and `model_claims` are its rules and the model's to guard.
 
     Unless it is a step's only evolution and always as long, it is planned on a clock of its own.
     That starts at 0, and where the length varies it ends at 1 and the generator is stretched.
@@ -38,38 +37,34 @@ class Evolution(ListedStage):
 
     def __init__(
         self,
+        engine: Engine[State],
         listed: Scheduled,
-        schedule: Schedule,
-        scales: Scales,
         claims: Sequence[Claim],
-        *,
+        schedule: Schedule,
         physics: Physics,
         model_claims: Sequence[Claim],
-        planned: Callable[..., Plan],
     ) -> None:
-        super().__init__(listed, scales, claims)
-        self.place, self.monitors = listed.place, physics.monitors
-        self.time, self.step_length = scales.rescaled(listed.time), schedule.step_length
+        self.listed, self.claims = listed, claims
+        self.monitors, self.step_length = physics.monitors, schedule.step_length
         self.is_stretched = isinstance(listed.stage.evolve, Deferred)
         self.is_whole_step = len(schedule.evolutions) == 1 and self.step_length is not None
         later = [each.time for each in schedule.evolutions if each.place > listed.place]
         self.time_left = 0.0 if self.step_length is None else float(sum(later))
         dt = 1.0 if self.is_stretched else float(listed.stage.evolve.real)
-        self.lifted, horizon = Lifted(physics), schedule.horizon
-        physics, ranges = self.lifted.physics, schedule.ranges | self.lifted.ranges
+        horizon, ranges = schedule.horizon, dict(schedule.ranges)
         if not self.is_whole_step:
-            longest = max(bounds(listed.time, ranges)[1], 0.0)
+            longest = max(bounds(schedule.stages[listed.place].time, ranges)[1], 0.0)
             latest = max(ranges[TIME][1] - longest, 0.0)
             ranges |= {_START: (0.0, latest), _LENGTH: (0.0, longest), TIME: (0.0, dt)}
             stretch = symbol(_LENGTH) if self.is_stretched else 1
             clock = {TIME: symbol(_START) + stretch * symbol(TIME)}
             physics, horizon = _on_clock(physics, clock, stretch), 1
             model_claims = [c.rewritten(lambda v: _substituted(v, clock)) for c in model_claims]
-        self.plan = planned(physics, dt=dt, horizon=horizon, ranges=ranges, claims=model_claims)
+        self.evolve = engine.evolver(physics, dt, horizon, ranges, model_claims)
         self._switch_movers = _switch_movers(physics, ranges, schedule)
         self._draws = {key for key in schedule.ranges if key.role == "draw"}
         if self._draws:
-            self.carry_name = f"settled {self.place}"
+            self.carry_name = f"settled {listed.place}"
 
     def start(self, flow: Flow) -> tuple[Flow, Any]:
         """It carries the functions of draws, which XLA would work out again in every step."""
@@ -77,30 +72,26 @@ class Evolution(ListedStage):
 
     @property
     def _settled(self) -> list[Deferred]:
-        return settled_parts([*self.lifted.matrices, *self.plan.coefficients], self._draws)
+        return settled_parts(self.evolve.inputs, self._draws)
 
     def advance(self, flow: Flow, carry: Any) -> tuple[Flow, Any]:
-        (length,) = numbers([self.time], flow.bindings)
+        (length,) = numbers([self.listed.time], flow.bindings)
         length, step = jnp.where(length < 0, 0, length), flow.step
         settled: dict[Any, Array] = dict(zip(self._settled, carry or (), strict=True))
-        bindings = dict(self.lifted.bound({**flow.bindings, **settled}))
-        if not self.plan.coefficients:  # the other methods take symbols alone
-            bindings = {key: value for key, value in bindings.items() if key not in settled}
+        bindings, due = flow.bindings | settled, is_due(self.listed, flow)
         if not self.is_whole_step:
             # Nothing is proved for an evolution that is skipped, or comes after the end.
-            start = jnp.where(flow.running & self.is_due(flow), flow.t, 0)
+            start = jnp.where(flow.running & due, flow.t, 0)
             bindings = bindings | {_START: start, _LENGTH: length, TIME: constant(0)}
             step = jnp.zeros_like(step)
         bindings |= {key: moving_a_switch(bindings[key]) for key in self._switch_movers}
-        if self.monitors:
-            key = keys.monitor_key(flow.key, flow.step, self.place)
-            x, signals, score = self.plan.watch(self.checked(flow), bindings, step, key)
-            counted = jnp.where(flow.running & self.is_due(flow), score, 0)
-            outcomes = self._outcomes(flow, signals, length)
-            flow = flow.bound(outcomes, log_of_signals=flow.log_of_signals + counted)
-        else:
-            x = self.plan.advance(self.checked(flow), bindings, step)
-        t, x = self._end(flow, length), self.changed(flow, x)
+        key = keys.monitor_key(flow.key, flow.step, self.listed.place)
+        x = guarded(flow.x, self.claims, flow.bindings)
+        x, signals, score = self.evolve(x, bindings, step, key)
+        x = jax.tree.map(lambda new, old: jnp.where(due, new, old), x, flow.x)
+        score = flow.log_of_signals + jnp.where(flow.running & due, score, 0)
+        flow = flow.bound(self._outcomes(flow, signals, length), log_of_signals=score)
+        t = self._end(flow, length)
         return flow.bound({TIME: t}, x=x, t=t, time_evolved=flow.time_evolved + length), carry
 
     def _end(self, flow: Flow, length: Array) -> Array:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
-from qenvs.engines.amplitudes.plan import Plan
-from qenvs.envs import objectives
-from qenvs.envs.gate_objective import gate_objective
+from qenvs.engines.base import Engine, Readings, State
+from qenvs.envs.quantities import of_battery, of_reduced_state
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.expressions.evaluation import Bindings
@@ -22,26 +22,22 @@ class Objective(Stage):
 
     carry_name = "score"
 
-    def __init__(self, task: Task, drawn: Task, plan: Plan, scales: Scales) -> None:
-        self.horizon, self.drawn, self.plan, self.scales = task.horizon, drawn, plan, scales
-        target, space, layout = task.target, task.model.space, plan.layout
+    def __init__(self, task: Task, drawn: Task, engine: Engine[State], scales: Scales) -> None:
+        self.horizon, self.drawn, self.scales = task.horizon, drawn, scales
+        space, start = task.model.space, scales.rescaled(drawn.physics.start)
+        self._output = engine.outputs([start]) if engine.is_map else None
         self._observables = {
-            name: objectives.expectation(scales.rescaled(space.operator(operator)), layout)
+            name: engine.expectation(scales.rescaled(space.local_operator(operator)))
             for name, operator in drawn.reported_observables.items()
         }
-        self.of_target: objectives.Objective
-        if isinstance(target, GateTarget):
-            self.of_target = gate_objective(target, space, layout)
-        elif isinstance(target, BatteryTarget):
-            assert isinstance(drawn.target, BatteryTarget)
-            self.of_target = objectives.battery_objective(drawn.target, space, layout, scales)
-        elif isinstance(target, StateTarget):
-            self.of_target = objectives.state_objective(target, space, layout)
-        else:
-            self.of_target = lambda x, bindings: {}
+        self.of_target: Readings[State] = lambda x, bindings: {}
+        if isinstance(drawn.target, BatteryTarget):
+            self.of_target = of_battery(drawn.target, space, engine, scales)
+        elif isinstance(task.target, StateTarget | GateTarget):
+            self.of_target = engine.fidelity(task.target)
         read = sorted(symbols_of(*drawn.quantities.values()))
         self._reduced = {
-            key: objectives.of_reduced_state(key, layout) for key in read if key.role == "reduced"
+            key: of_reduced_state(key, space, engine) for key in read if key.role == "reduced"
         }
         reward = drawn.reward
         paid = symbols_of(reward.gain, reward.step, reward.final, drawn.stop_when)
@@ -60,7 +56,7 @@ class Objective(Stage):
         return flow.bound(bindings, info=flow.info | info, reward=reward, done=done), score
 
     def read(
-        self, x: Array, bindings: dict[Symbol, Array], judged: Array | None = None
+        self, x: State, bindings: dict[Symbol, Array], judged: State | None = None
     ) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """`info`, and `bindings` with its entries added."""
         evolved = self.evolved(x, bindings)
@@ -85,8 +81,19 @@ class Objective(Stage):
         """The real values of the task's expressions."""
         return numbers([self.scales.rescaled(value) for value in values], bindings)
 
-    def evolved(self, x: Array, bindings: Bindings) -> Array:
+    def evolved(self, x: State, bindings: Bindings) -> State:
         """The stored state; for a gate, the map applied to the initial state."""
-        if not self.plan.is_map:
+        if self._output is None:
             return x
-        return self.plan.layout.compose(x, self.plan.stored(self.plan.physics.start, bindings))
+        return jax.tree.map(lambda stacked: stacked[0], self._output(x, bindings))
+
+
+class Lookback(Stage):
+    """Binds the entries of `info` before a step. It reads them again, so it carries nothing."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+
+    def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
+        info = self.objective.read(flow.x, flow.bindings)[0]
+        return flow.bound({Symbol("before", name): value for name, value in info.items()}), None

@@ -67,7 +67,10 @@ def _within_reach_of_dynamiqs(tested: TaskUnderTest) -> str | None:
 def conserved(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """A state stays normalised, Hermitian and positive. A map stays unitary, or completely
     positive and trace-preserving."""
-    observations, form = tested.play(pulse, seed).outcomes.observation, tested.episode.layout.form
+    observations, form = (
+        tested.play(pulse, seed).outcomes.observation,
+        tested.episode.engine.storage.form,
+    )
     for value in map(tested.dense, observations[[step, -1]]):
         size = tested.space.size
         if form in ("ket", "propagator"):
@@ -103,7 +106,7 @@ def quantities(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) ->
         if not inside.all():
             raise AssertionError(f"{name} is {info[name][~inside][0]:.12g}, outside its range.")
     state = tested.dense(outcomes.observation[step + 1])
-    if tested.episode.plan.is_map:
+    if tested.episode.engine.is_map:
         state = reference.mapped(state, tested.task.physics.start.at(drawn).toarray())
     for name, operator in tested.task.reported_observables.items():
         whole = tested.once(("whole", name), functools.partial(tested.space.operator, operator))
@@ -145,7 +148,7 @@ def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) ->
     """The propagator agrees with dynamiqs on the whole space. Stages agree with dense matrices,
     given their outcomes, and so do the time and the log-probability."""
     (states, outcomes), task = tested.play(pulse, seed), tested.episode.drawn
-    is_map = tested.episode.plan.is_map
+    is_map = tested.episode.engine.is_map
     start = reference.random_ket(tested.space.size, step) if is_map else None
 
     def ours(index: int) -> np.ndarray:

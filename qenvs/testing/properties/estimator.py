@@ -7,9 +7,10 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
+from qenvs.engines.base import State
 from qenvs.measurement.binomial import INVERTED_UP_TO
 from qenvs.measurement.estimator import Estimator
-from qenvs.measurement.measurables import Measurables, whole_layout
+from qenvs.measurement.measurables import Measurables, engine_for_any_state
 from qenvs.measurement.tabulated import TABULATED_UP_TO
 from qenvs.testing import needs, noisy_setups, reference, strategies
 from qenvs.testing.property import Profile, holds
@@ -45,12 +46,12 @@ def _an_eigenstate(tested: TaskUnderTest, *rest: Any) -> dict[str, st.SearchStra
 def _estimator(tested: TaskUnderTest, sampler: str = "default") -> Estimator:
     def plan() -> Estimator:
         measurables = Measurables(tested.episode)
-        measurables.layout = whole_layout(tested.space, is_open=False)
+        engine = engine_for_any_state(tested.space, is_mixed=False)
         names = noisy_setups.distinct(tested, list(measurables.declared))
         operators = {
             name: tested.space.local_operator(measurables.declared[name]) for name in names
         }
-        return Estimator(measurables, operators, [[name] for name in names], {}, sampler)
+        return Estimator(engine, operators, [[name] for name in names], {}, sampler)
 
     return tested.once(("estimator", sampler), plan)
 
@@ -61,7 +62,7 @@ def _counts(
     estimator = _estimator(tested, sampler)
     most = TABULATED_UP_TO if sampler == "fast" and shots <= TABULATED_UP_TO else INVERTED_UP_TO
 
-    def draw(x: Array, shots: Array, keys: Array) -> dict[str, Array]:
+    def draw(x: State, shots: Array, keys: Array) -> dict[str, Array]:
         return jax.vmap(lambda own: estimator.counts(x, shots, own, None, most))(keys)
 
     keys = episode_keys(seed, _REPEATS * len(estimator.names)).reshape(_REPEATS, -1, 2)
@@ -116,7 +117,7 @@ def eigenstate(
 def cost(tested: TaskUnderTest, shots: int) -> None:
     """An observation costs `shots` for each observable, on each of a gate's k² probes."""
     names, inputs, probes = noisy_setups.measured(tested), 1, None
-    if tested.episode.plan.is_map:
+    if tested.episode.engine.is_map:
         kets = tested.task.target.kets(tested.space)  # type: ignore[union-attr]
         inputs = len(kets) ** 2
         if not all(ket.is_constant for ket in kets):  # a drawn subspace has no default probes

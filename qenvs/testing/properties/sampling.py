@@ -250,13 +250,13 @@ def _probes(tested: TaskUnderTest, errors: np.ndarray) -> list[tuple[int, str, n
 
 
 def _states(tested: TaskUnderTest, observations: np.ndarray) -> np.ndarray:
-    parts = observations[:, : tested.entries].reshape(-1, 2, *tested.episode.layout.shape)
+    parts = observations[:, : tested.entries].reshape(-1, 2, *tested.episode.engine.storage.shape)
     return parts[:, 0] + 1j * parts[:, 1]
 
 
 def _mean_states(tested: TaskUnderTest, observations: np.ndarray, waves: np.ndarray) -> np.ndarray:
     states, weights = _states(tested, observations), waves.T / len(waves)
-    if tested.episode.layout.form == "ket":
+    if tested.episode.engine.storage.form == "ket":
         return (states[:, :, 0].T * weights[:, None, :]) @ states[:, :, 0].conj()
     return np.tensordot(weights, states, 1)
 
@@ -264,7 +264,7 @@ def _mean_states(tested: TaskUnderTest, observations: np.ndarray, waves: np.ndar
 def _expectations(
     tested: TaskUnderTest, observations: np.ndarray, operators: np.ndarray
 ) -> np.ndarray:
-    if tested.episode.layout.form == "ket":
+    if tested.episode.engine.storage.form == "ket":
         kets = _states(tested, observations)[:, :, 0]
         return ((kets.conj() @ operators) * kets).sum(axis=2).real.T
     flat = np.stack([operators.real, operators.imag], axis=1).reshape(len(operators), -1)

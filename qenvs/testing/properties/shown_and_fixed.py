@@ -160,7 +160,7 @@ def _real(values: dict[str, Any]) -> dict[str, np.ndarray]:
 
 def _state(tested: TaskUnderTest, record: Record, index: int, seed: int) -> np.ndarray:
     value, size = tested.dense(record.outcomes.observation[index]), tested.space.size
-    is_map = tested.episode.plan.is_map
+    is_map = tested.episode.engine.is_map
     return reference.mapped(value, reference.random_ket(size, seed)) if is_map else value
 
 

@@ -10,7 +10,6 @@ from jax import Array
 
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Dissipator, Physics
-from qenvs.engines.amplitudes.guards import guarded
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.method import Method, Watched
 from qenvs.engines.amplitudes.monitored.draws import noise
@@ -19,6 +18,7 @@ from qenvs.engines.amplitudes.monitored.expanded import Expanded
 from qenvs.engines.amplitudes.monitored.frame import Frame, Operator
 from qenvs.engines.amplitudes.monitored.instrument import Duration, Instrument, Monitor
 from qenvs.engines.amplitudes.monitored.tabulated import Tabulated, can_tabulate
+from qenvs.engines.guards import guarded
 from qenvs.expressions.deferred import TIME, Deferred, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges

@@ -15,10 +15,10 @@ from numpy.polynomial import Chebyshev, Legendre, Polynomial, legendre
 
 from qenvs.definition.claims import Claim
 from qenvs.engines.amplitudes.generator import Generator
-from qenvs.engines.amplitudes.guards import guarded_at
 from qenvs.engines.amplitudes.method import Method
 from qenvs.engines.amplitudes.stepping.charts import Chart
 from qenvs.engines.amplitudes.stepping.meshes import FixedMesh, Marcher, Survey, Timeline
+from qenvs.engines.guards import guarded_at
 from qenvs.expressions.deferred import TIME
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.smoothness import Fit

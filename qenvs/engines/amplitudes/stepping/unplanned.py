@@ -10,11 +10,11 @@ from jax import Array
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.engines.amplitudes.generator import depends_on_time
-from qenvs.engines.amplitudes.guards import guarded_at
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.method import Method
 from qenvs.engines.amplitudes.stepping.stops import Stops
+from qenvs.engines.guards import guarded_at
 from qenvs.expressions.deferred import TIME, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import Ranges

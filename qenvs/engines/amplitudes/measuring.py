@@ -1,18 +1,21 @@
-"""A state in the eigenbasis of a measured operator, where a measurement only weighs entries."""
+"""The outcomes of a measurement with back-action, and the state that each leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
 from qenvs.definition.operations import RESOLUTION, Spectrum
+from qenvs.definition.schedule import Scheduled
 from qenvs.engines.amplitudes.densities import Densities
-from qenvs.engines.amplitudes.kraus import KrausMaps
+from qenvs.engines.amplitudes.kraus import KrausMaps, kraus_maps
 from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.amplitudes.narrowing import moved
+from qenvs.engines.base import Branches
 from qenvs.expressions.deferred import Symbol, symbol
 from qenvs.expressions.evaluation import Backend, Bindings, evaluate
 from qenvs.numerics import kernels
@@ -24,19 +27,64 @@ from qenvs.operators.spectra import block_eigh
 from qenvs.operators.tensor import Sparse, Tensor
 
 _VECTORS = Symbol("traced", "the eigenvectors of a measured operator")
+# Of a density matrix's rounding in float64. That of float32 is as large as chances that matter.
+_RESIDUE = 4 * 2.0**-52
+# The outcomes' values and chances, and the unnormalised state for a weight on each outcome.
+_Outcomes = tuple[Array, Array, Callable[[Array], Array]]
 
 
-class Turned(NamedTuple):
-    x: Array
-    levels: Array  # one for each group of eigenvectors
-    populations: Array  # of the groups
-    back: Callable[[Array], Array]
+def branches(
+    listed: Scheduled, before: Layout, own: Layout, after: Layout
+) -> Callable[[Array, Bindings], Branches[Array]]:
+    is_weak, is_density = listed.stage.noise is not None, isinstance(own, Densities)
+    if listed.observable is None:
+        outcomes = _by_kraus_operators(listed.kraus, own)
+    else:
+        is_grouped = listed.observable.is_constant or not is_weak
+        spectrum = listed.spectrum if is_grouped else None
+        outcomes = _Eigenbasis(listed.observable, spectrum, own, is_weak).outcomes
+
+    def measure(x: Array, bindings: Bindings) -> Branches[Array]:
+        x = moved(x, before, own)
+        values, chances, weighed = outcomes(x, bindings)
+
+        def conditioned(weights: Array, chance: Array) -> Array:
+            safe = jnp.where(chance == 0, 1, chance)
+            normalised = weighed(weights) / (safe if is_density else jnp.sqrt(safe))
+            return moved(jnp.where(chance == 0, x, normalised), own, after)
+
+        if is_weak:
+            return Branches(values, jnp.where(chances < 0, 0, chances), conditioned)
+        # What is left by rounding, as after a pi pulse, is no chance at all.
+        floor = max((16 * float(jnp.finfo(x.dtype).eps)) ** 2, _RESIDUE if is_density else 0)
+        return Branches(values, jnp.where(chances <= floor, 0, chances), conditioned)
+
+    return measure
 
 
-class Eigenbasis:
-    """Eigenvectors are grouped as in `spectrum`. Without one, each is a group of its own."""
+def _by_kraus_operators(
+    operators: Sequence[Tensor], layout: Layout
+) -> Callable[[Array, Bindings], _Outcomes]:
+    maps = kraus_maps(operators, layout)
+    trace = layout.expectation(sparse.eye_array(layout.dimension, format="csr"))
 
-    def __init__(self, observable: Tensor, spectrum: Spectrum | None, layout: Layout) -> None:
+    def outcomes(x: Array, bindings: Bindings) -> _Outcomes:
+        each, values = maps.each(x, bindings), constant(np.arange(len(operators)))
+        return values, jax.vmap(trace)(each), lambda w: (w[:, None, None] * each).sum(axis=0)
+
+    return outcomes
+
+
+class _Eigenbasis:
+    """In the eigenbasis of a measured operator, a measurement only weighs entries.
+
+    Eigenvectors are grouped as in `spectrum`. Without one, each is a group of its own.
+    """
+
+    def __init__(
+        self, observable: Tensor, spectrum: Spectrum | None, layout: Layout, is_weak: bool
+    ) -> None:
+        self.is_weak = is_weak
         self.observable, self.spectrum, self.layout = observable, spectrum, layout
         self._groups = np.arange(observable.size) if spectrum is None else spectrum.labels
         if observable.is_constant:
@@ -57,8 +105,8 @@ class Eigenbasis:
         at, shape = (self._left[counted], counted), (self._groups.max() + 1, layout.size)
         self._populations = LinearMap(Sparse((np.ones(len(counted)), at), shape=shape))
 
-    def turned(self, x: Array, bindings: Bindings) -> Turned:
-        levels: Any = None if self.spectrum is None else constant(self.spectrum.values)
+    def outcomes(self, x: Array, bindings: Bindings) -> _Outcomes:
+        levels = constant(() if self.spectrum is None else self.spectrum.values)
         if not self.observable.is_constant:
             spectrum = Precise(_eigh, self.observable).as_node()
             ((found, rounded, vectors),) = evaluate([spectrum], bindings, JAX)
@@ -69,21 +117,15 @@ class Eigenbasis:
                 levels = rounded[np.unique(self._groups, return_index=True)[1]]
         x = self._into.summed(x, bindings)
         populations = self._populations(x if isinstance(self.layout, Densities) else x * x)[:, 0]
-        return Turned(x, levels, populations, lambda y: self._out_of.summed(y, bindings))
+        return levels, populations, lambda w: self._out_of.summed(self._factors(w) * x, bindings)
 
-    def weighed(self, x: Array, amplitudes: Array) -> Array:
-        """After the operator that multiplies each group by its real amplitude."""
-        factors = amplitudes[kernels.indices(self._left)]
-        if isinstance(self.layout, Densities):
-            factors = factors * amplitudes[kernels.indices(self._right)]
-        return factors[:, None] * x
-
-    def mixed(self, x: Array, weights: Array) -> Array:
-        """Σ weights[k] P_k ρ P_k, for the groups' projectors. A ket takes only 0 and 1."""
+    def _factors(self, weights: Array) -> Array:
         factors = weights[kernels.indices(self._left)]
-        if isinstance(self.layout, Densities):
+        if isinstance(self.layout, Densities) and self.is_weak:
+            factors = factors * weights[kernels.indices(self._right)]
+        elif isinstance(self.layout, Densities):  # no coherence is left between groups
             factors = factors * constant(self._left == self._right)
-        return factors[:, None] * x
+        return factors[:, None]
 
 
 def _eigh(_: Backend, operator: Hermitian) -> tuple[Array, Array, Array]:

@@ -9,9 +9,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from qenvs.definition.claims import Claim
+from qenvs.engines.base import S
 from qenvs.expressions.deferred import TIME
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
+from qenvs.numerics.kernels import real_dtype
 
 _WITHOUT_SIZE = {
     "the eigenvalue -{}": "a negative eigenvalue",
@@ -44,10 +46,10 @@ def _refuse(primals: tuple[Array], tangents: tuple[Array]) -> NoReturn:
     raise NoGradient(MOVING_SWITCH)
 
 
-def guarded(x: Array, claims: Sequence[Claim], bindings: Bindings) -> Array:
+def guarded(x: S, claims: Sequence[Claim], bindings: Bindings) -> S:
     """`x`, but an error as it is computed if a claim is broken."""
     for claim in claims:
-        (margin,) = numbers([claim.margin(100 * float(jnp.finfo(x.dtype).eps))], bindings)
+        (margin,) = numbers([claim.margin(100 * float(jnp.finfo(real_dtype()).eps))], bindings)
         x = eqx.error_if(x, margin < 0, _without_its_size(claim.fault))
     return x
 

@@ -1,0 +1,66 @@
+"""Gates, channels and resets in a row, as one function of the stored state."""
+
+import itertools
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array
+
+from qenvs.definition.schedule import Scheduled
+from qenvs.definition.stages import GateStage
+from qenvs.engines.amplitudes.kraus import keeps_structure, kraus_maps
+from qenvs.engines.amplitudes.layout import Layout
+from qenvs.engines.amplitudes.narrowing import Layouts, moved
+from qenvs.engines.amplitudes.structured.maps import StructuredMap
+from qenvs.engines.base import Operation
+from qenvs.expressions.deferred import Deferred
+from qenvs.expressions.evaluation import Bindings
+from qenvs.numerics.backend import numbers
+from qenvs.operators import scalars, trees
+from qenvs.operators.tensor import Tensor
+
+
+def in_a_row(stages: Sequence[Scheduled], layouts: Layouts) -> Operation[Array]:
+    def kind(listed: Scheduled) -> tuple[bool, Layout]:
+        return isinstance(listed.stage, GateStage), layouts.around([listed])[1]
+
+    parts: list[Operation[Array]] = []
+    for (is_gate, own), members in itertools.groupby(stages, kind):
+        group = list(members)
+        if is_gate and any(keeps_structure(listed.kraus[0], own) for listed in group):
+            parts.append(_circuit(group, *layouts.around(group)))
+        else:
+            parts += [_channel(listed, *layouts.around([listed])) for listed in group]
+
+    def apply(x: Array, bindings: Bindings) -> Array:
+        for part in parts:
+            x = part(x, bindings)
+        return x
+
+    return apply
+
+
+def _circuit(
+    gates: Sequence[Scheduled], before: Layout, own: Layout, after: Layout
+) -> Operation[Array]:
+    """The gates as one operator, so that small ones join and a density matrix moves once."""
+
+    def acting(gate: Scheduled) -> Tensor:
+        return scalars.where(gate.when, lambda: gate.kraus[0], lambda: 1)
+
+    tree = trees.product(*(trees.tree_of(acting(gate)) for gate in reversed(gates)))
+    apply = StructuredMap(tree, before, own)
+    return lambda x, bindings: moved(apply(x, bindings), own, after)
+
+
+def _channel(listed: Scheduled, before: Layout, own: Layout, after: Layout) -> Operation[Array]:
+    maps = kraus_maps(listed.kraus, own)
+
+    def apply(x: Array, bindings: Bindings) -> Array:
+        x = moved(x, before, own)
+        changed = maps.summed(x, bindings)
+        if isinstance(listed.when, Deferred):
+            changed = jnp.where(numbers([listed.when], bindings)[0] != 0, changed, x)
+        return moved(changed, own, after)
+
+    return apply
