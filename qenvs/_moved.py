@@ -7,7 +7,7 @@ former_paths.keep(
     modules={
         "algebra": "operators",
         "algebra.deferred": "expressions.deferred",
-        "algebra.formulas": "expressions.formulas",
+        "algebra.formulas": "definition.spectral_density",
         "algebra.sites": "operators.sites",
         "algebra.tensor": "operators.tensor",
         "definition.recipe": "definition.bound",

@@ -4,12 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
-from qenvs.definition.distribution import Distribution
-from qenvs.definition.drift import Clock, Drift, Process
+from qenvs.definition.distribution import Clock, Distribution, Drift, Process
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.random import NORMAL_REACH
-from qenvs.definition.spectral_density import FREQUENCY, variance
-from qenvs.expressions.formulas import Formula
+from qenvs.definition.spectral_density import FREQUENCY, Formula, variance
 
 if TYPE_CHECKING:
     from jax import Array

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 from qenvs.definition.parameters import Parameters, as_keywords
+from qenvs.expressions.deferred import Deferred
 
 Built = TypeVar("Built")
 
@@ -36,7 +37,7 @@ class BoundDefinition(Generic[Built]):
         """Built with `changes`; every other parameter, and the timing, keeps its value."""
         return self.with_conditions(**changes)[0]
 
-    def with_conditions(self, /, **changes: Any) -> tuple[Built, list[tuple[Any, str]]]:
+    def with_conditions(self, /, **changes: Any) -> tuple[Built, list[tuple[Deferred, str]]]:
         """The same, and what its limits and requirements ask of the deferred `changes`."""
         parameters = Parameters(self.parameters.values | changes)
         return self._build(parameters), parameters.pending

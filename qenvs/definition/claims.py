@@ -1,13 +1,15 @@
-"""Rules about values that vary in an episode: each is proved, refuted or left to a guard."""
+"""Claims about values that vary in an episode: each is proved, refuted or left to a guard."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import qr
 
-from qenvs.expressions.deferred import TIME, Deferred, combination, node
+from qenvs.definition.thresholds import expressions
+from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, combination, in_order, node
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import bounds
 from qenvs.expressions.subdivision import Domain, Point
@@ -16,6 +18,8 @@ from qenvs.operators.adjoints import is_surely_hermitian, is_surely_zero
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor
 
+Place = tuple[str | int, ...]  # keys from the top of a spec down to an entry
+NOT_UNITARY = "The gate is not unitary: U†U"
 NOT_POSITIVE = (
     "The density matrix is not positive: it has the eigenvalue -{}. Mix states with weights from 0."
 )
@@ -24,19 +28,48 @@ NOT_POSITIVE = (
 class Claim(NamedTuple):
     """`value` is never below −`tolerance` × `scale`. `fault` has `{}` where the excess goes."""
 
-    value: Any
-    scale: Any
+    value: Real
+    scale: Real
     tolerance: float
     fault: str
 
-    def margin(self, rounding: float = 0.0) -> Any:
+    def margin(self, rounding: float = 0.0) -> Real:
         return self.value + max(self.tolerance, rounding) * self.scale
 
-    def rewritten(self, rewrite: Callable[[Any], Any]) -> "Claim":
+    def rewritten(self, rewrite: Callable[[Real], Real]) -> "Claim":
         return self._replace(value=rewrite(self.value), scale=rewrite(self.scale))
 
 
-def undecided(claims: list[Claim], domain: Domain) -> list[Claim]:
+class Fault(NamedTuple):
+    place: Place
+    message: str
+
+
+class Faults(list[Fault]):
+    """What is wrong with a definition, and where."""
+
+    def __init__(self) -> None:
+        self.undecided: list[Claim] = []  # rules to guard as the state evolves
+        self.of_stages: dict[int, list[Claim]] = {}  # and before each other stage, by its place
+
+    @contextmanager
+    def at(self, *place: str | int) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError, ArithmeticError) as error:
+            self.append(Fault(place, str(error)))
+
+    def hold(self, claims: Iterable[Claim], domain: Domain) -> None:
+        """Raise at a point that breaks one of `claims`, and keep those that are undecided."""
+        self.undecided += undecided(claims, domain)
+
+    def raise_if_any(self) -> None:
+        if self:
+            lines = (f"{'.'.join(map(str, place))}: {message}" for place, message in self)
+            raise ValueError("\n".join(lines))
+
+
+def undecided(claims: Iterable[Claim], domain: Domain) -> list[Claim]:
     """Those that must be guarded as an episode runs. Raises at a point that breaks one."""
     left = []
     for claim in claims:
@@ -59,10 +92,12 @@ def undecided(claims: list[Claim], domain: Domain) -> list[Claim]:
     return left
 
 
-def require_finite(value: Any, domain: Domain) -> None:
+def require_finite(value: Tensor | Scalar | None, domain: Domain) -> None:
     """What is not decided needs no guard: a NaN spreads to the state."""
-    parts = [value]
+    parts: list[object] = [value]
     if isinstance(value, Tensor):
+        if not all(np.isfinite(matrix.data).all() for matrix in value.terms.values()):
+            raise ValueError("This holds a number that is not finite.")
         parts = list(value.terms) if value.opaque is None else [_largest_entry(value)]
     for part in parts:
         if isinstance(part, Deferred) and (point := domain.finite(part).witness):
@@ -91,12 +126,30 @@ def hermitian(operator: Tensor, what: str) -> list[Claim]:
     return zero(operator - operator.dag(), scale, tolerance, fault)
 
 
-def zero(operator: Tensor, scale: Any, tolerance: float, fault: str) -> list[Claim]:
+def zero(operator: Tensor, scale: Real, tolerance: float, fault: str) -> list[Claim]:
     if operator.opaque is not None:
         return [Claim(-_largest_entry(operator), scale, tolerance, fault)]
     if is_surely_zero(operator, tolerance, 0.0 if isinstance(scale, Deferred) else scale):
         return []
     return [Claim(-scalars.abs(e), scale, tolerance, fault) for e in _independent_entries(operator)]
+
+
+def not_identity(what: str) -> str:
+    return f"{what} differs from the identity by {{}}. Check its factors."
+
+
+def indices(value: object) -> list[Claim]:
+    """That each deferred index of a list is a whole number inside it."""
+    return [
+        holds(
+            (index == index // 1) * (index >= -found.data) * (index < found.data),
+            f"The index of a list must be a whole number from 0 to {found.data - 1}; a control "
+            "needs such `values` for that.",
+        )
+        for found in in_order(expressions(value))
+        if found.op == "index"
+        for index in found.args
+    ]
 
 
 def nonnegative_rate(rate: Deferred, domain: Domain) -> list[Claim]:
@@ -111,31 +164,27 @@ def nonnegative_rate(rate: Deferred, domain: Domain) -> list[Claim]:
     return claims
 
 
-def physical(state: Tensor, tolerance: float) -> list[Claim]:
-    """That it is normalised and positive."""
+def of_a_state(state: Tensor, tolerance: float) -> list[Claim]:
+    """That it is normalised, and as a density matrix Hermitian and positive."""
     size = state.dag() * state if state.kind == "ket" else state.trace()
     fault = "The state is not normalised: it is off by {}. unit(...) normalises it."
-    found = [Claim(-scalars.abs(size - 1), 1.0, 2 * tolerance, fault)]
-    if state.kind == "operator":
-        lowest = node("array", (state.as_node(),), lambda b, m: b.xp.linalg.eigvalsh(m)[0])
-        found.append(Claim(real_part(lowest), 1.0, tolerance, NOT_POSITIVE))
-    return found
+    normalised = Claim(-scalars.abs(size - 1), 1.0, 2 * tolerance, fault)
+    if state.kind == "ket":
+        return [normalised]
+    lowest = node("array", (state.as_node(),), lambda b, m: b.xp.linalg.eigvalsh(m)[0])
+    positive = Claim(real_part(lowest), 1.0, tolerance, NOT_POSITIVE)
+    return [*hermitian(state, "The density matrix"), normalised, positive]
 
 
-def of_a_state(state: Tensor, tolerance: float) -> list[Claim]:
-    own = [] if state.kind == "ket" else hermitian(state, "The density matrix")
-    return own + physical(state, tolerance)
-
-
-def holds(condition: Any, message: str) -> Claim:
+def holds(condition: Scalar, message: str) -> Claim:
     return Claim(-1.0 * (condition == 0), 0.0, 0.0, message)
 
 
-def _largest_entry(value: Tensor) -> Deferred:
+def _largest_entry(value: Tensor) -> Real:
     return real_part(node("array", (value.as_node(),), lambda _, dense: abs(dense).max()))
 
 
-def _independent_entries(operator: Tensor) -> list[Any]:
+def _independent_entries(operator: Tensor) -> list[Scalar]:
     """Entries of which every other one is a combination."""
     if not operator.terms:
         return []

@@ -1,28 +1,31 @@
 """The rules of stages, of what they read, and of policies."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from qenvs.definition import claims, operations
-from qenvs.definition.claims import Claim
-from qenvs.definition.faults import Faults
+from qenvs.definition.claims import Claim, Faults, Place
 from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Task
+from qenvs.definition.thresholds import expressions
 from qenvs.expressions.deferred import (
     Deferred,
+    Real,
+    Scalar,
     Symbol,
     apply,
-    in_order,
+    is_complex,
     is_scalar,
     node,
     symbols_of,
 )
+from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_unitary
@@ -58,39 +61,26 @@ def _guards(
     left, reported = list[Claim](), len(faults)
     for key, value in vars(each.stage).items():
         with faults.at("step", each.place, *([key] if key in _DETAILS else [])):
-            require_earlier(fields := list(_parts([value])), known, task)
-            own = [*indices(fields), *_claims(each, key, task, domain)]
-            # A rule need not hold where the stage is skipped.
-            acts = 1.0 if key == "when" else each.when
-            own = [claim._replace(value=_where(acts, claim.value)) for claim in own]
-            left += claims.undecided(own, domain)
+            require_earlier(value, known, task)
+            own = [*claims.indices(value), *_claims(each, key, task, domain)]
+            left += _undecided_if(1.0 if key == "when" else each.when, own, domain)
         if len(faults) > reported:
             break
     return left
 
 
-def require_earlier(values: Iterable[Any], known: list[str], task: Task) -> None:
-    for role, name in sorted(symbols_of(*values)):
+def _undecided_if(acts: Real, own: list[Claim], domain: Domain) -> list[Claim]:
+    """A rule need not hold where its stage is skipped."""
+    return claims.undecided((c._replace(value=_where(acts, c.value)) for c in own), domain)
+
+
+def require_earlier(value: object, known: list[str], task: Task) -> None:
+    for role, name in sorted(symbols_of(*expressions(value))):
         if role == "outcome" and name not in known:
             if name in task.outcome_names:
                 raise ValueError(f"{name} is read before it is measured. Put its stage first.")
             hint = suggestion(name, task.outcome_names, "The outcomes are")
             raise ValueError(f"There is no outcome {name!r}. {hint}")
-
-
-def indices(values: Iterable[Any]) -> list[Claim]:
-    """That each deferred index of a list is a whole number inside it."""
-    atoms = [a for v in values for a in ((*v.terms, v.opaque) if isinstance(v, Tensor) else [v])]
-    return [
-        claims.holds(
-            (index == index // 1) * (index >= -found.data) * (index < found.data),
-            f"The index of a list must be a whole number from 0 to {found.data - 1}; a control "
-            "needs such `values` for that.",
-        )
-        for found in in_order(atoms)
-        if found.op == "index"
-        for index in found.args
-    ]
 
 
 def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: str | int) -> None:
@@ -107,7 +97,7 @@ def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: s
         parts |= {("memory", name, key): value for key, value in vars(memory).items()}  # type: ignore[misc]
     for keys, value in parts.items():
         with faults.at(*place, *keys):
-            if not is_scalar(value) or getattr(value, "is_complex", isinstance(value, complex)):
+            if not is_scalar(value) or is_complex(value):
                 raise TypeError(f"A real number is needed here, not {describe(value)}.")
             for key in sorted(symbols_of(value)):
                 if keys[-1] == "start" and key.role != "traced":
@@ -123,7 +113,7 @@ def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: s
 
 
 def _names(task: Task, faults: Faults) -> None:
-    owners: list[tuple[tuple[str | int, ...], str]] = [
+    owners: list[tuple[Place, str]] = [
         ((key, k, "as"), each.name)
         for key, entries in (("step", task.stages), ("dissipators", task.model.dissipators))
         for k, each in enumerate(entries)
@@ -152,7 +142,7 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
     if key == "evolve":
         yield Claim(each.time, 0.0, 0.0, "A time cannot be negative, and this one is -{}.")
     elif key == "gate" and not is_surely_unitary(each.kraus[0], _TOLERANCE):
-        yield from _complete(each, "The gate is not unitary: U†U", domain)
+        yield from _complete(each, claims.NOT_UNITARY, domain)
     elif key == "to":
         yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
     elif key in ("channel", "measure") and each.kraus:
@@ -182,9 +172,7 @@ def _is_proved_complete(each: Scheduled, domain: Domain) -> bool:
     operators = (excess if isinstance(excess, Tensor) else first + excess for excess in found)
     needed = [claim for excess in operators for claim in claims.zero(excess, 1.0, _TOLERANCE, "")]
     try:
-        return not claims.undecided(
-            [c._replace(value=_where(each.when, c.value)) for c in needed], domain
-        )
+        return not _undecided_if(each.when, needed, domain)
     except ValueError:  # which says nothing of their sum
         return False
 
@@ -193,8 +181,9 @@ def _complete(each: Scheduled, what: str, domain: Domain) -> list[Claim]:
     if any(k.opaque is not None for k in each.kraus) and _is_proved_complete(each, domain):
         return []
     excess = scalars.sum(operator.dag() * operator for operator in each.kraus) - 1
-    fault = f"{what} differs from the identity by {{}}. Check its factors."
-    return claims.zero(excess, 1.0, max(_TOLERANCE, 100 * excess.rounding), fault)
+    return claims.zero(
+        excess, 1.0, max(_TOLERANCE, 100 * excess.rounding), claims.not_identity(what)
+    )
 
 
 def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
@@ -207,7 +196,7 @@ def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
     )
     is_drawn = any(key.role == "parameter" for key in operator.symbols)
 
-    def departure(backend: Any, dense: Any) -> Any:
+    def departure(backend: Backend, dense: np.ndarray) -> np.ndarray:
         levels = backend.xp.linalg.eigvalsh(dense)
         # A copy, since JAX remembers the type that an array had in the other precision.
         return abs(levels - (levels[first.copy()] if is_drawn else expected.copy())).max()
@@ -217,15 +206,7 @@ def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
     return [Claim(value, float(abs(expected).max()), 10 * operations.RESOLUTION, fault)]
 
 
-def _where(condition: Any, value: Any) -> Any:
-    if isinstance(condition, Deferred) and not isinstance(value, Tensor):
-        return apply("where", condition, value, 0)
-    return scalars.where(condition, lambda: value, lambda: 0)
-
-
-def _parts(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _parts(value)
-        elif isinstance(value, Deferred | Tensor):
-            yield value
+def _where(acts: Real, value: Tensor | Scalar) -> Any:
+    if isinstance(acts, Deferred) and not isinstance(value, Tensor):
+        return apply("where", acts, value, 0)
+    return scalars.where(acts, lambda: value, lambda: 0)

@@ -1,6 +1,7 @@
 """A stage worked out on a space: the operators that it applies, and what it can read."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage, ResetStage, StepStage
-from qenvs.expressions.deferred import Deferred, is_scalar, symbols_of
+from qenvs.expressions.deferred import Deferred, Scalar, is_scalar
 from qenvs.expressions.evaluation import Bindings
 from qenvs.operators import matrices, scalars
+from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import joined
 from qenvs.operators.spectra import block_eigh, factor
 from qenvs.operators.systems import Space, System, SystemArray
@@ -46,15 +48,13 @@ class Spectrum:
 
 def kraus_operators(stage: StepStage, space: Space) -> list[Tensor]:
     """Those of `stage`, on the systems that any of them touches; none for an observable."""
+    listed: Sequence[Operand]
     match stage:
         case GateStage():
             listed = [stage.gate]
-        case ChannelStage(channel=list() | tuple() as listed) if listed:
-            pass
-        case ChannelStage():
-            raise TypeError(
-                f"A channel is a list of Kraus operators, not {describe(stage.channel)}."
-            )
+        case ChannelStage(channel=listed):
+            if not isinstance(listed, list | tuple) or not listed:
+                raise TypeError(f"A channel is a list of Kraus operators, not {describe(listed)}.")
         case MeasureStage(measure=list() | tuple() as listed):
             if not listed:
                 raise ValueError("A measurement needs at least one Kraus operator.")
@@ -71,31 +71,30 @@ def kraus_operators(stage: StepStage, space: Space) -> list[Tensor]:
 def observable(stage: StepStage, space: Space) -> Tensor | None:
     if not isinstance(stage, MeasureStage) or isinstance(stage.measure, list | tuple):
         return None
-    return space.local_operator(stage.measure)
+    return space.local_operator(stage.measure)  # type: ignore[arg-type]
 
 
 def loses_information(stage: StepStage) -> bool:
     if isinstance(stage, MeasureStage):
         error = 0 if stage.readout_error is None else stage.readout_error
-        rows = _rows(error) if isinstance(error, list | tuple | Tensor) else [[0, error]]
+        rows = _rows(error) if isinstance(error, Sequence | Tensor) else [[0, error]]
         others = (entry for i, row in enumerate(rows) for j, entry in enumerate(row) if i != j)
         return any(isinstance(entry, Deferred) or entry != 0 for entry in others)
     return isinstance(stage, ChannelStage | ResetStage)
 
 
-def confusion(stage: MeasureStage, count: int) -> list[list[Any]] | None:
+def confusion(stage: MeasureStage, count: int) -> list[list[Scalar]] | None:
     """For each true outcome, the chance of each report; None if the readout is perfect."""
     error = stage.readout_error
     if error is None:
         return None
     if stage.noise is not None:
         raise ValueError("A weak measurement has no readout error; raise its `noise` instead.")
-    if isinstance(error, bool) or not (
-        is_scalar(error) or isinstance(error, list | tuple | Tensor)
-    ):
+    is_matrix = isinstance(error, list | tuple | Tensor)
+    if isinstance(error, bool) or not (is_scalar(error) or is_matrix):
         raise TypeError(f"A readout error is a number or a matrix, not {describe(error)}.")
     limits.refuse_above(count**2, limits.READOUT_ENTRIES, "A confusion matrix has {} entries")
-    if is_scalar(error):
+    if not isinstance(error, Sequence | Tensor):
         right, wrong = (1 - error, error / (count - 1)) if count > 1 else (1, 0)
         return [[right if i == j else wrong for j in range(count)] for i in range(count)]
     rows = _rows(error)
@@ -108,7 +107,7 @@ def confusion(stage: MeasureStage, count: int) -> list[list[Any]] | None:
 
 def reset_state(stage: ResetStage, space: Space) -> Tensor:
     """What the systems are put in."""
-    systems = stage.reset if isinstance(stage.reset, list | tuple) else [stage.reset]
+    systems = stage.systems
     if not systems or not all(isinstance(each, System | SystemArray) for each in systems):
         raise TypeError(f"`reset` takes a system, such as q, not {describe(stage.reset)}.")
     own = space.only(systems)
@@ -132,11 +131,9 @@ def _resetting(stage: ResetStage, space: Space) -> list[Tensor]:
     return [replace(column * ket.dag(), space=space.sites) for column in columns for ket in kets]
 
 
-def _rows(matrix: Any) -> list[list[Any]]:
+def _rows(matrix: Sequence[Any] | Tensor) -> list[list[Scalar]]:
     if not isinstance(matrix, Tensor):
         return [list(row) if isinstance(row, list | tuple) else [row] for row in matrix]
-    if matrix.opaque is not None or symbols_of(matrix):
-        terms = [(c, m.toarray().real.tolist()) for c, m in matrix.weighted()]
-        places = range(matrix.size)
-        return [[scalars.sum(c * m[i][j] for c, m in terms) for j in places] for i in places]
-    return matrix.matrix.toarray().real.tolist()
+    terms = [(c, m.toarray().real.tolist()) for c, m in matrix.weighted()]
+    places = range(matrix.size)
+    return [[scalars.sum(c * m[i][j] for c, m in terms) for j in places] for i in places]

@@ -55,7 +55,7 @@ def plain(value: Any) -> Any:
     return value.item() if is_scalar_array else value
 
 
-def real_number(value: Any, name: str) -> float:
+def real_number(value: object, name: str) -> float:
     value = plain(value)
     if isinstance(value, complex) and value.imag == 0:
         value = value.real
@@ -67,14 +67,14 @@ def real_number(value: Any, name: str) -> float:
     return float(value)
 
 
-def positive_number(value: Any, name: str) -> float:
+def positive_number(value: object, name: str) -> float:
     number = real_number(value, name)
     if number <= 0:
         raise ValueError(f"{name} must be above 0, not {value!r}.")
     return number
 
 
-def positive_count(value: Any, name: str) -> int:
+def positive_count(value: object, name: str) -> int:
     count = whole(plain(value), name)
     if count < 1:
         raise ValueError(f"{name} must be at least 1, not {value!r}.")

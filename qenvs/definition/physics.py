@@ -6,37 +6,38 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from qenvs.definition.random import Draw
-from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol
+from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, Symbol, symbol
+from qenvs.operators.scalars import Operand
 from qenvs.operators.states import real_part
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
 
 
-def control(name: str) -> Any:
+def control(name: str) -> Deferred:
     """The amplitude that is applied to a control during a step."""
     return symbol(Symbol("control", name))
 
 
-def time() -> Any:
+def time() -> Deferred:
     return symbol(TIME)
 
 
 class Dissipator(NamedTuple):
     """rate × D[operator]."""
 
-    operator: Any
-    rate: Any
+    operator: Operand
+    rate: Scalar
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MonitoredDissipator:
     """A dissipator whose emission is watched with this `efficiency`; `name` is the outcome's."""
 
-    operator: Any
-    rate: Any
+    operator: Operand
+    rate: Scalar
     monitor: Literal["homodyne", "counting"]
     name: str
-    efficiency: Any = 1
+    efficiency: Real = 1
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.operator, self.rate))
@@ -46,11 +47,11 @@ class MonitoredDissipator:
 class Physics:
     space: Space
     controls: Sequence[str]
-    hamiltonian: Any = 0
+    hamiltonian: Operand = 0
     dissipators: Sequence[Dissipator | MonitoredDissipator] = ()
-    initial_state: Any = None
-    observables: Mapping[str, Any] = field(default_factory=dict)
-    correlations: Mapping[str, Any] = field(default_factory=dict)
+    initial_state: Tensor | None = None
+    observables: Mapping[str, Operand] = field(default_factory=dict)
+    correlations: Mapping[str, Operand] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)  # its `let`s, for tasks to use
     random: Mapping[str, Draw] = field(default_factory=dict)
     # What a task's stages add: operators that they apply or measure, and whether they forget.
@@ -63,7 +64,7 @@ class Physics:
         return self.space.operator(self.hamiltonian)
 
     @cached_property
-    def jumps(self) -> list[tuple[Tensor, Any]]:
+    def jumps(self) -> list[tuple[Tensor, Real]]:
         """The dissipators that can act, on the whole space. The monitored ones are among them."""
         return [
             (self.space.operator(operator), real_part(rate))
@@ -83,8 +84,8 @@ class Physics:
     def rewritten(
         self,
         hamiltonian: Tensor,
-        jump: Callable[[Tensor, Any], tuple[Tensor, Any]],
-        efficiency: Callable[[Any], Any],
+        jump: Callable[[Tensor, Real], tuple[Tensor, Real]],
+        efficiency: Callable[[Real], Real],
     ) -> "Physics":
         """With `jump` applied to each dissipator's operator and rate. Monitors stay monitors."""
         dissipators: list[Dissipator | MonitoredDissipator] = []
@@ -105,7 +106,7 @@ class Physics:
         return is_mixed or self.loses_information or any(map(_is_lossy, self.dissipators))
 
 
-def _can_act(rate: Any) -> bool:
+def _can_act(rate: Scalar) -> bool:
     return isinstance(rate, Deferred) or rate.real > 0
 
 

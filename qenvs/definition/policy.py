@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
-from qenvs.expressions.deferred import Symbol, symbol
+from qenvs.expressions.deferred import Deferred, Scalar, Symbol, symbol
 
 
-def remembered(name: str) -> Any:
+def remembered(name: str) -> Deferred:
     """An entry of the policy's memory."""
     return symbol(Symbol("memory", name))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class PolicyMemory:
-    start: Any
-    next: Any
+    start: Scalar
+    next: Scalar
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,4 +26,4 @@ class ReferencePolicy:
     """
 
     memory: Mapping[str, PolicyMemory] = field(default_factory=dict)
-    actions: Mapping[str, Any] = field(default_factory=dict)
+    actions: Mapping[str, Scalar] = field(default_factory=dict)

@@ -7,9 +7,16 @@ import abc
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from qenvs.expressions.deferred import Deferred, Symbol, is_scalar, symbol, symbols_of, within
+from qenvs.expressions.deferred import (
+    Deferred,
+    Real,
+    Scalar,
+    Symbol,
+    is_scalar,
+    symbol,
+    within,
+)
 from qenvs.expressions.intervals import Interval, bounds
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
@@ -22,7 +29,7 @@ from qenvs.support import limits
 
 # jax.random.normal inverts a 52-bit uniform number, so no draw passes 8.3 standard deviations.
 NORMAL_REACH = 8.5
-Conditions = list[tuple[Any, str]]  # each with its fault
+Conditions = list[tuple[Real, str]]  # each with its fault
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -48,13 +55,13 @@ class Draw(abc.ABC):
         """Raises if it has the wrong kind of parts; what else must hold of them."""
         return []
 
-    def deferred(self, key: Symbol) -> Any:
+    def deferred(self, key: Symbol) -> Deferred | Tensor:
         return within(symbol(key), *self.reach)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Between(Draw):
-    between: Any
+    between: Sequence[Scalar]
 
     def conditions(self) -> Conditions:
         ends = _numbers(self.between, "between")
@@ -69,7 +76,7 @@ class Between(Draw):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Gaussian(Draw):
-    normal: Any  # the standard deviation
+    normal: Scalar  # the standard deviation
 
     def conditions(self) -> Conditions:
         (std,) = _numbers([self.normal], "normal")
@@ -83,8 +90,8 @@ class Gaussian(Draw):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Choice(Draw):
-    choice: Any
-    weights: Any = None
+    choice: Sequence[Scalar]
+    weights: Sequence[Scalar] | None = None
 
     def conditions(self) -> Conditions:
         options = _numbers(self.choice, "choice")
@@ -105,12 +112,13 @@ class Choice(Draw):
 
     @property
     def values(self) -> Sequence[float]:
-        return () if symbols_of(*self.choice) else [float(option.real) for option in self.choice]
+        known = [float(option.real) for option in self.choice if not isinstance(option, Deferred)]
+        return known if len(known) == len(self.choice) else ()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HaarKet(Draw):
-    haar_ket: Any  # systems, in the order of the tensor product
+    haar_ket: Sequence[System | SystemArray]  # systems, in the order of the tensor product
     reach = (0.0, 1.0)
 
     @property
@@ -128,14 +136,14 @@ class HaarKet(Draw):
     def shape(self) -> tuple[int, ...]:
         return (dimension(self.sites),)
 
-    def deferred(self, key: Symbol) -> Any:
+    def deferred(self, key: Symbol) -> Tensor:
         sites, (size,) = self.sites, self.shape
         return Tensor("ket", size, {}, sites, sites, DrawnArray(size, 1).named(key))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class HaarUnitary(Draw):
-    haar_unitary: Any  # the number of rows
+    haar_unitary: float  # the number of rows
     reach = (0.0, 1.0)
 
     @property
@@ -146,7 +154,7 @@ class HaarUnitary(Draw):
         limits.refuse_above(size, limits.DENSE_DIMENSION, "This unitary has {} rows")
         return size, size
 
-    def deferred(self, key: Symbol) -> Any:
+    def deferred(self, key: Symbol) -> Tensor:
         size = self.shape[0]
         return Tensor("operator", size, opaque=DrawnArray(size, size).named(key))
 
@@ -157,7 +165,7 @@ def domain_of(draws: Mapping[str, Draw]) -> Domain:
     return Domain({key: draw.reach for key, draw in named.items()}, values)
 
 
-def _numbers(listed: Any, form: str) -> list[Any]:
+def _numbers(listed: object, form: str) -> list[Real]:
     if not isinstance(listed, list | tuple | range):
         raise TypeError(f"`{form}` takes a list of numbers, not {describe(listed)}.")
     limits.refuse_above(len(listed), limits.CHOICES, f"`{form}` has {{}} numbers")

@@ -1,23 +1,21 @@
 """The rules of physics that a definition must meet, for `build` and for `make` alike."""
 
 import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from qenvs.definition import claims, feedback_rules
-from qenvs.definition.claims import Claim
-from qenvs.definition.faults import Fault as Fault
-from qenvs.definition.faults import Faults
-from qenvs.definition.faults import Place as Place
-from qenvs.definition.parameters import real_number
+from qenvs.definition.bound import BoundDefinition
+from qenvs.definition.claims import Claim, Faults
+from qenvs.definition.parameters import real_number, varying
 from qenvs.definition.physics import Physics
 from qenvs.definition.random import domain_of
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
-from qenvs.expressions.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
-from qenvs.expressions.intervals import Ranges
+from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbols_of
+from qenvs.expressions.intervals import Interval, Ranges
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_unitary
@@ -26,6 +24,8 @@ from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support.suggest import suggestion
 
+_CORNERS_UP_TO = 3  # drawn parameters; more are tried one at a time
+
 
 def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
     """`domain` says where the controls and the time can be; a model alone doesn't know."""
@@ -33,19 +33,20 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
     keys = [TIME, *(Symbol("control", name) for name in physics.controls)]
     drawn = domain_of(physics.random)
     likely = domain or Domain({**dict.fromkeys(keys, (0.1, 0.9)), **drawn.ranges}, drawn.values)
+    known = domain or Domain({})  # where nothing that varies can be refuted
     with faults.at("hamiltonian"):
         hamiltonian = physics.whole_hamiltonian
-        faults.undecided += _indices([hamiltonian], domain)
-        faults.undecided += _hermitian(hamiltonian, "The Hamiltonian", likely, domain is not None)
+        faults.hold(claims.indices(hamiltonian), known)
+        claims.require_finite(hamiltonian, known)
+        faults.hold(claims.hermitian(hamiltonian, "The Hamiltonian"), likely)
     for index, (operator, rate) in enumerate(physics.dissipators):
         with faults.at("dissipators", index, "operator"):
-            faults.undecided += _indices([operator], domain)
-            _finite(space.local_operator(operator), domain)
+            faults.hold(claims.indices(operator), known)
+            claims.require_finite(space.local_operator(operator), known)
         with faults.at("dissipators", index, "rate"):
-            faults.undecided += _indices([rate], domain) + _rate(rate, domain)
+            faults.hold(_rate(rate, domain), known)
         with faults.at("dissipators", index, "efficiency"):
-            efficiency = getattr(physics.dissipators[index], "efficiency", 1)
-            faults.undecided += _efficiency(efficiency, domain)
+            faults.hold(_efficiency(getattr(physics.dissipators[index], "efficiency", 1)), known)
     if physics.initial_state is not None:
         with faults.at("initial_state"):
             faults.undecided += require_state(physics.start, likely)
@@ -87,6 +88,36 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
     return faults
 
 
+def drawn_task(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> tuple[Task, Faults]:
+    """With these parameters deferred, and the rules to guard. Raises if a draw could be invalid."""
+    _try_ends(recipe, reach)
+    task, conditions = recipe.with_conditions(**{n: varying(n, reach[n]) for n in reach})
+    nominal = recipe.built
+    ranges = {Symbol("parameter", name): span for name, span in reach.items()}
+    # The limits, and a target state or gate, stay at their nominal values.
+    target = task.target if isinstance(task.target, BatteryTarget) else nominal.target
+    task = replace(task, actions=nominal.actions, target=target)
+    faults = task_faults(task, ranges)
+    try:
+        faults.raise_if_any()
+        faults.hold((claims.holds(*each) for each in conditions), task.schedule(ranges).domain)
+    except ValueError as error:
+        raise ValueError(f"A draw could be invalid. {error}") from None
+    return task, faults
+
+
+def _try_ends(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> None:
+    """As `make` would take them, which also tries what cannot be deferred."""
+    ends = [{name: end} for name in reach for end in reach[name]]
+    if 1 < len(reach) <= _CORNERS_UP_TO:
+        ends = [dict(zip(reach, c, strict=True)) for c in itertools.product(*reach.values())]
+    for values in ends:
+        try:
+            task_faults(recipe.at(**values)).raise_if_any()
+        except ValueError as error:
+            raise ValueError(f"A draw could reach {values}, which is invalid. {error}") from None
+
+
 def _task_observable(task: Task, name: str, domain: Domain) -> list[Claim]:
     if isinstance(task.observables, Mapping):
         if name in task.model.observables or name in task.model.correlations:
@@ -113,21 +144,21 @@ def _target(task: Task, faults: Faults, domain: Domain) -> None:
             with faults.at("target", "gate"):
                 gate = target.unitary()
                 target.refuse_too_large(space)
-                faults.undecided += _unitary(gate, domain)
+                faults.hold(_unitary(gate), domain)
                 if target.up_to and (gate.size.bit_count() != 1 or not 2 <= gate.size <= 64):
                     raise ValueError(
                         f"local_z needs a gate on 1 to 6 qubits, not {gate.size} states."
                     )
             if isinstance(target.gate, Tensor) and target.gate.kind == "operator":
                 with faults.at("target", "gate" if target.subspace is None else "subspace"):
-                    faults.undecided += _subspace(target, space, domain)
+                    faults.hold(_subspace(target, space), domain)
 
 
 def _outcomes(task: Task, faults: Faults, domain: Domain) -> None:
-    def of_a_step(value: Any) -> None:
+    def of_a_step(value: Scalar) -> None:
         _outcome(value, known)
-        feedback_rules.require_earlier([value], list(task.outcome_names), task)
-        _indices([value], domain)  # what stays undecided shows as NaN
+        feedback_rules.require_earlier(value, list(task.outcome_names), task)
+        claims.undecided(claims.indices(value), domain)  # what stays undecided shows as NaN
 
     known = [*task.reported_observables, *task.target.quantities]
     for name, value in task.quantities.items():
@@ -146,7 +177,7 @@ def _outcomes(task: Task, faults: Faults, domain: Domain) -> None:
             _in_info(task.metric, [*known, "return"])
 
 
-def _outcome(value: Any, known: list[str]) -> None:
+def _outcome(value: Scalar, known: list[str]) -> None:
     if not is_scalar(value):
         raise TypeError(
             f"A number is needed here, not {describe(value)}. Name it as an observable."
@@ -165,44 +196,32 @@ def _in_info(name: str, known: list[str]) -> None:
         raise ValueError(f"{name!r} names no quantity or observable. {suggestion(name, known)}")
 
 
-def _indices(values: list[Any], domain: Domain | None) -> list[Claim]:
-    return claims.undecided(feedback_rules.indices(values), domain) if domain else []
-
-
-def _efficiency(value: Any, domain: Domain | None) -> list[Claim]:
+def _efficiency(value: Scalar) -> list[Claim]:
     value = value if isinstance(value, Deferred) else real_number(value, "An efficiency")
-    claim = claims.holds((value >= 0) * (value <= 1), "An efficiency lies between 0 and 1.")
-    return claims.undecided([claim], domain or Domain({}))
+    return [claims.holds((value >= 0) * (value <= 1), "An efficiency lies between 0 and 1.")]
 
 
-def _finite(value: Tensor, domain: Domain | None) -> None:
-    if not all(np.isfinite(matrix.data).all() for matrix in value.terms.values()):
-        raise ValueError("This holds a number that is not finite.")
-    if domain is not None:
-        claims.require_finite(value, domain)
-
-
-def _hermitian(operator: Tensor, what: str, domain: Domain, is_known: bool = True) -> list[Claim]:
-    _finite(operator, domain if is_known else None)
+def _hermitian(operator: Tensor, what: str, domain: Domain) -> list[Claim]:
+    claims.require_finite(operator, domain)
     return claims.undecided(claims.hermitian(operator, what), domain)
 
 
-def _rate(rate: Any, domain: Domain | None) -> list[Claim]:
+def _rate(rate: Scalar, domain: Domain | None) -> Iterator[Claim]:
     if not isinstance(rate, Deferred):
         if real_number(rate, "A rate") < 0:
             raise ValueError(
                 f"A rate cannot be negative, and this one is {rate.real:g}. Check its sign."
             )
     elif domain is not None:
+        yield from claims.indices(rate)
         claims.require_finite(rate, domain)
-        return claims.undecided(claims.nonnegative_rate(rate, domain), domain)
-    return []
+        yield from claims.nonnegative_rate(rate, domain)
 
 
 def require_state(state: Tensor, domain: Domain | None = None) -> list[Claim]:
     """Raises unless it is a state; the claims that are undecided, if it is not constant."""
     tolerance, domain = _tolerance(state.rounding), domain or Domain({})
-    _finite(state, domain)
+    claims.require_finite(state, domain)
     if not state.is_constant:
         return claims.undecided(claims.of_a_state(state, tolerance), domain)
     if state.kind == "operator":
@@ -221,34 +240,28 @@ def require_state(state: Tensor, domain: Domain | None = None) -> list[Claim]:
     return []
 
 
-def _unitary(gate: Tensor, domain: Domain) -> list[Claim]:
-    problem, tolerance = "The gate is not unitary: U†U", _tolerance(gate.rounding)
+def _unitary(gate: Tensor) -> list[Claim]:
+    fault, tolerance = claims.not_identity(claims.NOT_UNITARY), _tolerance(gate.rounding)
     if gate.is_constant:
-        _orthonormal(gate.matrix.toarray(), gate.rounding, problem)
-    if gate.is_constant or is_surely_unitary(gate, tolerance):
+        return [_orthonormal(gate.matrix.toarray(), tolerance, fault)]
+    if is_surely_unitary(gate, tolerance):
         return []
-    fault = f"{problem} differs from the identity by {{}}. Check its factors."
-    return claims.undecided(claims.zero(gate.dag() * gate - 1, 1.0, tolerance, fault), domain)
+    return claims.zero(gate.dag() * gate - 1, 1.0, tolerance, fault)
 
 
-def _subspace(target: GateTarget, space: Space, domain: Domain) -> list[Claim]:
-    problem, kets = (
-        "The subspace is not orthonormal: the matrix of its overlaps",
-        target.kets(space),
-    )
+def _subspace(target: GateTarget, space: Space) -> list[Claim]:
+    fault = claims.not_identity("The subspace is not orthonormal: the matrix of its overlaps")
+    kets = target.kets(space)
     if all(ket.is_constant for ket in kets):
-        _orthonormal(target.basis(space), 0.0, problem)
-        return []
-    fault = f"{problem} differs from the identity by {{}}. Check its factors."
+        return [_orthonormal(target.basis(space), 1e-8, fault)]
     pairs = itertools.combinations_with_replacement(range(len(kets)), 2)
     errors = [kets[i].dag() * kets[j] - float(i == j) for i, j in pairs]
-    return claims.undecided([Claim(-scalars.abs(e), 1.0, 1e-8, fault) for e in errors], domain)
+    return [Claim(-scalars.abs(error), 1.0, 1e-8, fault) for error in errors]
 
 
-def _orthonormal(columns: np.ndarray, rounding: float, problem: str) -> None:
+def _orthonormal(columns: np.ndarray, tolerance: float, fault: str) -> Claim:
     error = abs(columns.conj().T @ columns - np.eye(columns.shape[1])).max()
-    if not error <= _tolerance(rounding):
-        raise ValueError(f"{problem} differs from the identity by {error:.3g}. Check its factors.")
+    return Claim(-error, 1.0, tolerance, fault)
 
 
 def _tolerance(rounding: float) -> float:

@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from qenvs.definition import operations
-from qenvs.definition.drift import Clock
-from qenvs.definition.faults import Fault, Faults
+from qenvs.definition.claims import Fault, Faults
+from qenvs.definition.distribution import Clock
 from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, ResetStage, StepStage
-from qenvs.expressions.deferred import TIME, Deferred, Symbol, is_scalar, symbols_of
-from qenvs.expressions.intervals import EVERYTHING, Interval, Ranges, bounds
+from qenvs.expressions.deferred import TIME, Deferred, Real, Symbol, is_scalar, symbols_of
+from qenvs.expressions.intervals import EVERYTHING, Interval, bounds
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
 from qenvs.operators.tensor import Tensor, describe
@@ -28,7 +28,7 @@ class Scheduled:
 
     place: int
     stage: Any
-    when: Any  # 1 or 0
+    when: Real  # 1 or 0
     time: Any = None  # 0 where it is skipped
     kraus: Sequence[Tensor] = ()
     observable: Tensor | None = None
@@ -88,7 +88,7 @@ class Schedule:
         if isinstance(stage, ResetStage):
             operations.reset_state(replace(stage, to=None), space)
             self._key = () if stage.to is None else ("to",)
-        kraus, observable = operations.kraus_operators(stage, space), None
+        kraus = operations.kraus_operators(stage, space)
         if not isinstance(stage, MeasureStage):
             return Scheduled(place, stage, when, kraus=kraus)
         spectrum, readings = None, [float(k) for k in range(len(kraus))]
@@ -110,7 +110,7 @@ class Schedule:
         confusion = operations.confusion(stage, len(readings))
         return Scheduled(place, stage, when, None, kraus, observable, spectrum, confusion)
 
-    def _time(self, stage: EvolveStage) -> Any:
+    def _time(self, stage: EvolveStage) -> Real:
         time = stage.evolve
         if not isinstance(time, Deferred):
             time = real_number(time, "The time of `evolve`")
@@ -141,9 +141,3 @@ class Schedule:
         self.ranges[key] = (float(span[0]), float(span[1]))
         if values:
             self.values[key] = values
-
-
-def control_domain(channels: Sequence[Any], draws: Ranges | None) -> Domain:
-    ranges = {Symbol("control", c.name): c.applied_range for c in channels}
-    values = {Symbol("control", c.name): c.values for c in channels if c.values and not c.lowpass}
-    return Domain({**ranges, **(draws or {})}, values)

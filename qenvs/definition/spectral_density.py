@@ -1,13 +1,24 @@
 """Integrating a spectral density, on pieces whose bounds leave no room for a hidden peak."""
 
 import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from qenvs.definition import claims
-from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.deferred import (
+    Deferred,
+    Scalar,
+    Symbol,
+    apply,
+    in_order,
+    is_scalar,
+    node,
+    symbol,
+)
 from qenvs.expressions.evaluation import evaluate
-from qenvs.expressions.formulas import Formula
 from qenvs.expressions.intervals import Interval, enclosures
 from qenvs.expressions.subdivision import Domain
 from qenvs.support import limits
@@ -17,6 +28,38 @@ _FLAT = 1e-3  # how far the density may vary on a piece, relative to its size
 _NEGLIGIBLE = 1e-13  # of the variance, for a piece that is not flat
 _UNRESOLVED = 1e-7  # the same, for a jump that floating point cannot place any better
 _PARTS = 4
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A function of one number as plain data, which compares, hashes and pickles."""
+
+    variable: Symbol
+    steps: tuple[tuple[str, tuple[int, ...], Any], ...]  # an operation, earlier steps, and data
+
+    @staticmethod
+    def of(function: Callable[[Deferred], Scalar], variable: Symbol) -> "Formula":
+        value = function(symbol(variable))
+        if not is_scalar(value):
+            raise TypeError(f"A number is needed for each {variable.name}, not {value!r}.")
+        nodes = list(in_order([apply("real", value) if not isinstance(value, Deferred) else value]))
+        if others := sorted(key.name for key in nodes[-1].symbols - {variable}):
+            raise ValueError(f"This may vary with {variable.name} alone, and not with {others[0]}.")
+        if any(each.op == "array" for each in nodes):
+            raise ValueError(f"{variable.name} cannot stand inside a function of a matrix here.")
+        places = {each: place for place, each in enumerate(nodes)}
+        steps = ((each.op, tuple(places[a] for a in each.args), each.data) for each in nodes)
+        return Formula(variable, tuple(steps))
+
+    def __repr__(self) -> str:
+        return f"<a function of {self.variable.name}>"
+
+    @property
+    def value(self) -> Deferred:
+        nodes: list[Deferred] = []
+        for op, args, data in self.steps:
+            nodes.append(node(op, tuple(nodes[a] for a in args), data))
+        return nodes[-1]
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,26 +1,29 @@
 """What one step does, as a task lists it. A stage acts only where its `when` holds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from qenvs.expressions.deferred import Deferred, Symbol, symbol
+from qenvs.expressions.deferred import Deferred, Real, Scalar, Symbol, symbol
+from qenvs.operators.scalars import Operand
+from qenvs.operators.systems import System, SystemArray
+from qenvs.operators.tensor import Tensor
 
 STEP_INDEX = Symbol("step", "step_index")
 
 
-def step_index() -> Any:
+def step_index() -> Deferred:
     """0 in the first step."""
     return symbol(STEP_INDEX)
 
 
-def outcome(name: str) -> Any:
+def outcome(name: str) -> Deferred:
     """What a measurement or a monitor has read in this step."""
     return symbol(Symbol("outcome", name))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StepStage:
-    when: Any = True
+    when: Scalar = True
 
     @property
     def can_act(self) -> bool:
@@ -31,34 +34,38 @@ class StepStage:
 class EvolveStage(StepStage):
     """The Hamiltonian and the dissipators act for this time."""
 
-    evolve: Any
+    evolve: Scalar
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GateStage(StepStage):
-    gate: Any
+    gate: Operand
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ChannelStage(StepStage):
     """A list of Kraus operators."""
 
-    channel: Any
+    channel: Sequence[Operand]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ResetStage(StepStage):
     """Traces a system out, and puts it in the state `to`, or else in level 0."""
 
-    reset: Any
-    to: Any = None
+    reset: System | SystemArray | Sequence[System | SystemArray]
+    to: Tensor | None = None
+
+    @property
+    def systems(self) -> Sequence[System | SystemArray]:
+        return self.reset if isinstance(self.reset, Sequence) else [self.reset]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class MeasureStage(StepStage):
     """A list of Kraus operators, or an observable; with `noise` that is measured weakly."""
 
-    measure: Any
+    measure: Operand | Sequence[Operand]
     name: str
-    noise: Any = None
-    readout_error: Any = None
+    noise: Real | None = None
+    readout_error: Operand | Sequence[Sequence[Scalar]] | None = None

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from qenvs.operators import matrices
-from qenvs.operators.sites import Sites
+from qenvs.operators.scalars import Operand
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
@@ -18,7 +18,7 @@ from qenvs.support import limits
 class StateTarget:
     """A ket or density matrix, on the systems `of` if the rest is traced out."""
 
-    state: Any
+    state: Tensor
     of: Space | None = None
     quantities: ClassVar[tuple[str, ...]] = ("fidelity",)
 
@@ -30,8 +30,8 @@ class StateTarget:
 class GateTarget:
     """A k × k unitary on k orthonormal kets."""
 
-    gate: Any
-    subspace: Sequence[Any] | None = None
+    gate: Tensor
+    subspace: Sequence[Tensor] | None = None
     up_to: str | None = None
     quantities: ClassVar[tuple[str, ...]] = ("fidelity", "leakage")
 
@@ -76,7 +76,7 @@ class GateTarget:
 class BatteryTarget:
     """The stored-energy operator, and the systems that make up the battery."""
 
-    operator: Any
+    operator: Operand
     of: Space | None = None
     reduce: Callable[..., tuple[Any, Any]] | None = None  # a hand-written `battery_reduced`
     quantities: ClassVar[tuple[str, ...]] = ("energy", "ergotropy", "power", "purity")
@@ -84,8 +84,7 @@ class BatteryTarget:
     def placed(self, space: Space) -> Tensor:
         """The operator on the battery's systems alone."""
         own = matrices.trimmed(space.local_operator(self.operator))
-        sites: Sites = self.of.sites if self.of else own.sites
-        return own.on(sites)
+        return own.on(self.of.sites) if self.of else own
 
 
 @dataclass(frozen=True)

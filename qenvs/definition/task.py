@@ -13,48 +13,49 @@ from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.random import Draw, domain_of
-from qenvs.definition.schedule import Schedule, control_domain
+from qenvs.definition.schedule import Schedule
 from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
 from qenvs.definition.targets import GateTarget, NoTarget, Target
-from qenvs.expressions.deferred import TIME, Symbol, is_scalar, symbol
+from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbol
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import Interval, Ranges
 from qenvs.expressions.subdivision import Domain
+from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import names
 from qenvs.operators.systems import System, SystemArray
-from qenvs.operators.tensor import describe
+from qenvs.operators.tensor import Tensor, describe
 from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
 PulseShape = Callable[[], Mapping[str, Any] | Sequence[Sequence[float]]]
 
 
-def measured(name: str) -> Any:
+def measured(name: str) -> Deferred:
     """The value of an observable or a quantity in the current state."""
     return symbol(Symbol("measured", name))
 
 
-def previous(name: str) -> Any:
+def previous(name: str) -> Deferred:
     """The amplitude that was applied to a control one step earlier."""
     return symbol(Symbol("previous", name))
 
 
-def measured_before(name: str) -> Any:
+def measured_before(name: str) -> Deferred:
     """The value of an observable or a quantity before this step."""
     return symbol(Symbol("before", name))
 
 
-def purity(*systems: Any) -> Any:
+def purity(*systems: System | SystemArray) -> Deferred:
     """Tr ρ² of the reduced state of `systems`."""
     return _of_reduced_state("purity", systems)
 
 
-def entropy(*systems: Any) -> Any:
+def entropy(*systems: System | SystemArray) -> Deferred:
     """−Tr ρ ln ρ of the reduced state of `systems`."""
     return _of_reduced_state("entropy", systems)
 
 
-def _of_reduced_state(function: str, systems: Sequence[Any]) -> Any:
+def _of_reduced_state(function: str, systems: Sequence[System | SystemArray]) -> Deferred:
     for system in systems:
         if not isinstance(system, System | SystemArray):
             raise TypeError(f"{function} takes systems, such as q, not {describe(system)}.")
@@ -66,11 +67,35 @@ def _of_reduced_state(function: str, systems: Sequence[Any]) -> Any:
 class Action:
     """How one entry of the action becomes a control's amplitude."""
 
-    min: Any = None
-    max: Any = None
-    values: Sequence[Any] | None = None
-    lowpass: Any = None
+    min: float | None = None
+    max: float | None = None
+    values: Sequence[float] | None = None
+    lowpass: float | None = None
     unit: str = ""
+
+    def channel(self, name: str, bound: float | None) -> "Channel":
+        lowpass = None if self.lowpass is None else positive_number(self.lowpass, "lowpass")
+        if self.values is not None:
+            if isinstance(self.values, str) or not isinstance(self.values, Iterable):
+                raise TypeError(
+                    f"The values of {name} must be a list, not {describe(self.values)}."
+                )
+            values = [real_number(value, f"A value of {name}") for value in self.values]
+            if not values or len(set(values)) < len(values):
+                raise ValueError(
+                    f"The values of {name} must be distinct, and at least one: {values}."
+                )
+            return Channel(name, min(values), max(values), tuple(values), lowpass, self.unit)
+        if bound is None and (self.min is None or self.max is None):
+            raise ValueError(
+                f"The control {name} has no limits. Set action_bound, or give it min and max under "
+                "actions."
+            )
+        low = real_number(-(bound or 0) if self.min is None else self.min, f"The min of {name}")
+        high = real_number(bound if self.max is None else self.max, f"The max of {name}")
+        if low > high:
+            raise ValueError(f"The min of {name}, {low:g}, is above its max, {high:g}.")
+        return Channel(name, low, high, None, lowpass, self.unit)
 
 
 @dataclass(frozen=True)
@@ -94,9 +119,9 @@ class Channel:
 class Reward:
     """The gain of `gain` over a step, plus `step`, plus `final` on the last step."""
 
-    gain: Any = 0
-    step: Any = 0
-    final: Any = 0
+    gain: Scalar = 0
+    step: Scalar = 0
+    final: Scalar = 0
     name: str | None = None
 
     @staticmethod
@@ -131,17 +156,17 @@ class Check:
 class Task:
     model: Physics
     random: Mapping[str, Draw] = field(default_factory=dict)
-    initial_state: Any = None
+    initial_state: Tensor | None = None
     target: Target = NoTarget()
     step: Sequence[StepStage] | None = None  # None evolves for dt
     horizon: int
     dt: float
     action_bound: float | None = None
     actions: Mapping[str, Action] = field(default_factory=dict)
-    observables: Sequence[str] | Mapping[str, Any] | None = None
-    quantities: Mapping[str, Any] = field(default_factory=dict)
+    observables: Sequence[str] | Mapping[str, Operand] | None = None
+    quantities: Mapping[str, Scalar] = field(default_factory=dict)
     reward: Reward
-    stop_when: Any = False
+    stop_when: Scalar = False
     metric: str | None = None
     noise: Callable[[], Noise] = Noise
     observation: Mapping[str, Any] = field(default_factory=dict)
@@ -181,8 +206,13 @@ class Task:
 
     def schedule(self, draws: Ranges | None = None) -> Schedule:
         """`draws` has the range of each parameter that is deferred here."""
-        applied, drawn = control_domain(self.channels, draws), domain_of(self.draws)
-        domain = Domain({**applied.ranges, **drawn.ranges}, {**applied.values, **drawn.values})
+        controls, drawn = (
+            {Symbol("control", c.name): c for c in self.channels},
+            domain_of(self.draws),
+        )
+        ranges = {key: c.applied_range for key, c in controls.items()} | dict(draws or {})
+        values = {key: c.values for key, c in controls.items() if c.values and not c.lowpass}
+        domain = Domain({**ranges, **drawn.ranges}, {**values, **drawn.values})
         return Schedule(self.model, self.stages, self.horizon, domain)
 
     @cached_property
@@ -190,7 +220,7 @@ class Task:
         return tuple(self.channel(name) for name in self.model.controls)
 
     def channel(self, name: str) -> Channel:
-        return channel(name, self.actions.get(name, Action()), self.action_bound)
+        return self.actions.get(name, Action()).channel(name, self.action_bound)
 
     @property
     def ranges(self) -> dict[Symbol, Interval]:
@@ -198,7 +228,7 @@ class Task:
         return self.schedule().ranges
 
     @property
-    def all_observables(self) -> dict[str, Any]:
+    def all_observables(self) -> dict[str, Operand]:
         """The model's, then the task's own."""
         own = self.observables if isinstance(self.observables, Mapping) else {}
         return {**self.model.observables, **own}
@@ -208,7 +238,7 @@ class Task:
         return tuple(self.model.observables if self.observables is None else self.observables)
 
     @property
-    def reported_observables(self) -> dict[str, Any]:
+    def reported_observables(self) -> dict[str, Operand]:
         """The observables in `info`, under the names that they have there."""
         taken, reported = self.target.quantities, {}
         for name, operator in self.all_observables.items():
@@ -259,24 +289,3 @@ class Task:
         if not is_real or abs(samples.imag).max() > 1e-12 * abs(samples).max():
             raise ValueError("A pulse must be a real, finite number at every step.")
         return samples.real
-
-
-def channel(name: str, action: Action, bound: float | None) -> Channel:
-    lowpass = None if action.lowpass is None else positive_number(action.lowpass, "lowpass")
-    if action.values is not None:
-        if isinstance(action.values, str) or not isinstance(action.values, Iterable):
-            raise TypeError(f"The values of {name} must be a list, not {describe(action.values)}.")
-        values = [real_number(value, f"A value of {name}") for value in action.values]
-        if not values or len(set(values)) < len(values):
-            raise ValueError(f"The values of {name} must be distinct, and at least one: {values}.")
-        return Channel(name, min(values), max(values), tuple(values), lowpass, action.unit)
-    if bound is None and (action.min is None or action.max is None):
-        raise ValueError(
-            f"The control {name} has no limits. Set action_bound, or give it min and max under "
-            "actions."
-        )
-    low = real_number(-(bound or 0) if action.min is None else action.min, f"The min of {name}")
-    high = real_number(bound if action.max is None else action.max, f"The max of {name}")
-    if low > high:
-        raise ValueError(f"The min of {name}, {low:g}, is above its max, {high:g}.")
-    return Channel(name, low, high, None, lowpass, action.unit)

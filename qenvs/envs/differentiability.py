@@ -14,7 +14,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from qenvs.definition.drift import Drift
+from qenvs.definition.distribution import Drift
 from qenvs.definition.random import Choice
 from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds

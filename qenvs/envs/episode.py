@@ -13,14 +13,12 @@ import numpy as np
 from jax import Array
 
 from qenvs.definition.bound import BoundDefinition
-from qenvs.definition.claims import Claim, holds, undecided
+from qenvs.definition.claims import Claim, Faults, holds, undecided
 from qenvs.definition.control_errors import ErrorRange, disturbed_ranges, disturbed_task
-from qenvs.definition.draws import drawn_task
-from qenvs.definition.drift import Drift
-from qenvs.definition.faults import Faults
+from qenvs.definition.distribution import Drift
 from qenvs.definition.parameters import real_number
 from qenvs.definition.random import domain_of
-from qenvs.definition.rules import task_faults
+from qenvs.definition.rules import drawn_task, task_faults
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Reward, Task

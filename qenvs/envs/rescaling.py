@@ -45,7 +45,7 @@ def rescaled_physics(physics: Physics, scales: Scales) -> Physics:
         return scales.rescaled(operator), scales.rescaled(rate)
 
     hamiltonian, start = map(scales.rescaled, (physics.whole_hamiltonian, physics.start))
-    pairs = [((hamiltonian, start), (physics.whole_hamiltonian, physics.start))]
+    pairs: list[Any] = [((hamiltonian, start), (physics.whole_hamiltonian, physics.start))]
     pairs += [(jump(*each), each) for each in physics.jumps]
     if all(new is old for pair in pairs for new, old in zip(*pair, strict=True)):
         return physics

@@ -95,7 +95,7 @@ class Deferred:
         names = ", ".join(sorted(symbol.name for symbol in self.symbols))
         return f"a value that varies with {names}"
 
-    def conjugate(self) -> Any:
+    def conjugate(self) -> Deferred:
         if not self.is_complex:
             return self
         if self.op == "conj":
@@ -113,7 +113,11 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, numbers.Number | Deferred)
 
 
-def conjugate(atom: Deferred | None) -> Any:
+def is_complex(value: Scalar) -> bool:
+    return value.is_complex if isinstance(value, Deferred) else isinstance(value, complex)
+
+
+def conjugate(atom: Deferred | None) -> Scalar:
     return 1 if atom is None else atom.conjugate()
 
 
@@ -134,7 +138,7 @@ def within(value: Deferred, low: float, high: float) -> Deferred:
     return node("within", (value,), (low, high))
 
 
-def apply(op: str, *args: Any) -> Deferred:
+def apply(op: str, *args: Scalar) -> Deferred:
     """Record the function named `op`."""
     wrapped = [a if isinstance(a, Deferred) else node("linear", (), (_plain(a),)) for a in args]
     if op in _OF_REAL_NUMBERS:
@@ -142,13 +146,12 @@ def apply(op: str, *args: Any) -> Deferred:
     return node(op, tuple(wrapped))
 
 
-def may_turn_complex(radicand: Any, *others: Any) -> bool:
+def may_turn_complex(radicand: Scalar, *others: Scalar) -> bool:
     """Whether a root of it would be complex if its parameters were given to `make`."""
     from qenvs.expressions.intervals import bounds
 
     is_fixed = all(s.role in FIXED_ROLES for s in symbols_of(radicand, *others))
-    is_real = not getattr(radicand, "is_complex", isinstance(radicand, complex))
-    return is_fixed and is_real and bounds(radicand, {})[0] < 0
+    return is_fixed and not is_complex(radicand) and bounds(radicand, {})[0] < 0
 
 
 def node(op: str, args: tuple[Deferred, ...], data: Any = None) -> Deferred:
@@ -166,7 +169,7 @@ def node(op: str, args: tuple[Deferred, ...], data: Any = None) -> Deferred:
     return made
 
 
-def parts(value: Any) -> dict[Deferred | None, complex]:
+def parts(value: Scalar) -> dict[Deferred | None, complex]:
     """`value` as weights of its non-linear atoms; the key None holds the constant."""
     if not isinstance(value, Deferred):
         return {None: value}
@@ -179,7 +182,7 @@ def parts(value: Any) -> dict[Deferred | None, complex]:
     }
 
 
-def combination(weighted: Iterable[tuple[complex, Any]]) -> Any:
+def combination(weighted: Iterable[tuple[complex, Scalar]]) -> Any:
     """The sum of weight × value: a plain number if nothing deferred is left in it."""
     total: dict[Any, complex] = {}
     for factor, value in weighted:
@@ -194,7 +197,7 @@ def combination(weighted: Iterable[tuple[complex, Any]]) -> Any:
     return node("linear", tuple(kept), (constant, *kept.values()))
 
 
-def in_order(roots: Iterable[Any], known: Iterable[Deferred] = ()) -> Iterator[Deferred]:
+def in_order(roots: Iterable[object], known: Iterable[Deferred] = ()) -> Iterator[Deferred]:
     """Every node under `roots` once, down to those `known`, and each after its arguments."""
     seen = set(known)
     # Not recursive, since a sum of many terms is a long chain.
@@ -209,13 +212,19 @@ def in_order(roots: Iterable[Any], known: Iterable[Deferred] = ()) -> Iterator[D
             stack.extend((argument, False) for argument in current.args)
 
 
-def timed_inputs(values: Iterable[Any]) -> list[Deferred]:
-    """The real numbers through which t enters `values`, outside every function of a matrix."""
-    values = list(values)
+def behind_arrays(values: Iterable[object]) -> dict[Deferred, None]:
+    """In order, the functions of a matrix under `values` and all that is computed from them."""
     opaque: dict[Deferred, None] = {}
     for current in in_order(values):
         if current.op == "array" or any(argument in opaque for argument in current.args):
             opaque[current] = None
+    return opaque
+
+
+def timed_inputs(values: Iterable[Any]) -> list[Deferred]:
+    """The real numbers through which t enters `values`, outside every function of a matrix."""
+    values = list(values)
+    opaque = behind_arrays(values)
     inputs = dict.fromkeys([*values, *(argument for each in opaque for argument in each.args)])
     timed = [x for x in inputs if TIME in symbols_of(x) and x not in opaque]
     return [
@@ -237,15 +246,15 @@ def substituted(value: Any, replacements: Mapping[Symbol, Deferred]) -> Any:
     return made[value] if isinstance(value, Deferred) else value
 
 
-def symbols_of(*values: Any) -> frozenset[Symbol]:
+def symbols_of(*values: object) -> frozenset[Symbol]:
     return frozenset().union(*(getattr(value, "symbols", ()) for value in values))
 
 
-def _plain(number: Any) -> complex:
+def _plain(number: complex) -> complex:
     return complex(number) if number.imag != 0 else float(number.real)
 
 
-def _product(left: Any, right: Any) -> Any:
+def _product(left: Scalar, right: Scalar) -> Scalar:
     if not isinstance(left, Deferred):
         return combination([(left, right)])
     if not isinstance(right, Deferred):
@@ -253,7 +262,7 @@ def _product(left: Any, right: Any) -> Any:
     return apply("multiply", left, right)
 
 
-def _power(base: Any, exponent: Any) -> Any:
+def _power(base: Any, exponent: Any) -> Scalar:
     if not isinstance(base, Deferred) and not isinstance(exponent, Deferred):
         return base**exponent
     if isinstance(exponent, int | float) and float(exponent).is_integer():
@@ -264,7 +273,7 @@ def _power(base: Any, exponent: Any) -> Any:
     return apply("power", base, exponent)
 
 
-def degree(value: Any, symbols: Sequence[Symbol]) -> int:
+def degree(value: Scalar | None, symbols: Sequence[Symbol]) -> int:
     """The degree of `value` in `symbols`, where 2 or more stands for anything but linear."""
     if not isinstance(value, Deferred) or value.symbols.isdisjoint(symbols):
         return 0

@@ -4,13 +4,13 @@ Boxes on which the bounds prove it are dropped, and the others are split.
 """
 
 import abc
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qenvs.expressions.deferred import TIME, Deferred, Symbol, in_order
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, behind_arrays, in_order
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.functions import COMPARISONS
 from qenvs.expressions.intervals import Ranges, enclosures
@@ -24,7 +24,7 @@ _RANDOM_POINTS = 6
 _FAR = 10.0
 
 
-class Verdict(NamedTuple):
+class Finding(NamedTuple):
     """With neither a proof nor a witness, the claim is undecided."""
 
     is_proved: bool
@@ -39,13 +39,13 @@ class Domain:
     values: Mapping[Symbol, Sequence[float]] = field(default_factory=dict)
     work: int = 0
 
-    def nonnegative(self, value: Deferred) -> Verdict:
+    def nonnegative(self, value: Deferred) -> Finding:
         """NaN breaks only the claim of `finite`."""
-        return _Nonnegative(value, self).verdict()
+        return _Nonnegative(value, self).finding()
 
-    def finite(self, value: Deferred) -> Verdict:
+    def finite(self, value: Deferred) -> Finding:
         """But for NaN at one instant, as in sin(t) / t, and for one value of a drawn parameter."""
-        return _Finite(value, self).verdict()
+        return _Finite(value, self).finding()
 
 
 class _Search(abc.ABC):
@@ -54,7 +54,7 @@ class _Search(abc.ABC):
     def __init__(self, value: Deferred, domain: Domain) -> None:
         self.value, self.domain, self.keys = value, domain, sorted(value.symbols)
         self.nodes = list(in_order([value]))
-        self.is_opaque = any(node.op == "array" for node in self.nodes)
+        self.opaque = behind_arrays([value])
         ends = [domain.ranges.get(key, (-np.inf, np.inf)) for key in self.keys]
         self.low, self.high = np.array(ends, float).reshape(-1, 2).T
 
@@ -71,10 +71,10 @@ class _Search(abc.ABC):
         return self.margins(points)
 
     @np.errstate(all="ignore")
-    def verdict(self) -> Verdict:
+    def finding(self) -> Finding:
         low, high = self.low[None], self.high[None]
         if self._slack(low, high)[0] >= 0:
-            return Verdict(True)
+            return Finding(True)
         is_complete = bool(np.isfinite([low, high]).all())
         # An outcome can take any value, so a violation at a moderate one is real.
         is_outcome = np.array([key.role == "outcome" for key in self.keys])
@@ -82,10 +82,10 @@ class _Search(abc.ABC):
         self.high = np.where(is_outcome & np.isinf(self.high), _FAR, self.high)
         low, high = self.low[None], self.high[None]
         if not np.isfinite([low, high]).all():
-            return Verdict(False)
+            return Finding(False)
         if witness := self._witness(self._first_points(), self.margins):
-            return Verdict(False, witness)
-        while len(low) and not self.is_opaque and self.domain.work < _WORK:
+            return Finding(False, witness)
+        while len(low) and not self.opaque and self.domain.work < _WORK:
             self.domain.work += len(self.nodes) * (3 + len(self.keys))
             low, high = self._split(low, high)
             slack = self._slack(low, high)
@@ -94,18 +94,18 @@ class _Search(abc.ABC):
             is_stuck = ~self._can_split(low, high).any(axis=1)
             witness = self._witness(points, self.margins)
             if witness := witness or self._witness(high[is_stuck], self.last_look):
-                return Verdict(False, witness)
+                return Finding(False, witness)
             kept = ~is_stuck & _most_promising(slack, self.margins(points[: len(low)]))
             is_single = (low == high).all(axis=1)  # and that point has just been tried
             is_complete &= bool((kept | is_single).all())
             low, high = low[kept], high[kept]
-        return Verdict(is_complete and not len(low))
+        return Finding(is_complete and not len(low))
 
     def at(self, points: np.ndarray) -> np.ndarray:
         def values(coordinates: np.ndarray) -> Any:
             return evaluate([self.value], dict(zip(self.keys, coordinates, strict=True)))[0]
 
-        if self.is_opaque:
+        if self.opaque:
             return np.array([values(point) for point in points])
         return np.broadcast_to(values(points.T), len(points))
 
@@ -117,24 +117,22 @@ class _Search(abc.ABC):
         shares = np.random.default_rng(0).random((_RANDOM_POINTS, len(self.keys)))
         inside = (1 - shares) * self.low + shares * self.high  # high - low may overflow
         points = [np.clip(0, self.low, self.high), self.low, self.high, *inside]
-        for hint in self._hints() if self.is_opaque else ():
+        for hint in self._hints() if self.opaque else ():
             points.append([hint.get(key, x) for key, x in zip(self.keys, inside[0], strict=True)])
         return self._allowed(np.array(points))
 
     def _hints(self) -> Iterator[Point]:
         """A function of a matrix has no bounds, but the numbers that go into it do."""
-        behind_arrays: set[Deferred] = set()
-        for current in self.nodes:
-            if current.op == "array" or behind_arrays.intersection(current.args):
-                behind_arrays.add(current)
-        inputs = {a for n in behind_arrays for a in n.args if a.symbols} - behind_arrays
-        verdicts = [self.domain.finite(value) for value in self.nodes if value in inputs]
+        inputs = {a for n in self.opaque for a in n.args if a.symbols and a not in self.opaque}
+        findings = [self.domain.finite(value) for value in self.nodes if value in inputs]
         for switch in self.nodes:
-            if switch.op in COMPARISONS and switch.symbols and switch not in behind_arrays:
-                verdicts += [self.domain.nonnegative(side) for side in (-switch, switch - 1)]
-        return (verdict.witness for verdict in verdicts if verdict.witness)
+            if switch.op in COMPARISONS and switch.symbols and switch not in self.opaque:
+                findings += [self.domain.nonnegative(side) for side in (-switch, switch - 1)]
+        return (finding.witness for finding in findings if finding.witness)
 
-    def _witness(self, points: np.ndarray, margins: Any) -> Point | None:
+    def _witness(
+        self, points: np.ndarray, margins: Callable[[np.ndarray], np.ndarray]
+    ) -> Point | None:
         """One of `points` that breaks the claim, with no more digits than it needs."""
         broken = points[margins(points) < 0] if len(points) else points
         if not len(broken):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.definition.drift import Process, Sampled
+from qenvs.definition.distribution import Process, Sampled
 from qenvs.definition.random import NORMAL_REACH
 from qenvs.numerics.kernels import clip, constant
 from qenvs.numerics.sampling import from_uniform, normal

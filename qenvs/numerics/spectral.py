@@ -16,9 +16,8 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 from scipy import sparse
 from scipy.fft import next_fast_len
 
-from qenvs.definition.drift import Clock, Process, Sampled
-from qenvs.definition.spectral_density import flat_pieces, quadrature
-from qenvs.expressions.formulas import Formula
+from qenvs.definition.distribution import Clock, Process, Sampled
+from qenvs.definition.spectral_density import Formula, flat_pieces, quadrature
 from qenvs.expressions.intervals import Interval
 from qenvs.numerics import sampling
 from qenvs.numerics.kernels import clip, constant, dot, indices

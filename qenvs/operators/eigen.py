@@ -12,12 +12,13 @@ import numpy as np
 from qenvs.expressions.deferred import Deferred, apply, in_order, node
 from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.functions import DECISIONS
+from qenvs.operators.scalars import Operand
 from qenvs.operators.tensor import Tensor
 
 if TYPE_CHECKING:
     from jax import Array
 
-Numbers: TypeAlias = "Array"  # or NumPy's, under that backend
+Dense: TypeAlias = "Array"  # or NumPy's, under that backend
 ROUNDED = ("symbol", "traced")
 _EPS = float(np.finfo(float).eps)
 _DEGENERATE = 256 * _EPS  # gap relative to the largest eigenvalue
@@ -25,8 +26,8 @@ _MOST_DOUBT = 1e-3  # in a state's amplitudes, and so 1e-6 in its fidelity
 
 
 class Hermitian(NamedTuple):
-    matrix: Numbers
-    shifts: tuple[Numbers, ...] = ()  # what rounding its inputs to float32 may have added
+    matrix: Dense
+    shifts: tuple[Dense, ...] = ()  # what rounding its inputs to float32 may have added
 
 
 class Precise:
@@ -35,7 +36,7 @@ class Precise:
     Those end in its `inputs`: the numbers from which all of them are computed.
     """
 
-    def __init__(self, function: Callable[..., object], operator: Tensor, *others: object) -> None:
+    def __init__(self, function: Callable[..., object], operator: Tensor, *others: Operand) -> None:
         values = (v.as_node() if isinstance(v, Tensor) else v for v in (operator, *others))
         self.function, self.values = function, apply("arguments", *values).args
         # These keep their value in the working precision: a drawn 0.1 equals 0.1 only there.
@@ -46,7 +47,7 @@ class Precise:
         self.inputs += [each for each in decided if each in read]
         self.operator, self.others = operator, (*others, *self.inputs)
 
-    def __call__(self, backend: Backend, *arguments: Numbers) -> object:
+    def __call__(self, backend: Backend, *arguments: Dense) -> object:
         (matrix, *others), inputs = arguments[: len(self.values)], arguments[len(self.values) :]
         if "in double" in backend.replacements and np.finfo(matrix.dtype).eps > _EPS:
             return backend.replacements["in double"](self, inputs)
@@ -66,7 +67,7 @@ class Eigen:
         self.levels, self.vectors, self.within = eigh(operator.matrix)
         self.is_shared = are_shared(self.levels)
 
-    def doubt(self, own: Numbers, sizes: Numbers) -> Numbers:
+    def doubt(self, own: Dense, sizes: Dense) -> Dense:
         """How far rounding can move the part, in the levels `own`, of amplitudes with `sizes`."""
         xp, levels = self.backend.xp, self.levels
         moved = (self.vectors.conj().T @ shift @ self.vectors for shift in self.shifts)
@@ -80,7 +81,7 @@ class Eigen:
         # Two levels that may be one, or in the other order, put all of the other in doubt.
         return xp.where(gaps < 2 * closing**0.5, sizes[None] + turned, turned).max()
 
-    def resolved(self, state: Numbers, doubt: Numbers, function: str) -> Numbers:
+    def resolved(self, state: Dense, doubt: Dense, function: str) -> Dense:
         precision, remedy = (
             ("float32", "Switch on x64, or take") if self.shifts else ("float64", "Take")
         )
@@ -91,12 +92,12 @@ class Eigen:
         return refused_if(self.backend, state, doubt > _MOST_DOUBT, message)
 
 
-def are_shared(levels: Numbers) -> Numbers:
+def are_shared(levels: Dense) -> Dense:
     """For each pair of eigenvalues, whether only rounding keeps them apart."""
     return abs(levels[:, None] - levels[None]) <= _DEGENERATE * abs(levels).max()
 
 
-def refused_if(backend: Backend, value: Numbers, is_wrong: Numbers, message: str) -> Numbers:
+def refused_if(backend: Backend, value: Dense, is_wrong: Dense, message: str) -> Dense:
     """`value`, or an error as it is computed."""
     if "error_if" in backend.replacements:
         return backend.replacements["error_if"](value, is_wrong, message)

@@ -8,37 +8,36 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qenvs.expressions.deferred import is_scalar
+from qenvs.expressions.deferred import Deferred, Scalar, is_scalar
 from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators import dense, scalars
 from qenvs.operators.adjoints import is_surely_hermitian
 from qenvs.operators.drawn_arrays import generic_value
-from qenvs.operators.eigen import Hermitian, Numbers, Precise
+from qenvs.operators.eigen import Dense, Hermitian, Precise
 from qenvs.operators.exponentials import exponential, of_diagonal
+from qenvs.operators.scalars import Same
 from qenvs.operators.sites import Sites, dimension, reindex, without
 from qenvs.operators.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
 
 
-def dag(value: Any) -> Any:
+def dag(value: Same) -> Same:
     """The adjoint of an operator or ket, or the conjugate of a number."""
-    if is_scalar(value):
-        return value.conjugate()
-    if not isinstance(value, Tensor):
+    if not (is_scalar(value) or isinstance(value, Tensor)):
         raise TypeError(f"dag takes an operator, a ket or a number, not {describe(value)}.")
-    return value.dag()
+    return value.dag() if isinstance(value, Tensor) else value.conjugate()  # type: ignore[return-value]
 
 
-def plus_hc(value: Any) -> Any:
+def plus_hc(value: Same) -> Same:
     """A + A†."""
     return value + dag(value)
 
 
-def expm(value: Any) -> Any:
+def expm(value: Same) -> Same:
     """The matrix exponential."""
     if is_scalar(value):
         return scalars.exp(value)
-    return exponential(require_operator(value, "expm"))
+    return exponential(require_operator(value, "expm"))  # type: ignore[return-value]
 
 
 def call(name: str, *values: Any) -> Any:
@@ -59,7 +58,7 @@ def call(name: str, *values: Any) -> Any:
     return operator.through(precise, *precise.others)
 
 
-def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Numbers:
+def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Dense:
     dense = operator.matrix
     if name == "sqrt" and "root of a matrix" in backend.replacements:
         return backend.replacements["root of a matrix"](dense)
@@ -71,7 +70,7 @@ def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Numbers
 sin, cos, sqrt = (functools.partial(call, name) for name in ("sin", "cos", "sqrt"))
 
 
-def matrix(rows: Any) -> Any:
+def matrix(rows: Any) -> Tensor:
     """A plain square matrix from a list of rows."""
     square = isinstance(rows, list) and rows and all(isinstance(row, list) for row in rows)
     if not square or any(len(row) != len(rows) for row in rows):
@@ -80,7 +79,7 @@ def matrix(rows: Any) -> Any:
     return from_entries(entries, Tensor("operator", len(rows)))
 
 
-def diag(entries: Any) -> Any:
+def diag(entries: object) -> Tensor:
     """A plain diagonal matrix."""
     if not isinstance(entries, list | range) or not entries:
         raise TypeError("diag takes a list of numbers, as in diag([1, -1]).")
@@ -88,23 +87,23 @@ def diag(entries: Any) -> Any:
     return from_entries(placed, Tensor("operator", len(entries)))
 
 
-def kron(first: Any, *others: Any) -> Any:
+def kron(first: Tensor, *others: Tensor) -> Tensor:
     """The Kronecker product, as a plain matrix."""
     factors = [plain(require_operator(factor, "kron")) for factor in (first, *others)]
     return functools.reduce(outer, factors)
 
 
-def from_entries(entries: dict[tuple[int, int], Any], like: Tensor) -> Tensor:
+def from_entries(entries: dict[tuple[int, int], Scalar], like: Tensor) -> Tensor:
     """A tensor placed as `like`, from plain or deferred entries by row and column."""
     for entry in entries.values():
         if not is_scalar(entry):
             raise TypeError(f"The entries of a matrix are numbers, not {describe(entry)}.")
 
-    def placed(values: dict[tuple[int, int], Any]) -> Sparse:
+    def placed(values: dict[tuple[int, int], Scalar]) -> Sparse:
         rows, columns = np.array(list(values), dtype=int).reshape(-1, 2).T
         return Sparse((np.array(list(values.values()), complex), (rows, columns)), like.shape)
 
-    known = {at: entry for at, entry in entries.items() if not hasattr(entry, "symbols")}
+    known = {at: entry for at, entry in entries.items() if not isinstance(entry, Deferred)}
     waiting = [(entry, placed({at: 1})) for at, entry in entries.items() if at not in known]
     return like.with_terms([(1, placed({at: v for at, v in known.items() if v != 0})), *waiting])
 
@@ -133,7 +132,9 @@ def trimmed(value: Tensor) -> Tensor:
     for site in value.sites:
         kept = without(value.sites, (site,))
         if kept:
-            smaller = _first_block(value, kept)
+            block = _first_block(value, kept)
+            blocks = ((c, m[block][:, block]) for c, m in value.weighted())
+            smaller = value.with_terms(blocks, size=dimension(kept), sites=kept)
             scale = max((abs(m).max() for m in value.terms.values()), default=0.0)
             errors = (smaller.on(value.sites) - value).terms.values()
             if all(abs(error).max() <= 64 * value.rounding * scale for error in errors):
@@ -150,25 +151,20 @@ def _trimmed_opaque(value: Tensor) -> Tensor:
     kept = trimmed(value.with_terms([(1, Sparse(example))], opaque=None)).sites
     if kept == value.sites:
         return value
-    block = np.flatnonzero(
-        reindex(np.arange(value.size), value.sites, without(value.sites, kept)) == 0
-    )
-    return value.through(
-        lambda _, matrix: matrix[np.ix_(block, block)], size=dimension(kept), sites=kept
-    )
+    block = np.ix_(*[_first_block(value, kept)] * 2)
+    return value.through(lambda _, matrix: matrix[block], size=dimension(kept), sites=kept)
 
 
-def require_operator(value: Any, function: str) -> Tensor:
+def require_operator(value: object, function: str) -> Tensor:
     if not isinstance(value, Tensor) or value.kind != "operator":
         raise TypeError(f"{function} takes an operator, not {describe(value)}.")
     return value
 
 
-def _first_block(value: Tensor, kept: Sites) -> Tensor:
+def _first_block(value: Tensor, kept: Sites) -> np.ndarray:
+    """The indices at which all other sites are in level 0."""
     dropped = reindex(np.arange(value.size), value.sites, without(value.sites, kept))
-    block = np.flatnonzero(dropped == 0)
-    blocks = ((c, m[block][:, block]) for c, m in value.weighted())
-    return value.with_terms(blocks, size=dimension(kept), sites=kept)
+    return np.flatnonzero(dropped == 0)
 
 
 gates = SimpleNamespace(

@@ -7,16 +7,19 @@ import math
 import numbers
 import operator
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
-from qenvs.expressions.deferred import Deferred, apply, is_scalar, may_turn_complex
+from qenvs.expressions.deferred import Deferred, Scalar, apply, is_scalar, may_turn_complex
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.dense import kept_if
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
 
+Operand = Tensor | Scalar  # where an operator is meant, a number stands for a multiple of 1
+Same = TypeVar("Same", Tensor, Deferred, float, complex)
 
-def whole(value: Any, what: str) -> int:
+
+def whole(value: object, what: str) -> int:
     """`value` as an int; 4 / 2 and 0.3 / 0.1 are whole, 2.5 and True are not."""
     if isinstance(value, float) and math.isfinite(value):
         is_rounding = builtins.abs(value - round(value)) <= 4 * math.ulp(value)
@@ -26,7 +29,7 @@ def whole(value: Any, what: str) -> int:
     return int(value)  # type: ignore[call-overload]
 
 
-def _number(value: Any, function: str) -> Any:
+def _number(value: Scalar, function: str) -> Scalar:
     if not is_scalar(value):
         hint = " For an operator use expm." if function == "exp" else ""
         raise TypeError(f"{function} takes a number, not {describe(value)}.{hint}")
@@ -55,25 +58,22 @@ def call(name: str, *values: Any) -> Any:
 abs, exp, sqrt = (functools.partial(call, name) for name in ("abs", "exp", "sqrt"))
 
 
-def _extreme(name: str, recorded_as: str) -> Callable[..., Any]:
-    def pair(a: Any, b: Any) -> Any:
+def _extreme(name: str, *values: Any) -> Any:
+    def pair(a: Scalar, b: Scalar) -> Scalar:
         if isinstance(a, Deferred) or isinstance(b, Deferred):
-            return apply(recorded_as, a, b)
+            return apply({"min": "minimum", "max": "maximum"}[name], a, b)
         return getattr(builtins, name)(a, b)
 
-    def function(*values: Any) -> Any:
-        entries = _entries(values[0], name) if len(values) == 1 else values
-        if not entries:
-            raise ValueError(f"{name} needs at least one number.")
-        return functools.reduce(pair, [_number(entry, name) for entry in entries])
-
-    return function
+    entries = _entries(values[0], name) if len(values) == 1 else values
+    if not entries:
+        raise ValueError(f"{name} needs at least one number.")
+    return functools.reduce(pair, [_number(entry, name) for entry in entries])
 
 
-min, max = _extreme("min", "minimum"), _extreme("max", "maximum")
+min, max = (functools.partial(_extreme, name) for name in ("min", "max"))
 
 
-def _entries(values: Any, function: str) -> list[Any]:
+def _entries(values: object, function: str) -> list[Any]:
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise TypeError(f"{function} takes a list or a comprehension, not {describe(values)}.")
     return list(values)
@@ -87,7 +87,7 @@ def prod(values: Any) -> Any:
     return functools.reduce(operator.mul, _entries(values, "prod"), 1)
 
 
-def range(*ends: Any) -> builtins.range:
+def range(*ends: object) -> builtins.range:
     counted = builtins.range(*(whole(end, "An argument of range") for end in ends))
     size = (counted.stop - counted.start) // counted.step
     limits.refuse_above(size, limits.LOOP, "This range has {} entries")
@@ -107,7 +107,7 @@ def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -
     return only_where(holds, first) + only_where(1 - holds, second)
 
 
-def only_where(holds: Any, value: Any) -> Any:
+def only_where(holds: Scalar, value: Operand) -> Any:
     """`holds` × `value`, but 0 even if the branch that is not taken is infinite or NaN."""
     if not isinstance(value, Tensor):
         return apply("where", holds, value, 0) if isinstance(value, Deferred) else holds * value

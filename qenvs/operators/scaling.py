@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from qenvs.expressions.deferred import Deferred, apply, combination, in_order, node
 from qenvs.expressions.functions import COMPARISONS, LINEAR_NEAR_ZERO
 from qenvs.expressions.intervals import Ranges, bounds
-from qenvs.operators.tensor import Tensor
+from qenvs.operators.scalars import Operand
+from qenvs.operators.tensor import Sparse, Tensor
 
 SAME_SIZE = ("abs", "conj", "real", "imag", "minimum", "maximum", "within")
 _ORDINARY = 80  # float32 ends at ±126, and values below their bounds need room
@@ -39,7 +40,7 @@ class Scales:
         self.ranges = dict(ranges)
         self._sizes: dict[Deferred, float] = {}
 
-    def size(self, value: Any) -> float:
+    def size(self, value: Operand) -> float:
         """About the largest magnitude of a number, or the norm of an operator; not a bound."""
         if isinstance(value, Tensor):
             if value.opaque is not None:
@@ -54,7 +55,7 @@ class Scales:
                     self._sizes[current] = self._size(current)
         return self._sizes[value]
 
-    def magnitude(self, value: Any) -> float:
+    def magnitude(self, value: Operand) -> float:
         return _two_to(self.size(value))
 
     def least(self, divisor: Deferred) -> float:
@@ -210,7 +211,7 @@ def log_size(number: complex) -> float:
     return math.log2(abs(number)) if number else -math.inf
 
 
-def norm(matrix: Any) -> float:
+def norm(matrix: Sparse) -> float:
     """A bound on the spectral norm of a sparse matrix."""
     sizes = abs(matrix)
     return math.sqrt(sizes.sum(axis=0).max()) * math.sqrt(sizes.sum(axis=1).max())

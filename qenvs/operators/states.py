@@ -2,16 +2,16 @@
 
 import functools
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from qenvs.expressions.deferred import Deferred, apply, combination, is_scalar
+from qenvs.expressions.deferred import Deferred, Real, Scalar, apply, combination, is_scalar
 from qenvs.expressions.evaluation import NUMPY, Backend
 from qenvs.expressions.intervals import bounds
 from qenvs.operators import scalars
+from qenvs.operators.adjoints import is_surely_hermitian
 from qenvs.operators.dense import Bounded
-from qenvs.operators.eigen import Eigen, Hermitian, Numbers, Precise, refused_if
+from qenvs.operators.eigen import Dense, Eigen, Hermitian, Precise, refused_if
 from qenvs.operators.matrices import outer, require_operator
 from qenvs.operators.sites import dimension, names, without
 from qenvs.operators.spectra import block_eigh
@@ -22,14 +22,14 @@ _LANCZOS_ABOVE = 1_500  # states; below, a full diagonalisation takes about a se
 _LANCZOS_GAP = 1e-10  # relative to the largest eigenvalue; closer levels are one
 
 
-def dm(ket: Any) -> Any:
+def dm(ket: Tensor) -> Tensor:
     """|ψ⟩⟨ψ|; a density matrix stays as it is."""
     if not isinstance(ket, Tensor) or ket.kind == "bra":
         raise TypeError(f"dm takes a ket, not {describe(ket)}.")
     return ket * ket.dag() if ket.kind == "ket" else ket
 
 
-def unit(state: Any) -> Any:
+def unit(state: Tensor) -> Tensor:
     """A ket divided by its norm, or a density matrix by its trace."""
     if not isinstance(state, Tensor) or state.kind == "bra":
         raise TypeError(f"unit takes a ket or a density matrix, not {describe(state)}.")
@@ -42,7 +42,7 @@ def unit(state: Any) -> Any:
     return state / size
 
 
-def tensor(first: Any, *others: Any) -> Any:
+def tensor(first: Tensor, *others: Tensor) -> Tensor:
     """The joint state of different systems; a density matrix if any of them is one."""
     factors = [first, *others]
     for factor in factors:
@@ -66,13 +66,13 @@ def local_state(state: Tensor) -> Tensor:
     )
 
 
-def gibbs(hamiltonian: Any, beta: Any) -> Any:
+def gibbs(hamiltonian: Tensor, beta: Scalar) -> Tensor:
     """exp(−βH) / Z."""
     energy = _hermitian(hamiltonian, "gibbs")
     if not is_scalar(beta) or isinstance(beta, complex):
         raise TypeError(f"The inverse temperature must be a real number, not {describe(beta)}.")
 
-    def weights(backend: Backend, operator: Hermitian, beta: Numbers) -> Numbers:
+    def weights(backend: Backend, operator: Hermitian, beta: Dense) -> Dense:
         xp, eigen = backend.xp, Eigen(backend, operator)
         exponents = -beta * eigen.levels
         populations = xp.exp(exponents - exponents.max())
@@ -83,19 +83,16 @@ def gibbs(hamiltonian: Any, beta: Any) -> Any:
     return _state(energy, Precise(weights, energy, beta)) / _copies(energy)
 
 
-def eigenstate(hamiltonian: Any, index: Any) -> Any:
+def eigenstate(hamiltonian: Tensor, index: float) -> Tensor:
     """The `index`-th lowest eigenstate; the first of its largest components is positive."""
     energy = _hermitian(hamiltonian, "eigenstate")
-    level = scalars.whole(index, "The level of eigenstate")
-    if not 0 <= level < energy.size:
-        raise ValueError(f"Level {level} is out of range: use 0 to {energy.size - 1}.")
-
+    level = _level(index, energy, "eigenstate")
     degenerate = (
         f"Level {level} is degenerate, so its eigenstate is not unique. "
         "Add a small term that splits it, or write the state out."
     )
 
-    def select(backend: Backend, operator: Hermitian) -> Numbers:
+    def select(backend: Backend, operator: Hermitian) -> Dense:
         xp, eigen = backend.xp, Eigen(backend, operator)
         own, ket = eigen.is_shared[level], _with_fixed_phase(backend, eigen.vectors[:, level])
         ket = refused_if(backend, ket, own.sum() > 1, degenerate)
@@ -111,12 +108,10 @@ def eigenstate(hamiltonian: Any, index: Any) -> Any:
     return _state(like, Precise(select, energy))
 
 
-def eigenvalue(hamiltonian: Any, index: Any) -> Any:
+def eigenvalue(hamiltonian: Tensor, index: float) -> Real:
     """The `index`-th lowest eigenvalue; a degenerate one counts as often as it occurs."""
     energy = _hermitian(hamiltonian, "eigenvalue")
-    level = scalars.whole(index, "The level of eigenvalue")
-    if not 0 <= level < energy.size:
-        raise ValueError(f"Level {level} is out of range: use 0 to {energy.size - 1}.")
+    level = _level(index, energy, "eigenvalue")
     if energy.is_constant and energy.size > _LANCZOS_ABOVE and level < 32:
         scale = abs(energy.matrix).sum(axis=1).max()
         return float(np.sort(_lowest(energy.matrix, level + 1, scale)[0])[level])
@@ -125,13 +120,13 @@ def eigenvalue(hamiltonian: Any, index: Any) -> Any:
     # A large part that two levels share then cancels in their difference before any rounding.
     known = _first_order(energy, level)
 
-    def rest(backend: Backend, operator: Hermitian, known: Numbers) -> Numbers:
+    def rest(backend: Backend, operator: Hermitian, known: Dense) -> Dense:
         return backend.xp.linalg.eigvalsh(operator.matrix)[level] - known
 
     return known + real_part(Precise(rest, energy, known).as_node())
 
 
-def dressed(hamiltonian: Any, bare: Any) -> Any:
+def dressed(hamiltonian: Tensor, bare: Tensor) -> Tensor:
     """The part of `bare` at the energy that holds over half of it, normalised."""
     energy = _hermitian(hamiltonian, "dressed")
     if not isinstance(bare, Tensor) or bare.kind != "ket":
@@ -139,7 +134,7 @@ def dressed(hamiltonian: Any, bare: Any) -> Any:
     sites = tuple(sorted({*energy.sites, *bare.sites}))
     limits.refuse_above(dimension(sites), limits.DENSE_DIMENSION, "dressed needs {} dense rows")
 
-    def nearest(backend: Backend, operator: Hermitian, ket: Numbers) -> Numbers:
+    def nearest(backend: Backend, operator: Hermitian, ket: Dense) -> Dense:
         xp, eigen = backend.xp, Eigen(backend, operator)
         parts = (eigen.vectors.conj().T @ ket)[:, 0] / xp.linalg.norm(ket)
         weights = eigen.is_shared @ (parts * parts.conj()).real
@@ -158,11 +153,11 @@ def dressed(hamiltonian: Any, bare: Any) -> Any:
     return _state(ket, Precise(nearest, energy.on(sites), ket))
 
 
-def coherent(vacuum: Tensor, alpha: Any) -> Any:
+def coherent(vacuum: Tensor, alpha: Scalar) -> Tensor:
     """The coherent state on the levels of `vacuum`, renormalised."""
     roots = np.sqrt(np.arange(1, vacuum.size))
 
-    def amplitudes(backend: Backend, _: Any, alpha: Any) -> Any:
+    def amplitudes(backend: Backend, _: Dense, alpha: Dense) -> Dense:
         # Ratios to the largest amplitude neither overflow nor lose the gradient at 0.
         xp = backend.xp
         rising = roots <= abs(alpha)
@@ -175,14 +170,17 @@ def coherent(vacuum: Tensor, alpha: Any) -> Any:
     return vacuum.through(Bounded(amplitudes, vacuum.shape, 1.0), alpha)
 
 
-def real_part(value: Any) -> Any:
+def real_part(value: Scalar) -> Real:
     if isinstance(value, Deferred):
         return apply("real", value) if value.is_complex else value
     return value.real
 
 
-def is_hermitian(values: Sparse, rounding: float) -> bool:
-    return abs(values - values.conj().T).max() <= max(1e-11, 16 * rounding) * abs(values).max()
+def _level(index: float, energy: Tensor, function: str) -> int:
+    level = scalars.whole(index, f"The level of {function}")
+    if not 0 <= level < energy.size:
+        raise ValueError(f"Level {level} is out of range: use 0 to {energy.size - 1}.")
+    return level
 
 
 def _state(like: Tensor, function: Precise) -> Tensor:
@@ -192,13 +190,13 @@ def _state(like: Tensor, function: Precise) -> Tensor:
     return _without_residue(function.operator.through(bounded, *function.others, **placed))
 
 
-def _with_fixed_phase(backend: Backend, vector: "np.ndarray | Numbers") -> Numbers:
+def _with_fixed_phase(backend: Backend, vector: "np.ndarray | Dense") -> Dense:
     sizes = backend.xp.abs(vector)
     first = backend.xp.argmax(sizes >= (1 - 1e-6) * sizes.max())
     return (vector * (sizes[first] / vector[first]))[:, None]
 
 
-def _first_order(energy: Tensor, level: int) -> Deferred | float:
+def _first_order(energy: Tensor, level: int) -> Real:
     """An eigenvalue by perturbation theory, about the middle of each coefficient's range."""
     terms = [(c, m) for c, m in energy.weighted() if not getattr(c, "is_complex", False)]
     middles = np.nan_to_num([sum(bounds(c, {})) / 2 for c, _ in terms], posinf=0, neginf=0)
@@ -227,9 +225,9 @@ def _lowest(values: Sparse, count: int, scale: float) -> tuple[np.ndarray, np.nd
     return np.einsum("ik,ik->k", found.conj(), values @ found).real, found
 
 
-def _hermitian(value: Any, function: str) -> Tensor:
+def _hermitian(value: object, function: str) -> Tensor:
     energy = require_operator(value, function)
-    if energy.is_constant and not is_hermitian(energy.matrix, energy.rounding):
+    if energy.is_constant and not is_surely_hermitian(energy, max(1e-11, 16 * energy.rounding)):
         raise ValueError(f"{function} needs a Hermitian operator; this one is not Hermitian.")
     return energy
 

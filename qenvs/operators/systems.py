@@ -12,14 +12,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from qenvs.expressions.deferred import Deferred, is_scalar
+from qenvs.expressions.deferred import Deferred, Real, Scalar, is_scalar
 from qenvs.operators import matrices, states
-from qenvs.operators.scalars import whole
+from qenvs.operators.scalars import Operand, whole
 from qenvs.operators.sites import Site, Sites, dimension, names
-from qenvs.operators.tensor import Sparse, Tensor, describe
+from qenvs.operators.tensor import Kind, Sparse, Tensor, describe
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 
+Level = str | float  # its name, or its index from 0
 COMMON_MEMBERS = ("proj", "op", "ket", "coherent", "thermal")
 LEVELS_MEMBERS = ("a", "adag", "n", "x", "y", "z")
 SPIN_MEMBERS = ("jx", "jy", "jz", "jp", "jm")
@@ -52,7 +53,7 @@ def reshaping(reshape: Reshape) -> Iterator[None]:
         _reshape.reset(token)
 
 
-def Levels(levels: Any, *, count: Any = None) -> Shape:
+def Levels(levels: float | list[str], *, count: float | None = None) -> Shape:
     """A ladder of `levels` levels, or of named ones."""
     if isinstance(levels, list):
         if len(set(levels)) < len(levels):
@@ -61,14 +62,14 @@ def Levels(levels: Any, *, count: Any = None) -> Shape:
     return _shape(whole(levels, "The number of levels"), False, (), count)
 
 
-def Spin(j: Any, *, count: Any = None) -> Shape:
+def Spin(j: float, *, count: float | None = None) -> Shape:
     """A spin j; index 0 is m = −j."""
     if isinstance(j, bool) or not isinstance(j, int | float) or j < 0 or 2 * j % 1 != 0:
         raise ValueError(f"A spin is 0, 1/2, 1, 3/2 and so on, not {describe(j)}.")
     return _shape(int(2 * j) + 1, True, (), count)
 
 
-def _shape(size: int, is_spin: bool, level_names: tuple[str, ...], count: Any) -> Shape:
+def _shape(size: int, is_spin: bool, level_names: tuple[str, ...], count: float | None) -> Shape:
     members = None if count is None else whole(count, "count")
     if size < 1 or (members is not None and members < 1):
         raise ValueError(
@@ -93,7 +94,7 @@ class System:
     def __repr__(self) -> str:
         return f"the system {self.site.name}"
 
-    def __getattr__(self, member: str) -> Any:
+    def __getattr__(self, member: str) -> Tensor:
         size, name = self.shape.size, self.site.name
         known = SPIN_MEMBERS if self.shape.is_spin else LEVELS_MEMBERS[: 6 if size == 2 else 3]
         if member not in known:
@@ -129,26 +130,26 @@ class System:
         is_plain = not (self.shape.level_names or self.shape.is_spin)
         return is_used and is_plain and self.shape.size > 2
 
-    def op(self, row: Any, column: Any) -> Any:
+    def op(self, row: Level, column: Level) -> Tensor:
         """|row⟩⟨column|."""
         (i, left), (j, right) = self._level(row), self._level(column)
         return self._operator(Sparse(([left * right], ([i], [j])), shape=(self.shape.size,) * 2))
 
-    def proj(self, level: Any) -> Any:
+    def proj(self, level: Level) -> Tensor:
         return self.op(level, level)
 
-    def ket(self, level: Any) -> Any:
+    def ket(self, level: Level) -> Tensor:
         index, weight = self._level(level)
         return self._state("ket", {(index, 0): weight})
 
-    def coherent(self, alpha: Any) -> Any:
+    def coherent(self, alpha: Scalar) -> Tensor:
         """A coherent state, cut off at this system's size and renormalised."""
         if not is_scalar(alpha):
             raise TypeError(f"coherent takes a number, not {describe(alpha)}.")
         self.has_oscillator_state = True
         return states.coherent(self.ket(0), alpha)
 
-    def thermal(self, nbar: Any) -> Any:
+    def thermal(self, nbar: Real) -> Tensor:
         """A thermal state of mean occupation `nbar`, cut off and renormalised."""
         if not isinstance(nbar, Deferred) and not (isinstance(nbar, int | float) and nbar >= 0):
             raise ValueError(f"A mean occupation is a number from 0, not {describe(nbar)}.")
@@ -156,7 +157,7 @@ class System:
         weights = {(k, k): (nbar / (nbar + 1)) ** k for k in range(self.shape.size)}
         return states.unit(self._state("operator", weights))
 
-    def _level(self, level: Any) -> tuple[int, int]:
+    def _level(self, level: Level) -> tuple[int, int]:
         """Its index and its weight, which is 1 unless the level is marked."""
         if isinstance(level, str):
             if level not in self.shape.level_names:
@@ -173,10 +174,10 @@ class System:
             )
         return index, 1
 
-    def _operator(self, values: Any) -> Tensor:
+    def _operator(self, values: Sparse) -> Tensor:
         return Tensor.of(values, "operator", self.sites, self._space)
 
-    def _state(self, kind: Any, entries: dict[tuple[int, int], Any]) -> Tensor:
+    def _state(self, kind: Kind, entries: dict[tuple[int, int], Scalar]) -> Tensor:
         like = Tensor(kind, self.shape.size, sites=self.sites, space=self.sites)
         return matrices.from_entries(entries, like)
 
@@ -191,7 +192,7 @@ class SystemArray:
     def __repr__(self) -> str:
         return f"the array {self.name}"
 
-    def __getitem__(self, index: Any) -> System:
+    def __getitem__(self, index: float) -> System:
         position, count = whole(index, f"An index of {self.name}"), len(self.members)
         if not -count <= position < count:
             raise ValueError(f"{self.name}[{position}] is out of range: use 0 to {count - 1}.")
@@ -205,16 +206,16 @@ class SystemArray:
             f"{self.name} is an array of systems. Pick one, as in {self.name}[0].{member}."
         )
 
-    def ket(self, levels: Any) -> Any:
+    def ket(self, levels: object) -> Tensor:
         return self._each("ket", levels)
 
-    def coherent(self, alpha: Any) -> Any:
+    def coherent(self, alpha: object) -> Tensor:
         return self._each("coherent", alpha)
 
-    def thermal(self, nbar: Any) -> Any:
+    def thermal(self, nbar: object) -> Tensor:
         return self._each("thermal", nbar)
 
-    def _each(self, state: str, given: Any) -> Tensor:
+    def _each(self, state: str, given: object) -> Tensor:
         values = given if isinstance(given, list | range) else [given] * len(self.members)
         if len(values) != len(self.members):
             raise ValueError(
@@ -258,7 +259,7 @@ class Space:
         """By declared name, the one system or the members of the array."""
         return {n: list(s) if isinstance(s, SystemArray) else [s] for n, s in self.systems.items()}
 
-    def only(self, kept: Sequence[Any]) -> Space:
+    def only(self, kept: Sequence[System | SystemArray]) -> Space:
         """The space of some of the systems, in the order given."""
         for system in kept:
             if not isinstance(system, System | SystemArray):
@@ -268,7 +269,7 @@ class Space:
             raise ValueError(f"`of` lists a system twice: {names(sites)}.")
         return Space({names(system.sites): system for system in kept})
 
-    def ket(self, *levels: Any) -> Any:
+    def ket(self, *levels: Any) -> Tensor:
         """A basis state, from one level per system."""
         if len(levels) != len(self.systems):
             raise ValueError(
@@ -278,7 +279,7 @@ class Space:
         pairs = zip(self.systems.values(), levels, strict=True)
         return functools.reduce(matrices.outer, (system.ket(level) for system, level in pairs))
 
-    def local_operator(self, value: Any) -> Tensor:
+    def local_operator(self, value: Operand) -> Tensor:
         """`value` as an operator on the sites that it touches; a number multiplies the identity."""
         if is_scalar(value) and not isinstance(value, bool):
             first = self.sites[:1]
@@ -288,10 +289,10 @@ class Space:
             raise TypeError(f"An operator is needed here, not {describe(value)}.{hint}")
         return value if value.sites else value.on(self.sites)
 
-    def operator(self, value: Any) -> Tensor:
+    def operator(self, value: Operand) -> Tensor:
         return self.local_operator(value).on(self.sites)
 
-    def state(self, value: Any) -> Tensor:
+    def state(self, value: Tensor | None) -> Tensor:
         """`value` as a ket or density matrix on this space."""
         if not isinstance(value, Tensor) or value.kind == "bra":
             raise TypeError(f"A ket or a density matrix is needed here, not {describe(value)}.")

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from qenvs import keys
 from qenvs.definition.control_errors import ErrorRange
-from qenvs.definition.drift import Drift
+from qenvs.definition.distribution import Drift
 from qenvs.definition.parameters import is_traced
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required

@@ -10,7 +10,7 @@ from scipy.special import sici
 
 import qenvs
 from qenvs import language
-from qenvs.definition.drift import Clock
+from qenvs.definition.distribution import Clock
 from qenvs.distributions import OrnsteinUhlenbeck, SpectralNoise, Telegraph
 from qenvs.wrappers import ControlErrors, ParameterRandomization
 from tests.support import built

@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 
 from qenvs.definition import claims, feedback_rules, rules
-from qenvs.definition.faults import Faults
+from qenvs.definition.claims import Faults, Place
 from qenvs.definition.parameters import positive_count, positive_number, real_number
 from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.playback import clipping
 from qenvs.definition.random import domain_of
-from qenvs.definition.rules import Place
 from qenvs.definition.targets import StateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.definition.units import channel_units
@@ -97,7 +96,7 @@ def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
     if not interpreter.is_sound("action_bound"):
         interpreter.failed.append(("actions",))
     if task is not None:
-        target, reward = task.target or StateTarget(None), task.reward or Reward()
+        target, reward = task.target or StateTarget(None), task.reward or Reward()  # type: ignore[arg-type]
         step = task.step and list(map(_named, task.step))
         task = replace(task, model=_patched(task.model), target=target, reward=reward, step=step)
         _report(interpreter, rules.task_faults(task), partial(_locate, spec))
@@ -120,7 +119,7 @@ def _knows_outcomes(interpreter: Interpreter) -> bool:
 
 def _patched(physics: Physics) -> Physics:
     """With a stand-in for each entry that has failed as a whole, so the rest can be judged."""
-    entries = [_named(each) or Dissipator(None, None) for each in physics.dissipators]
+    entries = [_named(each) or Dissipator(None, None) for each in physics.dissipators]  # type: ignore[arg-type]
     return replace(physics, dissipators=entries)
 
 
@@ -129,9 +128,7 @@ def _named(entry: Any) -> Any:
     return replace(entry, name="?") if getattr(entry, "name", "") is None else entry
 
 
-def _report(
-    interpreter: Interpreter, faults: rules.Faults, locate: Callable[[Place], Node]
-) -> None:
+def _report(interpreter: Interpreter, faults: Faults, locate: Callable[[Place], Node]) -> None:
     reported = set[Position]()
     for place, message in faults:
         # What fails in a stage's main field also fails the rules of its other fields.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from qenvs.definition.rules import Place
+from qenvs.definition.claims import Place
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import checks, ir
 from qenvs_gen.analysis.lowering.common import Resolver

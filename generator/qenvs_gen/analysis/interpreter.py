@@ -7,9 +7,9 @@ from functools import partial
 from typing import Any
 
 from qenvs import language
+from qenvs.definition.claims import Place
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Physics
-from qenvs.definition.rules import Place
 from qenvs.definition.task import Task
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.evaluator import Evaluator, Unavailable, Variables

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from qenvs.definition.rules import Place
+from qenvs.definition.claims import Place
 from qenvs.pulses.stored import StoredPulse
 from qenvs_gen.syntax.diagnostics import Position
 from qenvs_gen.syntax.reading import Node

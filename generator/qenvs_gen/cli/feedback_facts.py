@@ -3,7 +3,7 @@
 from typing import Any
 
 from qenvs.definition import operations
-from qenvs.definition.drift import Drift
+from qenvs.definition.distribution import Drift
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage

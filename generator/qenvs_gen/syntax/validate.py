@@ -10,7 +10,7 @@ from jsonschema import Draft202012Validator, ValidationError
 from referencing import Registry, Resource
 
 import qenvs_schema
-from qenvs.definition.rules import Place
+from qenvs.definition.claims import Place
 from qenvs.support.suggest import suggestion
 from qenvs_gen.syntax import schemas
 from qenvs_gen.syntax.diagnostics import Diagnostic

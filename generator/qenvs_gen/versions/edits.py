@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from qenvs.definition.rules import Place
+from qenvs.definition.claims import Place
 from qenvs_gen.analysis.document import spelled
 from qenvs_gen.syntax import printer
 from qenvs_gen.syntax.diagnostics import Position

@@ -121,8 +121,8 @@ def _blocks(physics: Physics, joining: Sequence[Tensor] = ()) -> np.ndarray:
         links = links + pattern(operator).T @ pattern(operator)
     # A measured operator, and a current, act on one side of the density matrix at a time.
     currents = [m.operator for m in physics.monitors if m.monitor == "homodyne"]
-    for operator in (*joining, *map(_as_measured, physics.measured), *currents):
-        links = links + _whole_pattern(physics.space.local_operator(operator), physics)
+    for acting in (*joining, *map(_as_measured, physics.measured), *currents):
+        links = links + _whole_pattern(physics.space.local_operator(acting), physics)
     return block_labels(links)
 
 

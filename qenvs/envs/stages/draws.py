@@ -1,7 +1,7 @@
 """The values that a task's `random` draws at a reset."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ from jax import Array
 from qenvs import keys
 from qenvs.definition.random import Between, Choice, Draw, Gaussian
 from qenvs.envs.stages.base import Flow, Stage
-from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.deferred import Scalar, Symbol
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import added, clip, real_dtype, to_complex
@@ -48,7 +48,7 @@ class Draws(Stage):
         return {Symbol("draw", name): value for name, value in carry.items()}
 
     def _drawn(self, draw: Draw, key: Array, bindings: Bindings) -> Array:
-        def read(values: list) -> Array:
+        def read(values: Sequence[Scalar]) -> Array:
             return jnp.stack(numbers([self.scales.rescaled(value) for value in values], bindings))
 
         match draw:

@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
-from qenvs.definition.claims import Claim
-from qenvs.definition.faults import Faults
+from qenvs.definition.claims import Claim, Faults
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import EvolveStage, MeasureStage

@@ -7,7 +7,7 @@ import jax
 from jax import Array
 
 from qenvs import keys
-from qenvs.definition.drift import Process
+from qenvs.definition.distribution import Process
 from qenvs.distributions import Distribution
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.strength import sample

@@ -37,7 +37,7 @@ def operated(
 
 
 def _reset(stage: ResetStage, states: np.ndarray, space: Space, bindings: Bindings) -> np.ndarray:
-    own = space.only(stage.reset if isinstance(stage.reset, list | tuple) else [stage.reset])
+    own = space.only(stage.systems)
     new = np.eye(own.size, 1) if stage.to is None else own.state(stage.to).at(bindings).toarray()
     new = new @ new.conj().T if new.shape[1] == 1 else new
     first = [space.sites.index(site) for site in own.sites]

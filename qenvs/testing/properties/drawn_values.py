@@ -64,7 +64,7 @@ def distribution(tested: TaskUnderTest, seed: int, episodes: int) -> None:
 def _compare_shares(name: str, draw: Choice, found: np.ndarray) -> None:
     """A rare choice moves the ranks too little to show there."""
     options, places = np.unique(draw.values, return_inverse=True)
-    weights = np.bincount(places, None if draw.weights is None else np.real(draw.weights))
+    weights = np.bincount(places, None if draw.weights is None else np.array(draw.weights).real)
     chosen = np.searchsorted((options[1:] + options[:-1]) / 2, found)
     shares = np.bincount(chosen, minlength=len(options)) / len(found)
     for option, share, chance in zip(options, shares, weights / weights.sum(), strict=True):

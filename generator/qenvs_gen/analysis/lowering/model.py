@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from qenvs.definition.claims import Place
 from qenvs.definition.parameters import SETTINGS
-from qenvs.definition.rules import Place
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
+from qenvs.definition.claims import Place
 from qenvs.definition.parameters import SETTINGS
-from qenvs.definition.rules import Place
 from qenvs.definition.targets import TARGETS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
