@@ -8,10 +8,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from qenvs_gen.versions.prover import draws
-from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Unprovable, free_in
-from qenvs_gen.versions.prover.functions import Numbers, symbol
-from qenvs_gen.versions.prover.values import Record
+from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, free_in
+from qenvs_gen.versions.prover.numbers import Numbers, symbol
+from qenvs_gen.versions.prover.values import Construct, sites_of
 
 Case = Mapping[str, Any]
 
@@ -40,7 +39,7 @@ class Declarations:
         self.case, self.numbers, self.released = case, numbers, released
         self.declared: dict[str, Declared] = {}
         self.values: dict[str, Any] = {}
-        self.random: dict[str, Record] = {}
+        self.random: dict[str, Construct] = {}
         self._new_defaults: dict[str, Callable[[], Any]] = {}
         self.real, self.integer, self.flag, self.choice = (
             functools.partial(self._declare, kind) for kind in ("real", "integer", "flag", "choice")
@@ -56,15 +55,16 @@ class Declarations:
     def new_defaults(self, /, **defaults: Callable[[], Any]) -> None:
         self._new_defaults = defaults
 
-    def draw(self, name: str, form: Record) -> Form:
-        self.random[name] = form
-        return draws.value(name, form)
+    def draw(self, name: str, form: Construct) -> Form:
+        self.random[name], drawn = form, symbol("draw", name)
+        if form.name not in ("HaarKet", "HaarUnitary"):
+            return drawn
+        return Form.of(Atom(form.name, drawn, sites=sites_of(dict(form.fields).get("haar_ket"))))
 
     def require(self, condition: Any, _: str) -> None:
-        holds = self.numbers.nonzero(condition) if isinstance(condition, Form) else None
-        if holds is None:
+        if not isinstance(condition, Form):
             raise Unprovable("a requirement is not a number")
-        if holds == ZERO:
+        if (holds := self.numbers.nonzero(condition)) == ZERO:
             raise RefusedCase
         self.numbers.need(holds)
 

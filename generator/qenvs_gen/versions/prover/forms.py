@@ -21,7 +21,7 @@ class Unprovable(Exception):
     """The spec does something that has no normal form here."""
 
 
-class Site(NamedTuple):
+class Support(NamedTuple):
     """Where a letter acts. `member` counts from 0, and None stands for the whole system."""
 
     system: int
@@ -38,11 +38,11 @@ class Atom:
     _known: dict[Hashable, Atom] = {}
     name: str
     parts: tuple[Any, ...]
-    sites: tuple[Site, ...] | None
+    sites: tuple[Support, ...] | None
     free: frozenset[Atom]  # the symbols that it depends on
     serial: int
 
-    def __new__(cls, name: str, *parts: Any, sites: tuple[Site, ...] | None = None) -> Atom:
+    def __new__(cls, name: str, *parts: Any, sites: tuple[Support, ...] | None = None) -> Atom:
         if (key := (name, parts, sites)) not in cls._known:
             made = cls._known[key] = super().__new__(cls)
             made.name, made.parts, made.sites, made.serial = name, parts, sites, next(_serials)
@@ -135,6 +135,11 @@ class Form:
         return self.terms[max(self.terms, key=order)]
 
     @property
+    def normalised(self) -> Form:
+        """The one form that stands for all its positive multiples."""
+        return self * (1 / abs(self.leading))
+
+    @property
     def atoms(self) -> Iterator[Atom]:
         for monomial, word in self.terms:
             yield from (*(atom for atom, _ in monomial), *word)
@@ -201,7 +206,7 @@ def commute(first: Atom, second: Atom) -> bool:
     return all(_are_apart(a, b) for a in first.sites for b in second.sites)
 
 
-def _are_apart(first: Site, second: Site) -> bool:
+def _are_apart(first: Support, second: Support) -> bool:
     if first.system != second.system:
         return True
     if first.member is None or second.member is None:
@@ -227,7 +232,7 @@ def _ordered(word: Word) -> tuple[tuple[Word, Fraction], ...]:
     return ((tuple(made), Fraction(1)),)
 
 
-def dyad(sites: tuple[Site, ...], size: int | None, row: Any, column: Any) -> Form:
+def dyad(sites: tuple[Support, ...], size: int | None, row: Any, column: Any) -> Form:
     """|row⟩⟨column|, where a ket has no column and a bra no row. `size` is None unless small."""
     if row is None and column is None:
         return ONE

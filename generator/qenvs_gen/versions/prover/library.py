@@ -6,16 +6,17 @@ from typing import Any
 
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.expressions.spans import EVERYTHING
-from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Site, Unprovable, product, total
-from qenvs_gen.versions.prover.functions import PI, symbol
+from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Support, Unprovable, product, total
+from qenvs_gen.versions.prover.numbers import PI, symbol
 from qenvs_gen.versions.prover.operators import Operators
 from qenvs_gen.versions.prover.values import (
+    Construct,
     Range,
-    Record,
-    Run,
-    Space,
-    System,
+    Repeated,
+    SpaceForm,
+    SystemForm,
     are_numbers,
+    construct,
     is_listed,
     opaque,
 )
@@ -24,7 +25,7 @@ from qenvs_gen.versions.prover.values import (
 class Library:
     def __init__(self, operators: Operators, controls: tuple[str, ...]) -> None:
         self.operators, self.numbers = operators, operators.numbers
-        self.systems: dict[str, System] = {}
+        self.systems: dict[str, SystemForm] = {}
         self._known: dict[str, Any] = {
             "pi": PI,
             "gates": operators.gate,
@@ -56,7 +57,7 @@ class Library:
     def __getitem__(self, name: str) -> Any:
         if name in self._known:
             return self._known[name]
-        return functools.partial(record if name[0].isupper() else self._function, name)
+        return functools.partial(construct if name[0].isupper() else self._function, name)
 
     def _function(self, name: str, *arguments: Any) -> Form:
         numbers, row = self.numbers, FUNCTIONS.get(name)
@@ -71,20 +72,20 @@ class Library:
             numbers.defined(name, *arguments)
         return opaque(name, *arguments, is_number=name == "eigenvalue")
 
-    def _space(self, /, **shapes: Record) -> Space:
+    def _space(self, /, **shapes: Construct) -> SpaceForm:
         for place, (name, shape) in enumerate(shapes.items()):
             size, count = dict(shape.fields)[0], dict(shape.fields).get("count")
             levels, is_spin = size if isinstance(size, tuple) else (), shape.name == "Spin"
             size = Form.of(len(levels)) if levels else size * 2 + 1 if is_spin else size
             for whole in (size, count or ONE):
                 self.numbers.assume(whole - 1)
-            self.systems[name] = System(Site(place), size, is_spin, levels, count)
-        return Space(tuple(self.systems.values()))
+            self.systems[name] = SystemForm(Support(place), size, is_spin, levels, count)
+        return SpaceForm(tuple(self.systems.values()))
 
     def _sum(self, values: Any, start: Form = ZERO) -> Form:
         if isinstance(values, Range):
             return start + opaque("sum of", values, is_number=True)
-        runs = list(map(Run.of, values))
+        runs = list(map(Repeated.of, values))
         if not all(isinstance(each, Form) for each in (start, *(run.value for run in runs))):
             raise Unprovable("it adds up lists")
         return total([start, *map(self.operators.summed, runs)])
@@ -113,9 +114,5 @@ class Library:
         return self._matrix(tuple(tuple(entries[i] * int(i == j) for j in places) for i in places))
 
 
-def _of_systems(name: str, *systems: System) -> Form:
+def _of_systems(name: str, *systems: SystemForm) -> Form:
     return opaque(name, *sorted(set(systems), key=hash), is_number=True)
-
-
-def record(name: str, /, *arguments: Any, **keywords: Any) -> Record:
-    return Record(name, (*enumerate(arguments), *keywords.items()))

@@ -10,7 +10,7 @@ from qenvs_gen.versions.prover.forms import (
     ZERO,
     Atom,
     Form,
-    Site,
+    Support,
     Unprovable,
     Word,
     commute,
@@ -18,8 +18,8 @@ from qenvs_gen.versions.prover.forms import (
     product,
     total,
 )
-from qenvs_gen.versions.prover.functions import I, Numbers
-from qenvs_gen.versions.prover.values import Loop, Run, System, is_listed
+from qenvs_gen.versions.prover.numbers import I, Numbers
+from qenvs_gen.versions.prover.values import Loop, Repeated, SystemForm, is_listed
 
 _WRITTEN_OUT = 6  # levels; up to here a system's operators are matrices, and all identities hold
 _HALF = Fraction(1, 2)
@@ -32,7 +32,7 @@ class Operators:
     def __init__(self, numbers: Numbers) -> None:
         self.numbers = numbers
 
-    def element(self, array: System, index: Form) -> System:
+    def element(self, array: SystemForm, index: Form) -> SystemForm:
         numbers, count = self.numbers, array.count
         assert count is not None
         if numbers.sign(-index) > 0:
@@ -41,10 +41,10 @@ class Operators:
         elif numbers.sign(index) < 0:  # counted from either end, it may be any member
             index = index.atom("either end", count)
         numbers.assume(count - index - 1)
-        site = Site(array.site.system, index)
-        return System(site, array.size, array.is_spin, array.level_names, None)
+        site = Support(array.site.system, index)
+        return SystemForm(site, array.size, array.is_spin, array.level_names, None)
 
-    def member(self, system: System, name: str) -> Form | Callable[..., Form]:
+    def member(self, system: SystemForm, name: str) -> Form | Callable[..., Form]:
         match name:
             case "op":
                 return lambda row, column: self._dyad(system, row, column)
@@ -71,7 +71,7 @@ class Operators:
         }
         return formulas[name]
 
-    def ket(self, system: System, level: Any) -> Form:
+    def ket(self, system: SystemForm, level: Any) -> Form:
         if system.count is None:
             return self._dyad(system, level, None)
         count = system.count.rational
@@ -130,7 +130,7 @@ class Operators:
             return product(states)
         return Form.of(Atom("tensor", *states, sites=()))
 
-    def summed(self, run: Run) -> Form:
+    def summed(self, run: Repeated) -> Form:
         body = run.condition * run.value
         for loop in reversed(run.loops):
             body = self._summed(loop, body)
@@ -142,7 +142,7 @@ class Operators:
         for (monomial, word), weight in body.terms.items():
             inner = frozenset(each for each in monomial if index in each[0].free)
             before, varying, after = _parted(word, index)
-            sites = tuple(sorted({Site(s.system) for a in varying for s in a.sites or ()}))
+            sites = tuple(sorted({Support(s.system) for a in varying for s in a.sites or ()}))
             is_everywhere = not all(letter.sites for letter in varying)
             own = Form([((inner, varying), Fraction(1))])
             placed = None if not varying else () if is_everywhere else sites
@@ -182,11 +182,11 @@ class Operators:
                 return Form.of(inner)
         return Form.of(Atom("dag", letter, sites=letter.sites))
 
-    def _dyad(self, system: System, row: Any, column: Any) -> Form:
+    def _dyad(self, system: SystemForm, row: Any, column: Any) -> Form:
         levels = [None if level is None else self._level(system, level) for level in (row, column)]
         return dyad((system.site,), _small_size(system), *levels)
 
-    def _level(self, system: System, level: Any) -> Form:
+    def _level(self, system: SystemForm, level: Any) -> Form:
         if isinstance(level, str):
             if level not in system.level_names:
                 raise Unprovable(f"there is no level {level!r}")
@@ -197,11 +197,11 @@ class Operators:
         self.numbers.assume(system.size - level - 1)
         return level
 
-    def _named(self, system: System, name: str, value: Any) -> Form:
+    def _named(self, system: SystemForm, name: str, value: Any) -> Form:
         self.numbers.defined(name, system.site, value)
         return Form.of(Atom(name, system.level_names, value, sites=(system.site,)))
 
-    def _ladder(self, system: System, way: int) -> Form:
+    def _ladder(self, system: SystemForm, way: int) -> Form:
         """A truncated ladder has no commutation rule, so a large one is just two letters."""
         size = _small_size(system)
         if size is None:
@@ -213,7 +213,7 @@ class Operators:
             for k in range(1, size)
         )
 
-    def _height(self, system: System) -> Form:
+    def _height(self, system: SystemForm) -> Form:
         size = _small_size(system)
         if size is None:
             return Form.of(Atom("member", "jz", sites=(system.site,)))
@@ -221,7 +221,7 @@ class Operators:
         return total((k - (system.size - 1) * _HALF) * self._dyad(system, k, k) for k in levels)
 
 
-def _small_size(system: System) -> int | None:
+def _small_size(system: SystemForm) -> int | None:
     size = system.size.rational
     return int(size) if size is not None and size <= _WRITTEN_OUT else None
 

@@ -3,23 +3,23 @@
 import functools
 from collections import ChainMap
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 from qenvs_gen.analysis import ir
 from qenvs_gen.syntax.tree import Expr
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, product
-from qenvs_gen.versions.prover.functions import Numbers, number, symbol
-from qenvs_gen.versions.prover.library import Library, record
+from qenvs_gen.versions.prover.library import Library
+from qenvs_gen.versions.prover.numbers import Numbers, number, symbol
 from qenvs_gen.versions.prover.operators import Operators
 from qenvs_gen.versions.prover.values import (
+    Construct,
     Loop,
     Range,
-    Record,
-    Run,
-    Space,
-    System,
+    Repeated,
+    SpaceForm,
+    SystemForm,
     are_numbers,
+    construct,
     is_listed,
     opaque,
 )
@@ -39,7 +39,7 @@ class Symbolic:
         self.variables: Variables = ChainMap({"given": given})
         self._depth = self._steps = 0
 
-    def task(self) -> Record:
+    def task(self) -> Construct:
         for each in self.spec.program:
             if each.arguments is None:
                 self.variables[each.variable or ""] = self.value(each.value, self.variables)
@@ -121,15 +121,19 @@ class Symbolic:
         source = self.value(clause.children[0], variables)
         if clause.form == "filter":
             condition = self._truth(source)
-            with self._guarded(condition):
+            with self.numbers.guarded(condition):
                 found = [] if condition == ZERO else self._rounds(rest, variables, each)
-            return found if condition == ONE else [Run.of(entry, (), condition) for entry in found]
+            return (
+                found
+                if condition == ONE
+                else [Repeated.of(entry, (), condition) for entry in found]
+            )
 
         def body(index: Form) -> list[Any]:
             entry = index if isinstance(source, Range) else self._entry(source, index)
             return self._rounds(rest, variables.new_child({clause.value: entry}), each)
 
-        if isinstance(source, System):
+        if isinstance(source, SystemForm):
             return self._looped(Range(ZERO, source.count or ZERO, ONE), body)
         if isinstance(source, Range):
             return self._looped(source, body)
@@ -147,19 +151,12 @@ class Symbolic:
         if numbers.sign(span.stride) > 0:
             above = [Form.of(index) - span.start, span.stop - Form.of(index) - 1]
             above += [Form.of(index)] if numbers.sign(span.start) >= 0 else []
-            numbers.known |= {each * (1 / abs(each.leading)) for each in above}
+            numbers.known |= {each.normalised for each in above}
         self._depth += 1
-        with self._guarded(Loop(index, span).is_running):
+        with self.numbers.guarded(Loop(index, span).is_running):
             found = body(Form.of(index))
         self._depth, numbers.known = self._depth - 1, known
-        return [Run.of(entry, (Loop(index, span, len(found)),)) for entry in found]
-
-    @contextmanager
-    def _guarded(self, condition: Form) -> Iterator[None]:
-        outer = self.numbers.guard
-        self.numbers.guard = outer * condition
-        yield
-        self.numbers.guard = outer
+        return [Repeated.of(entry, (Loop(index, span, len(found)),)) for entry in found]
 
     def _truth(self, value: Any) -> Form:
         if isinstance(value, Form) and value.is_number:
@@ -172,16 +169,16 @@ class Symbolic:
         holds = self._truth(condition)
         if holds in (ONE, ZERO):
             return chosen() if holds == ONE else other()
-        with self._guarded(holds):
+        with self.numbers.guarded(holds):
             first = chosen()
-        with self._guarded(ONE - holds):
+        with self.numbers.guarded(ONE - holds):
             second = other()
         if isinstance(first, Form) and isinstance(second, Form):
             return holds * first + (ONE - holds) * second
         if not (isinstance(first, tuple) and isinstance(second, tuple)):
             raise Unprovable("a number decides between texts, systems or None")
         ways = ((first, holds), (second, ONE - holds))
-        return tuple(Run.of(entry, (), taken) for entries, taken in ways for entry in entries)
+        return tuple(Repeated.of(entry, (), taken) for entries, taken in ways for entry in entries)
 
     def _logic(self, word: str, first: Any, child: Callable[[int], Any], places: range) -> Any:
         for place in places:
@@ -237,9 +234,9 @@ class Symbolic:
         raise Unprovable("it calculates with None or with text")
 
     def _entry(self, container: Any, index: Any) -> Any:
-        if isinstance(container, Space):
+        if isinstance(container, SpaceForm):
             return self.library.systems[index]
-        if isinstance(container, System):
+        if isinstance(container, SystemForm):
             return self.operators.element(container, index)
         if isinstance(index, str):
             return container[index]
@@ -249,21 +246,21 @@ class Symbolic:
         if is_table and len(set(map(len, container))) == 1:
             return tuple(self._entry(column, index) for column in zip(*container, strict=True))
         entries = () if isinstance(container, Range) else container
-        if not all(isinstance(Run.of(entry).value, Form) for entry in entries):
+        if not all(isinstance(Repeated.of(entry).value, Form) for entry in entries):
             raise Unprovable("a parameter picks from a list of lists, texts or systems")
         self.numbers.defined("index", container, index)
         return opaque("index", container, index, is_number=are_numbers(entries))
 
     def _member(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, System):
+        if isinstance(owner, SystemForm):
             return self.operators.member(owner, name)
-        if isinstance(owner, Space) and name == "only":
-            return Space
-        if isinstance(owner, Space):
+        if isinstance(owner, SpaceForm) and name == "only":
+            return SpaceForm
+        if isinstance(owner, SpaceForm):
             pairs = functools.partial(zip, owner.systems, strict=True)
             return lambda *levels: product(self.operators.ket(*pair) for pair in pairs(levels))
         if isinstance(owner, functools.partial):  # a class of the runtime
-            return functools.partial(record, f"{owner.args[0]}.{name}")
+            return functools.partial(construct, f"{owner.args[0]}.{name}")
         return owner(name) if callable(owner) else getattr(owner, name)
 
 

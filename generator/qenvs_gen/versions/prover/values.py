@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from qenvs_gen.versions.prover.forms import ONE, Atom, Form, Site, product
+from qenvs_gen.versions.prover.forms import ONE, Atom, Form, Support, product
 
 
 @dataclass(frozen=True)
-class System:
+class SystemForm:
     """One system, or with a `count` an array of them."""
 
-    site: Site
+    site: Support
     size: Form
     is_spin: bool
     level_names: tuple[str, ...]
@@ -18,12 +18,12 @@ class System:
 
 
 @dataclass(frozen=True)
-class Space:
-    systems: tuple[System, ...]
+class SpaceForm:
+    systems: tuple[SystemForm, ...]
 
 
 @dataclass(frozen=True)
-class Record:
+class Construct:
     """A call of one of the runtime's classes. Fields by position are named 0, 1 and so on."""
 
     name: str
@@ -50,7 +50,7 @@ class Loop:
 
 
 @dataclass(frozen=True)
-class Run:
+class Repeated:
     """What loops of unknown length add to a list: `value`, wherever `condition` holds."""
 
     loops: tuple[Loop, ...]
@@ -58,23 +58,32 @@ class Run:
     value: Any
 
     @staticmethod
-    def of(entry: Any, loops: tuple[Loop, ...] = (), condition: Form = ONE) -> "Run":
-        if isinstance(entry, Run):
-            return Run(loops + entry.loops, condition * entry.condition, entry.value)
-        return Run(loops, condition, entry)
+    def of(entry: Any, loops: tuple[Loop, ...] = (), condition: Form = ONE) -> "Repeated":
+        if isinstance(entry, Repeated):
+            return Repeated(loops + entry.loops, condition * entry.condition, entry.value)
+        return Repeated(loops, condition, entry)
 
     @property
     def guard(self) -> Form:
         return product([self.condition, *(loop.is_running for loop in self.loops)])
 
 
+def construct(name: str, /, *arguments: Any, **keywords: Any) -> Construct:
+    return Construct(name, (*enumerate(arguments), *keywords.items()))
+
+
+def sites_of(systems: Any) -> tuple[Support, ...]:
+    """Empty, which stands for all, unless it is a list of known length."""
+    return tuple(system.site for system in systems) if is_listed(systems) else ()
+
+
 def is_listed(value: Any) -> bool:
     """Whether it is a list of known length."""
-    return isinstance(value, tuple) and not any(isinstance(entry, Run) for entry in value)
+    return isinstance(value, tuple) and not any(isinstance(entry, Repeated) for entry in value)
 
 
 def are_numbers(entries: tuple[Any, ...]) -> bool:
-    values = (Run.of(entry).value for entry in entries)
+    values = (Repeated.of(entry).value for entry in entries)
     return all(isinstance(value, Form) and value.is_number for value in values)
 
 

@@ -1,7 +1,8 @@
 """The language's functions of numbers, on normal forms."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
@@ -60,6 +61,13 @@ class Numbers:
             "conj": self.conjugate,
         }
 
+    @contextmanager
+    def guarded(self, condition: Form) -> Iterator[None]:
+        """What is evaluated meanwhile is evaluated only where `condition` holds."""
+        outer, self.guard = self.guard, self.guard * condition
+        yield
+        self.guard = outer
+
     def need(self, condition: Form) -> None:
         if condition != ONE and self.guard != ZERO:
             self.needs.add((self.guard, condition))
@@ -67,9 +75,8 @@ class Numbers:
     def assume(self, value: Form, strictly: bool = False) -> None:
         """That it is not negative, without which the task is refused."""
         if self.guard == ONE and value.rational is None:
-            unit = value * (1 / abs(value.leading))
             # What is above 0 is at least the smallest float.
-            self.facts.add(unit - Form.of(_SMALLEST) if strictly else unit)
+            self.facts.add(value.normalised - Form.of(_SMALLEST if strictly else 0))
         self.need(self.positive(value) if strictly else ONE - self.positive(-value))
 
     def defined(self, name: str, *arguments: Any) -> None:
@@ -81,7 +88,7 @@ class Numbers:
         """1 if it is surely above 0, 0 if surely not below, and else −1."""
         if value == ZERO:
             return 0
-        if signs := self._signs_by_facts(value * (1 / abs(value.leading))):
+        if signs := self._signs_by_facts(value.normalised):
             return max(signs)
         if len(value.terms) == 1 and not any(m for m, _ in value.terms):
             return 1 if value.leading > 0 else -1
@@ -120,7 +127,7 @@ class Numbers:
             base = value.terms.get((frozenset(), ()), Fraction(0))
             flag, step = Form.of(atoms[0]), sum(value.terms.values())
             return flag * int(step > 0) + (ONE - flag) * int(base > 0)
-        return Form.of(Atom("positive", value * (1 / abs(value.leading))))
+        return Form.of(Atom("positive", value.normalised))
 
     def nonzero(self, value: Form) -> Form:
         if all(atom.name == "positive" for atom in value.atoms) and value * value == value:
@@ -215,11 +222,8 @@ class Numbers:
             and (not only_positive or self._sign_of_atom(atom) >= 0)
             and (atom.name != "base" or len(monomials) == 1)
         }
-        rest = Form(
-            ((frozenset((a, k) for a, k in _less(dict(m), plain).items() if k), ()), weight)
-            for (m, _), weight in value.terms.items()
-        )
-        return abs(rest.leading), plain, rest * (1 / abs(rest.leading))
+        rest = Form(((_divided(m, plain), ()), weight) for (m, _), weight in value.terms.items())
+        return abs(rest.leading), plain, rest.normalised
 
     def exp(self, value: Form) -> Form:
         """A product of powers of exp(term), so that the rules of powers are those of exp."""
@@ -258,8 +262,9 @@ class Numbers:
         return kept[0] if len(kept) == 1 else Form.of(Atom(name, *sorted(kept, key=hash)))
 
 
-def _less(powers: dict[Atom, Fraction], taken: dict[Atom, Fraction]) -> dict[Atom, Fraction]:
-    return {a: powers.get(a, Fraction(0)) - taken.get(a, 0) for a in powers.keys() | taken.keys()}
+def _divided(monomial: Monomial, taken: dict[Atom, Fraction]) -> Monomial:
+    powers = dict.fromkeys(taken, Fraction(0)) | dict(monomial)
+    return frozenset((a, k - taken.get(a, 0)) for a, k in powers.items() if k != taken.get(a, 0))
 
 
 def _primes(value: Fraction) -> dict[int, int]:
