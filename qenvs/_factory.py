@@ -10,6 +10,7 @@ from qenvs.support import limits
 
 if TYPE_CHECKING:
     from qenvs.envs import Environment
+    from qenvs.models.defined import DefinedModel
 
 
 class TaskArguments(TypedDict, total=False):
@@ -44,7 +45,7 @@ def build(
     task_id: str,
     define: Callable[[Parameters], Task],
     arguments: Mapping[str, Any],
-    model: Any = None,
+    model: "type[DefinedModel] | None" = None,
 ) -> "Environment":
     """The environment of `define` at `arguments`; `model` is the class of a shared model."""
     from qenvs.envs.by_target import KINDS

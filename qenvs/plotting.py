@@ -2,7 +2,8 @@
 
 import io
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from typing import Any, cast
@@ -16,8 +17,10 @@ from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
+from matplotlib.gridspec import SubplotSpec
 from matplotlib.ticker import EngFormatter, FuncFormatter, LogFormatter, MaxNLocator
 
+from qenvs.definition.task import Task
 from qenvs.definition.units import channel_units
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.loop import Transition, prepended, run_steps
@@ -63,7 +66,8 @@ def plot_episode(
         key: Of the episode, which matters if `env` has noise, measures or draws.
         metric: The key of `env.info` to draw apart, or "return"; by default the task's metric.
     """
-    kind = None if path is None else file_format(path)
+    if path is not None:
+        file_format(path)  # before the episode, which may take long
     key = jax.random.key(0) if key is None else key
     policy = prepared(env, actions, key)
     states, (pulse, rewards, outcomes) = jax.tree.map(np.asarray, _play(env, policy, key))
@@ -79,28 +83,26 @@ def plot_episode(
     record = {name: outcomes[name][:steps] for name in env.outcome_names[:_RECORD_STRIPS]}
     observables = {name: info[name] for name in task.reported_observables if name != metric}
 
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(10, 5), layout="constrained")
+    with _figure((10, 5), title, path) as figure:
         halves = figure.add_gridspec(1, 2, wspace=0.04)
-        strips = _column(figure, halves[0], len(record) + min(env.action_dim, _STRIPS))
+        strips = _column(halves[0], len(record) + min(env.action_dim, _STRIPS))
         if record:
             _draw_record(strips, task, times, record)
         _draw_pulse(
             strips[len(record) :], task, times, pulse[:steps], applied[1 : steps + 1], units
         )
         strips[len(record)].set_title("Controls" if isinstance(policy, Agent) else "Pulse")
-        panels = _column(figure, halves[1], 1 + bool(observables))
+        panels = _column(halves[1], 2 if observables else 1)
         if observables:
-            heading = "Observables" + ", given the record" * bool(record)
+            heading = "Observables, given the record" if record else "Observables"
             _draw_observables(panels[0], times, observables, heading)
-        is_energy = metric in ("energy", "ergotropy")
-        _draw_metric(panels[-1], times, metric, info[metric], units.get("energy", "") * is_energy)
+        unit = units.get("energy", "") if metric in ("energy", "ergotropy") else ""
+        _draw_metric(panels[-1], times, metric, info[metric], unit)
         for column in (strips, panels):
             column[-1].set_xlabel(axis)
             if axis == _STEP:
                 column[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
             figure.align_ylabels(column)
-        _finish(figure, title, path, kind)
     return figure
 
 
@@ -119,15 +121,13 @@ def plot_learning_curve(
         path: Where to save the figure, in the format of its suffix.
         levels: Returns to draw as horizontal lines, by name, such as the best fixed pulse's.
     """
-    kind = None if path is None else file_format(path)
     named = curve if isinstance(curve, Mapping) else {"agent": curve}
     curves = {name: np.asarray(rows, float) for name, rows in named.items()}
     if not curves or any(rows.shape[1:] != (3,) or not len(rows) for rows in curves.values()):
         raise ValueError("A curve needs one or more rows of (steps, mean return, standard error).")
     levels = dict(sorted((levels or {}).items(), key=lambda level: -level[1]))
 
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(7, 3.6), layout="constrained")
+    with _figure((7, 3.6), title, path) as figure:
         axes, lines = figure.add_subplot(), []
         for k, (steps, mean, error) in enumerate(rows.T for rows in curves.values()):
             colour, marker = _COLOURS[k % len(_COLOURS)], "o" if len(steps) == 1 else ""
@@ -142,7 +142,6 @@ def plot_learning_curve(
             axes.legend(lines, labels, loc="upper left", bbox_to_anchor=(1, 1))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.set(xlabel="steps of the environment", ylabel="mean return")
-        _finish(figure, title, path, kind)
     return figure
 
 
@@ -161,15 +160,13 @@ def plot_sweep(
         values: With an axis for each name. Each point of the later ones gets a line.
         path: Where to save the figure, in the format of its suffix.
     """
-    kind = None if path is None else file_format(path)
     (name, abscissa), *others = points.items()
     lines = np.asarray(values, float).reshape(len(abscissa), -1).T
     labels = [
         ", ".join(f"{other} = {x:.4g}" for (other, _), x in zip(others, point, strict=True))
         for point in itertools.product(*(each for _, each in others))
     ]
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(7, 3.6), layout="constrained")
+    with _figure((7, 3.6), title, path) as figure:
         axes, is_fidelity = figure.add_subplot(), metric == "fidelity"
         drawn = [
             axes.plot(abscissa, line, ".-", color=_COLOURS[k % len(_COLOURS)])[0]
@@ -182,7 +179,6 @@ def plot_sweep(
         if others and len(drawn) <= len(_COLOURS):
             axes.legend(drawn, labels, loc="upper left", bbox_to_anchor=(1, 1))
         axes.set(xlabel=name, ylabel="infidelity, 1 − F" if is_fidelity else metric, xmargin=0.02)
-        _finish(figure, title, path, kind)
     return figure
 
 
@@ -194,17 +190,23 @@ def file_format(path: str | PathLike[str]) -> str:
     return kind
 
 
-def _finish(figure: Figure, title: str, path: str | PathLike[str] | None, kind: str | None) -> None:
-    if title:
-        figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
-    if path is not None:
-        picture = io.BytesIO()
-        figure.savefig(picture, format=kind, dpi=130)
-        write_file(path, picture.getvalue())
+@contextmanager
+def _figure(
+    size: tuple[float, float], title: str, path: str | PathLike[str] | None
+) -> Iterator[Figure]:
+    """A figure in our style, which gets its title and is saved once it is drawn."""
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=size, layout="constrained")
+        yield figure
+        if title:
+            figure.suptitle(title, fontsize=12, fontweight="bold", x=0.01, ha="left")
+        if path is not None:
+            figure.savefig(picture := io.BytesIO(), format=file_format(path), dpi=130)
+            write_file(path, picture.getvalue())
 
 
 @eqx.filter_jit
-def _play(env: Any, policy: Array | Agent, key: Array) -> Any:
+def _play(env: Environment, policy: Array | Agent, key: Array) -> Any:
     """What is read of the state at the start and after each step, and what of each step."""
 
     def read(state: Any) -> Any:
@@ -218,7 +220,7 @@ def _play(env: Any, policy: Array | Agent, key: Array) -> Any:
     return prepended(read(start[0]), later), of_steps
 
 
-def _abscissa(task: Any, clock: np.ndarray, units: Mapping[str, str]) -> tuple[np.ndarray, str]:
+def _abscissa(task: Task, clock: np.ndarray, units: Mapping[str, str]) -> tuple[np.ndarray, str]:
     """The time; or the step's number, if steps differ in length or take none."""
     numbers = np.arange(len(clock))
     length = task.dt if task.step is None else clock[1]
@@ -228,10 +230,10 @@ def _abscissa(task: Any, clock: np.ndarray, units: Mapping[str, str]) -> tuple[n
 
 
 def _draw_record(
-    strips: list[Axes], task: Any, times: np.ndarray, record: Mapping[str, np.ndarray]
+    strips: list[Axes], task: Task, times: np.ndarray, record: Mapping[str, np.ndarray]
 ) -> None:
-    total = len(task.outcome_names)
-    strips[0].set_title("Record" + f" ({len(record)} of {total} outcomes)" * (len(record) < total))
+    shown, total = len(record), len(task.outcome_names)
+    strips[0].set_title(f"Record ({shown} of {total} outcomes)" if shown < total else "Record")
     monitors = {each.name: each.monitor for each in task.model.monitors}
     for axes, (name, readings) in zip(strips, record.items(), strict=False):
         if monitors.get(name) == "homodyne":
@@ -248,18 +250,13 @@ def _draw_record(
         axes.set_ylabel(name)
 
 
-def _column(figure: Figure, place: Any, rows: int) -> list[Axes]:
-    axes: list[Axes] = []
-    for cell in place.subgridspec(rows, 1):
-        axes.append(figure.add_subplot(cell, sharex=axes[0] if axes else None))
-    for upper in axes[:-1]:
-        upper.tick_params(labelbottom=False)
-    return axes
+def _column(place: SubplotSpec, rows: int) -> list[Axes]:
+    return list(place.subgridspec(rows, 1).subplots(sharex=True, squeeze=False)[:, 0])
 
 
 def _draw_pulse(
     strips: list[Axes],
-    task: Any,
+    task: Task,
     times: np.ndarray,
     wanted: np.ndarray,
     applied: np.ndarray,
@@ -298,8 +295,9 @@ def _draw_observables(
     legend = axes.legend(lines, ["-"] * len(names), loc="upper left", bbox_to_anchor=(1, 1))
     for text, name in zip(legend.get_texts(), names, strict=True):
         text.set_text(name)
-    chosen = f" (the {len(names)} of {len(values)} that move most)" * (len(names) < len(values))
-    axes.set_title(heading + chosen)
+    if len(names) < len(values):
+        heading += f" (the {len(names)} of {len(values)} that move most)"
+    axes.set_title(heading)
     axes.set_ylabel("expectation value")
 
 

@@ -14,7 +14,7 @@ SUBMODULES = (
 )
 NAMESPACES = ["qenvs", *(f"qenvs.{name}" for name in SUBMODULES.split()), "qenvs_gen"]
 # Methods through which the layers talk to each other, in types that are not public.
-INTERNAL = {"battery", "from_episode", "physics", "read", "refuse_unknown_parameters"}
+INTERNAL = {"battery", "from_episode", "physics", "refuse_unknown_parameters"}
 HEAD = """# API
 
 <!-- Written by `make api` from the docstrings. Do not edit. -->

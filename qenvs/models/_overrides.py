@@ -1,7 +1,7 @@
 """A definition's physics and battery, with the parts that a subclass overrides replaced."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from qenvs.models._reading import OPERATORS, read_members
 from qenvs.models.base import Model
 from qenvs.operators import matrices
 from qenvs.operators.sites import Sites, dimension
-from qenvs.operators.systems import Space, System
+from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
 
 
@@ -59,7 +59,7 @@ def overridden_battery(
     if nominal.is_constant and not set(touched := matrices.trimmed(nominal).sites) <= set(sites):
         sites = touched
     if operator.is_constant and set(matrices.trimmed(operator).sites) <= set(sites):
-        return BatteryTarget(operator, _subspace(space, sites))
+        return BatteryTarget(operator, systems_at(space, sites))
     if sites == space.sites:
         return BatteryTarget(operator, space)
     return BatteryTarget(operator, space, functools.partial(_reduced, operator, sites))
@@ -77,13 +77,9 @@ def _reduced(
     return dq.ptrace(state, kept), dq.ptrace(whole, kept) * (dimension(sites) / operator.size)
 
 
-def _subspace(space: Space, sites: Sites) -> Space:
-    members = [each for system in space.systems.values() for each in _members(system)]
-    return space.only([members[site.position] for site in sites])
-
-
-def _members(system: Any) -> Sequence[System]:
-    return [system] if isinstance(system, System) else system.members
+def systems_at(space: Space, sites: Sites) -> Space:
+    systems = [system for members in space.members.values() for system in members]
+    return space.only([systems[site.position] for site in sites])
 
 
 def _local(operator: Tensor) -> Tensor:

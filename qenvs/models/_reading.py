@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -17,14 +16,13 @@ from qenvs.operators.tensor import Tensor
 if TYPE_CHECKING:
     from qenvs.models.base import Model
 
-Pick = Callable[["Model"], Mapping[Any, Any]]
 Members = dict[str, dict[Any, Tensor]]  # by method, then by index or name; None for a lone value
 
 LISTS, NAMED = ("controls", "jump_ops"), ("observables", "correlation_observables")
 OPERATORS = ("initial_state", "drift", *LISTS, *NAMED)
 
 
-class Entry(NamedTuple):
+class Returned(NamedTuple):
     tensor: Tensor
     dims: Dims | None
 
@@ -37,8 +35,7 @@ def read_members(
     model: "Model", methods: Iterable[str], values: Mapping[str, Any], space: Space | None = None
 ) -> tuple[Space, Members]:
     """What `methods` return, on `space`; by default, on that of the dims which they declare."""
-    picks = {method: functools.partial(_entries, method) for method in methods}
-    found = read(model, picks, values)
+    found = _read(model, methods, values)
     labelled = {_label(m, key): entry for m in found for key, entry in found[m].items()}
     dims = common_dims(labelled, space.dims if space else (model.dim,))
     space = space or plain_space(dims)
@@ -54,43 +51,48 @@ def placed(space: Space, tensor: Tensor, what: str) -> Tensor:
     return tensor.on(space.sites)
 
 
-def read(
-    model: "Model", picks: Mapping[str, Pick], values: Mapping[str, Any]
-) -> dict[str, dict[Any, Entry]]:
-    """Each of `picks` at `values`. Python code hides how it depends on a deferred one."""
+def _read(
+    model: "Model", methods: Iterable[str], values: Mapping[str, Any]
+) -> dict[str, dict[Any, Returned]]:
+    """Each of `methods` at `values`. Python code hides how it depends on a deferred one."""
     waiting = {k: v for k, v in values.items() if isinstance(v, deferred.Deferred)}
     known = {k: v for k, v in values.items() if k not in waiting}
-    found: dict[str, dict[Any, Entry]] = {}
+    found: dict[str, dict[Any, Returned]] = {}
 
     def collect(source: "Model") -> None:
-        for name, pick in picks.items():
-            found[name] = {key: _entry(v, _label(name, key)) for key, v in pick(source).items()}
+        for name in methods:
+            returned = _returned(name, source).items()
+            found[name] = {key: _entry(value, _label(name, key)) for key, value in returned}
 
     def at(*numbers: Any) -> "Model":
         return model.with_parameters(**dict(zip(waiting, numbers, strict=True)))
 
-    def drawn(pick: Pick, key: Any, backend: Any, *numbers: Any) -> Any:
-        if any(map(is_traced, numbers)):
-            return to_array(pick(at(*numbers))[key])
-        # Plain numbers could shorten a list: a jump whose rate is 0 is left out.
-        with _eagerly(model):
-            batch = _traced(lambda *traced: to_array(pick(at(*traced))[key]), numbers)
-            return backend.xp.asarray(batch[0])
+    def drawn(name: str, key: Any, backend: Any, *numbers: Any) -> Any:
+        def member(*traced: Any) -> Any:
+            return to_array(_returned(name, at(*traced))[key])
 
-    with _eagerly(model, known):
+        if any(map(is_traced, numbers)):
+            return member(*numbers)
+        # Plain numbers could shorten a list: a jump whose rate is 0 is left out.
+        with eagerly(model, model._tracers()):
+            return backend.xp.asarray(_traced(member, numbers)[0])
+
+    with eagerly(model, model._tracers(), known):
         model = model.with_parameters(**known) if known else model
         if not waiting:
             collect(model)
             return found
         # What a traced parameter doesn't reach stays constant, and so stays sparse.
-        _traced(lambda *traced: collect(at(*traced)), _nominal(model, waiting))
+        listed = model.parameter_values()
+        nominal = [listed[name] if name in listed else getattr(model, name) for name in waiting]
+        _traced(lambda *traced: collect(at(*traced)), nominal)
     for name, entries in found.items():
         for key, (like, dims) in entries.items():
             if not like.is_constant:
-                value = functools.partial(drawn, picks[name], key)
+                value = functools.partial(drawn, name, key)
                 opaque = deferred.node("array", tuple(waiting.values()), value)
                 tensor = Tensor(like.kind, like.size, opaque=opaque, rounding=like.rounding)
-                entries[key] = Entry(tensor, dims)
+                entries[key] = Returned(tensor, dims)
     return found
 
 
@@ -101,16 +103,12 @@ def _traced(function: Callable[..., Any], numbers: Iterable[Any]) -> Any:
     )
 
 
-def _eagerly(model: "Model", *inputs: Any) -> AbstractContextManager:
-    return eagerly(model, model._tracers(), inputs)
-
-
-def _entry(value: Any, what: str) -> Entry:
+def _entry(value: Any, what: str) -> Returned:
     dims = dims_of(value, what)
-    return Entry(to_tensor(value, what), dims)
+    return Returned(to_tensor(value, what), dims)
 
 
-def _entries(method: str, model: "Model") -> Mapping[Any, Any]:
+def _returned(method: str, model: "Model") -> Mapping[Any, Any]:
     value = getattr(model, method)()
     if method in LISTS:
         if not isinstance(value, Iterable) or isinstance(value, Mapping):
@@ -125,8 +123,3 @@ def _entries(method: str, model: "Model") -> Mapping[Any, Any]:
 
 def _label(method: str, key: Any) -> str:
     return method if key is None else f"{method}[{key!r}]"
-
-
-def _nominal(model: "Model", names: Iterable[str]) -> list[Any]:
-    values = model.parameter_values()
-    return [values[name] if name in values else getattr(model, name) for name in names]

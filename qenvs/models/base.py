@@ -12,9 +12,8 @@ import equinox as eqx
 from qenvs.definition.parameters import ParameterSpec, is_traced
 from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.targets import BatteryTarget
-from qenvs.models import _reading
 from qenvs.models._linear import driven
-from qenvs.models._reading import plain_space as plain_space
+from qenvs.models._reading import OPERATORS, read_members
 from qenvs.numerics.arrays import common_dims, to_array
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.operators.tensor import Tensor
@@ -158,7 +157,7 @@ class Model(eqx.Module):
 
     def physics(self, /, **values: Any) -> Physics:
         """What the solver reads. `values` replaces parameters, with numbers or deferred ones."""
-        space, read = _reading.read_members(self, _reading.OPERATORS, values)
+        space, read = read_members(self, OPERATORS, values)
         given = len(read["controls"])
         count = self.n_controls if self._overrides("n_controls") else given
         if count > given:
@@ -179,10 +178,6 @@ class Model(eqx.Module):
         reduce = self._reducer(values) if self._overrides("battery_reduced") else None
         return BatteryTarget(self._read_battery(physics, values), physics.space, reduce)
 
-    def read(self, what: str, pick: Callable[["Model"], Any], values: dict[str, Any]) -> Tensor:
-        """`pick(model)` at `values`, which may be deferred."""
-        return _reading.read(self, {what: lambda m: {None: pick(m)}}, values)[what][None].tensor
-
     def _overrides(self, member: str) -> bool:
         return getattr(type(self), member) is not getattr(Model, member)
 
@@ -191,7 +186,7 @@ class Model(eqx.Module):
         return []
 
     def _read_battery(self, physics: Physics, values: dict[str, Any]) -> Tensor:
-        _, read = _reading.read_members(self, ["battery_hamiltonian"], values, physics.space)
+        _, read = read_members(self, ["battery_hamiltonian"], values, physics.space)
         return read["battery_hamiltonian"][None]
 
     def _reducer(self, values: dict[str, Any]) -> Callable[..., tuple[Any, Any]]:

@@ -21,7 +21,6 @@ from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.models._linear import NO_PARTS, linear_parts
 from qenvs.models._overrides import overridden_battery, overridden_physics
 from qenvs.models._reading import OPERATORS
-from qenvs.models._refusals import refuse_faulty_overrides, refuse_unread_members
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import to_array
 from qenvs.operators import scalars
@@ -51,8 +50,21 @@ class DefinedModel(Model):
 
     def __check_init__(self) -> None:
         # Overrides can be read only now, when a subclass has set its own fields.
-        refuse_unread_members(self, DefinedModel)
-        refuse_faulty_overrides(self)
+        owner, shown = type(self).__name__, self.parameter_values()
+        if self._overrides("hamiltonian"):
+            raise TypeError(
+                f"{owner} overrides hamiltonian, but the solver cannot bound Python code in the "
+                "controls and t. Override drift and controls, or write the Hamiltonian in a spec."
+            )
+        for name in self.recipe.parameters.values:
+            value = self.__getattr__(name)
+            attribute = value if hasattr(DefinedModel, name) else getattr(self, name)
+            if not is_traced(value) and not value == attribute == shown.get(name, value):
+                raise ValueError(
+                    f"{owner} hides the parameter {name}, which is {value!r}, behind another "
+                    "value. Pass the value to super().__init__ instead."
+                )
+        self._refuse_faulty_overrides()
 
     @staticmethod
     def define(given: Parameters) -> Physics:
@@ -177,11 +189,28 @@ class DefinedModel(Model):
         )
         physics_faults(changed._defined()).raise_if_any()
         if not any(map(is_traced, values.values())):
-            refuse_faulty_overrides(changed)
+            changed._refuse_faulty_overrides()
         return changed
 
     def _overrides(self, member: str) -> bool:
         return getattr(type(self), member) is not getattr(DefinedModel, member)
+
+    def _refuse_faulty_overrides(self) -> None:
+        owner = type(self).__name__
+        try:
+            physics, count = self.physics(), self.n_controls
+        except RecursionError:
+            raise TypeError(
+                f"An override in {owner} reads a member that is derived from it, as n_controls is "
+                "from controls(), and physics() from all. Call super() instead."
+            ) from None
+        if count != len(physics.controls):
+            raise ValueError(
+                f"n_controls is {count}, but {owner} has {len(physics.controls)} controls. "
+                "Override controls() to add or drop one."
+            )
+        if physics is not self._defined():
+            physics_faults(physics).raise_if_any()
 
     def _tracers(self) -> list[Any]:
         physics = self._defined()

@@ -12,6 +12,7 @@ from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.rules import physics_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.models._linear import STATED_PARTS, driven
+from qenvs.models._overrides import systems_at
 from qenvs.models._reading import placed, plain_space
 from qenvs.models.defined import DefinedModel
 from qenvs.numerics.arrays import Dims, common_dims, dims_of, require_dims, to_tensor
@@ -94,8 +95,7 @@ class HamiltonianModel(DefinedModel):
         operator, space = physics.names["battery"], physics.space
         if operator.space != space.sites:
             raise ValueError("dim has changed, so battery_hamiltonian must be overridden too.")
-        systems = list(space.systems.values())
-        return BatteryTarget(operator, space.only([systems[s.position] for s in operator.sites]))
+        return BatteryTarget(operator, systems_at(space, operator.sites))
 
 
 @dataclass(frozen=True, eq=False)

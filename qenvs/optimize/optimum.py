@@ -14,7 +14,7 @@ from qenvs.envs.chance import is_random
 from qenvs.optimize.objective import RETURN
 from qenvs.optimize.problem import FRESH_KEYS, NOMINAL_KEYS, Problem, Search
 from qenvs.pulses import Pulse
-from qenvs.pulses.origin import pulse_for
+from qenvs.pulses.stored import pulse_for
 from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
 from qenvs.robust.means import STEPS, final_means
 from qenvs.robust.sweeps import CONTROL_ERRORS, Swept

@@ -1,5 +1,6 @@
 """A pulse on its way to an instrument."""
 
+import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -7,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from qenvs.definition.parameters import positive_number
-from qenvs.pulses import Pulse, archive, qasm, spreadsheets
+from qenvs.pulses import Pulse, qasm, spreadsheets
 from qenvs.pulses.stored import FULL_SCALE
 from qenvs.support import limits
 
@@ -94,12 +95,13 @@ def encoded(
 ) -> bytes:
     """The file's content. With `scales` it holds shares of those, and says so."""
     units = units_of(pulse)
-    samples = pulse.samples if scales is None else _shares(pulse.samples, scales, drives)
-    if suffix == ".csv":
-        return spreadsheets.encoded(
-            samples, pulse.dt_ns, pulse.channels, units, time_unit, scales, task, arguments
-        )
     scaling = {} if scales is None else {"full_scale": list(scales)}
+    if scales is not None:
+        pulse = replace(pulse, samples=_shares(pulse.samples, scales, drives), units=FULL_SCALE)
+    if suffix == ".csv":
+        if scales is not None:  # a column in units of 0.3 V is headed [x 0.3 V]
+            units = [f"x {s!r} {unit}".strip() for s, unit in zip(scales, units, strict=True)]
+        return spreadsheets.encoded(pulse, [time_unit, *units], task, arguments)
     if suffix == ".qasm":
         names = [[pulse.channels[k] for k in drive] for drive in drives]
         facts = {"sample_time": pulse.dt_ns, "time_unit": time_unit, "channels": pulse.channels}
@@ -107,15 +109,11 @@ def encoded(
         facts |= {"task_id": task, "task_kwargs": arguments} if task else {}
         if pairs := [pair for pair in names if len(pair) == 2]:
             facts["quadratures"] = pairs
-        waves = [_wave(samples, drive) for drive in drives]
+        waves = [_wave(pulse.samples, drive) for drive in drives]
         return qasm.encoded(waves, list(map("_".join, names)), facts)
-    if task:
-        pulse = replace(pulse, metadata={**pulse.metadata, "task_id": task})
-    if arguments:
-        pulse = replace(pulse, metadata={**pulse.metadata, "task_kwargs": arguments})
+    added = {"task_id": task, "task_kwargs": arguments, **scaling}
     if scales is not None:
-        scaling |= {"channel_units": dict(zip(pulse.channels, units, strict=True))}  # type: ignore[dict-item]
-        pulse = replace(
-            pulse, samples=samples, units=FULL_SCALE, metadata={**pulse.metadata, **scaling}
-        )
-    return archive.encoded(pulse.to_dict(), compressed=False)
+        added["channel_units"] = dict(zip(pulse.channels, units, strict=True))
+    metadata = {**pulse.metadata, **{key: value for key, value in added.items() if value}}
+    replace(pulse, metadata=metadata).to_npz(file := io.BytesIO())
+    return file.getvalue()

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qenvs.pulses import Pulse
 from qenvs.registration import registry
 
 _FORMULA = ("=", "+", "-", "@", "\t", "\r", "'")  # a spreadsheet would run what starts so
@@ -26,7 +27,7 @@ _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d{1,3})?", re.IGNORECAS
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234 may be over a thousand
 
 
-class Table(NamedTuple):
+class Spreadsheet(NamedTuple):
     names: tuple[str, ...]
     units: tuple[str, ...]  # "" where none is given
     samples: np.ndarray  # in those units
@@ -47,35 +48,21 @@ class Table(NamedTuple):
 
 
 def encoded(
-    samples: np.ndarray,
-    dt: float,
-    names: Sequence[str],
-    units: Sequence[str],
-    time_unit: str,
-    scales: Sequence[float] | None,
-    task: str | None,
-    arguments: Mapping[str, object],
+    pulse: Pulse, units: Sequence[str], task: str | None, arguments: Mapping[str, object]
 ) -> bytes:
-    """A row's time is when its sample starts. A column in units of 0.3 V is headed [x 0.3 V]."""
-    if scales is not None:
-        units = [f"x {scale!r} {unit}".strip() for scale, unit in zip(scales, units, strict=True)]
-    headings = [
-        "'" * name.startswith(_FORMULA)
-        + name
-        + f" [{unit}]" * bool(unit or _HEADING.fullmatch(name))
-        for name, unit in zip(("time", *names), (time_unit, *units), strict=True)
-    ]
+    """`units` are those of time and of each channel. A row's time is when its sample starts."""
+    headings = list(map(_heading, ("time", *pulse.channels), units))
     # Among the headings, since a row of its own would stop a program that reads the numbers.
     if arguments:
         words = [f"{name}={json.dumps(value)}" for name, value in arguments.items()]
         headings.append(f"{_SETTINGS} {shlex.join([task, *words] if task else words)}")
-    rows = ([f"{k * dt:.15g}", *row] for k, row in enumerate(samples.tolist()))
+    rows = ([f"{k * pulse.dt_ns:.15g}", *row] for k, row in enumerate(pulse.samples.tolist()))
     csv.writer(text := io.StringIO()).writerows([headings, *rows])
     # Without the mark Excel reads UTF-8 as another encoding.
     return text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig")
 
 
-def decoded(content: bytes) -> Table:
+def decoded(content: bytes) -> Spreadsheet:
     try:
         delimiter, (_, headings), rows = _rows(content.decode("utf-8-sig"))
     except (UnicodeDecodeError, csv.Error) as error:
@@ -111,7 +98,7 @@ def decoded(content: bytes) -> Table:
         samples.append([factor * float(_number(*cell, name)) for cell in cells])
     rounding = np.array([10.0 ** int(time.as_tuple().exponent) / 2 for time in times])
     arrays = np.array(samples).T, (time_name, time_unit), np.array(times, float), rounding
-    return Table(tuple(names), tuple(units), *arrays, *_task_and_arguments(settings))
+    return Spreadsheet(tuple(names), tuple(units), *arrays, *_task_and_arguments(settings))
 
 
 def _task_and_arguments(text: str) -> tuple[str | None, dict[str, object]]:
@@ -148,6 +135,11 @@ def _rows(text: str) -> tuple[str, tuple[int, list[str]], list[tuple[int, list[s
                     raise ValueError(f"Line {rows[place][0]} repeats the headings. Keep one table.")
                 return delimiter, rows[place], rows[place + 1 :]
     raise ValueError('The table needs a row of headings: "time", and then each channel\'s name.')
+
+
+def _heading(name: str, unit: str) -> str:
+    text = f"'{name}" if name.startswith(_FORMULA) else name
+    return f"{text} [{unit}]" if unit or _HEADING.fullmatch(name) else text
 
 
 def _name_and_unit(heading: str) -> tuple[str, str]:

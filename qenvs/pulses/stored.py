@@ -1,12 +1,23 @@
 """A pulse's file in any format, with the task, the arguments and the units that it states."""
 
+import json
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from qenvs.definition.parameters import positive_number
-from qenvs.pulses import Pulse, archive, json_record, require_step, spreadsheets
+from qenvs.definition.units import channel_units
+from qenvs.pulses import Pulse, spreadsheets
+from qenvs.pulses.decoding import json_entries, npz_entries
 from qenvs.pulses.units import DEFAULT, StatedUnits
+from qenvs.registration import registry
+
+if TYPE_CHECKING:
+    from qenvs.envs import Environment
 
 FULL_SCALE = "full scale"
 
@@ -19,7 +30,7 @@ class StoredPulse:
     task: str | None
     recorded: Mapping[str, object]  # the arguments of `make`
     units: StatedUnits
-    table: spreadsheets.Table | None = None  # its times stand in place of `pulse.dt_ns`
+    table: spreadsheets.Spreadsheet | None = None  # its times stand in place of `pulse.dt_ns`
 
     @property
     def timing(self) -> dict[str, object]:
@@ -39,8 +50,8 @@ class StoredPulse:
     def require_step(self, dt: float) -> None:
         if self.table:
             self.table.require_step(dt)
-        else:
-            require_step(self.pulse.dt_ns, dt)
+        elif not math.isclose(self.pulse.dt_ns, dt, rel_tol=1e-6):
+            raise ValueError(f"The pulse has steps of {self.pulse.dt_ns:g}, but dt is {dt:g}.")
 
     def checked_units(self, wanted: Mapping[str, str], units: Mapping[str, str]) -> dict[str, str]:
         """By control, in a task with the `wanted` ones and these `units` of time and energy."""
@@ -55,7 +66,7 @@ def opened(path: Path) -> StoredPulse:
         units = StatedUnits("", list(zip(table.names, table.units, strict=True)), table.time)
         pulse = Pulse(table.samples, 1.0, table.names)
         return StoredPulse(pulse, table.task, table.arguments, units, table)
-    record = archive.decoded(content) if suffix == ".npz" else json_record(content)
+    record = npz_entries(content) if suffix == ".npz" else json_entries(content)
     pulse = Pulse.from_dict(record)
     task, arguments = _entry(record, pulse, "task_id"), _entry(record, pulse, "task_kwargs") or {}
     if not isinstance(task, str | None) or not isinstance(arguments, dict):
@@ -71,6 +82,39 @@ def opened(path: Path) -> StoredPulse:
     if pulse.units == FULL_SCALE:
         pulse, units = _unscaled(pulse, units)
     return StoredPulse(pulse, task, arguments, units)
+
+
+def pulse_for(env: "Environment", actions: np.ndarray, **metadata: object) -> Pulse:
+    """`actions` with the names, the units, the task and the arguments of `env`."""
+    dt, episode = getattr(env, "dt", 1.0), env.planned
+    if episode is None:
+        return Pulse(actions, dt, metadata=metadata)
+    spec, unit = registry.get(episode.recipe.owner), None
+    if any(channel.unit for channel in episode.task.channels):
+        units = channel_units(episode.task, spec.units if spec else {})
+        metadata = {"channel_units": units, **metadata}
+        unit = next(iter(units.values())) if len(set(units.values())) == 1 else None
+    keywords = episode.recipe.keywords | ({"reward": episode.reward} if episode.reward else {})
+    return Pulse.from_actions(
+        actions,
+        dt,
+        task_id=spec.id if spec else None,
+        task_kwargs=_storable(keywords) if spec else None,
+        channels=episode.task.model.controls,
+        units=unit,
+        **metadata,
+    )
+
+
+def _storable(keywords: dict[str, object]) -> dict[str, object]:
+    """Without those that JSON cannot hold, such as a solver. A task's parameters all fit."""
+    kept = {}
+    for name, value in keywords.items():
+        try:
+            kept[name] = json.loads(json.dumps(value, default=lambda array: array.tolist()))
+        except AttributeError:
+            continue
+    return kept
 
 
 def _entry(record: Mapping[str, object], pulse: Pulse, *keys: str) -> object:

@@ -23,7 +23,7 @@ from qenvs.envs.stages.subspace import without_inputs
 from qenvs.numerics.kernels import real_dtype
 from qenvs.wrappers._gym_packing import Packing
 
-Path = tuple[str, ...]  # of an entry in a nested info
+InfoPath = tuple[str, ...]  # the keys that lead to an entry of a nested info
 Kept = list[Any]
 
 
@@ -62,7 +62,7 @@ class Programs:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # nothing here changes, and a copy would compile again
 
-    def read(self, words: np.ndarray) -> tuple[Any, Any, Any, dict[Path, np.ndarray]]:
+    def read(self, words: np.ndarray) -> tuple[Any, Any, Any, dict[InfoPath, np.ndarray]]:
         """The observation, reward, done and flat info of a report, as fresh NumPy arrays."""
         observation, reward, done, *info = self._report.on_host(words)
         return observation, reward, done, dict(zip(self._info, info, strict=True))
@@ -124,8 +124,8 @@ def _cached(held: _ByIdentity, x64: bool) -> Programs:
         return Programs(held.env)
 
 
-def _entries(info: Mapping[str, Any], above: Path = ()) -> dict[Path, Any]:
-    flat: dict[Path, Any] = {}
+def _entries(info: Mapping[str, Any], above: InfoPath = ()) -> dict[InfoPath, Any]:
+    flat: dict[InfoPath, Any] = {}
     for name, value in info.items():
         path = (*above, name)
         flat |= _entries(value, path) if isinstance(value, Mapping) else {path: value}

@@ -19,7 +19,7 @@ except ImportError as error:
 from qenvs.envs.base import Environment
 from qenvs.envs.fixed_draws import fixed_draws
 from qenvs.wrappers._gym_actions import actions_of
-from qenvs.wrappers._gym_programs import Kept, Path, programs_of
+from qenvs.wrappers._gym_programs import InfoPath, Kept, programs_of
 from qenvs.wrappers._gym_seeds import Runs, Seeds, is_integer, seed_list
 from qenvs.wrappers.batch import split_draws
 
@@ -258,7 +258,7 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         for b in np.flatnonzero(ended):
             last[b] = observations[b]
         info = _masked(flat, dict.fromkeys(self._programs.step_paths, ended))
-        final: dict[Path, Any] = {("final_obs",): last, ("final_info",): info}
+        final: dict[InfoPath, Any] = {("final_obs",): last, ("final_info",): info}
         return _masked(final, dict.fromkeys(final, ended))
 
     def _restart(
@@ -279,7 +279,7 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         """Unpack a report, and count the episodes that it starts."""
         programs, self._report = self._programs, np.asarray(report)
         observations, rewards, done, flat = programs.read(self._report)
-        masks: dict[Path, np.ndarray] = {}
+        masks: dict[InfoPath, np.ndarray] = {}
         if np.count_nonzero(stepped):
             masks = dict.fromkeys(programs.step_paths, stepped)
         if started := np.count_nonzero(restarted):
@@ -291,7 +291,7 @@ class GymnasiumVectorEnv(_Adapter, VectorEnv):
         return observations, rewards, done, _masked(flat, masks)
 
 
-def _nested(flat: dict[Path, np.ndarray], paths: Iterable[Path]) -> dict[str, Any]:
+def _nested(flat: dict[InfoPath, np.ndarray], paths: Iterable[InfoPath]) -> dict[str, Any]:
     info: dict[str, Any] = {}
     for path in paths:
         level = info
@@ -301,7 +301,7 @@ def _nested(flat: dict[Path, np.ndarray], paths: Iterable[Path]) -> dict[str, An
     return info
 
 
-def _masked(flat: dict[Path, Any], masks: dict[Path, np.ndarray]) -> dict[str, Any]:
+def _masked(flat: dict[InfoPath, Any], masks: dict[InfoPath, np.ndarray]) -> dict[str, Any]:
     """A vector env's info: beside each key, `_key` says which sub-environments have it."""
     info: dict[str, Any] = {}
     for path, mask in masks.items():

@@ -50,9 +50,12 @@ def test_gymnasium_carries_a_spectrums_samples_beside_the_state():
     exact = np.stack([qenvs.unroll(env, np.zeros((3, 2)), key).observations for key in keys])
     single = GymnasiumEnv(env, seed=5)
     single.reset()
-    single = pickle.loads(pickle.dumps(single))
-    seen = [single.step(np.zeros(2))[0] for _ in range(3)]
-    np.testing.assert_allclose(seen, exact[0, 1:], rtol=0, atol=1e-13)
+    fields, older = single.__getstate__(), object.__new__(GymnasiumEnv)
+    fields["_state"] = fields["_state"], fields.pop("_kept")  # as an older pickle holds them
+    older.__setstate__(fields)
+    for copied in (pickle.loads(pickle.dumps(single)), older):
+        seen = [copied.step(np.zeros(2))[0] for _ in range(3)]
+        np.testing.assert_allclose(seen, exact[0, 1:], rtol=0, atol=1e-13)
     envs = GymnasiumVectorEnv(env, 2, seed=5)
     envs.reset()
     envs.step(np.zeros((2, 2)))
