@@ -1,6 +1,7 @@
 """Piecewise-constant pulses, their files, and the usual shapes."""
 
 from qenvs.definition.calibration import DeviceProperties, parse_properties
+from qenvs.pulses.pulse import SCHEMA as SCHEMA  # a name of qenvs 0.3.2
 from qenvs.pulses.pulse import Pulse
 from qenvs.pulses.shapes import (
     drag_beta,

@@ -65,7 +65,7 @@ def test_a_pulse_keeps_its_area_and_its_record():
 
 def test_an_archive_is_the_one_that_the_peer_wrote():
     theirs = Path(__file__).parents[1] / "data" / "peer_pulse.npz"
-    assert Pulse.from_npz(theirs) == PULSE
+    assert Pulse.from_npz(theirs) == PULSE and np.load(theirs)["schema"] == pulses.SCHEMA
     PULSE.to_npz(ours := io.BytesIO(), compressed=True)
     np.testing.assert_equal(dict(np.load(io.BytesIO(ours.getvalue()))), dict(np.load(theirs)))
     with pytest.raises(ValueError, match="not a pulse's"):
