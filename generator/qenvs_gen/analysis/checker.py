@@ -40,10 +40,14 @@ _WORDS |= {
 _ARITHMETIC = {"number", "operator", "ket", "list", "any"}
 
 
+def nothing(name: str, is_called: bool) -> None:
+    """The lookup of a place that makes no names on demand."""
+
+
 class Checker:
     """`lookup` may supply names that are made on demand; it returns None for the rest."""
 
-    def __init__(self, faults: list[Diagnostic], lookup: Lookup = lambda *_: None) -> None:
+    def __init__(self, faults: list[Diagnostic], lookup: Lookup = nothing) -> None:
         self.faults, self.lookup = faults, lookup
 
     def check(self, expr: Expr, scope: Scope) -> Checked:

@@ -21,11 +21,12 @@ from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.interpreter import Interpreter, maker
+from qenvs_gen.analysis.lowering.task import READ_A_STEP, READ_INFO
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position
 from qenvs_gen.syntax.reading import Node
 
 # Rules about names, which cannot be judged while a list of them is incomplete.
-_NAMING = [("reward",), ("quantities",), ("stop_when",), ("metric",)]
+_NAMING = [(key,) for key in READ_INFO]
 # Where a fault of `make` belongs, by its message.
 _PLACES = {
     "A draw could": "noise",
@@ -92,7 +93,7 @@ def _checked(interpreter: Interpreter, spec: ir.Task) -> Task | None:
     if ("observables",) in interpreter.failed or {("target",), ("quantities",)} & spec.damaged:
         interpreter.failed += _NAMING
     if not _knows_outcomes(interpreter):
-        interpreter.failed += [("step",), ("reward",), ("stop_when",)]
+        interpreter.failed += [(key,) for key in READ_A_STEP]
     if not interpreter.is_sound("action_bound"):
         interpreter.failed.append(("actions",))
     if task is not None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from qenvs.definition.claims import Place
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import checks, ir
-from qenvs_gen.analysis.lowering.common import Resolver
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
+from qenvs_gen.analysis.lowering.resolver import Resolver
 from qenvs_gen.analysis.lowering.task import lower_task
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError, in_order, shown_path
 from qenvs_gen.syntax.reading import SUFFIXES, Node, load

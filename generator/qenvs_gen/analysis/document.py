@@ -12,11 +12,10 @@ from typing import Any
 
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiler
-from qenvs_gen.analysis.lowering.common import normalised
 from qenvs_gen.syntax import printer
 from qenvs_gen.syntax.diagnostics import SpecError
 from qenvs_gen.syntax.parser import parse, parse_loop
-from qenvs_gen.syntax.reading import Node
+from qenvs_gen.syntax.reading import Node, normalised
 from qenvs_gen.syntax.reading import parse as parse_yaml
 from qenvs_gen.syntax.schemas import Rule
 from qenvs_gen.syntax.tree import Expr
@@ -110,7 +109,7 @@ def _text(node: Node, holds: str | None) -> Any:
     if not isinstance(node.value, str):
         return node.to_json()
     if holds in ("word", "name"):
-        return normalised(node.text) if holds == "name" else node.text
+        return node.name if holds == "name" else node.text
     if holds == "loop":
         return " ".join(map(spelled, parse_loop(node))).removeprefix("for ")
     return _as_expression(node)

@@ -4,7 +4,7 @@ The interpreter runs this, the template prints it and the prover compares it. No
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -54,37 +54,42 @@ class PulseFile(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Model:
-    name: str | None  # None if it is written in its task, which then holds its statements
-    description: str
-    version_note: str
-    units: tuple[tuple[str, str], ...]
-    parameters: tuple[Parameter, ...]
-    controls: tuple[str, ...]
-    quadratures: tuple[tuple[str, str], ...]
-    statements: tuple[Statement, ...]
-    result: Expr
+class Lowered:
+    """What a model and a task both have."""
+
     source: Node
     damaged: frozenset[Place]  # by violations of the schema
+    parameters: tuple[Parameter, ...]
+    statements: tuple[Statement, ...]
+    result: Expr
+
+    @property
+    def description(self) -> str:
+        return self.source.text_of("description")
+
+    @property
+    def version_note(self) -> str:
+        return self.source.text_of("version_note")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
+class Model(Lowered):
+    name: str | None  # None if it is written in its task, which then holds its statements
+    units: tuple[tuple[str, str], ...]
+    controls: tuple[str, ...]
+    quadratures: tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(Lowered):
     id: str
-    description: str
-    version_note: str
     references: tuple[str, ...]
     deprecated: str | bool  # the successor's id, or whether it is deprecated
     model: Model
-    parameters: tuple[Parameter, ...]
     new_defaults: Named
     settings: Mapping[str, Expr]  # the defaults of horizon, dt and action_bound
     pulses: Mapping[Position, PulseFile]  # by where the spec has the pulse
     opening: tuple[Statement, ...]  # what comes before a shared model
-    statements: tuple[Statement, ...]
-    result: Expr
-    source: Node
-    damaged: frozenset[Place]
 
     @property
     def all_parameters(self) -> tuple[Parameter, ...]:
@@ -104,6 +109,11 @@ class Task:
         """Every part of every expression."""
         for whole in (*(statement.value for statement in self.program), self.result):
             yield from whole.walk()
+
+
+def without_idle(statements: Sequence[Statement], result: Expr) -> tuple[Statement, ...]:
+    used = result.variables.union(*(s.uses for s in statements if not s.is_optional))
+    return tuple(s for s in statements if not s.is_optional or s.variable in used)
 
 
 def family(name: str) -> str:

@@ -13,7 +13,6 @@ from qenvs import language
 from qenvs.registration import API
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiled
-from qenvs_gen.analysis.lowering.common import without_idle
 from qenvs_gen.analysis.scores import Baselines
 from qenvs_gen.emit import templating
 from qenvs_gen.syntax import printer
@@ -53,7 +52,7 @@ def _render(template: str, **context: Any) -> str:
 @functools.cache
 def environment() -> jinja2.Environment:
     made = templating.environment()
-    made.globals.update(api=API, imports=_IMPORTS.strip(), without_idle=without_idle)
+    made.globals.update(api=API, imports=_IMPORTS.strip(), without_idle=ir.without_idle)
     made.filters.update(
         literal=printer.literal,
         python=printer.python,

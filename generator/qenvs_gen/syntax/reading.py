@@ -6,7 +6,8 @@ No YAML typing is applied here, so `no`, `010` and `1e-3` mean what their place 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -49,6 +50,10 @@ class Node:
     def text(self) -> str:
         return self.value.strip()
 
+    @property
+    def name(self) -> str:
+        return normalised(self.value)
+
     def get(self, key: str) -> Node | None:
         return self.value.get(key) if isinstance(self.value, dict) else None
 
@@ -56,9 +61,16 @@ class Node:
         child = self.get(key)
         return child.text if child else ""
 
-    def items(self, key: str) -> Iterator[tuple[str, Node]]:
+    def items(self, key: str) -> Iterable[tuple[str, Node]]:
         child = self.get(key)
-        return iter(child.value.items() if child else ())
+        return child.value.items() if child and isinstance(child.value, dict) else ()
+
+    def names(self, key: str) -> list[str]:
+        return [normalised(text) for text, _ in self.items(key)]
+
+    def kind(self, keys: Iterable[str]) -> str:
+        """The first of `keys` that it has. The schema has made sure that there is one."""
+        return next(key for key in keys if key in self.value)
 
     def entries(self, key: str) -> Sequence[Node]:
         child = self.get(key)
@@ -95,6 +107,11 @@ class Node:
         before = self.raw[: max(place - 1, 0)].split("\n")
         line = self.raw.split("\n")[len(before) - 1]
         return Position(self.at.path, self.at.line + len(before) - 1, len(before[-1]) + 1, line)
+
+
+def normalised(name: str) -> str:
+    """As Python's parser spells it inside expressions: µ becomes μ."""
+    return unicodedata.normalize("NFKC", name.strip())
 
 
 def load(path: Path) -> Node:

@@ -1,15 +1,16 @@
 """Lowering a model, shared or written in its task."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
 
 from qenvs.definition.claims import Place
 from qenvs.definition.parameters import SETTINGS
-from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
-from qenvs_gen.analysis.lowering.common import Resolver, name, normalised, placeholder
-from qenvs_gen.analysis.lowering.draws import Draws
+from qenvs_gen.analysis.lowering.chance import draws_and_lets
+from qenvs_gen.analysis.lowering.resolver import Resolver, placeholder
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
@@ -20,12 +21,10 @@ _THROUGH_ARGUMENTS = (
 )
 
 
-@dataclass(frozen=True)
-class LoweredModel:
+class LoweredModel(NamedTuple):
     model: ir.Model
     scope: Scope  # what a task sees of it
     running: dict[str, Meaning]  # the controls and `t`
-    shown: tuple[str, ...]  # of its draws
 
 
 def lower_model(
@@ -38,7 +37,7 @@ def lower_model(
     """`timing` is given for a model inside a task, which sees it and orders the statements."""
     scope = Scope().explaining([*SETTINGS, "duration"], "Only a task and its own model can see it.")
     scope = scope.explaining(task_draws, "It is the task's draw. Move it to the model's `random`.")
-    scope = scope.explaining(Draws.names_in(source), "A parameter sees only parameters.")
+    scope = scope.explaining(source.names("random"), "A parameter sees only parameters.")
     scope.taken.update(["t", *SETTINGS, "duration"])
     parameters, declarations, scope = resolver.parameters(
         source, scope.explaining(timing or (), "A parameter sees only parameters.")
@@ -51,25 +50,22 @@ def lower_model(
         running[control] = meaning
         placeholders.append(placeholder(meaning, "control", control))
     scope = scope.explaining(running, _THROUGH_ARGUMENTS)
-    systems = [_declare_system(*each, resolver, scope) for each in source.items("systems")]
-    for _, node in source.items("systems"):
+    systems = []
+    for text, node in source.items("systems"):
+        kind = node.kind(["spin", "levels"]) + (" array" if node.get("count") else "")
+        systems.append(resolver.declare(text, node.key_at, scope, kind=kind))
         scope = scope.quoting(level.text for level in node.entries("levels"))
-    draws = Draws(source, resolver, scope)
-    heads = resolver.let_names(source, scope)
     ket = Meaning("space.ket", "function", arity=(1, 64), result="ket", at=source.at)
     scope = replace(scope, names={"ket": ket} | scope.names).adding(dict(systems))
-    lets, scope = resolver.lets(heads, scope.adding(draws.names))
+    drawn, lets, scope = draws_and_lets(source, resolver, scope)
     sizes = scope.without_draws("A size is the same in every episode.")
     space = _space(source.value["systems"], systems, resolver, sizes)
     requirements = [_requirement(node, resolver, scope) for node in source.entries("require")]
-    drawn = draws.statements(scope)
     statements = (*declarations, *drawn, *requirements, *space, *lets, *placeholders)
     result = _physics(source, resolver, scope, scope.adding(running), damaged)
-    controls = tuple(normalised(node.text) for node in source.entries("controls"))
+    controls = tuple(node.name for node in source.entries("controls"))
     model = ir.Model(
         name=source.text_of("name") or None,
-        description=source.text_of("description"),
-        version_note=source.text_of("version_note"),
         units=tuple((key, node.text) for key, node in source.items("units")),
         parameters=parameters,
         controls=controls,
@@ -79,7 +75,7 @@ def lower_model(
         source=source,
         damaged=damaged,
     )
-    return LoweredModel(model, scope, running, draws.shown)
+    return LoweredModel(model, scope, running)
 
 
 def _quadratures(
@@ -87,12 +83,9 @@ def _quadratures(
 ) -> tuple[tuple[str, str], ...]:
     pairs, paired = [], set[str]()
     for entry in source.entries("quadratures"):
-        names = [normalised(node.text) for node in entry.value]
+        names = [node.name for node in entry.value]
         for control, node in zip(names, entry.value, strict=True):
-            if control not in controls:
-                hint = suggestion(control, controls, "The controls are")
-                resolver.refuse(node.at, f"There is no control `{control}`. {hint}")
-            elif control in paired:
+            if resolver.is_control(control, node.at, controls) and control in paired:
                 message = f"`{control}` stands twice among the quadratures. Name each control once."
                 resolver.refuse(node.at, message)
             paired.add(control)
@@ -107,22 +100,22 @@ def _quadratures(
 def _physics(
     source: Node, resolver: Resolver, scope: Scope, running: Scope, damaged: frozenset[Place]
 ) -> Expr:
-    def dissipator(node: Node, inner: Scope) -> tuple[Expr]:
-        keys = dict.fromkeys(["operator", "rate"], resolver.within(inner))
-        if not node.get("monitor"):
-            return (nodes.record("Dissipator", node, keys),)
-        keys |= {"monitor": nodes.word, "efficiency": resolver.within(inner)}
-        made = nodes.record("MonitoredDissipator", node, keys)
-        named = nodes.field("name", resolver.outcome_name(node, inner), "as")
-        return (replace(made, children=(*made.children, named)),)
+    def dissipator(node: Node, inner: Scope) -> Expr:
+        value = resolver.within(inner)
+        keys = {"operator": value, "rate": value, "monitor": nodes.word, "efficiency": value}
+        keys["as"] = lambda _: resolver.outcome_name(node, inner)
+        kind = "MonitoredDissipator" if node.get("monitor") else "Dissipator"
+        return nodes.record(kind, node, keys)
+
+    def dissipators(group: Node) -> Expr:
+        made = (resolver.entry(node, running, partial(dissipator, node)) for node in group.value)
+        return Expr("entries", None, tuple(made), group)
 
     keys: dict[str, nodes.Lowering] = {
-        "controls": lambda node: nodes.listed(node, name),
+        "controls": lambda node: nodes.listed(node, nodes.name),
         "random": lambda _: nodes.named("given.random"),
         "hamiltonian": resolver.within(running),
-        "dissipators": lambda node: nodes.entries(
-            node, lambda entry: resolver.looped(entry, running, lambda s: dissipator(entry, s))
-        ),
+        "dissipators": dissipators,
         "initial_state": resolver.within(scope),
         "observables": lambda node: resolver.observables(node, scope),
         "correlations": lambda node: resolver.observables(node, scope),
@@ -142,11 +135,6 @@ def _requirement(node: Node, resolver: Resolver, scope: Scope) -> ir.Statement:
     condition, message = resolver.expression(node.get("that"), scope), node.text_of("message")
     value = nodes.call("given.require", condition, nodes.literal(message), source=node.get("that"))
     return ir.Statement(None, value)
-
-
-def _declare_system(text: str, node: Node, resolver: Resolver, scope: Scope) -> tuple[str, Meaning]:
-    kind = ("spin" if node.get("spin") else "levels") + (" array" if node.get("count") else "")
-    return resolver.declare(text, node.key_at, scope, kind=kind)
 
 
 def _space(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
-from qenvs_gen.syntax.reading import Node
+from qenvs_gen.syntax.reading import Node, normalised
 from qenvs_gen.syntax.tree import BROKEN, Expr, Field
 
 Lowering = Callable[[Node], Expr]  # of the value under one key
@@ -21,6 +21,10 @@ def word(source: Node) -> Expr:
     return literal(source.text, source)
 
 
+def name(source: Node) -> Expr:
+    return literal(source.name, source)
+
+
 def listed(source: Node, each: Lowering) -> Expr:
     return Expr("list", None, tuple(map(each, source.value)), source)
 
@@ -35,6 +39,11 @@ def named(path: str, source: Node | None = None) -> Expr:
 
 def entry_of(path: str, key: str) -> Expr:
     return Expr("index", None, (named(path), literal(key)))
+
+
+def exported(name: str) -> Expr:
+    """How a task's module gets a `let` or a draw from that of a shared model."""
+    return entry_of("model.names", name)
 
 
 def call(function: str, *arguments: Expr, source: Node | None = None) -> Expr:
@@ -63,7 +72,8 @@ def record(
     fields = list(first)
     for key, lowered in keys.items():
         if (node := source.get(key)) or key in required:
-            fields.append(field(key, lowered(node) if node else BROKEN, key))
+            keyword = "name" if key == "as" else key  # Python reserves `as`
+            fields.append(field(keyword, lowered(node) if node else BROKEN, key))
     return Expr("construct", True, (named(name), *fields), source)
 
 
@@ -72,10 +82,9 @@ def mapping(source: Node, pairs: Iterable[tuple[str, Expr]], allows_none: bool =
     return Expr("mapping", allows_none, tuple(made), source)
 
 
-def entries(source: Node, each: Callable[[Node], tuple[Expr, ...]]) -> Expr:
-    """`each` gives an entry's value, and then the clauses of its loop."""
-    made = (Expr("entry", None, each(node), node) for node in source.value)
-    return Expr("entries", None, tuple(made), source)
+def by_name(source: Node, each: Lowering, allows_none: bool = False) -> Expr:
+    pairs = ((normalised(key), each(node)) for key, node in source.value.items())
+    return mapping(source, pairs, allows_none)
 
 
 def lazily(value: Expr, argument: str | None = None) -> Expr:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from qenvs_gen.analysis.lowering.stages import KINDS
+from qenvs_gen.analysis.lowering.step import KINDS
 from qenvs_gen.emit.pages import latex
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node

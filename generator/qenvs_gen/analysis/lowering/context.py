@@ -1,12 +1,17 @@
-"""The names that stand for values of a running episode, and the variables that hold them."""
+"""What the keys of a task share, above all the names for values of a running episode."""
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
+from qenvs.definition.claims import Place
+from qenvs.definition.targets import TARGETS
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.lowering.common import name_parts, normalised, placeholder
+from qenvs_gen.analysis.lowering.model import LoweredModel
+from qenvs_gen.analysis.lowering.resolver import Resolver, name_parts, placeholder
 from qenvs_gen.analysis.scope import Meaning, Scope
-from qenvs_gen.syntax.reading import Node
+from qenvs_gen.syntax.diagnostics import Position
+from qenvs_gen.syntax.reading import Node, normalised
 
 # The functions of `qenvs.language` that give such a value, and how its variable is named.
 _PREFIXES = {"measured": "", "previous": "previous_", "measured_before": "previous_"}
@@ -37,25 +42,37 @@ class Names:
         return self.has(name) or any(re.fullmatch(shape, name) for shape in self._loose)
 
 
-class Running:
-    """`is_lenient` if a part of the spec that may have named something is missing."""
+class TaskContext:
+    """Pulse files may be read under `root` alone, and `pulse_files` lists those that were."""
 
-    def __init__(self, scope: Scope, model: Node, task: Node, is_lenient: bool) -> None:
-        self.scope, self.is_lenient = scope, is_lenient
-        self.observables = Names([*_named(model, "observables"), *_named(task, "observables")])
-        self.correlations = Names(_named(model, "correlations"))
-        readers = (*task.entries("step"), *model.entries("dissipators"))
+    def __init__(
+        self,
+        source: Node,
+        lowered: LoweredModel,
+        resolver: Resolver,
+        scope: Scope,
+        damaged: frozenset[Place],
+        root: Path,
+    ) -> None:
+        self.source, self.resolver, self.damaged, self.root = source, resolver, damaged, root
+        self.model, self.running = lowered.model, lowered.running
+        self.controls, model = self.model.controls, self.model.source
+        self.pulse_files: dict[Position, ir.PulseFile] = {}
+        self.of_the_target = _quantities_of_the_target(source, damaged)
+        absent = [] if self.of_the_target else ["fidelity"]
+        self.scope = scope.explaining(absent, "It comes with a `target`; this task has none.")
+        self.observables = Names([*model.items("observables"), *source.items("observables")])
+        self.correlations = Names(model.items("correlations"))
+        readers = (*source.entries("step"), *model.entries("dissipators"))
         self.outcomes = Names((entry.text_of("as"), entry) for entry in readers if entry.get("as"))
         self._made: dict[str, dict[str, Meaning]] = {function: {} for function in _PREFIXES}
+        self.previous = {f"previous.{name}": self.value("previous", name) for name in self.controls}
 
     def value(self, function: str, name: str) -> Meaning:
         if name not in self._made[function]:
             variable = self.scope.new_variable(_PREFIXES[function] + name)
             self._made[function][name] = Meaning(variable, "number", True)
         return self._made[function][name]
-
-    def previous(self, controls: Iterable[str]) -> dict[str, Meaning]:
-        return {f"previous.{name}": self.value("previous", name) for name in controls}
 
     def of_the_step(self, name: str, is_called: bool) -> Meaning | None:
         """An outcome or the step's index. Neither hides a name that the spec declares."""
@@ -73,7 +90,9 @@ class Running:
         if is_taken or is_called or name in scope.elsewhere:
             return None
         names = self.outcomes if function == "outcome" else self.observables
-        return self.value(function, name) if names.may_have(name) or self.is_lenient else None
+        # A part of the spec that is missing may have named anything.
+        is_possible = names.may_have(name) or self.damaged or self.model.damaged
+        return self.value(function, name) if is_possible else None
 
     def placeholders(self) -> list[ir.Statement]:
         return [
@@ -83,6 +102,9 @@ class Running:
         ]
 
 
-def _named(owner: Node, key: str) -> Iterable[tuple[str, Node]]:
-    group = owner.get(key)
-    return group.value.items() if group and isinstance(group.value, dict) else ()
+def _quantities_of_the_target(task: Node, damaged: frozenset[Place]) -> list[str]:
+    if not task.get("target"):
+        return ["fidelity"] if ("target",) in damaged else []
+    kind = task.value["target"].kind(TARGETS)
+    names = list(TARGETS[kind].quantities)
+    return names + [f"state_{name}" for name in names if kind == "gate"]

@@ -3,7 +3,6 @@
 import graphlib
 import keyword
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,13 +12,13 @@ from qenvs._factory import TaskArguments
 from qenvs.definition.parameters import SETTINGS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.checker import Checker
+from qenvs_gen.analysis.checker import Checked, Checker, Lookup, nothing
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.syntax.parser import parse, parse_loop
-from qenvs_gen.syntax.reading import Node
-from qenvs_gen.syntax.tree import BROKEN, Expr
+from qenvs_gen.syntax.reading import Node, normalised
+from qenvs_gen.syntax.tree import BROKEN, Expr, Form
 
 _OF_THE_LANGUAGE = {"t", "pi", *SETTINGS}
 # Specs could use these names before `make` did, so a parameter hides the argument.
@@ -29,25 +28,19 @@ _TYPES: dict[str, Any] = {"float": "real", "int": "integer", "bool": "flag"}
 _FLAG_WORDS = {"yes": True, "on": True, "no": False, "off": False}
 
 
-def normalised(name: str) -> str:
-    """As Python's parser spells it inside expressions: µ becomes μ."""
-    return unicodedata.normalize("NFKC", name.strip())
-
-
-def name(source: Node) -> Expr:
-    return nodes.literal(normalised(source.text), source)
-
-
 class Resolver:
     """Collects the faults of one file while its parts are resolved."""
 
     def __init__(self, faults: list[Diagnostic]) -> None:
         self.faults = faults
-        self.checker = Checker(faults)
         self.declared: dict[str, Position] = {}
 
-    def refuse(self, at: Position, message: str) -> None:
+    def refuse(self, at: Position, message: str) -> Expr:
         self.faults.append(Diagnostic(at, message))
+        return BROKEN
+
+    def warn(self, at: Position, message: str) -> None:
+        self.faults.append(Diagnostic(at, message, "warning"))
 
     def parsed(self, source: Node | None) -> Expr:
         try:
@@ -56,49 +49,46 @@ class Resolver:
             self.faults += error.diagnostics
             return BROKEN
 
-    def expression(self, source: Node | None, scope: Scope) -> Expr:
-        return self.checker.value(self.parsed(source), scope)[0]
+    def checked(self, source: Node | None, scope: Scope, lookup: Lookup = nothing) -> Checked:
+        return Checker(self.faults, lookup).value(self.parsed(source), scope)
 
-    def within(self, scope: Scope) -> nodes.Lowering:
-        return lambda source: self.expression(source, scope)
+    def expression(self, source: Node | None, scope: Scope, lookup: Lookup = nothing) -> Expr:
+        return self.checked(source, scope, lookup)[0]
 
-    def by_name(self, source: Node, each: nodes.Lowering, allows_none: bool = False) -> Expr:
-        pairs = ((normalised(key), each(node)) for key, node in source.value.items())
-        return nodes.mapping(source, pairs, allows_none)
+    def within(self, scope: Scope, lookup: Lookup = nothing) -> nodes.Lowering:
+        return lambda source: self.expression(source, scope, lookup)
+
+    def is_control(self, text: str, at: Position, controls: Sequence[str]) -> bool:
+        if normalised(text) not in controls:
+            hint = suggestion(text, controls, "The controls are")
+            self.refuse(at, f"There is no control `{text}`. {hint}")
+        return normalised(text) in controls
 
     def are_controls(self, source: Node, controls: Sequence[str]) -> bool:
-        """Whether its keys are."""
-        unknown = [text for text in source.value if normalised(text) not in controls]
-        for text in unknown:
-            hint = suggestion(text, controls, "The controls are")
-            self.refuse(source.value[text].key_at, f"There is no control `{text}`. {hint}")
-        return not unknown
+        """Whether its keys are. Each one that is not is reported."""
+        return all([self.is_control(k, node.key_at, controls) for k, node in source.value.items()])
 
-    def looped(
-        self, entry: Node, scope: Scope, body: Callable[[Scope], tuple[Expr, ...]]
-    ) -> tuple[Expr, ...]:
-        """`body` inside the entry's `for`, if it has one, and then that loop's clauses."""
-        source = entry.get("for")
+    def entry(self, source: Node, scope: Scope, *parts: Callable[[Scope], Expr]) -> Expr:
+        """A list's value, or a mapping's name and value, repeated by the `for` of `source`."""
+        form: Form = "entry" if len(parts) == 1 else "pair"
         try:
-            clauses, inner = self.checker.clauses(parse_loop(source) if source else (), scope)
+            loop = parse_loop(source.value["for"]) if source.get("for") else ()
         except SpecError as error:
             self.faults += error.diagnostics
-            return (BROKEN,)
-        if any(clause.is_broken for clause in clauses):
-            body(inner)  # for its faults
-            return (BROKEN,)
-        return (*body(inner), *clauses)
+            return Expr(form, None, (BROKEN,), source)
+        clauses, inner = Checker(self.faults).clauses(loop, scope)
+        children = (*(part(inner) for part in parts), *clauses)
+        is_broken = any(clause.is_broken for clause in clauses)
+        return Expr(form, None, (BROKEN,) if is_broken else children, source)
 
     def identifier(self, text: str, at: Position) -> str:
         name = normalised(text)
         if keyword.iskeyword(name):
-            self.refuse(
-                at, f"`{name}` is reserved in Python. Choose another name, such as {name}_."
-            )
+            message = f"`{name}` is reserved in Python. Choose another name, such as {name}_."
+            self.refuse(at, message)
         elif not name.isidentifier():
-            self.refuse(
-                at, f"`{name}` is not a name. Use letters, digits and _, with a letter first."
-            )
+            message = f"`{name}` is not a name. Use letters, digits and _, with a letter first."
+            self.refuse(at, message)
         return name
 
     def own_name(self, text: str, at: Position) -> str:
@@ -117,95 +107,84 @@ class Resolver:
     def parameters(
         self, owner: Node, scope: Scope
     ) -> tuple[tuple[ir.Parameter, ...], list[ir.Statement], Scope]:
-        later = [normalised(name) for name, _ in owner.items("parameters")]
-        made, statements = [], []
+        made, statements, later = [], [], owner.names("parameters")
         for text, node in owner.items("parameters"):
             visible = scope.explaining(later, "A parameter sees only the parameters before it.")
             name, meaning = self.declare(text, node.key_at, scope)
-            made.append(self._parameter(name, meaning.variable, node, visible))
-            statements.append(_declaration(made[-1], node))
-            kind: Any = "text" if made[-1].choices else "number"
-            varies = "spread" in dict(made[-1].bounds)
-            is_real = made[-1].type == "real"
-            meaning = replace(meaning, kind=kind, varies=varies, is_real_parameter=is_real)
-            scope = scope.adding({name: meaning}).quoting(made[-1].choices)
+            parameter = self._parameter(name, meaning.variable, node, visible)
+            made.append(parameter)
+            statements.append(_declaration(parameter, node))
+            meaning = replace(
+                meaning,
+                kind="text" if parameter.choices else "number",
+                varies="spread" in dict(parameter.bounds),
+                is_real_parameter=parameter.type == "real",
+            )
+            scope = scope.adding({name: meaning}).quoting(parameter.choices)
         return tuple(made), statements, scope
 
     def parameter_value(self, kind: str, choices: Sequence[str], node: Node, scope: Scope) -> Expr:
         """A default or an argument: a choice and a flag are written as bare words."""
         if node.text in choices:
-            return Expr("literal", node.text, source=node)
+            return nodes.word(node)
         if kind == "flag" and node.text.lower() in _FLAG_WORDS and node.text not in scope.names:
-            return Expr("literal", _FLAG_WORDS[node.text.lower()], source=node)
+            return nodes.literal(_FLAG_WORDS[node.text.lower()], node)
         is_word = node.text.isidentifier() and node.to_json() is not None and node.text != "None"
-        if choices and is_word and normalised(node.text) not in scope.names:
+        if choices and is_word and node.name not in scope.names:
             hint = suggestion(node.text, choices, "The choices are")
-            self.refuse(node.position_of(0), f"`{node.text}` is not one of the choices. {hint}")
-            return BROKEN
+            message = f"`{node.text}` is not one of the choices. {hint}"
+            return self.refuse(node.position_of(0), message)
         return self.expression(node, scope)
 
-    def let_names(
-        self, owner: Node, scope: Scope
-    ) -> list[tuple[str, Meaning, list[str] | None, Node]]:
-        """Declared ahead of their values, so that sizes and timing can refer to them."""
-        heads: list[tuple[str, Meaning, list[str] | None, Node]] = []
-        for key, node in owner.items("let"):
-            function = re.fullmatch(r"\s*([^()]*?)\s*\(([^()]*)\)\s*", key)
-            if function is None:
-                heads.append((*self.declare(key, node.key_at, scope, varies=True), None, node))
-                continue
-            listed = function[2].split(",") if function[2].strip() else []
-            arguments = [self.identifier(text, node.key_at) for text in listed]
-            if len(set(arguments)) < len(arguments):
-                self.refuse(node.key_at, "This function names an argument twice. Rename one.")
-            details = {"kind": "function", "arity": (len(arguments),) * 2, "varies": True}
-            heads.append(
-                (*self.declare(function[1], node.key_at, scope, **details), arguments, node)
-            )
-        return heads
-
-    def lets(self, heads: list[Any], scope: Scope) -> tuple[list[ir.Statement], Scope]:
-        made, later = [], [name for name, *_ in heads]
+    def lets(self, owner: Node, scope: Scope) -> tuple[list[ir.Statement], Scope]:
+        made, later = [], [let_head(key)[0] for key, _ in owner.items("let")]
         inner = scope.explaining(later, "A `let` sees only what stands before it, and not itself.")
-        for name, meaning, arguments, node in heads:
-            local, variables = inner, []
-            for argument in arguments or ():
-                variables.append(local.local_variable(argument))
-                local = local.adding({argument: Meaning(variables[-1], varies=True)})
-            value, result = self.checker.value(self.parsed(node), local)
+        for key, node in owner.items("let"):
+            text, arguments = let_head(key)
+            name, meaning = self.declare(text, node.key_at, inner)
+            local, variables = self._arguments(arguments or (), node.key_at, inner)
+            value, result = self.checked(node, local)
             if arguments is None:
                 meaning = replace(meaning, kind=result.kind, varies=value.varies)
             else:
                 outside = [p for p in value.walk() if p.form == "name" and p.value not in variables]
+                meaning = replace(meaning, kind="function", arity=(len(arguments),) * 2)
                 meaning = replace(
                     meaning, result=result.kind, varies=any(p.varies for p in outside)
                 )
             meaning = replace(meaning, draws=inner.draws_read(value.variables - set(variables)))
             taken = None if arguments is None else tuple(variables)
-            export = nodes.entry_of("model.names", name)
-            made.append(ir.Statement(meaning.variable, value, name, taken, export))
+            made.append(ir.Statement(meaning.variable, value, name, taken, nodes.exported(name)))
             inner = inner.adding({name: meaning})
         return made, replace(inner, elsewhere=scope.elsewhere)
 
-    def observables(self, source: Node, scope: Scope) -> Expr:
-        def lowered(text: str, node: Node, inner: Scope) -> tuple[Expr, Expr]:
-            operator = self.expression(node.get("operator") or node, inner)
-            return self.family_name(text, node.key_at, inner, bool(node.get("for"))), operator
+    def _arguments(
+        self, texts: Sequence[str], at: Position, scope: Scope
+    ) -> tuple[Scope, list[str]]:
+        """The scope inside a function, and the variables of its arguments."""
+        names, variables = [self.identifier(text, at) for text in texts], []
+        if len(set(names)) < len(names):
+            self.refuse(at, "This function names an argument twice. Rename one.")
+        for name in names:
+            variables.append(scope.local_variable(name))
+            scope = scope.adding({name: Meaning(variables[-1], varies=True)})
+        return scope, variables
 
-        pairs = (
-            Expr("pair", None, self.looped(node, scope, partial(lowered, text, node)), node)
-            for text, node in source.value.items()
-        )
+    def observables(self, source: Node, scope: Scope) -> Expr:
+        pairs = []
+        for text, node in source.value.items():
+            name = partial(self.family_name, text, node.key_at, bool(node.get("for")))
+            operator = partial(self.expression, node.get("operator") or node)
+            pairs.append(self.entry(node, scope, name, operator))
         return Expr("mapping", False, tuple(pairs), source)
 
-    def family_name(self, text: str, at: Position, scope: Scope, is_looped: bool) -> Expr:
+    def family_name(self, text: str, at: Position, is_looped: bool, scope: Scope) -> Expr:
         """A name such as p{k}, with its loop's variables in the holes."""
         parts = name_parts(text)
         if not re.fullmatch(r"[\w+-]+", "0".join(parts[::2])):
             self.refuse(at, f"`{text}` is not a name. Use letters, digits and _.")
         if is_looped != (len(parts) > 1):
-            self.refuse(at, "A family needs both `for: k in range(n)` and {k} in its name.")
-            return BROKEN
+            return self.refuse(at, "A family needs both `for: k in range(n)` and {k} in its name.")
         made = [nodes.literal(part) for part in parts]
         made[1::2] = [self.expression(Node(p, at, at, raw=at.text), scope) for p in parts[1::2]]
         return Expr("format", None, tuple(made)) if is_looped else made[0]
@@ -216,7 +195,7 @@ class Resolver:
         self.own_name("0".join(name_parts(source.text)[::2]), source.at)
         if len(self.faults) > reported:
             return BROKEN
-        made = self.family_name(source.text, source.at, scope, bool(entry.get("for")))
+        made = self.family_name(source.text, source.at, bool(entry.get("for")), scope)
         if any(part.varies for part in made.children):
             self.refuse(source.at, "A name cannot vary. Put only the loop's variable in {...}.")
         return replace(made, source=source) if len(self.faults) == reported else BROKEN
@@ -232,9 +211,8 @@ class Resolver:
         except graphlib.CycleError as error:
             cycle = [steps[k].name for k in reversed(error.args[1]) if steps[k].name]
             place = source.get(next((name for name in cycle if source.get(name)), "")) or source
-            self.refuse(
-                place.at, f"These depend on each other: {' → '.join(cycle)}. Fix one of them."
-            )
+            message = f"These depend on each other: {' → '.join(cycle)}. Fix one of them."
+            self.refuse(place.at, message)
             return ()
         order: dict[int, None] = {}
         pending = list(reversed(needs))
@@ -266,6 +244,14 @@ class Resolver:
         return ir.Parameter(name, variable, kind, value, tuple(bounds), choices, *prose)
 
 
+def let_head(key: str) -> tuple[str, list[str] | None]:
+    """The name that a key of `let` defines, and its arguments if it is a function."""
+    function = re.fullmatch(r"\s*([^()]*?)\s*\(([^()]*)\)\s*", key)
+    if function is None:
+        return normalised(key), None
+    return normalised(function[1]), function[2].split(",") if function[2].strip() else []
+
+
 def name_parts(text: str) -> list[str]:
     """By turns the texts and the holes of a family's name."""
     return re.split(r"\{([^{}]*)\}", normalised(text))
@@ -275,11 +261,6 @@ def placeholder(meaning: Meaning, function: str, *names: str) -> ir.Statement:
     """A variable that stands for a value of the running episode."""
     value = nodes.call(function, *map(nodes.literal, names))
     return ir.Statement(meaning.variable, value, export=value, is_optional=True)
-
-
-def without_idle(statements: Sequence[ir.Statement], result: Expr) -> tuple[ir.Statement, ...]:
-    used = result.variables.union(*(s.uses for s in statements if not s.is_optional))
-    return tuple(s for s in statements if not s.is_optional or s.variable in used)
 
 
 def _declaration(parameter: ir.Parameter, source: Node) -> ir.Statement:
