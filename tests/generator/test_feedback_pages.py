@@ -3,7 +3,7 @@
 import json
 
 from qenvs_gen.analysis.compile import compile_project
-from qenvs_gen.emit.pages import render_pages
+from qenvs_gen.emit.pages.task_pages import render_pages
 from tests.generator.corrupt_specs.seeds import WHOLE_LANGUAGE
 from tests.generator.specimens import PATH, task
 from tests.language.specimens import qubit
@@ -11,7 +11,7 @@ from tests.support import cli, write_spec
 
 
 def test_a_page_has_formulas_for_stages_monitors_and_the_policy(tmp_path, monkeypatch):
-    monkeypatch.setattr("qenvs_gen.emit.pages.reference_figure", lambda *_: None)
+    monkeypatch.setattr("qenvs_gen.emit.pages.task_pages.reference_figure", lambda *_: None)
     compiled = compile_project(WHOLE_LANGUAGE, check_physics=False)
     compiled.tasks = {"whole/Feedback-v0": compiled.tasks["whole/Feedback-v0"]}
     page = render_pages(compiled, tmp_path)[tmp_path / "whole/Feedback-v0.md"]

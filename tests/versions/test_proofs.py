@@ -13,8 +13,10 @@ import qenvs_schema
 from qenvs_gen.analysis.compile import compile_project
 from qenvs_gen.analysis.document import compiled, document
 from qenvs_gen.syntax import schemas, validate
-from qenvs_gen.versions import locks, prover, witness
+from qenvs_gen.versions import locks, prover
+from qenvs_gen.versions.arguments import evaluated
 from qenvs_gen.versions.verdict import judge
+from qenvs_gen.versions.witness.search import difference
 from tests.generator.specimens import PATH, task
 from tests.generator.valid_specs.task import Case
 from tests.support import write_spec
@@ -210,10 +212,10 @@ def test_a_proved_mutant_of_a_random_spec_shows_no_difference(tmp_path, seed):
     for _ in range(8):
         try:
             new = compiled(old.id, json.loads(mutant(text, chance)), tmp_path)
-            witness.evaluated(new, {})
+            evaluated(new, {})
         except ValueError:
             continue
         is_flagged = bool(prover.unproved(old, new))
-        assert is_flagged or witness.difference(old, new) is None
+        assert is_flagged or difference(old, new) is None
         flagged += is_flagged
     assert flagged

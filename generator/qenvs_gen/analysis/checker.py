@@ -31,12 +31,9 @@ _MEMBERS = {
     "gates": tuple(vars(language.gates)),
     "any": LEVELS_MEMBERS + SPIN_MEMBERS + COMMON_MEMBERS,
 }
-_WORDS = {"operator": "an operator", "text": "text", "gates": "`gates`", "levels": "a system"}
-_WORDS |= {
-    "spin": "a system",
-    "levels array": "an array of systems",
-    "spin array": "an array of systems",
-}
+_WORDS = {"any": "this value", "operator": "an operator", "text": "text", "gates": "`gates`"}
+_WORDS |= dict.fromkeys(["levels", "spin"], "a system")
+_WORDS |= dict.fromkeys(["levels array", "spin array"], "an array of systems")
 _ARITHMETIC = {"number", "operator", "ket", "list", "any"}
 
 
@@ -60,10 +57,8 @@ class Checker:
         if expr.form == "member" and (made := self._previous(expr, scope)):
             return made
         if expr.form == "call" and (clash := _parameter_for_a_level(expr, scope)):
-            return self._refuse(
-                clash,
-                f"`{clash.value}` is a parameter here. The level goes in quotes: '{clash.value}'.",
-            )
+            remedy = f"The level goes in quotes: '{clash.value}'."
+            return self._refuse(clash, f"`{clash.value}` is a parameter here. {remedy}")
         parts = [
             (self._callee if place == 0 and expr.form == "call" else self.value)(child, scope)
             for place, child in enumerate(expr.children)
@@ -113,9 +108,8 @@ class Checker:
             return self._refuse(expr, scope.why_unknown(expr.value))
         owner, _, member = meaning.variable.partition(".")
         if member:
-            return replace(
-                expr, form="member", value=member, children=(Expr("name", owner),)
-            ), meaning
+            inner = (Expr("name", owner),)
+            return replace(expr, form="member", value=member, children=inner), meaning
         resolved = replace(expr, value=meaning.variable, varies=meaning.varies)
         return replace(resolved, form="library") if meaning.is_library else resolved, meaning
 
@@ -154,9 +148,8 @@ class Checker:
             case "index" if kinds[0].endswith(" array"):
                 return Meaning("", "levels" if kinds[0] == "levels array" else "spin")
             case "index" if kinds[0] not in ("list", "any"):
-                return (
-                    f"Only lists and systems with a `count` take an index, not {_words(kinds[0])}."
-                )
+                found = _words(kinds[0])
+                return f"Only lists and systems with a `count` take an index, not {found}."
         return _ANY
 
     def _refuse(self, expr: Expr, message: str) -> Checked:
@@ -202,32 +195,26 @@ def _called(expr: Expr, function: Meaning, kinds: list) -> Meaning | str:
         return f"{name} is not a function. Remove the brackets, or write a product with *."
     least, most = function.arity
     if not least <= count <= most:
-        wanted = (
-            f"{least}"
-            if least == most
-            else f"at least {least}"
-            if count < least
-            else f"at most {most}"
-        )
-        return f"{name} takes {wanted} argument{'s' * (wanted[-2:].strip() != '1')}, not {count}."
+        side, limit = ("at least ", least) if count < least else ("at most ", most)
+        wanted = f"{'' if least == most else side}{limit} argument{'' if limit == 1 else 's'}"
+        return f"{name} takes {wanted}, not {count}."
     if function.is_library and function.variable in OF_OPERATORS_TOO:
         return Meaning("", kinds[0] if kinds[0] in ("operator", "any") else "number")
     return Meaning("", function.result)
 
 
 def _member(expr: Expr, kind: str) -> Meaning | str:
-    if kind not in _MEMBERS or (kind == "any" and expr.value == "dag"):
-        hint = (
-            "Write the adjoint as dag(A)." if expr.value == "dag" else "Only systems have members."
-        )
-        return f"There is no `.{expr.value}` on {_words(kind)}. {hint}"
+    missing = f"There is no `.{expr.value}` on {_words(kind)}."
+    if expr.value == "dag" and (kind == "any" or kind not in _MEMBERS):
+        return f"{missing} Write the adjoint as dag(A)."
+    if kind not in _MEMBERS:
+        return f"{missing} Only systems have members."
+    if expr.value not in _MEMBERS[kind] and kind.endswith(" array"):
+        return f"{missing} Pick one member, as in {expr.children[0].value}[0].{expr.value}."
     if expr.value not in _MEMBERS[kind]:
-        hint = suggestion(expr.value, _MEMBERS[kind], "It has")
-        if kind.endswith(" array"):
-            hint = f"Pick one member, as in {expr.children[0].value}[0].{expr.value}."
-        return f"There is no `.{expr.value}` on {_words(kind)}. {hint}"
+        return f"{missing} {suggestion(expr.value, _MEMBERS[kind], 'It has')}"
     return _METHODS.get(expr.value, Meaning("", "operator"))
 
 
 def _words(kind: str) -> str:
-    return "this value" if kind == "any" else _WORDS.get(kind, f"a {kind}")
+    return _WORDS.get(kind, f"a {kind}")

@@ -14,7 +14,7 @@ from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.playback import clipping
 from qenvs.definition.random import domain_of
 from qenvs.definition.targets import StateTarget
-from qenvs.definition.task import Reward, Task
+from qenvs.definition.task import PulseShape, Reward, Task
 from qenvs.definition.units import channel_units
 from qenvs.operators.scalars import whole
 from qenvs.support import limits
@@ -34,8 +34,9 @@ _PLACES = {
     "his noise": "noise",
     "Shorten dt": "dt",
     "observ": "observation",
+    "shots": "observation",
+    "stage": "step",
 }
-_PLACES |= {"shots": "observation", "stage": "step"}
 
 
 # The rules report what is not finite, so NumPy need not warn of it too.
@@ -157,7 +158,11 @@ def _locate(spec: ir.Task, place: Place) -> Node:
 
 
 def _pulse(
-    interpreter: Interpreter, spec: ir.Task, task: Task, shape: Any, source: Node | None
+    interpreter: Interpreter,
+    spec: ir.Task,
+    task: Task,
+    shape: PulseShape | None,
+    source: Node | None,
 ) -> None:
     if shape and source:
         with interpreter.at(source):

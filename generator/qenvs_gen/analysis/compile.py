@@ -10,21 +10,27 @@ from qenvs_gen.analysis import checks, ir
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
 from qenvs_gen.analysis.lowering.resolver import Resolver
 from qenvs_gen.analysis.lowering.task import lower_task
-from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError, in_order, shown_path
+from qenvs_gen.syntax.diagnostics import (
+    Diagnostic,
+    Position,
+    SpecError,
+    fault,
+    in_order,
+    shown_path,
+)
 from qenvs_gen.syntax.reading import SUFFIXES, Node, load
 from qenvs_gen.syntax.validate import validate
 from qenvs_schema import Kind
 
 # Sections that declare names. Without one of them every later message would be noise.
 _DECLARING = {"model", "parameters", "random", "systems", "controls", "let", "spec"}
+_STORED = ("locks", "baselines")  # folders that commands write
+_NOT_BUILT = "This file is not built: a spec's name ends in .yaml or .yml, with no dot first."
 
 
 def builtin_models() -> Path:
     packaged = Path(__file__).parents[1] / "builtin_models"
     return packaged if packaged.is_dir() else Path(__file__).parents[3] / "specs" / "models"
-
-
-_STORED = ("locks", "baselines")  # folders that commands write
 
 
 @dataclass
@@ -46,26 +52,17 @@ class Compiled:
 def compile_project(specs: Path, check_physics: bool = True) -> Compiled:
     compiler = Compiler(specs, check_physics)
     files = [path for path in sorted(specs.rglob("*")) if not path.is_dir()]
-    for path in files:
-        if path.suffix.lower() in SUFFIXES and not _is_hidden(path, specs):
-            compiler.add(path)
+    built = [p for p in files if p.suffix.lower() in SUFFIXES and not _is_hidden(p, specs)]
+    for path in built:
+        compiler.add(path)
     pulses = {file for task in compiler.result.tasks.values() for file in task.pulse_files}
     compiler.result.diagnostics += _unknown_successors(compiler.result.tasks)
     for path in files:
-        is_stored = path.suffix == ".json" and path.relative_to(specs).parts[0] in _STORED
-        maybe_pulse = path.resolve() in pulses or (
-            path.suffix == ".json" and compiler.result.errors
-        )
-        if (
-            path not in compiler.seen
-            and not is_stored
-            and not maybe_pulse
-            and path.name != ".gitkeep"
-        ):
-            message = (
-                "This file is not built: a spec's name ends in .yaml or .yml, with no dot first."
-            )
-            compiler.result.diagnostics.append(Diagnostic(Position(path), message, "warning"))
+        is_stored = path.relative_to(specs).parts[0] in _STORED
+        # After an error, a task's pulse files may be unknown.
+        is_data = path.suffix == ".json" and (is_stored or compiler.result.errors)
+        if not (path in built or path.resolve() in pulses or is_data or path.name == ".gitkeep"):
+            compiler.result.diagnostics.append(Diagnostic(Position(path), _NOT_BUILT, "warning"))
     return compiler.finish()
 
 
@@ -99,7 +96,7 @@ def compile_files(files: Iterable[Path], specs: Path | None, any_name: bool = Fa
 class Compiler:
     def __init__(self, specs: Path, check_physics: bool = True, is_placed: bool = True) -> None:
         self.specs, self.check_physics, self.is_placed = specs, check_physics, is_placed
-        self.result, self.seen = Compiled(), set[Path]()
+        self.result = Compiled()
         self._faults = self.result.diagnostics
         self._shared: dict[Path, LoweredModel | None] = {}
         self._ids: dict[str, Position] = {}
@@ -111,10 +108,8 @@ class Compiler:
         }
 
     def add(self, path: Path) -> None:
-        self.seen.add(path)
-        is_model = self.is_placed and path.resolve().is_relative_to(
-            (self.specs / "models").resolve()
-        )
+        models = (self.specs / "models").resolve()
+        is_model = self.is_placed and path.resolve().is_relative_to(models)
         document = None if is_model else self._load(path)
         if is_model or (document and not self.is_placed and document.get("systems")):
             self._model(path)
@@ -130,7 +125,7 @@ class Compiler:
             allowed = (self.specs.resolve(), builtin_models().resolve())
             if self.is_placed and not any(map(path.resolve().is_relative_to, allowed)):
                 message = "This links to a file outside the specs folder. Copy the file here."
-                raise SpecError([Diagnostic(Position(path), message)])
+                raise fault(Position(path), message)
             return load(path)
         except SpecError as error:
             self._faults += error.diagnostics
@@ -147,23 +142,20 @@ class Compiler:
 
     def _model(self, path: Path) -> LoweredModel | None:
         if path.resolve() not in self._shared:
-            self._shared[path.resolve()] = None
-            document = self._load(path)
-            valid = document and self._validated(document, "model")
-            if valid:
-                is_own = (
-                    path.parent != builtin_models()
-                    or self.specs.resolve() == builtin_models().parent.resolve()
-                )
-                resolved = lower_model(valid[0], Resolver(self._faults), valid[1])
-                self._shared[path.resolve()] = resolved
-                if is_own:
-                    self._identify(valid[0].get("name"), "models")
-                    self.result.models[str(resolved.model.name)] = resolved.model
-                    self._faults += (
-                        checks.model_faults(resolved.model) if self.check_physics else []
-                    )
+            self._shared[path.resolve()] = self._new_model(path)
         return self._shared[path.resolve()]
+
+    def _new_model(self, path: Path) -> LoweredModel | None:
+        document = self._load(path)
+        if document is None or (valid := self._validated(document, "model")) is None:
+            return None
+        source, damaged = valid
+        lowered, builtin = lower_model(source, Resolver(self._faults), damaged), builtin_models()
+        if path.parent != builtin or self.specs.resolve() == builtin.parent.resolve():
+            self._identify(source.get("name"), "models")
+            self.result.models[str(lowered.model.name)] = lowered.model
+            self._faults += checks.model_faults(lowered.model) if self.check_physics else []
+        return lowered
 
     def add_task(self, document: Node) -> None:
         valid = self._validated(document, "task")
@@ -175,9 +167,8 @@ class Compiler:
         if isinstance(named.value, str):
             if named.text not in self._model_files:
                 hint = suggestion(named.text, self._model_files, "The models are")
-                self._faults.append(
-                    Diagnostic(named.at, f"There is no model `{named.text}`. {hint}")
-                )
+                message = f"There is no model `{named.text}`. {hint}"
+                self._faults.append(Diagnostic(named.at, message))
                 return
             if (shared := self._model(self._model_files[named.text])) is None:
                 return
@@ -195,10 +186,8 @@ class Compiler:
         if module in self._ids:
             message = f"`{node.text}` stands twice: here and at {self._ids[module]}. Rename one."
             self._faults.append(Diagnostic(node.at, message))
-        if (
-            self.is_placed
-            and path.parent.resolve() / path.name != expected.parent.resolve() / expected.name
-        ):
+        is_there = (path.parent.resolve(), path.name) == (expected.parent.resolve(), expected.name)
+        if self.is_placed and not is_there:
             message = f"`{node.text}` differs from the file's path. Change it, or move the file to "
             self._faults.append(Diagnostic(node.at, f"{message}{shown_path(expected)}."))
         self._ids.setdefault(module, node.at)

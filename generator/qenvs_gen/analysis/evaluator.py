@@ -56,10 +56,10 @@ class Evaluator:
             message = "This is too large to be a finite number; the limit is about 1e308."
         except RecursionError:
             message = "Functions call each other more deeply than the limit, about 100 levels."
-        except (TypeError, ValueError, AttributeError, IndexError) as error:
-            message = (
-                str(error)[:1].upper() + str(error)[1:] if type(error) is TypeError else str(error)
-            )
+        except TypeError as error:
+            message = str(error)[:1].upper() + str(error)[1:]
+        except (ValueError, AttributeError, IndexError) as error:
+            message = str(error)
         raise fault(expr.at, message) if expr.source else ValueError(message)
 
     def spend(self, work: int) -> None:
@@ -75,13 +75,14 @@ class Evaluator:
         if clause.form == "broken":
             raise Unavailable
         value = self.evaluate(clause.children[0], variables)
+        inner: Iterable[Variables]
         try:
             if clause.form == "filter":
                 inner = [variables] if value else []
             elif isinstance(value, str) or not hasattr(type(value), "__iter__"):
                 raise TypeError(f"A loop runs over range(n) or a list, not {describe(value)}.")
             else:
-                inner = (variables.new_child({clause.value: entry}) for entry in value)  # type: ignore[assignment]
+                inner = (variables.new_child({clause.value: entry}) for entry in value)
         except TypeError as error:
             raise fault(clause.children[0].at, str(error)) from None
         for bound in inner:

@@ -3,6 +3,7 @@
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.evaluator import Evaluator, Unavailable, Variables
 from qenvs_gen.syntax import limits
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
+from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
 
 _RULE_WORK = 50  # of holding one more observable or dissipator to the rules
@@ -54,7 +56,7 @@ class Interpreter(Evaluator):
         return self.evaluate(expr, self.variables)
 
     @contextmanager
-    def at(self, where: Any, *place: str | int) -> Iterator[None]:
+    def at(self, where: Expr | Node, *place: str | int) -> Iterator[None]:
         """Report what goes wrong inside, at `where.at` unless it knows its own position."""
         try:
             yield
@@ -81,9 +83,7 @@ class Interpreter(Evaluator):
                 self.variables[variable] = partial(self._call_defined, statement)
                 continue
             if value.form == "construct" and (default := blamed.get(statement.name)):
-                value = Expr(
-                    value.form, value.value, value.children, default.source or value.source
-                )
+                value = replace(value, source=default.source or value.source)
             with self.at(value):
                 self.variables[variable] = self.value(value)
             self.askers += [value] * (len(self.given.pending) - len(self.askers))
@@ -169,9 +169,8 @@ class Interpreter(Evaluator):
                     self.spend(_RULE_WORK)
                     name = self.evaluate(pair.children[0], bound)
                     if name in made:
-                        raise ValueError(
-                            f"There are two {self._place[0]} named {name}. Rename one."
-                        )
+                        group = self._place[0]
+                        raise ValueError(f"There are two {group} named {name}. Rename one.")
                     made[name] = self._part(pair.children[1], bound, name, allows_none=expr.value)
         return made
 

@@ -19,6 +19,7 @@ from qenvs_gen.syntax import printer
 
 _IMPORTS = "# imports\n"  # filled in once the rest of a module is known
 _ANNOTATIONS = {"real": "float", "integer": "int", "flag": "bool", "choice": "str"}
+_TAKEN = {*language.__all__, "Arguments", "DefinedModel", "TypedDict", "Unpack"}
 
 
 def render(compiled: Compiled, baselines: Mapping[str, Baselines] | None = None) -> dict[str, str]:
@@ -29,20 +30,17 @@ def render(compiled: Compiled, baselines: Mapping[str, Baselines] | None = None)
     for name, model in compiled.models.items():
         files[f"models/{ir.module_name(name)}.py"] = _with_imports(_render("model", model=model))
     for task in tasks:
-        files[f"{ir.module_name(task.id)}.py"] = _render_task(
-            task, task.model.name in compiled.models
-        )
+        package = ".models" if task.model.name in compiled.models else "qenvs.tasks.models"
+        code = _render("task", task=task, imported=_imported(task), package=package)
+        files[f"{ir.module_name(task.id)}.py"] = _with_imports(code)
     return dict(sorted(files.items()))
 
 
-def _render_task(task: ir.Task, model_is_own: bool) -> str:
+def _imported(task: ir.Task) -> list[ir.Statement]:
+    """The statements that fetch what the task uses of a shared model."""
     used = task.result.variables.union(*(statement.uses for statement in task.statements))
     shared = task.model.statements if task.model.name else ()
-    imported = [
-        ir.Statement(s.variable, s.export) for s in shared if s.export and s.variable in used
-    ]
-    package = ".models" if model_is_own else "qenvs.tasks.models"
-    return _with_imports(_render("task", task=task, imported=imported, package=package))
+    return [ir.Statement(s.variable, s.export) for s in shared if s.export and s.variable in used]
 
 
 def _render(template: str, **context: Any) -> str:
@@ -83,13 +81,7 @@ def _annotation(parameter: ir.Parameter) -> str:
 
 def _class_name(model: str) -> str:
     name = ir.family(model)
-    is_taken = keyword.iskeyword(name) or name in {
-        *language.__all__,
-        "Arguments",
-        "DefinedModel",
-        "TypedDict",
-        "Unpack",
-    }
+    is_taken = keyword.iskeyword(name) or name in _TAKEN
     return f"{name}Model" if is_taken or name.islower() else name
 
 

@@ -2,7 +2,7 @@
 
 from qenvs_gen.analysis.compile import Compiled, compile_project
 from qenvs_gen.emit import write
-from qenvs_gen.emit.pages import render_pages
+from qenvs_gen.emit.pages.task_pages import render_pages
 from qenvs_gen.emit.render import render
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path

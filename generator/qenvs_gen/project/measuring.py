@@ -59,10 +59,8 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
         yield "reference", known
     if not known.pulse:
         effort = _affordable(env, budget.seconds / pace())
-        pulses = [
-            _best_pulse(env, spec, effort),
-            *([spec.reference(env)] if spec.reference else []),
-        ]
+        starts = [spec.reference(env)] if spec.reference else []
+        pulses = [_best_pulse(env, next(iter(starts), None), effort), *starts]
         # The search can fit its own draws of the noise, and end below where it started.
         best = max((score(pulse, differ) for pulse in pulses), key=lambda each: each.total.value)
         known = replace(known, pulse=best)
@@ -73,17 +71,14 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
         yield f"agent, seed {seed}", known
 
 
-def _best_pulse(env: Any, spec: qenvs.TaskSpec, effort: dict[str, Any]) -> np.ndarray:
-    initial = spec.reference(env) if spec.reference else None
+def _best_pulse(env: Environment, initial: jax.Array | None, effort: dict[str, Any]) -> np.ndarray:
     robust = "mean" if has_noise(env) else None
-    with warnings.catch_warnings():
-        warnings.simplefilter(
-            "ignore"
-        )  # a flat return is the task's own matter, and `_score` replays
+    # A flat return is the task's own matter, and `_score` replays.
+    with warnings.catch_warnings(action="ignore"):
         return optimize(env, robust=robust, initial=initial, **effort).actions
 
 
-def _seconds_per_episode(env: Any) -> float:
+def _seconds_per_episode(env: Environment) -> float:
     policy = random_policy(env)
     for _ in range(2):  # the first compiles
         started = time.perf_counter()
@@ -91,7 +86,7 @@ def _seconds_per_episode(env: Any) -> float:
     return (time.perf_counter() - started) / _TIMED_EPISODES
 
 
-def _affordable(env: Any, episodes: float) -> dict[str, Any]:
+def _affordable(env: Environment, episodes: float) -> dict[str, Any]:
     """Options of `optimize`, where its defaults would take longer than playing so many episodes."""
     each = _FEW_EPISODES if is_random(env) else _USUAL_EPISODES if has_noise(env) else 1
     usual = 300 * _USUAL_EPISODES / each if is_random(env) else 150 if has_noise(env) else 1000
@@ -104,7 +99,7 @@ def _affordable(env: Any, episodes: float) -> dict[str, Any]:
 
 
 def _with_seed(
-    env: Any, agent: Agent | None, seed: int, budget: Budget, score: Callable[..., Score]
+    env: Environment, agent: Agent | None, seed: int, budget: Budget, score: Callable[..., Score]
 ) -> Agent:
     if agent:
         algorithm, steps, seeds = agent.algorithm, agent.steps, agent.seeds
@@ -123,8 +118,8 @@ def _default_algorithm(env: Environment) -> str:
     return "ppo" if any(env.action_values) or obstacle(env) else "gradient"
 
 
-def _score(env: Any, policy: Any, episodes: int, branch: int) -> Score:
-    names = (RETURN, env.performance_metric)
+def _score(env: Environment, policy: Any, episodes: int, branch: int) -> Score:
+    names = (RETURN, env.performance_metric or RETURN)
 
     def play(played: Environment) -> Figures:
         means = final_means(played, policy, jax.random.key(_RUN + branch), episodes)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import qenvs_schema
 from qenvs_gen.emit.templating import environment
-from qenvs_gen.project import settings_in
+from qenvs_gen.project.folders import settings_in
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 
 _COPIED = Path(__file__).parents[1] / "emit" / "templates" / "project"

@@ -25,10 +25,12 @@ _COMPARISONS = {
     ast.LtE: "<=",
     ast.Gt: ">",
     ast.GtE: ">=",
+    ast.Is: "is",
+    ast.IsNot: "is not",
 }
-_COMPARISONS |= {ast.Is: "is", ast.IsNot: "is not"}
 _WORDS = r"(?!(if|else|for|in|and|or|not|is)\b)"
 _NOT_FINITE = "This number is not finite; give a smaller one."
+_NO_COMMENT = "A # inside quotes or a `>` block is not a comment. Move it above the key."
 _HINTS = [
     (r"(?i)^\s*[-+]?\.(nan|inf)\s*$", "This number is not finite; give a finite one."),
     (r"\|[^|]*[>⟩]", "Write a basis state as ket(0), and |i><j| as q.op(i, j)."),
@@ -70,18 +72,13 @@ class _Parser:
     def __init__(self, source: Node, prefix: str = "", suffix: str = "") -> None:
         self.source = source
         if len(source.value) > limits.EXPRESSION_CHARACTERS:
-            limit = limits.EXPRESSION_CHARACTERS
-            raise fault(
-                source.at, f"The expression is longer than the limit, {limit:,} characters."
-            )
+            limit = f"{limits.EXPRESSION_CHARACTERS:,} characters"
+            raise fault(source.at, f"The expression is longer than the limit, {limit}.")
         self.code = prefix
         self.origins = [0] * len(prefix)  # for each byte of `code`, its offset in the source
         for piece in _PIECES.finditer(source.value.rstrip()):
             if piece[0] == "#":
-                message = (
-                    "A # inside quotes or a `>` block is not a comment. Move it above the key."
-                )
-                raise fault(source.position_of(piece.start()), message)
+                raise fault(source.position_of(piece.start()), _NO_COMMENT)
             text = " " if piece[0].isspace() else _RESPELLED.get(piece[0], piece[0])
             text = "" if piece["zeros"] or (text == " " and not self.code) else text
             self.code += text
@@ -153,9 +150,8 @@ class _Parser:
                 clauses = []
                 for loop in node.generators:
                     if not isinstance(loop.target, ast.Name) or loop.is_async:
-                        raise self._refused(
-                            loop.target, "A loop takes one name: for i in range(n)."
-                        )
+                        message = "A loop takes one name: for i in range(n)."
+                        raise self._refused(loop.target, message)
                     clauses.append(made("for", loop.target.id, loop.iter, at=loop.target))
                     clauses += [made("filter", None, test, at=test) for test in loop.ifs]
                 return made("comprehension", None, node.elt, *clauses)

@@ -45,7 +45,8 @@ def flat(expr: Expr, at_least: int = 0) -> str:
         case "name" | "library":
             return expr.value
         case "unary":
-            return f"{expr.value}{' ' * (expr.value == 'not')}{flat(parts[0], _binding(expr) + 1)}"
+            sign = "not " if expr.value == "not" else expr.value
+            return sign + flat(parts[0], _binding(expr) + 1)
         case "power":
             base, exponent = flat(parts[0], _TIGHTEST), flat(parts[1], _BINDING["unary"])
             return f"{base}**{exponent}" if " " not in base + exponent else f"{base} ** {exponent}"
@@ -179,7 +180,6 @@ def _waiting(expr: Expr) -> Expr:
 
 def _folded(parts: tuple[Expr, ...], join: Callable[[Expr, Expr], Expr]) -> Expr:
     """Joined as a balanced tree, so that a long condition doesn't nest deeply."""
-    middle = len(parts) // 2
-    return (
-        join(_folded(parts[:middle], join), _folded(parts[middle:], join)) if middle else parts[0]
-    )
+    if (middle := len(parts) // 2) == 0:
+        return parts[0]
+    return join(_folded(parts[:middle], join), _folded(parts[middle:], join))

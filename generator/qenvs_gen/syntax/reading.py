@@ -5,6 +5,7 @@ No YAML typing is applied here, so `no`, `010` and `1e-3` mean what their place 
 
 from __future__ import annotations
 
+import codecs
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -22,6 +23,7 @@ CONSTANTS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _MERGE = "tag:yaml.org,2002:merge"
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 _LINE_BREAK = re.compile("\r\n|[\r\x85\u2028\u2029]")  # YAML's, other than \n
+_BY_MARK = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 _INVISIBLE = {0xFEFF: None, 0xA0: " "}  # a byte order mark, and the space of text from the web
 _BLOCK_STYLE = "Put it in quotes, or write one key per line in place of {...} and [...]."
 _SYNTAX_HINTS = [
@@ -125,16 +127,15 @@ def load(path: Path) -> Node:
 
 def parse(content: bytes, path: Path) -> Node:
     if len(content) > limits.FILE_BYTES:
-        raise fault(
-            Position(path), f"The file is larger than the limit, {limits.FILE_BYTES:,} bytes."
-        )
+        message = f"The file is larger than the limit, {limits.FILE_BYTES:,} bytes."
+        raise fault(Position(path), message)
     try:
         text = text_of(content)
         root = composed(text)
+    except UnicodeDecodeError as error:
+        raise _not_text(text_of(content[: error.start]), error.reason, path) from None
     except yaml.reader.ReaderError as error:
-        end = error.position  # counts bytes if decoding failed, else characters
-        before = text[:end] if error.encoding == "unicode" else text_of(content[:end])
-        raise _not_text(before, error.reason, path) from None
+        raise _not_text(text[: error.position], error.reason, path) from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_fault(error, path) from None
     if root is None:
@@ -163,18 +164,14 @@ def merged_entries(mapping: yaml.MappingNode) -> dict[str, tuple[yaml.Node, yaml
 
 def text_of(content: bytes) -> str:
     """With one kind of line break and no byte order mark, so that every position counts alike."""
-    return _LINE_BREAK.sub("\n", _Decoder(content).buffer[:-1]).translate(_INVISIBLE)
+    encoding = _BY_MARK.get(content[:2], "utf-8")
+    return _LINE_BREAK.sub("\n", content.decode(encoding)).translate(_INVISIBLE)
 
 
 def _not_text(before: str, reason: str, path: Path) -> SpecError:
     lines = before.split("\n")
     at = Position(path, len(lines), len(lines[-1]) + 1)
     return fault(at, f"The file is not plain text ({reason}). Save it in the UTF-8 encoding.")
-
-
-class _Decoder(yaml.reader.Reader):
-    def check_printable(self, data: str) -> None:
-        """Left to the loader, whose positions are those of the text with uniform line breaks."""
 
 
 class _Loader(yaml.SafeLoader):

@@ -114,11 +114,8 @@ def _cause(error: ValidationError, node: Node, expected: Any) -> str:
     match error.validator:
         case "type":
             kinds = [expected] if isinstance(expected, str) else expected
-            if (
-                _PROSE & set(error.absolute_path)
-                and "string" in kinds
-                and not isinstance(node.value, dict)
-            ):
+            is_prose = _PROSE & set(error.absolute_path) and "string" in kinds
+            if is_prose and not isinstance(node.value, dict):
                 return f"must be text or be left out, not {found}"
             if set(kinds) == {"string", "number"}:
                 return f"must be a number or an expression, not {found}"
@@ -126,7 +123,8 @@ def _cause(error: ValidationError, node: Node, expected: Any) -> str:
         case "enum":
             return f"must be one of {', '.join(expected)}, not {found}"
         case "const":
-            return f"must be {expected}, not {found}" + " in quotes" * (node.value == str(expected))
+            quotes = " in quotes" if node.value == str(expected) else ""
+            return f"must be {expected}, not {found}{quotes}"
         case "pattern":
             return f"does not have the right form: {found}"
         case "minItems" | "minProperties":

@@ -19,7 +19,7 @@ _LARGEST_SIZE = 64  # that a threshold in a spec may ask to be tried
 
 
 @dataclass(frozen=True)
-class Domain:
+class Accepted:
     """What a parameter accepts, while those before it keep their defaults."""
 
     type: str
@@ -50,7 +50,7 @@ class Domain:
             found = [float(f"{value:.3g}" if not start else f"{value:.6g}") for value in found]
             found += [e for e in (self.low, self.high) if e == 0 or 1e-300 < abs(e) < math.inf]
         found = [value for value in dict.fromkeys(found) if value != usual and self.holds(value)]
-        return found + [None] * (self.is_optional and usual is not None)
+        return [*found, None] if self.is_optional and usual is not None else found
 
     def holds(self, value: Any) -> bool:
         return self.type in ("flag", "choice") or self.low <= value <= self.high
@@ -62,7 +62,7 @@ def evaluated(spec: ir.Task, arguments: Mapping[str, Any]) -> tuple[Task, Interp
     return interpreter.sound_task(spec), interpreter
 
 
-def domains(spec: ir.Task) -> dict[str, Domain]:
+def domains(spec: ir.Task) -> dict[str, Accepted]:
     interpreter, found = evaluated(spec, {})[1], {}
     for parameter in spec.all_parameters:
         bounds = {k: v for k, e in parameter.bounds if (v := interpreter.value(e)) is not None}
@@ -70,7 +70,7 @@ def domains(spec: ir.Task) -> dict[str, Domain]:
         if "above" in bounds:
             low = max(low, math.nextafter(bounds["above"], math.inf))
         high, is_whole = bounds.get("max", math.inf), parameter.type == "integer"
-        found[parameter.name] = Domain(
+        found[parameter.name] = Accepted(
             parameter.type,
             interpreter.given[parameter.name],
             math.ceil(low) if is_whole and math.isfinite(low) else low,
@@ -128,7 +128,7 @@ def _thresholds(spec: ir.Task) -> set[tuple[str, float]]:
     return found
 
 
-def _around(threshold: float, domain: Domain) -> list[Any]:
+def _around(threshold: float, domain: Accepted) -> list[Any]:
     if domain.type == "integer":
         near: list[Any] = [round(threshold) + k for k in (-1, 0, 1)]
         return [size for size in near if domain.holds(size) and abs(size) <= _LARGEST_SIZE]

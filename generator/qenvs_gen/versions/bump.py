@@ -1,8 +1,6 @@
 """Making a working edit the next version, and putting the released one back."""
 
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -32,9 +30,8 @@ class Bump:
             raise UsageError(f"The project has no task or model {name!r}. {hint}")
         self.git = Repository(specs)
         self.commit = self.git.commit(ref)
-        self.locks = (
-            locks.read_all(specs) | review.released(specs, self.commit, self.working.tasks)[0]
-        )
+        at_ref, _ = review.released(specs, self.commit, self.working.tasks)
+        self.locks = locks.read_all(specs) | at_ref
         self.model = self.working.models.get(name)
         users = [t for t in self.working.tasks.values() if name in (t.id, t.model.name)]
         self.released = [task for task in users if task.id in self.locks]
@@ -53,17 +50,12 @@ class Bump:
         if self.model:
             files |= self._moved(self.model.source.at.path, {"name": model["model"]}, {})
         for task in self.bumped:
-            copies = {
-                f: self._copy_of(f, task)
-                for f in self._pulses(task)
-                if files.get(f, f.read_bytes()) != f.read_bytes()
-            }
-            files |= {copy: file.read_bytes() for file, copy in copies.items()}
-            path = task.source.at.path
-            names = {
-                os.path.relpath(f, path.parent): os.path.relpath(c, path.parent)
-                for f, c in copies.items()
-            }
+            path, names = task.source.at.path, {}
+            for pulse in self._pulses(task):
+                if files.get(pulse, edited := pulse.read_bytes()) != edited:
+                    copy = self._copy_of(pulse, task)
+                    files[copy] = edited
+                    names[os.path.relpath(pulse, path.parent)] = os.path.relpath(copy, path.parent)
             files |= self._moved(path, {"id": self.names[task.id]} | model, names)
         for path in (task.source.at.path for task in self.drafts):
             files[path] = rewritten(path.read_bytes(), model, None, {})
@@ -88,11 +80,8 @@ class Bump:
                 f"{name} is as it was locked, so there is no edit to take. If it was locked "
                 "again after the edit, name the released commit with --against."
             )
-        if (
-            not self.model
-            and found[0].model in self.working.models
-            and not found[0].verdict.may_merge
-        ):
+        is_in_the_model = found[0].model in self.working.models and not found[0].verdict.may_merge
+        if is_in_the_model and not self.model:
             raise ProjectError(f"The edit is in a shared model. {found[0].remedy}")
 
     def _restored(self) -> Files:
@@ -121,12 +110,7 @@ class Bump:
         )
 
     def _tried(self, files: Files, check_physics: bool) -> dict[str, ir.Task]:
-        with tempfile.TemporaryDirectory() as scratch:
-            copy = Path(shutil.copytree(self.specs, Path(scratch, "specs")))
-            for path, content in files.items():
-                (copy / path.relative_to(self.specs)).parent.mkdir(parents=True, exist_ok=True)
-                (copy / path.relative_to(self.specs)).write_bytes(content)
-            return compile_project(copy, check_physics).or_raise().tasks
+        return review.compiled_copy(self.specs, files, True, check_physics).or_raise().tasks
 
     def _moved(self, path: Path, values: dict[str, str], files: dict[str, str]) -> Files:
         name = (values.get("id") or values["name"]).rpartition("/")[2]
@@ -137,13 +121,10 @@ class Bump:
 
     def _copy_of(self, pulse: Path, task: ir.Task) -> Path:
         old, new = (name.rpartition("/")[2] for name in (task.id, self.names[task.id]))
-        copy = pulse.with_name(
-            pulse.name.replace(old, new) if old in pulse.name else f"{new}.{pulse.name}"
-        )
-        if copy.exists():
-            raise ProjectError(
-                f"The edited pulse would be kept as {shown_path(copy)}, which exists."
-            )
+        name = pulse.name.replace(old, new) if old in pulse.name else f"{new}.{pulse.name}"
+        if (copy := pulse.with_name(name)).exists():
+            shown = shown_path(copy)
+            raise ProjectError(f"The edited pulse would be kept as {shown}, which exists.")
         return copy
 
 

@@ -30,11 +30,8 @@ class Edit:
 
 
 def edits(old: Any, new: Any, place: Place = ()) -> Iterator[Edit]:
-    if (
-        isinstance(old or new, dict)
-        and isinstance(new or old, dict)
-        and (old and new or len(place) < 2)
-    ):
+    are_mappings = isinstance(old or new, dict) and isinstance(new or old, dict)
+    if are_mappings and ((old and new) or len(place) < 2):
         old, new = old or {}, new or {}
         for key in old | new:
             yield from edits(old.get(key), new.get(key), (*place, key))

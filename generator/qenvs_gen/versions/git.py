@@ -9,6 +9,8 @@ from click import UsageError
 
 from qenvs_gen.syntax.diagnostics import shown_path
 
+_SHALLOW = "This clone is shallow: fetch it, as with `git fetch --depth 1 origin main:main`."
+
 
 class Repository:
     """Paths are those of the working tree, under `folder`."""
@@ -24,11 +26,8 @@ class Repository:
         found = self._run("rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}")
         if found.returncode == 0:
             return found.stdout.decode().strip()
-        hint = "Check its spelling, or fetch it."
-        if self._output("rev-parse", "--is-shallow-repository").strip() == b"true":
-            hint = (
-                "This clone is shallow: fetch it, as with `git fetch --depth 1 origin main:main`."
-            )
+        is_shallow = self._output("rev-parse", "--is-shallow-repository").strip() == b"true"
+        hint = _SHALLOW if is_shallow else "Check its spelling, or fetch it."
         raise UsageError(f"git knows no commit {ref!r}. {hint}")
 
     def files(self, commit: str, under: Path) -> dict[Path, bytes]:
@@ -46,9 +45,8 @@ class Repository:
 
     def names(self, commit: str) -> list[Path]:
         """Every file of the commit, also outside `folder`."""
-        listing = self._output(
-            "ls-tree", "-r", "-z", "--name-only", commit, "--", self._way_to_top()
-        )
+        top = os.fsdecode(self._output("rev-parse", "--show-cdup").strip()) or "."
+        listing = self._output("ls-tree", "-r", "-z", "--name-only", commit, "--", top)
         return [self.folder / os.fsdecode(name) for name in listing.split(b"\0") if name]
 
     def history(self, commit: str, paths: Iterable[Path]) -> list[str]:
@@ -58,14 +56,8 @@ class Repository:
 
     def path_from_top(self, path: Path) -> str:
         top = Path(self._output("rev-parse", "--show-toplevel").decode().strip())
-        return (
-            path.resolve().relative_to(top).as_posix()
-            if path.resolve().is_relative_to(top)
-            else str(path)
-        )
-
-    def _way_to_top(self) -> str:
-        return os.fsdecode(self._output("rev-parse", "--show-cdup").strip()) or "."
+        is_inside = path.resolve().is_relative_to(top)
+        return path.resolve().relative_to(top).as_posix() if is_inside else str(path)
 
     def _inside(self, path: Path) -> str:
         return path.relative_to(self.folder).as_posix()

@@ -54,9 +54,8 @@ def decoded(content: bytes, path: Path, specs: Path) -> Lock:
                 raise ValueError(f"`{name}` is missing or of the wrong type")
         if not isinstance(data["task"].get("model"), dict):
             raise ValueError("its task has no model")
-        if not all(
-            isinstance(p, dict) and isinstance(p.get("arguments"), dict) for p in data["probes"]
-        ):
+        probes = data["probes"]
+        if not all(isinstance(p, dict) and isinstance(p.get("arguments"), dict) for p in probes):
             raise ValueError("a probe has no arguments")
         if path_of(specs, data["id"]) != path:
             raise ValueError(f"it holds {data['id']}, which differs from its path")
@@ -72,10 +71,9 @@ def _json(value: Any, indent: int, used: int) -> str:
     line = json.dumps(value, ensure_ascii=False, allow_nan=False)
     if not isinstance(value, dict | list) or indent + used + len(line) < _WIDTH:
         return line
-    keys = [
-        f"{json.dumps(k, ensure_ascii=False)}: " if isinstance(value, dict) else "" for k in value
-    ]
-    entries = value.values() if isinstance(value, dict) else value
-    pairs = zip(keys, entries, strict=True)
+    if isinstance(value, dict):
+        pairs = [(f"{json.dumps(key, ensure_ascii=False)}: ", each) for key, each in value.items()]
+    else:
+        pairs = [("", each) for each in value]
     lines = [" " * (indent + 1) + key + _json(entry, indent + 1, len(key)) for key, entry in pairs]
     return line[0] + "\n" + ",\n".join(lines) + "\n" + " " * indent + line[-1]

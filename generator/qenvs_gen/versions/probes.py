@@ -4,6 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.definition.parameters import as_keywords
-from qenvs.distributions import Normal, TruncatedNormal
+from qenvs import language
+from qenvs.definition.parameters import Parameters, as_keywords
+from qenvs.definition.physics import Dissipator
+from qenvs.definition.stages import MeasureStage
+from qenvs.definition.task import Noise, Task
+from qenvs.distributions import Normal, SpectralNoise, TruncatedNormal
 from qenvs.envs.chance import is_random
 from qenvs.envs.loop import Transition, run_steps
 from qenvs.wrappers import ControlErrors, ParameterRandomization
@@ -23,8 +28,6 @@ from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import domains
 from qenvs_gen.versions.corrections import FOLLOWS_ROUNDING
-from qenvs_gen.versions.steady_noise import with_steady_noise
-from qenvs_gen.versions.unconditioned import unconditioned
 
 Make = Callable[..., Any]
 Probe = dict[str, Any]
@@ -43,10 +46,13 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
     shares = (np.arange(_PARTS)[:, None] * 0.618 + np.arange(env.action_dim) * 0.414 + 0.83) % 1
     actions = env.action_low + (env.action_high - env.action_low) * (1.3 * shares - 0.05)
     pulse = [[float(f"{u:.3g}") for u in row] for row in actions]
-    # A monitored ket may be too large to be probed as a density matrix.
     defaults: Probe = {"arguments": {}}
-    probes = [] if env.task.model.monitors else [_observed(make, defaults, pulse)]
-    for alternatives in [[defaults]] * (not probes) + list(_set_ups(spec, env)):
+    probes, others = [], list(_set_ups(spec, env))
+    if env.task.model.monitors:  # its ket may be too large to be probed as a density matrix
+        others.insert(0, [defaults])
+    else:
+        probes.append(_observed(make, defaults, pulse))
+    for alternatives in others:
         for set_up in alternatives:
             try:
                 probes.append(_observed(make, _affordable(spec, make, set_up), pulse))
@@ -73,7 +79,7 @@ def largest_change(lock: locks.Lock, make: Make) -> tuple[float, str]:
     changes = [(0.0, "")]
     for probe in lock.probes:
         given = as_keywords(probe["arguments"])
-        where = (f" with {given}" if given else "") + " under noise" * ("errors" in probe)
+        where = (f" with {given}" if given else "") + (" under noise" if "errors" in probe else "")
         try:
             found = dict(_numbers(_observed(make, probe, lock.pulse)))
         except (TypeError, ValueError):
@@ -96,26 +102,17 @@ def _set_ups(spec: ir.Task, env: Any) -> Iterator[list[Probe]]:
             {"arguments": {name: value, "noise": False}} for value in domain.others(env.duration)
         ]
         yield from ([each] for each in moved) if domain.type in ("flag", "choice") else [moved]
-    errors = {"controls": 0.02, "parameters": {}}
-    drawn = [
-        errors
-        | {
-            "parameters": {
-                name: [
-                    s.w_ref,
-                    -s.w_ref * (s.support[0] <= value - s.w_ref),
-                    s.w_ref * (value + s.w_ref <= s.support[1]),
-                ]
-            }
-        }
-        for name, s in env.model.parameter_specs().items()
-        for value in [env.model.parameter_values()[name]]
-    ]
+    errors = []
+    for name, declared in env.model.parameter_specs().items():
+        value, width = env.model.parameter_values()[name], declared.w_ref
+        low = -width * (declared.support[0] <= value - width)
+        high = width * (value + width <= declared.support[1])
+        errors.append({name: [width, low, high]})
     shots = {"noise": False, "observation": "expectations", "shots": 100}
     yield [
-        {"arguments": arguments, "errors": each}
+        {"arguments": arguments, "errors": {"controls": 0.02, "parameters": each}}
         for arguments in (shots, {"noise": False})
-        for each in (*drawn, errors)
+        for each in (*errors, {})
     ]
 
 
@@ -141,7 +138,7 @@ def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
 
 def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
     made = make(**set_up["arguments"])
-    env = with_steady_noise(unconditioned(made, set_up["arguments"]), set_up["arguments"])
+    env = _reproducible(made, set_up["arguments"])
     if errors := set_up.get("errors"):
         drawn = {name: TruncatedNormal(*sizes) for name, sizes in errors["parameters"].items()}
         size = Normal(errors["controls"])
@@ -156,13 +153,44 @@ def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
     parts = np.arange(steps) * len(pulse) // steps
     info, rewards, seen = jax.jit(functools.partial(_play, env))(np.array(pulse)[parts])
     return {key: set_up[key] for key in _SET_UP if key in set_up} | {
-        "observation_dim": made.observation_dim
-        if made.task.model.monitors
-        else env.observation_dim,
+        "observation_dim": (made if made.task.model.monitors else env).observation_dim,
         "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),
         "rewards": list(map(_rounded, np.bincount(parts, rewards))),
         "info": {name: _rounded(value) for name, value in info.items()},
     }
+
+
+def _reproducible(env: Any, arguments: dict[str, object]) -> Any:
+    """`env`, which was made with `arguments`, less what differs between machines or releases.
+
+    A monitor's record depends on the integration scheme, and spectral noise passes through an SVD.
+    """
+    offsets = env.task.noise().parameters.values() if arguments.get("noise", True) else ()
+    if not env.task.model.monitors and not any(isinstance(o, SpectralNoise) for o in offsets):
+        return env
+    recipe = env.episode.recipe
+
+    def define(given: Parameters) -> Task:
+        task = recipe.define(given)
+        steady = replace(task, noise=lambda: _without_spectra(task.noise()))
+        return _without_monitors(steady) if task.model.monitors else steady
+
+    return language.build(recipe.owner, define, {**recipe.arguments, **arguments})
+
+
+def _without_monitors(task: Task) -> Task:
+    # Measuring the identity does nothing and reads 1, so whatever uses an outcome still has one.
+    stand_ins = [MeasureStage(measure=1, name=monitor.name) for monitor in task.model.monitors]
+    model = replace(task.model, dissipators=[Dissipator(*each) for each in task.model.dissipators])
+    return replace(task, model=model, step=[*stand_ins, *task.stages])
+
+
+def _without_spectra(noise: Noise) -> Noise:
+    offsets = {
+        name: Normal(offset.std) if isinstance(offset, SpectralNoise) else offset
+        for name, offset in noise.parameters.items()
+    }
+    return replace(noise, parameters=offsets)
 
 
 def _play(env: Any, actions: Array) -> tuple[dict[str, Array], Array, Array]:

@@ -43,7 +43,8 @@ def as_markdown(findings: Sequence[Finding], ref: str) -> str:
     lines = ["## Task review", "", escaped(summary(findings, ref))]
     for cause in _causes(findings):
         lines += ["", f"### {escaped(cause.title)}", ""]
-        lines += [*(f"- {code(edit)}" for edit in cause.edits), *[""] * bool(cause.edits)]
+        if cause.edits:
+            lines += [*(f"- {code(edit)}" for edit in cause.edits), ""]
         lines += ["| Task | Verdict | Why | Effect on results |", "|---|---|---|---|"]
         for f in cause.findings:
             why = "<br>".join(map(escaped, [f.verdict.reason, *_own_edits(f)]))
@@ -63,9 +64,8 @@ def as_annotations(findings: Sequence[Finding], ref: str, locate: Callable[[Path
         place["title"] = f"{f.id}: {f.verdict.kind}"
         details = ",".join(f"{key}=" + quoted(str(v), "%\r\n:,") for key, v in place.items())
         body = "\n".join([f.verdict.reason, *map(str, f.verdict.edits), *_effects(f), f.remedy])
-        lines.append(
-            f"::{'notice' if f.verdict.may_merge else 'error'} {details}::{quoted(body.strip())}"
-        )
+        level = "notice" if f.verdict.may_merge else "error"
+        lines.append(f"::{level} {details}::{quoted(body.strip())}")
     return "\n".join([*lines, summary(findings, ref)])
 
 
@@ -113,12 +113,10 @@ def _effects(finding: Finding) -> Iterator[str]:
         size, where = finding.probe_change
         if size < 1e-9:
             yield "no probe changes"
+        elif math.isfinite(size):
+            yield f"largest change in the probes, {size:.2g}, in {where}"
         else:
-            yield (
-                f"largest change in the probes, {size:.2g}, in {where}"
-                if math.isfinite(size)
-                else where
-            )
+            yield where
 
 
 def _remedies(cause: _Cause) -> list[str]:

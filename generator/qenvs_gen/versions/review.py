@@ -1,13 +1,14 @@
 """Comparing the working specs with locks: those beside them, or those of a commit."""
 
 import math
+import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from qenvs_gen.analysis import checks, ir
-from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.compile import Compiled, compile_project
 from qenvs_gen.analysis.document import Document, are_identical, document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
@@ -41,7 +42,7 @@ def finding(lock: locks.Lock, task: ir.Task | None) -> Finding:
         model, node = None, task.source.find([*own, *(e.place for e in verdict.edits), ()][0])
     remedy = f'Run `qenvs-gen bump {model or lock.id} --note "..."`.'
     if verdict.may_merge:
-        remedy = f"`qenvs-gen lock {lock.id}` brings the lock up to date." * bool(verdict.edits)
+        remedy = f"`qenvs-gen lock {lock.id}` brings the lock up to date." if verdict.edits else ""
     elif model and not node.at.path.resolve().is_relative_to(lock.path.resolve().parents[2]):
         remedy = f"This qenvs-gen has another {model}. Copy the earlier one into specs/models."
     return Finding(lock.id, verdict, node.key_at, model, remedy)
@@ -63,14 +64,10 @@ def lock_faults(specs: Path, tasks: Mapping[str, ir.Task]) -> list[Diagnostic]:
         found = finding(lock, tasks.get(lock.id))
         if not found.verdict.may_merge:
             edits = "; ".join(map(str, found.verdict.edits[:3]))
-            unreleased = (
-                f"run `qenvs-gen lock {lock.id}`" if lock.id in tasks else "delete its lock"
-            )
-            message = (
-                f"{lock.id} is locked, but {found.verdict.reason}{f' ({edits})' * bool(edits)}. "
-                f"{found.remedy} If it was never released, {unreleased}."
-            )
-            faults.append(Diagnostic(found.at, message))
+            reason = f"{found.verdict.reason} ({edits})" if edits else found.verdict.reason
+            way_out = f"run `qenvs-gen lock {lock.id}`" if lock.id in tasks else "delete its lock"
+            remedy = f"{found.remedy} If it was never released, {way_out}."
+            faults.append(Diagnostic(found.at, f"{lock.id} is locked, but {reason}. {remedy}"))
     return faults
 
 
@@ -101,7 +98,8 @@ def review(specs: Path, commit: str) -> list[Finding]:
     if is_untouched:
         merged = {i: document(tasks[i]) for i in edited}
     else:
-        merged = _documents_of(files, folder)
+        earlier = compiled_copy(folder, files, keeps_the_rest=False, check_physics=False)
+        merged = {} if earlier.errors else {i: document(t) for i, t in earlier.tasks.items()}
         for task_id in edited:
             _require_sound(tasks[task_id])
     return [
@@ -112,15 +110,20 @@ def review(specs: Path, commit: str) -> list[Finding]:
     ]
 
 
-def _documents_of(files: Mapping[Path, bytes], folder: Path) -> dict[str, Document]:
+def compiled_copy(
+    folder: Path, files: Mapping[Path, bytes], keeps_the_rest: bool, check_physics: bool
+) -> Compiled:
+    """The project as it would be with these `files` in its specs `folder`."""
     with tempfile.TemporaryDirectory() as scratch:
+        specs = Path(scratch, "specs")
+        if keeps_the_rest:
+            shutil.copytree(folder, specs)
         for path, content in files.items():
-            copy = Path(scratch, path.relative_to(folder))
-            if copy.resolve().is_relative_to(Path(scratch).resolve()):
+            copy = specs / path.relative_to(folder)
+            if copy.resolve().is_relative_to(specs.resolve()):
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 copy.write_bytes(content)
-        compiled = compile_project(Path(scratch), check_physics=False)
-        return {} if compiled.errors else {i: document(t) for i, t in compiled.tasks.items()}
+        return compile_project(specs, check_physics)
 
 
 def _new(task: ir.Task, is_locked: bool) -> Finding:
@@ -146,7 +149,7 @@ def _reviewed(
         refusal = Verdict("refused", reason, found.verdict.edits)
         return Finding(lock.id, refusal, Position(lock.path), remedy="Restore the lock from git.")
     if (working.pulse, working.probes) == (lock.pulse, lock.probes):
-        return replace(found, remedy=found.remedy * (working.task == lock.task))
+        return found if working.task == lock.task else replace(found, remedy="")
     return _relocked(replace(found, remedy=""), lock, task)
 
 
@@ -159,9 +162,7 @@ def _relocked(found: Finding, lock: locks.Lock, task: ir.Task) -> Finding:
     if (measured.probe_change or (math.inf,))[0] <= probes.TOLERANCE:
         corrected = Verdict("compatible", f"it has {corrections.CORRECTED}", found.verdict.edits)
         return measured if held.probes == lock.probes else replace(measured, verdict=corrected)
-    verdict = replace(
-        found.verdict, kind="needs a bump", reason="the released probes no longer hold"
-    )
+    verdict = Verdict("needs a bump", "the released probes no longer hold", found.verdict.edits)
     remedy = "The runtime or a dependency changes its results. Undo that, and restore the lock."
     return replace(measured, verdict=verdict, at=Position(lock.path), remedy=remedy)
 

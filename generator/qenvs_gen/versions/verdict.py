@@ -6,11 +6,12 @@ from typing import Literal
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.document import are_identical, compiled, document, unlowered
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
-from qenvs_gen.versions import prover, witness
-from qenvs_gen.versions.arguments import Domain, domains
+from qenvs_gen.versions import prover
+from qenvs_gen.versions.arguments import Accepted, domains
 from qenvs_gen.versions.corrections import without_refused_errors
 from qenvs_gen.versions.edits import Edit, edits
 from qenvs_gen.versions.locks import Lock
+from qenvs_gen.versions.witness.search import difference
 
 Kind = Literal["nothing to do", "equivalent", "compatible", "needs a bump", "refused"]
 _PROVED = "it is proved to behave the same for all arguments, controls and times"
@@ -47,7 +48,7 @@ def judge(lock: Lock, task: ir.Task | None) -> Verdict:
     if unread := [".".join(map(str, e.place)) for e in edits(unlowered(old), unlowered(new))]:
         return Verdict("needs a bump", f"the review has no rule for {', '.join(unread)}", made)
     # Also after a proof, which is in exact arithmetic: rounding can decide a tie such as t == 0.3.
-    if found := witness.difference(old, new):
+    if found := difference(old, new):
         return Verdict("needs a bump", found, made)
     if doubts := prover.unproved(old, new):
         reason = f"no difference was found, but {', '.join(doubts)} could not be proved the same"
@@ -59,7 +60,7 @@ def judge(lock: Lock, task: ir.Task | None) -> Verdict:
     return Verdict("equivalent", _PROVED, made)
 
 
-def _accepts_more(old: Domain | None, new: Domain) -> bool:
+def _accepts_more(old: Accepted | None, new: Accepted) -> bool:
     return (
         old is None
         or new.low < old.low

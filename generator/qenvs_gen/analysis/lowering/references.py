@@ -1,4 +1,4 @@
-"""Lowering what a task plays but does not depend on: pulses, policies and checks."""
+"""Lowering the keys that decide nothing of a task's behaviour: pulses, policies and checks."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -10,7 +10,7 @@ from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.reading import Node, normalised
 from qenvs_gen.syntax.tree import Expr, Limit
 
-KINDS = {
+_KINDS = {
     "evolve": "EvolveStage",
     "gate": "GateStage",
     "channel": "ChannelStage",
@@ -33,7 +33,7 @@ def lower_step(source: Node, task: TaskContext) -> Expr:
         return task.of_the_step(name, is_called) or task.guessed("outcome", name, is_called, outer)
 
     def stage(node: Node, scope: Scope) -> Expr:
-        kind, value = node.kind(KINDS), resolver.within(scope, lookup)
+        kind, value = node.kind(_KINDS), resolver.within(scope, lookup)
         subject, meaning = resolver.checked(node.value[kind], scope, lookup)
         systems = subject if meaning.kind == "list" else Expr("list", None, (subject,))
         keys: dict[str, nodes.Lowering] = {
@@ -42,7 +42,7 @@ def lower_step(source: Node, task: TaskContext) -> Expr:
             "to": lambda state: _on(systems, value(state)),
             **dict.fromkeys(["noise", "readout_error", "when"], value),
         }
-        return nodes.record(KINDS[kind], node, keys)
+        return nodes.record(_KINDS[kind], node, keys)
 
     entries = []
     for node in source.value:

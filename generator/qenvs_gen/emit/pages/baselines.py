@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qenvs.support.mean import Mean
 from qenvs_gen.analysis.scores import Agent, Baselines, Score
-from qenvs_gen.emit.pages.figures import Figure, stamped
+from qenvs_gen.emit.pages.figures import Picture, stamped
 
 LABELS = {
     "random": "Random",
@@ -64,7 +64,7 @@ def budget(agent: Agent) -> str:
     return f"{agent.steps:,} steps of {agent.algorithm}"
 
 
-def learning_figure(known: Baselines, path: Path) -> Figure | None:
+def learning_figure(known: Baselines, path: Path) -> Picture | None:
     if (agent := known.agent) is None:
         return None
     curves = {f"seed {k}": seed.curve for k, seed in enumerate(agent.seeds)}

@@ -11,9 +11,8 @@ _GREEK = (
     "psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega"
 )
 _MEMBERS = {"a": "a", "adag": r"a^\dagger", "n": r"\hat{n}", "jp": "J^+", "jm": "J^-"}
-_MEMBERS |= {axis: rf"\sigma^{axis}" for axis in "xyz"} | {
-    f"j{axis}": f"J^{axis}" for axis in "xyz"
-}
+_MEMBERS |= {axis: rf"\sigma^{axis}" for axis in "xyz"}
+_MEMBERS |= {f"j{axis}": f"J^{axis}" for axis in "xyz"}
 _SIGNS = {"==": "=", "!=": r"\ne", "<": r"\lt", ">": r"\gt", "<=": r"\le", ">=": r"\ge"}
 _SIGNS |= {"is": "=", "is not": r"\ne", "+": "+", "-": "-"}
 _LOOSE = ("sum", "compare", "logic", "unary")
@@ -24,7 +23,8 @@ def aligned(name: str, expr: Expr) -> str:
     """`name` = `expr`, with a long sum broken into lines."""
     lines = [""]
     for term in _terms(expr) if expr.form == "sum" else [typeset(expr)]:
-        lines += [""] * (bool(lines[-1]) and len(lines[-1] + term) > _LINE)
+        if lines[-1] and len(lines[-1] + term) > _LINE:
+            lines.append("")
         lines[-1] += f" {term}"
     if len(lines) == 1:
         return f"{name} ={lines[0]}"
@@ -43,11 +43,9 @@ def typeset(expr: Expr) -> str:
         case "product":
             return _product(expr)
         case "power":
-            is_simple = parts[0].form in ("name", "literal") and not {" ", "^"} & {
-                *typeset(parts[0])
-            }
-            base = typeset(parts[0]) if is_simple else _bracketed(typeset(parts[0]))
-            return f"{base}^{{{typeset(parts[1])}}}"
+            base = typeset(parts[0])
+            is_simple = parts[0].form in ("name", "literal") and not {" ", "^"} & set(base)
+            return f"{base if is_simple else _bracketed(base)}^{{{typeset(parts[1])}}}"
         case "unary":
             return (r"\neg " if expr.value == "not" else expr.value) + factor(parts[0])
         case "compare":
@@ -99,7 +97,8 @@ def over(operator: str, clauses: Sequence[Expr]) -> str:
             last = f"{typeset(end)} - 1"
         elif ending[1]:
             offset = int(ending[1][-2] + ending[2]) - 1
-            last = ending[1][:-3] + f" {'-' if offset < 0 else '+'} {abs(offset)}" * bool(offset)
+            shift = f" {'-' if offset < 0 else '+'} {abs(offset)}" if offset else ""
+            last = ending[1][:-3] + shift
         else:
             last = str(int(ending[2]) - 1)
         return rf"\{operator}_{{{_name(clauses[0].value)} = {typeset(first)}}}^{{{last}}}"
@@ -152,11 +151,9 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
         system, ends = _system(function.children[0]), [typeset(a) for a in arguments] or [""]
         if name in ("proj", "op"):
             return rf"|{ends[0]}\rangle\langle {ends[-1]}|_{{{system}}}"
-        return (
-            rf"|{inner}\rangle_{{{system}}}"
-            if name == "ket"
-            else rf"\mathrm{{{name}}}_{{{system}}}({inner})"
-        )
+        if name == "ket":
+            return rf"|{inner}\rangle_{{{system}}}"
+        return rf"\mathrm{{{name}}}_{{{system}}}({inner})"
     if (row := FUNCTIONS.get(name)) and row.latex and len(arguments) == row.arity:
         return row.latex.replace("#", inner)
     if function.form == "name" and len(arguments) == 1:
@@ -178,9 +175,8 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
 
 
 def _function(expr: Expr) -> str | None:
-    return (
-        expr.children[0].value if expr.form == "call" and expr.children[0].form == "name" else None
-    )
+    is_named = expr.form == "call" and expr.children[0].form == "name"
+    return expr.children[0].value if is_named else None
 
 
 def _system(expr: Expr) -> str:
@@ -204,7 +200,8 @@ def _literal(value: object) -> str:
     if isinstance(value, complex):
         return "i" if value == 1j else f"{_literal(value.imag)} i"
     digits, _, power = (f"{value:.12g}" if isinstance(value, float) else str(value)).partition("e")
-    return (rf"{digits} \cdot " * (digits != "1") + f"10^{{{int(power)}}}") if power else digits
+    mantissa = "" if digits == "1" else rf"{digits} \cdot "
+    return f"{mantissa}10^{{{int(power)}}}" if power else digits
 
 
 def _plain(text: str) -> str:

@@ -11,16 +11,16 @@ from qenvs.operators.systems import System
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.document import document
 from qenvs_gen.analysis.interpreter import maker
-from qenvs_gen.emit.pages.figures import Figure, stamped
+from qenvs_gen.emit.pages.figures import Picture, digits_of, stamped
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure as Drawing
+    from matplotlib.figure import Figure
 
 _FEWEST_LEVELS, _MOST_STATES = 30, 1_024  # a shorter ladder shows little in phase space
 
 
-def wigner_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
-    """Its `score` is the cavity's name. None without a cavity or a reference pulse."""
+def wigner_figure(spec: ir.Task, task: Task, path: Path) -> Picture | None:
+    """Its caption is the cavity's name. None without a cavity or a reference pulse."""
     space = task.model.space
     ladders = [s for s in space.systems.values() if isinstance(s, System) and s.is_ladder]
     cavity = max((s.site for s in ladders), key=lambda site: site.size, default=None)
@@ -28,20 +28,18 @@ def wigner_figure(spec: ir.Task, task: Task, path: Path) -> Figure | None:
         return None
     if not task.reference_pulse or isinstance(task.target, GateTarget):
         return None
-    actions = task.sample(task.reference_pulse)
-    subject = [spec.id, document(spec), [f"{u + 0.0:.6g}" for u in actions.round(12).ravel()]]
+    actions, place = task.sample(task.reference_pulse), cavity.position
+    subject = [spec.id, document(spec), digits_of(actions)]
     try:
-        return stamped(
-            path, subject, spec.id, lambda: (_drawn(spec, actions, cavity.position), cavity.name)
-        )
+        return stamped(path, subject, spec.id, lambda: (_drawn(spec, actions, place), cavity.name))
     except ValueError:  # past a limit of the solver, which `run` then names
         return None
 
 
-def _drawn(spec: ir.Task, actions: np.ndarray, position: int) -> "Drawing":
+def _drawn(spec: ir.Task, actions: np.ndarray, position: int) -> "Figure":
     import dynamiqs as dq
     import jax
-    from matplotlib.figure import Figure as Drawing
+    from matplotlib.figure import Figure
 
     with jax.enable_x64(True):
         env, key = maker(spec)(noise=False, observation="time").unwrapped, jax.random.key(0)
@@ -50,7 +48,7 @@ def _drawn(spec: ir.Task, actions: np.ndarray, position: int) -> "Drawing":
         photons = max(float(dq.expect(dq.number(s.shape[0]), s).real) for s in states)
         reach = 2 + 1.5 * photons**0.5
         values = [np.asarray(dq.wigner(state, reach, reach, 121)[2]) for state in states]
-    drawing, top = Drawing(figsize=(7, 3), layout="constrained"), abs(np.array(values)).max()
+    drawing, top = Figure(figsize=(7, 3), layout="constrained"), abs(np.array(values)).max()
     panels = drawing.subplots(1, 2, sharey=True)
     for panel, value, title in zip(panels, values, ("At the start", "At the end"), strict=True):
         extent = (-reach, reach, -reach, reach)

@@ -1,7 +1,8 @@
 """Whether two numbers, or two functions of an episode's symbols, are the same."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -40,11 +41,11 @@ class Function:
 
 def agree(one: Any, other: Any, ranges: Ranges) -> bool:
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(
-            agree(a, b, ranges) for a, b in zip(one, other, strict=True)
-        )
-    if not all(isinstance(value, float | complex | Function) for value in (one, other)):
-        return type(one) is not list and type(other) is not list and bool(one == other)
+        return len(one) == len(other) and all(map(partial(agree, ranges=ranges), one, other))
+    if any(isinstance(value, list | str | None) for value in (one, other)):
+        return type(one) is type(other) and one == other
+    if isinstance(one, int) and isinstance(other, int):
+        return one == other
     functions = [value for value in (one, other) if isinstance(value, Function)]
     points = _points(functions, ranges)
     first, second = np.broadcast_arrays(*(_values(value, points) for value in (one, other)))
@@ -55,7 +56,7 @@ def agree(one: Any, other: Any, ranges: Ranges) -> bool:
 
 def _values(value: Any, points: dict[Symbol, np.ndarray]) -> Any:
     if not isinstance(value, Function):
-        return np.asarray(value)
+        return np.asarray(value + 0.0)
     if not _is_opaque(value):
         return np.asarray(evaluate([value.value], value.bindings(points))[0])
     rows = (dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True))
@@ -95,23 +96,20 @@ def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarra
     for function in functions:
         nodes = deferred.in_order([*function.quantities.values(), function.value])
         for switch in (node for node in nodes if node.op in (STEPS | KINKS) - {"equal"}):
-
-            def side(at: np.ndarray, f: Function = function, switch: Deferred = switch) -> Any:
-                return _branch(switch, f.bindings(dict(zip(ranges, at, strict=True))))
-
-            points = np.hstack(
-                [points, *_crossings(side, points, random.permutation(points, axis=1))]
-            )
+            side = partial(_side, function, switch, ranges)
+            others = random.permutation(points, axis=1)
+            points = np.hstack([points, *_crossings(side, points, others)])
     return dict(zip(ranges, points, strict=True))
 
 
-def _branch(switch: Deferred, bindings: Mapping[Symbol, Any]) -> Any:
-    """A number that is constant while `switch` is smooth."""
+def _side(function: Function, switch: Deferred, ranges: Ranges, points: np.ndarray) -> np.ndarray:
+    """For each point, a number that is constant while `switch` is smooth."""
+    bindings = function.bindings(dict(zip(ranges, points, strict=True)))
     value, first, second = evaluate([switch, *switch.args, 0.0][:3], bindings)
     return value if switch.op in STEPS - COMPARISONS else np.sign(np.real(first - second))
 
 
-def _crossings(side: Any, starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
+def _crossings(side: Callable, starts: np.ndarray, ends: np.ndarray) -> list[np.ndarray]:
     across = np.flatnonzero(side(starts) != side(ends))[-_CROSSINGS:]
     starts, way = starts[:, across], (ends - starts)[:, across]
     low, stride = np.zeros(len(across)), 0.5

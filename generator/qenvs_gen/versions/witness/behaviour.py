@@ -1,4 +1,4 @@
-"""What a task means at given arguments, in a form that does not depend on how it is written.
+"""What a task does at given arguments, in a form that does not depend on how it is written.
 
 An operator is known by its matrix elements between fixed random vectors. Those are numbers, or
 functions of the controls and the time, which `agree` compares at many points.
@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from qenvs.definition import operations
+from qenvs.definition.distribution import Distribution
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet, domain_of
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.spectral_density import FREQUENCY
@@ -32,52 +33,42 @@ from qenvs_gen.versions.witness.agreement import Function, agree
 _FAR = 5.0  # stands in for an end that an outcome does not have, or that a draw moves
 
 
-class Meaning:
-    """`aspects` holds, under a reviewer's word for each, plain values and deferred numbers."""
+class Behaviour:
+    """`aspects` holds, under the prover's word for each, nested lists of numbers and texts.
+
+    A field that is not among them is left to the prover, which lets no change to it pass.
+    """
 
     def __init__(self, task: Task) -> None:
         self.task, self.space = task, task.model.space
         self.schedule = task.schedule()
         self.quantities = {name: self._by_place(value) for name, value in task.quantities.items()}
-        noise, observables = task.noise(), task.all_observables
-        self.aspects: dict[str, Any] = {
-            "the size of the systems": list(self.space.dims),
-            "the draws": [
-                [name for name, draw in task.draws.items() if draw.shown],
-                [[name, self._form(task.draws[name])] for name in sorted(task.draws)],
-            ],
+        noise, shown = task.noise(), [name for name, draw in task.draws.items() if draw.shown]
+        observing = {"mode": "state", "shots": None, "history": 1, "delay": 0}
+        observables = [
+            [(name, self._element(operator)) for name, operator in group.items()]
+            for group in (task.all_observables, task.model.correlations)
+        ]
+        aspects = {
+            "the size of the systems": self.space.dims,
+            "the draws": [shown, {name: _form(draw) for name, draw in task.draws.items()}],
             "the horizon": task.horizon,
             "dt": task.dt,
-            "the bounds": [[c.low, c.high, list(c.values or ()), c.lowpass] for c in task.channels],
+            "the bounds": [[c.low, c.high, c.values or (), c.lowpass] for c in task.channels],
             "the dynamics": [task.physics.is_open, self._dynamics()],
             "the monitors": [self._monitor(each) for each in task.model.monitors],
             "the stages": self._stages(),
-            "the initial state": self._number(self._start()),
+            "the initial state": self._start(),
             "the target": [type(task.target).__name__, self._target()],
-            "the observables": [
-                list(task.default_observables),
-                *(
-                    [[n, self._number(self._element(o))] for n, o in group.items()]
-                    for group in (observables, task.model.correlations)
-                ),
-            ],
-            "the quantities": [
-                [name, self._number(v)]
-                for name, v in sorted(self.quantities.items(), key=lambda q: q[0])
-            ],
-            "the reward": [
-                self._number(v) for v in (task.reward.gain, task.reward.step, task.reward.final)
-            ],
-            "the early end": self._number(task.stop_when != 0),
+            "the observables": [task.default_observables, observables],
+            "the quantities": self.quantities,
+            "the reward": [task.reward.gain, task.reward.step, task.reward.final],
+            "the early end": task.stop_when != 0,
             "the metric": task.performance_metric,
             "the noise": [_drawn(noise.parameters), _drawn(noise.controls)],
-            "the observation mode": [
-                task.observation.get("mode", "state"),
-                task.observation.get("shots"),
-                task.observation.get("history", 1),
-                task.observation.get("delay", 0),
-            ],
+            "the observation mode": {**observing, **task.observation},
         }
+        self.aspects = {name: self._comparable(value) for name, value in aspects.items()}
 
     def ranges(self) -> dict[Symbol, Sequence[float]]:
         """Where the symbols of `aspects` can be; a control goes by its place, not its name."""
@@ -116,25 +107,16 @@ class Meaning:
             renamed[key] = symbol(Symbol("reduced", name))
         return substituted(value, renamed)
 
-    def _number(self, value: Any) -> Any:
+    def _comparable(self, value: Any) -> Any:
+        """`value` in the terms of `agree`. The order of a mapping counts for nothing."""
+        if isinstance(value, Mapping):
+            return [[name, self._comparable(value[name])] for name in sorted(value)]
+        if isinstance(value, list | tuple):
+            return list(map(self._comparable, value))
         if not isinstance(value, Deferred):
-            return value + 0.0
-        is_outcome = any(role == "measured" for role, _ in value.symbols)
-        return Function(value, self.task.model.controls, self.quantities if is_outcome else {})
-
-    def _form(self, draw: Draw) -> list[Any]:
-        numbers: Sequence[Any] = draw.shape
-        if isinstance(draw, Between):
-            numbers = draw.between
-        elif isinstance(draw, Gaussian):
-            numbers = [draw.normal]
-        elif isinstance(draw, Choice):
-            weights = [1] * len(draw.choice) if draw.weights is None else draw.weights
-            whole = scalars.sum(weights)
-            numbers = [*draw.choice, *(weight / whole for weight in weights)]
-        elif isinstance(draw, HaarKet):
-            numbers = [site.position for site in draw.sites]
-        return [type(draw).__name__, *map(self._number, numbers)]
+            return value
+        is_measured = any(role == "measured" for role, _ in value.symbols)
+        return Function(value, self.task.model.controls, self.quantities if is_measured else {})
 
     def _element(self, operator: Any) -> Any:
         left, right = _vectors(self.space.sites)[:2]
@@ -147,58 +129,46 @@ class Meaning:
 
     def _monitor(self, monitor: Any) -> list[Any]:
         jump = scalars.sqrt(real_part(monitor.rate)) * self._element(monitor.operator)
-        return [monitor.name, monitor.monitor, self._number(jump), self._number(monitor.efficiency)]
+        return [monitor.name, monitor.monitor, jump, monitor.efficiency]
 
     def _stages(self) -> list[Any]:
         """No entry for the default step, so that a change of dt is not reported twice."""
         self.schedule.errors.raise_if_any()
-        stages = [
-            [type(each.stage).__name__, self._number(each.when), self._stage(each)]
-            for each in self.schedule.stages
-        ]
-        is_default = len(stages) == 1 and stages[0][:2] == ["EvolveStage", 1.0]
-        is_fixed = is_default and isinstance(stages[0][2], float)
-        return [] if is_fixed and agree(stages[0][2], self.task.dt, {}) else stages
+        stages = [[type(s.stage).__name__, s.when, self._stage(s)] for s in self.schedule.stages]
+        default = [["EvolveStage", 1, self.task.dt]]
+        is_fixed = len(stages) == 1 and not any(isinstance(part, Deferred) for part in stages[0])
+        return [] if is_fixed and agree(stages, default, {}) else stages
 
     def _stage(self, each: Scheduled) -> Any:
         stage = each.stage
         if each.time is not None:
-            return self._number(each.time)
+            return each.time
         if isinstance(stage, ResetStage):
-            state = operations.reset_state(stage, self.space)
-            state = state.on(tuple(sorted(state.sites)))
-            return [[site.position for site in state.sites], self._number(_as_density(state))]
+            return _placed(operations.reset_state(stage, self.space))
         if isinstance(stage, MeasureStage):
             listed: Sequence[Any] = each.kraus or [each.observable]
-            operators = [self._number(self._element(operator)) for operator in listed]
+            operators = list(map(self._element, listed))
             confusion = each.confusion if operations.loses_information(stage) else None
-            errors = [self._number(chance) for row in confusion or () for chance in row]
-            return [
-                stage.name,
-                operators,
-                self._number(0 if stage.noise is None else stage.noise),
-                errors,
-            ]
-        if self.space.size > limits.DENSE_DIMENSION and any(
-            k.opaque is not None for k in each.kraus
-        ):
+            noise = 0 if stage.noise is None else stage.noise
+            return [stage.name, operators, noise, confusion or ()]
+        is_opaque = any(operator.opaque is not None for operator in each.kraus)
+        if is_opaque and self.space.size > limits.DENSE_DIMENSION:
             return None  # too large to evaluate, so the proof alone decides
         if self.task.physics.is_open or isinstance(self.task.target, GateTarget):
-            whole = map(self.space.operator, each.kraus)
-            return self._number(scalars.sum(self._sandwich(k, k) for k in whole))
-        return [self._number(self._element(operator)) for operator in each.kraus]
+            return scalars.sum(self._sandwich(k, k) for k in map(self.space.operator, each.kraus))
+        return list(map(self._element, each.kraus))
 
     def _dynamics(self) -> Any:
         physics = self.task.physics
         if not physics.is_open:
-            return self._number(self._element(physics.whole_hamiltonian))
+            return self._element(physics.whole_hamiltonian)
         # ⟨c| L(|a⟩⟨b|) |d⟩ is blind to an energy offset, and to how jumps and rates are split.
         sandwich, turning = self._sandwich, -1j * physics.whole_hamiltonian
         total = sandwich(turning, 1) + sandwich(1, turning)
         for jump, rate in physics.jumps:
             loss = jump.dag() * jump
             total += rate * (sandwich(jump, jump) - (sandwich(loss, 1) + sandwich(1, loss)) / 2)
-        return self._number(total)
+        return total
 
     def _start(self) -> Any:
         physics = self.task.physics
@@ -211,10 +181,8 @@ class Meaning:
         if isinstance(target, NoTarget):
             return None
         if isinstance(target, GateTarget):
-            return [target.up_to, target.unitary().size, *map(self._number, self._gate(target))]
-        placed = target.placed(self.space)
-        placed = placed.on(tuple(sorted(placed.sites)))
-        return [[site.position for site in placed.sites], self._number(_as_density(placed))]
+            return [target.up_to, target.unitary().size, *self._gate(target)]
+        return _placed(target.placed(self.space))
 
     def _gate(self, target: GateTarget) -> list[Any]:
         """A global phase of the gate counts for nothing. The kets' order sets the probes."""
@@ -235,7 +203,7 @@ class Meaning:
         ]
 
 
-def differences(old: Meaning, new: Meaning) -> list[str]:
+def differences(old: Behaviour, new: Behaviour) -> list[str]:
     """The aspects that differ."""
     if old.space.dims != new.space.dims or len(old.task.channels) != len(new.task.channels):
         return ["the size of the systems" if old.space.dims != new.space.dims else "the controls"]
@@ -247,6 +215,27 @@ def _vectors(sites: Sites) -> list[Tensor]:
     size = dimension(sites)
     columns = np.random.default_rng(size).normal(size=(4, size, 2)) @ np.array([[1], [1j]])
     return [Tensor.of(column / math.sqrt(2 * size), "ket", sites) for column in columns]
+
+
+def _form(draw: Draw) -> list[Any]:
+    numbers: Sequence[Any] = draw.shape
+    if isinstance(draw, Between):
+        numbers = draw.between
+    elif isinstance(draw, Gaussian):
+        numbers = [draw.normal]
+    elif isinstance(draw, Choice):
+        weights = [1] * len(draw.choice) if draw.weights is None else draw.weights
+        whole = scalars.sum(weights)
+        numbers = [*draw.choice, *(weight / whole for weight in weights)]
+    elif isinstance(draw, HaarKet):
+        numbers = [site.position for site in draw.sites]
+    return [type(draw).__name__, *numbers]
+
+
+def _placed(state: Tensor) -> list[Any]:
+    """A state of some of the systems, whatever their order."""
+    state = state.on(tuple(sorted(state.sites)))
+    return [[site.position for site in state.sites], _as_density(state)]
 
 
 def _as_density(state: Tensor) -> Any:
@@ -265,10 +254,8 @@ def _spectrum(operator: Tensor) -> Interval:
     return float((diagonal - radii).min()), float((diagonal + radii).max())
 
 
-def _drawn(draws: Mapping[str, Any]) -> list[Any]:
-    return [
-        [n, type(d).__name__, *_numbers_of(d)] for n, d in sorted(draws.items(), key=lambda d: d[0])
-    ]
+def _drawn(offsets: Mapping[str, Distribution]) -> dict[str, list[Any]]:
+    return {name: [type(each).__name__, *_numbers_of(each)] for name, each in offsets.items()}
 
 
 def _numbers_of(distribution: Any) -> Sequence[Any]:
@@ -276,8 +263,7 @@ def _numbers_of(distribution: Any) -> Sequence[Any]:
         return dataclasses.astuple(distribution)
     # Shares of the band that crowd towards its lower end, and avoid round numbers.
     low, high = distribution.band
-    frequencies = (
-        low + (high - low) * np.r_[np.arange(1, 25) * 0.618034 % 1, 0.41 ** np.arange(1, 17)]
-    )
+    shares = np.r_[np.arange(1, 25) * 0.618034 % 1, 0.41 ** np.arange(1, 17)]
+    frequencies = low + (high - low) * shares
     (density,) = evaluate([distribution.density.value], {FREQUENCY: frequencies})
     return [low, high, *np.broadcast_to(density + 0.0, frequencies.shape).tolist()]

@@ -1,0 +1,63 @@
+"""A page for each task, and an index of them with a gallery."""
+
+import functools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.compile import Compiled
+from qenvs_gen.analysis.document import document
+from qenvs_gen.analysis.interpreter import Interpreter
+from qenvs_gen.analysis.scores import Baselines
+from qenvs_gen.emit import markdown, templating
+from qenvs_gen.emit.pages import baselines
+from qenvs_gen.emit.pages.equations import equations
+from qenvs_gen.emit.pages.figures import reference_figure
+from qenvs_gen.emit.pages.wigner import wigner_figure
+
+
+def render_pages(
+    compiled: Compiled, folder: Path, scores: Mapping[str, Baselines] | None = None
+) -> dict[Path, str]:
+    scores = scores or {}
+    files: dict[Path, str] = {}
+    metrics: dict[str, str] = {}
+    entries, by_version = [], sorted(compiled.tasks.values(), key=lambda t: ir.version(t.id))
+    for task_id, spec in sorted(compiled.tasks.items()):
+        task, written = Interpreter().sound_task(spec), document(spec)
+        known, metrics[task_id] = scores.get(task_id), task.performance_metric
+        figure = reference_figure(spec, task, folder / f"{task_id}.svg")
+        wigner = wigner_figure(spec, task, folder / f"{task_id}.wigner.svg")
+        learning = known and baselines.learning_figure(known, folder / f"{task_id}.learning.svg")
+        files |= {each.path: each.svg for each in (figure, wigner, learning) if each}
+        facts = {"spec": spec, "task": task, "figure": figure, "name": task_id.partition("/")[2]}
+        files[folder / f"{task_id}.md"] = _template("task").render(
+            **facts,
+            written=written,
+            parameters=written["model"].get("parameters", {}) | written.get("parameters", {}),
+            versions=[each for each in by_version if ir.family(each.id) == ir.family(task_id)],
+            known=known,
+            wigner=wigner,
+            equations=equations(spec, written),
+        )
+        entries.append(facts)
+    if scores:
+        rows = [(i, baselines.summary(known, metrics[i])) for i, known in sorted(scores.items())]
+        files[folder / "baselines.md"] = _template("baselines").render(rows=rows)
+    return files | {folder / "README.md": _template("index").render(entries=entries, scores=scores)}
+
+
+@functools.cache
+def _template(name: str) -> jinja2.Template:
+    made = templating.environment()
+    made.globals.update(baselines=baselines)
+    made.filters.update(
+        text=markdown.escaped,
+        code=markdown.code_cell,
+        number=lambda value: f"{value:.6g}",
+        first_sentence=lambda text: re.split(r"(?<=\.)\s", text.strip())[0],
+    )
+    return made.get_template(f"pages/{name}.md.jinja")
