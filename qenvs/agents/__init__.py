@@ -5,7 +5,8 @@
 
 from qenvs.agents.files import load
 from qenvs.agents.policy import TrainedPolicy
-from qenvs.agents.training import ALGORITHMS, Checkpoint, Diverged, Interrupted, Training, train
+from qenvs.agents.training import ALGORITHMS, Checkpoint, Diverged, Training, train
+from qenvs.support.long_work import Interrupted
 
 __all__ = [
     "ALGORITHMS", "Checkpoint", "Diverged", "Interrupted", "TrainedPolicy", "Training", "load",

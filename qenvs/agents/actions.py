@@ -11,7 +11,7 @@ from qenvs.envs.base import Environment
 from qenvs.numerics.kernels import clip, constant
 
 
-class Parts(NamedTuple):
+class Heads(NamedTuple):
     means: Array  # of shape (continuous channels, modes)
     weights: Array  # the logits of those modes
     logits: list[Array]  # of each discrete channel
@@ -49,13 +49,13 @@ class Actions:
     def outputs(self) -> int:
         return sum(2 * self.modes if listed is None else len(listed) for listed in self.values)
 
-    def split(self, outputs: Array) -> Parts:
+    def split(self, outputs: Array) -> Heads:
         sizes = [self.continuous * self.modes] * 2 + [len(each) for each in self.values if each]
         shifts, weights, *logits, _ = jnp.split(outputs, np.cumsum(sizes))
         shape = (self.continuous, self.modes)
         # The modes start evenly spread over the middle half of the range.
         middles = ((np.arange(self.modes) + 0.5) / self.modes - 0.5).astype(outputs.dtype)
-        return Parts(shifts.reshape(shape) + middles[None], weights.reshape(shape), logits)
+        return Heads(shifts.reshape(shape) + middles[None], weights.reshape(shape), logits)
 
     def likeliest(self, outputs: Array) -> Array:
         means, weights, logits = self.split(outputs)

@@ -1,10 +1,11 @@
-"""Gradient ascent on `expected_return`, through the simulator.
+"""Gradient ascent on `expected_return`: backpropagation, with the score function for outcomes.
 
 The policy's actions get normal noise that fades over the training. It smooths the return, and so
 leads away from the saddle points where a symmetric task starts.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -15,14 +16,14 @@ from jax import Array
 from qenvs.agents.learner import Learner, Report, annealed
 from qenvs.agents.network import Network
 from qenvs.agents.policy import TrainedPolicy
+from qenvs.definition.playback import channels_of
 from qenvs.engines.guards import NoGradient
 from qenvs.envs.base import Environment
-from qenvs.envs.chance import varies
+from qenvs.envs.chance import has_noise, varies
 from qenvs.envs.differentiability import omitted_term
 from qenvs.envs.expectation import expected_return
 from qenvs.numerics.dependence import MOVES, RANDOM
 from qenvs.numerics.threefry import for_drawing
-from qenvs.optimize.objective import has_noise
 
 LEARNING_RATE = 4e-3
 FIRST_NOISE = 0.1  # of half a channel's range
@@ -33,9 +34,9 @@ OUTLIER = 2.0  # a gradient is cut to this many times the usual size
 ADAM = optax.scale_by_adam(b1=0.9, b2=0.99, eps=1e-12)
 
 
-class State(NamedTuple):
+class GradientState(NamedTuple):
     policy: TrainedPolicy
-    moments: Any
+    moments: optax.OptState
     usual_size: Array  # of a gradient
 
 
@@ -70,15 +71,14 @@ def obstacle(env: Environment) -> str | None:
     return omitted_term(env, MOVES | RANDOM)
 
 
-class Gradient(Learner):
+class Gradient(Learner[GradientState]):
     def __check_init__(self) -> None:
-        if any(self.env.action_values):
-            channel = next(k for k, listed in enumerate(self.env.action_values) if listed)
-            name = self.env.planned.task.model.controls[channel] if self.env.planned else channel
-            raise ValueError(
-                f"The control {name} has `values`, so the return has no gradient in it. "
-                "Use the algorithm ppo."
-            )
+        for channel in channels_of(self.env):
+            if channel.values:
+                raise ValueError(
+                    f"The control {channel.name} has `values`, so the return has no gradient in "
+                    "it. Use the algorithm ppo."
+                )
         if cause := obstacle(self.env):
             raise NoGradient(cause)
 
@@ -88,14 +88,16 @@ class Gradient(Learner):
             return 8
         return min(max(BATCH_STEPS // self.env.horizon, 32), 256)
 
-    def start(self, policy: TrainedPolicy) -> State:
-        return State(policy, ADAM.init(policy.network), jnp.zeros((), jnp.float32))
+    def start(self, policy: TrainedPolicy) -> GradientState:
+        return GradientState(policy, ADAM.init(policy.network), jnp.zeros((), jnp.float32))
 
-    def update(self, state: State, key: Array, progress: Array) -> tuple[State, Report]:
+    def update(
+        self, state: GradientState, key: Array, progress: Array
+    ) -> tuple[GradientState, Report]:
         noise = FIRST_NOISE * jnp.maximum(1 - progress / NOISY_SHARE, 0)
 
         def mean_return(network: Network) -> Array:
-            policy = Exploring(_with(state.policy, network), noise)
+            policy = Exploring(replace(state.policy, network=network), noise)
             return expected_return(self.env, policy, key, self.episodes) / self.reward_size
 
         value, slope = jax.value_and_grad(mean_return)(state.policy.network)
@@ -109,9 +111,5 @@ class Gradient(Learner):
         direction, moments = ADAM.update(slope, state.moments)
         rate = LEARNING_RATE * annealed(progress)
         network = jax.tree.map(lambda old, step: old + rate * step, state.policy.network, direction)
-        state = State(_with(state.policy, network), moments, usual_size)
+        state = GradientState(replace(state.policy, network=network), moments, usual_size)
         return state, Report(value * self.reward_size, size)
-
-
-def _with(policy: TrainedPolicy, network: Network) -> TrainedPolicy:
-    return eqx.tree_at(lambda whole: whole.network, policy, network)

@@ -1,7 +1,7 @@
 """What an algorithm offers to the loop that trains with it."""
 
 import abc
-from typing import Any, NamedTuple
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -10,41 +10,34 @@ from jax import Array
 from qenvs.agents.policy import TrainedPolicy
 from qenvs.envs.base import Environment
 
+State = TypeVar("State")  # a pytree with the attribute `policy`
+
 
 class Report(NamedTuple):
-    """Of one update. Training stops if either is not finite."""
+    """How one update went. Training stops if either number is not finite."""
 
     mean_return: Array
     gradient_size: Array
 
 
-class Learner(eqx.Module):
+class Learner(eqx.Module, Generic[State]):
     """`reward_size` is about how much returns differ, so that no default depends on units."""
 
     env: Environment
     reward_size: Array
+    modes: ClassVar[int] = 1  # of each continuous channel
+    restarts: ClassVar[bool] = False  # whether an ample budget is better spent on several starts
 
     @property
     @abc.abstractmethod
     def episodes(self) -> int:
-        """Those of one update."""
-
-    @property
-    def modes(self) -> int:
-        """Of each continuous channel."""
-        return 1
-
-    @property
-    def restarts(self) -> bool:
-        """Whether an ample budget is better spent on several starts than on one."""
-        return False
+        """How many one update plays."""
 
     @abc.abstractmethod
-    def start(self, policy: TrainedPolicy) -> Any:
-        """Its state: a pytree with the attribute `policy`."""
+    def start(self, policy: TrainedPolicy) -> State: ...
 
     @abc.abstractmethod
-    def update(self, state: Any, key: Array, progress: Array) -> tuple[Any, Report]:
+    def update(self, state: State, key: Array, progress: Array) -> tuple[State, Report]:
         """`progress` runs from 0 to 1 over the training."""
 
 

@@ -29,13 +29,13 @@ class Network(eqx.Module):
         return jnp.zeros(MEMORY, jnp.float32)
 
     def __call__(self, memory: Array, inputs: Array) -> tuple[Array, Array]:
-        features = _bent(self.encoder(inputs))
+        features = _silu(self.encoder(inputs))
         memory = self._remembered(memory, self.gates_in(features))
         return memory, self._outputs(inputs, features, memory)
 
     def along(self, inputs: Array) -> Array:
         """The outputs of a whole episode. Only the memory has to go step by step."""
-        features = _bent(jax.vmap(self.encoder)(inputs))
+        features = _silu(jax.vmap(self.encoder)(inputs))
 
         def step(memory: Array, gates: Array) -> tuple[Array, Array]:
             memory = self._remembered(memory, gates)
@@ -49,21 +49,21 @@ class Network(eqx.Module):
         reset, update, new = jnp.split(gates, 3)
         reset_back, update_back, new_back = jnp.split(self.gates_back(memory), 3)
         lasting = jnp.linspace(-1, 3, MEMORY, dtype=jnp.float32)
-        kept = _gate(update + update_back + lasting)
-        return kept * memory + (1 - kept) * jnp.tanh(new + _gate(reset + reset_back) * new_back)
+        kept = _sigmoid(update + update_back + lasting)
+        return kept * memory + (1 - kept) * jnp.tanh(new + _sigmoid(reset + reset_back) * new_back)
 
     def _outputs(self, inputs: Array, features: Array, memory: Array) -> Array:
-        hidden = _bent(self.decoder(jnp.concatenate([features, memory])))
+        hidden = _silu(self.decoder(jnp.concatenate([features, memory])))
         return self.head(jnp.concatenate([hidden, inputs]))
 
 
-def _gate(x: Array) -> Array:
-    """The logistic function; on a CPU, tanh is quicker than exp and a division."""
+def _sigmoid(x: Array) -> Array:
+    """On a CPU, tanh is quicker than the exp and the division of `jax.nn.sigmoid`."""
     return 0.5 + 0.5 * jnp.tanh(0.5 * x)
 
 
-def _bent(x: Array) -> Array:
-    return x * _gate(x)
+def _silu(x: Array) -> Array:
+    return x * _sigmoid(x)
 
 
 def _linear(inputs: int, outputs: int, gain: float, key: Array) -> eqx.nn.Linear:

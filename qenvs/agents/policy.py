@@ -13,9 +13,13 @@ from jax.typing import ArrayLike
 
 from qenvs.agents.actions import Actions
 from qenvs.agents.network import Network
+from qenvs.definition.parameters import as_keywords
+from qenvs.definition.playback import channels_of
 from qenvs.envs.base import Environment
 from qenvs.numerics.arrays import real_array
 from qenvs.numerics.kernels import constant
+from qenvs.registration import registry
+from qenvs.support.files import write_file
 
 _FARTHEST = 10.0  # an input, in the spreads that it had under random actions
 
@@ -96,30 +100,27 @@ class TrainedPolicy(eqx.Module):
                     f"{self._origin}"
                 )
         own = map(_allowed, self.actions.low, self.actions.high, self.actions.values)
-        taken = map(_allowed, env.action_low, env.action_high, env.action_values)
-        for k, (ours, theirs) in enumerate(zip(own, taken, strict=True)):
-            if ours != theirs:
-                name = env.planned.task.model.controls[k] if env.planned else f"channel {k}"
+        for ours, channel in zip(own, channels_of(env), strict=True):
+            if ours != (theirs := _allowed(channel.low, channel.high, channel.values)):
                 raise ValueError(
-                    f"This policy gives {name} {ours}, but the environment takes {theirs}. "
+                    f"This policy gives {channel.name} {ours}, but the environment takes {theirs}. "
                     f"{self._origin}"
                 )
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write it for `qenvs.agents.load`, whole or not at all."""
-        from qenvs.agents.files import to_bytes
-        from qenvs.support.files import write_file
+        from qenvs.agents.files import to_bytes  # which imports this module
 
         write_file(path, to_bytes(self))
 
     @property
     def _origin(self) -> str:
-        given = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
-        return f"It is for {self.task or 'another environment'}{f' with {given}' if given else ''}."
+        given = f" with {as_keywords(self.arguments)}" if self.arguments else ""
+        return f"It is for {self.task or 'another environment'}{given}."
 
 
 def _allowed(low: float, high: float, values: tuple[float, ...] | None) -> str:
-    """To as many digits as do not depend on the machine that worked them out."""
+    """It gives as many digits as do not depend on the machine that worked them out."""
     if values:
         return f"the values {', '.join(f'{value + 0.0:.12g}' for value in sorted(values))}"
     return f"from {low + 0.0:.12g} to {high + 0.0:.12g}"
@@ -153,8 +154,6 @@ def _natural_sizes(env: Environment, names: tuple[str, ...]) -> np.ndarray:
 
 
 def _origin(env: Environment) -> tuple[str | None, str]:
-    from qenvs.registration import registry
-
     if env.planned is None or env.planned.recipe.owner not in registry:
         return None, "{}"
     recipe = env.planned.recipe

@@ -5,9 +5,10 @@ normal modes, so that it can jump to a far better value without passing the poor
 Returns are not discounted, since the observation shows the time.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, ClassVar, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
@@ -29,7 +30,6 @@ TRACE = 0.8  # λ of the generalised advantage
 CRITIC_WEIGHT = 0.5
 # At the start. A barrier, unlike the entropy, brings back a value that has become very rare.
 MODE_ENTROPY, VALUE_BARRIER = 0.05, 0.005
-MODES = 2
 FIRST_NOISE = 0.15  # of half a channel's range
 
 ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
@@ -40,10 +40,10 @@ class Weights(NamedTuple):
     log_noise: Array
 
 
-class State(NamedTuple):
+class PPOState(NamedTuple):
     policy: TrainedPolicy
     log_noise: Array
-    moments: Any
+    moments: optax.OptState
     return_size: Array  # the critic's unit
 
 
@@ -64,30 +64,26 @@ class Batch(NamedTuple):
     is_played: Array  # false once an episode has ended
 
 
-class PPO(Learner):
+class PPO(Learner[PPOState]):
+    modes: ClassVar[int] = 2
+    restarts: ClassVar[bool] = True  # which optimum its modes settle on is decided early
+
     @property
     def episodes(self) -> int:
         return MINIBATCHES * min(max(BATCH_STEPS // self.env.horizon // MINIBATCHES, 8), 128)
 
-    @property
-    def modes(self) -> int:
-        return MODES
-
-    @property
-    def restarts(self) -> bool:
-        return True  # which optimum its modes settle on is decided early
-
-    def start(self, policy: TrainedPolicy) -> State:
+    def start(self, policy: TrainedPolicy) -> PPOState:
         log_noise = jnp.full(policy.actions.continuous, jnp.log(FIRST_NOISE), jnp.float32)
         moments = ADAM.init(Weights(policy.network, log_noise))
-        return State(policy, log_noise, moments, jnp.ones((), jnp.float32))
+        return PPOState(policy, log_noise, moments, jnp.ones((), jnp.float32))
 
-    def update(self, state: State, key: Array, progress: Array) -> tuple[State, Report]:
+    def update(self, state: PPOState, key: Array, progress: Array) -> tuple[PPOState, Report]:
         keys = jax.random.split(key, self.episodes)
         decisions, rewards, is_played = jax.vmap(lambda key: self._play(state, key))(keys)
-        batch = _judged(state, decisions, (rewards / self.reward_size).astype("float32"), is_played)
+        scaled = (rewards / self.reward_size).astype("float32")
+        batch = _with_advantages(state, decisions, scaled, is_played)
 
-        def descend(carry: tuple[Weights, Any], part: Batch) -> tuple[tuple[Weights, Any], Array]:
+        def descend(carry: tuple[Weights, optax.OptState], part: Batch) -> tuple[tuple, Array]:
             weights, moments = carry
             slope = jax.grad(_loss)(weights, state, part, progress)
             direction, moments = ADAM.update(slope, moments)
@@ -98,13 +94,13 @@ class PPO(Learner):
         parts = jax.tree.map(lambda array: jnp.stack(jnp.split(array, MINIBATCHES)), batch)
         start = (Weights(state.policy.network, state.log_noise), state.moments)
         (weights, moments), sizes = jax.lax.scan(descend, start, parts)
-        policy = eqx.tree_at(lambda whole: whole.network, state.policy, weights.network)
+        policy = replace(state.policy, network=weights.network)
         size = jnp.sqrt(_mean(batch.returns**2, is_played))
         return_size = 0.9 * state.return_size + 0.1 * jnp.maximum(size, 1e-3)
         report = Report(rewards.sum(axis=1).mean(), sizes.mean())
-        return State(policy, weights.log_noise, moments, return_size), report
+        return PPOState(policy, weights.log_noise, moments, return_size), report
 
-    def _play(self, state: State, key: Array) -> tuple[Decision, Array, Array]:
+    def _play(self, state: PPOState, key: Array) -> tuple[Decision, Array, Array]:
         policy, actions = state.policy, state.policy.actions
 
         def decide(memory: tuple[Array, Any], observation: Array, key: Array) -> Any:
@@ -125,7 +121,7 @@ class PPO(Learner):
         return decisions, rewards, ~prepended(start[1].done, done)[:-1]
 
 
-def _drawn(state: State, outputs: Array, key: Array) -> tuple[Array, list[Array]]:
+def _drawn(state: PPOState, outputs: Array, key: Array) -> tuple[Array, list[Array]]:
     """Levels and choices. The largest of some logits plus Gumbel's noise is a draw from them."""
     actions, channels = state.policy.actions, len(state.log_noise)
     uniform = jax.random.uniform(for_drawing(key), (channels + len(outputs),), "float32", 1e-7)
@@ -135,37 +131,39 @@ def _drawn(state: State, outputs: Array, key: Array) -> tuple[Array, list[Array]
     return levels, [jnp.argmax(each) for each in logits]
 
 
-def _judged(state: State, decisions: Decision, rewards: Array, is_played: Array) -> Batch:
+def _with_advantages(
+    state: PPOState, decisions: Decision, rewards: Array, is_played: Array
+) -> Batch:
     values = jnp.where(is_played, state.return_size * decisions.outputs[..., -1], 0)
-    surprises = rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values
+    td_errors = rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values
 
-    def back(later: Array, surprise: Array) -> tuple[Array, Array]:
-        return (surprise + TRACE * later,) * 2
+    def back(later: Array, td_error: Array) -> tuple[Array, Array]:
+        return (td_error + TRACE * later,) * 2
 
-    advantages = jax.lax.scan(back, 0 * values[:, 0], surprises.T, reverse=True)[1].T
+    advantages = jax.lax.scan(back, 0 * values[:, 0], td_errors.T, reverse=True)[1].T
     # An error that the critic makes in every episode says nothing about any action.
     counts = jnp.maximum(is_played.sum(axis=0, keepdims=True), 1).astype(values.dtype)
     centred = advantages - advantages.sum(axis=0, keepdims=True) / counts
     standard = centred / (jnp.sqrt(_mean(centred**2, is_played)) + 1e-12)
-    chances = _each(_likelihood)(state, state.log_noise, decisions.outputs, decisions)[0]
-    return Batch(decisions, chances, standard, advantages + values, is_played)
+    log_p = _each(_likelihood)(state, state.log_noise, decisions.outputs, decisions)[0]
+    return Batch(decisions, log_p, standard, advantages + values, is_played)
 
 
-def _loss(weights: Weights, state: State, batch: Batch, progress: Array) -> Array:
+def _loss(weights: Weights, state: PPOState, batch: Batch, progress: Array) -> Array:
     outputs = jax.vmap(weights.network.along)(batch.decisions.inputs)
-    chances, breadth = _each(_likelihood)(state, weights.log_noise, outputs, batch.decisions)
-    ratio = jnp.exp(jnp.minimum(chances - batch.log_probabilities, 3))
+    log_p, entropy = _each(_likelihood)(state, weights.log_noise, outputs, batch.decisions)
+    ratio = jnp.exp(jnp.minimum(log_p - batch.log_probabilities, 3))
     gain = jnp.minimum(ratio * batch.advantages, ratio.clip(1 - CLIP, 1 + CLIP) * batch.advantages)
     error = (outputs[..., -1] - batch.returns / state.return_size) ** 2
     # A mean far beyond its limit would never learn to come back.
     means = jax.vmap(jax.vmap(state.policy.actions.split))(outputs).means
     excess = (jnp.maximum(abs(means) - 1.1, 0) ** 2).sum(axis=(-2, -1))
-    bonus = (1 - progress) * breadth
+    bonus = (1 - progress) * entropy
     return _mean(CRITIC_WEIGHT * error + excess - gain - bonus, batch.is_played)
 
 
 def _likelihood(
-    state: State, log_noise: Array, outputs: Array, decision: Decision
+    state: PPOState, log_noise: Array, outputs: Array, decision: Decision
 ) -> tuple[Array, Array]:
     """The decision's log-probability, and a bonus for keeping modes and values in use."""
     means, weights, logits = state.policy.actions.split(outputs)
@@ -177,15 +175,15 @@ def _likelihood(
     sharpness = jnp.exp(-jax.lax.stop_gradient(log_noise))
     gaps = (means[:, None] - means[:, :, None]) * sharpness[:, None, None]
     overlaps = jax.nn.logsumexp(shares[:, None] + shares[:, :, None] - gaps**2 / 4, axis=(1, 2))
-    breadth = -MODE_ENTROPY * overlaps.sum()
+    entropy = -MODE_ENTROPY * overlaps.sum()
     for each, choice in zip(map(jax.nn.log_softmax, logits), decision.choices, strict=True):
         total += jnp.where(jnp.arange(len(each)) == choice, each, 0).sum()
-        breadth += VALUE_BARRIER * each.mean()
-    return total, breadth
+        entropy += VALUE_BARRIER * each.mean()
+    return total, entropy
 
 
-def _each(function: Any) -> Any:
-    """Over the episodes and the steps of its last two arguments."""
+def _each(function: Callable) -> Callable:
+    """Maps it over the episodes and the steps of its last two arguments."""
     return jax.vmap(jax.vmap(function, (None, None, 0, 0)), (None, None, 0, 0))
 
 

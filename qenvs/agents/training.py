@@ -5,7 +5,6 @@ import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,16 +13,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.agents.diagnosis import cause_of_nan
 from qenvs.agents.learner import Learner, Report
 from qenvs.agents.policy import TrainedPolicy, untrained
-from qenvs.agents.survey import returns_of, survey
+from qenvs.agents.survey import cause_of_nan, survey
 from qenvs.cutoffs.replay import Figures, Replay, not_replayed, replayed
 from qenvs.definition.parameters import plain, positive_count, positive_number
 from qenvs.envs.base import RETURN, Environment, required
+from qenvs.envs.policies import Agent
 from qenvs.registration import make
-from qenvs.robust import episodes as playing
+from qenvs.robust.episodes import Player, play
 from qenvs.support import limits
+from qenvs.support.long_work import Interrupted, checked_seed
 from qenvs.support.mean import Mean
 from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
@@ -74,16 +74,8 @@ class Training:
     replay: Replay | None = field(default=None, repr=False)
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended the training. `best` has the best policy so far, scored at its checkpoint."""
-
-    def __init__(self, best: Training) -> None:
-        super().__init__()
-        self.best = best
-
-
 class Diverged(ArithmeticError):
-    """Training met a NaN or an infinity. `best` is as for `Interrupted`, or None at the start."""
+    """Training met a NaN or an infinity. `best` is the `Training` so far, or None at the start."""
 
     def __init__(self, cause: str, best: Training | None = None) -> None:
         super().__init__(cause)
@@ -109,33 +101,28 @@ def train(
 
     Raises:
         Diverged: At a NaN, with its cause.
-        Interrupted: At Ctrl-C, with the best policy so far.
+        Interrupted: At Ctrl-C, with the best policy so far, scored at its checkpoint.
     """
     began, env = time.perf_counter(), make(env) if isinstance(env, str) else required(env)
     kind, seconds = _learner_class(algorithm), positive_number(seconds, "seconds")
-    if isinstance(seed, bool) or not isinstance(plain(seed), Integral) or not 0 <= seed < 2**32:
-        raise ValueError(f"seed must be a whole number from 0 to 2^32 - 1, not {seed!r}.")
+    root = jax.random.key(checked_seed(plain(seed)))
     if steps is not None:
-        limits.refuse_above(
-            positive_count(steps, "steps"), limits.TRAINING_STEPS, "That is {} steps"
-        )
+        steps = positive_count(steps, "steps")
+        limits.refuse_above(steps, limits.TRAINING_STEPS, "That is {} steps")
     what, remedy = "An observation has {} entries", 'Use observation="expectations".'
     limits.refuse_above(env.observation_dim, limits.POLICY_INPUTS, what, remedy)
     kind(env, jnp.ones(()))  # refuses what it cannot train, before any work
 
-    keys = [jax.random.fold_in(jax.random.key(seed), branch) for branch in range(5)]
+    keys = [jax.random.fold_in(root, branch) for branch in range(5)]
     observations, reward_size = survey(env, keys[_SURVEY])
     if not np.isfinite([observations.sum(), reward_size]).all():
         raise Diverged(cause_of_nan(env, None, keys[_SURVEY]))
-    learner = kind(env, jnp.asarray(reward_size, float))
-    run = _Run(
-        learner, lambda key: untrained(env, algorithm, observations, key, learner.modes), keys
-    )
+    run = _Trainer(kind(env, jnp.asarray(reward_size, float)), algorithm, observations, keys)
     pace = run.seconds_per_update(seconds / 100 if steps is None else 0)
     if steps is None:
-        updates = _round(min(seconds / (1.1 * pace), _MOST_UPDATES))
+        updates = max(1, int(float(f"{min(seconds / (1.1 * pace), _MOST_UPDATES):.2g}")))
     else:
-        updates = -(-int(steps) // run.steps_per_update)
+        updates = -(-steps // run.steps_per_update)
     try:
         run.check()
         run.setup_seconds = time.perf_counter() - began
@@ -151,12 +138,13 @@ def train(
     return trained
 
 
-class _Run:
+class _Trainer:
     def __init__(
-        self, learner: Learner, fresh: Callable[[Array], TrainedPolicy], keys: list[Array]
+        self, learner: Learner, algorithm: str, observations: np.ndarray, keys: list[Array]
     ) -> None:
         self.learner, self.env, self.keys = learner, learner.env, keys
-        self.fresh, self.state, self.done = fresh, learner.start(fresh(keys[_WEIGHTS])), 0
+        self.fresh = lambda key: untrained(self.env, algorithm, observations, key, learner.modes)
+        self.state, self.done = learner.start(self.fresh(keys[_WEIGHTS])), 0
         self.steps_per_update = learner.episodes * self.env.horizon
         self.validation_episodes = 8 * learner.episodes
         self.curve: list[Checkpoint] = []
@@ -180,10 +168,9 @@ class _Run:
         stops = np.ceil(np.linspace(0, updates, checkpoints + 1)[1:]).astype(int).tolist()
 
         def follow(schedule: range) -> None:
-            """To its end. The algorithm's progress runs from 0 to 1 over it."""
-            for stop in sorted(
-                {schedule.stop, *(s for s in stops if self.done < s < schedule.stop)}
-            ):
+            """Trains to its end. The algorithm's progress runs from 0 to 1 over it."""
+            on_the_way = {stop for stop in stops if self.done < stop < schedule.stop}
+            for stop in [*sorted(on_the_way), schedule.stop]:
                 while self.done < stop:
                     count = min(most_at_once, stop - self.done)
                     state, report, finished = self._updated(count, schedule)
@@ -208,8 +195,8 @@ class _Run:
         self.seconds = time.perf_counter() - started
 
     def check(self) -> None:
-        policy, key = self.state.policy, self.keys[_VALIDATION]
-        mean = Mean.of(returns_of(self.env, policy, key, self.validation_episodes))
+        policy = self.state.policy
+        mean = self._figures(self.env, policy, _VALIDATION, self.validation_episodes)[RETURN]
         if not math.isfinite(mean.value):
             raise self._diverged(policy, False)
         point = Checkpoint(self.done * self.steps_per_update, *mean)
@@ -227,20 +214,21 @@ class _Run:
         return Training(policy, score, self.validation_episodes, *spent, replay=replay)
 
     def scored(self) -> Training:
-        """The same on fresh episodes."""
-        best, size, metric = self.so_far(), self.validation_episodes, self.env.performance_metric
+        """The best policy, with its score on fresh episodes."""
+        best, size = self.so_far(), self.validation_episodes
         episodes = size * -(-_FINAL_EPISODES // size) if best.score.error else size
-        key = self.keys[_FINAL]
+        own = self._figures(self.env, best.policy, _FINAL, episodes)
+        replay = replayed(self.env, own, lambda e: self._figures(e, best.policy, _FINAL, episodes))
+        metric = own.get(self.env.performance_metric or "")
+        return replace(best, score=own[RETURN], metric=metric, episodes=episodes, replay=replay)
 
-        def play(env: Environment) -> Figures:
-            player = playing.player(env, best.policy, metric or RETURN, key)
-            with progress("Scoring", episodes) as advance:
-                values, returns = playing.play(player, key, episodes, None, advance)
-            return {RETURN: Mean.of(returns), metric or RETURN: Mean.of(values)}
-
-        own = play(self.env)
-        fresh = replace(best, score=own[RETURN], metric=own.get(metric or ""), episodes=episodes)
-        return replace(fresh, replay=replayed(self.env, own, play))
+    def _figures(self, env: Environment, policy: TrainedPolicy, branch: int, n: int) -> Figures:
+        """The return and the metric. Checkpoints and the final score share one compiled batch."""
+        metric = env.performance_metric or RETURN
+        player = Player(env, Agent(policy.start(), policy), metric)
+        batch = self.validation_episodes if env is self.env else None
+        values, returns = play(player, self.keys[branch], n, batch)
+        return {RETURN: Mean.of(returns), metric: Mean.of(values)}
 
     def _updated(self, count: int, schedule: range) -> tuple[Any, Report, Array]:
         numbers = jnp.asarray([self.done, count, schedule.start, len(schedule)], jnp.int32)
@@ -281,7 +269,3 @@ def _learner_class(algorithm: str) -> type[Learner]:
     except ModuleNotFoundError as error:
         raise ImportError("Training needs Optax: pip install 'qenvs-gen[optax]'.") from error
     return PPO if algorithm == "ppo" else Gradient
-
-
-def _round(updates: float) -> int:
-    return max(1, int(float(f"{updates:.2g}")))

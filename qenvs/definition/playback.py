@@ -19,7 +19,7 @@ class PulseWarning(UserWarning):
 
 def channels_of(env: Any) -> list[Channel]:
     """The limits of any environment, also one that has no spec to name its controls."""
-    task = getattr(env, "task", None)
+    task = env.planned and env.planned.task
     names = task.model.controls if task else [f"channel {k}" for k in range(env.action_dim)]
     limits = zip(names, env.action_low, env.action_high, env.action_values, strict=True)
     return [Channel(name, float(lo), float(hi), values, None) for name, lo, hi, values in limits]

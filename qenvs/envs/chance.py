@@ -11,3 +11,8 @@ def is_random(env: Any) -> bool:
 def varies(env: Any) -> bool:
     """Whether those of a policy can differ without noise."""
     return is_random(env) or getattr(env, "shots_per_step", 0) > 0
+
+
+def has_noise(env: Any) -> bool:
+    """Whether it randomises the model's parameters or the controls: domain randomisation."""
+    return bool((env.planned and env.planned.draws) or getattr(env, "control_errors", None))

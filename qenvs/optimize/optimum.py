@@ -9,19 +9,19 @@ from typing import Any, cast
 import numpy as np
 
 from qenvs.cutoffs.replay import Figures, Replay, not_replayed, replayed
-from qenvs.envs.base import Environment
+from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.chance import is_random
-from qenvs.optimize.objective import RETURN
-from qenvs.optimize.problem import FRESH_KEYS, NOMINAL_KEYS, Problem, Search
+from qenvs.envs.made import MadeEnvironment
+from qenvs.optimize.search import FRESH_KEYS, NOMINAL_KEYS, Problem, PulseSearch
 from qenvs.pulses import Pulse
 from qenvs.pulses.stored import pulse_for
-from qenvs.robust import CVAR_INTERVAL_FROM, Evaluation, bootstrap, evaluate
+from qenvs.robust import Evaluation, Swept, cvar, evaluate, sweep
 from qenvs.robust.means import STEPS, final_means
-from qenvs.robust.sweeps import CONTROL_ERRORS, Swept
-from qenvs.robust.sweeps import sweep as sweep_of
+from qenvs.robust.sweeps import CONTROL_ERRORS
 from qenvs.support import limits
 from qenvs.support.mean import Mean
 
+_FRESH_EPISODES = 1024
 _FINER = 4  # times as many intervals as a sweep has, on which its result is judged
 
 
@@ -89,15 +89,7 @@ class NoFiniteStart(ArithmeticError):
     """Every start gave NaN or an infinity."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C ended the search; `best` is what it had found."""
-
-    def __init__(self, best: Optimum) -> None:
-        super().__init__()
-        self.best = best
-
-
-def optimum_of(search: Search, shortest: float | None) -> Optimum:
+def optimum_of(search: PulseSearch) -> Optimum:
     problem, nominal, best = search.problem, search.nominal, search.best
     if best is None:
         raise NoFiniteStart(
@@ -106,50 +98,41 @@ def optimum_of(search: Search, shortest: float | None) -> Optimum:
         )
     actions = best.actions.copy()
     actions.flags.writeable = False
-    total, info, errors = _results(nominal, actions, problem.key(NOMINAL_KEYS))
-    asked: dict[str, Any] = {"maximize": problem.maximize, "robust": problem.robust}
-    asked |= {"seed": problem.seed}
-    asked |= {"starts": len(search.climbs), "iterations": best.limit} | problem.limits.as_options()
+    asked = {name: getattr(problem, name) for name in ("maximize", "robust", "seed")}
+    asked |= {"starts": len(search.ascents), "iterations": best.limit} | problem.limits.as_options()
     asked |= {"sweep": problem.sweep} if problem.sweep else {}
-    asked |= {} if shortest is None else {"shortest": float(shortest)}
+    asked |= {} if problem.goal is None else {"shortest": problem.goal}
     found = Optimum(
         actions=actions,
         pulse=pulse_for(nominal, actions, optimize=asked),
         maximize=problem.maximize,
         robust=problem.robust,
         value=best.value,
-        starts=tuple(Start(climb.value, climb.iterations, climb.status) for climb in search.climbs),
+        starts=tuple(Start(each.value, each.iterations, each.status) for each in search.ascents),
         metric=nominal.performance_metric if problem.maximize == RETURN else problem.maximize,
-        nominal_return=total,
-        info=MappingProxyType(info),
-        errors=MappingProxyType(errors),
         without_gradients=search.omitted_term,
+        **_results(nominal, actions, problem),
     )
     return replace(found, replay=not_replayed(nominal, _figures(found), "it was interrupted."))
 
 
-def _results(
-    env: Environment, actions: np.ndarray, key: Any
-) -> tuple[float, dict[str, float], dict[str, float]]:
-    """The return, the final `info`, and the standard errors of those that are means."""
-    if not is_random(env):
-        state, rewards = env.rollout(actions)
-        info = {name: float(v) for name, v in env.info(state).items() if np.ndim(v) == 0}
-        return float(rewards.sum()), info, {}
-    means = final_means(env, actions, key, CVAR_INTERVAL_FROM)
+def _results(env: Environment, actions: np.ndarray, problem: Problem) -> dict[str, Any]:
+    """The fields `nominal_return`, `info` and `errors`."""
+    episodes = _FRESH_EPISODES if is_random(env) else None
+    means = final_means(env, actions, problem.key(NOMINAL_KEYS), episodes)
     del means[STEPS]
+    errors = MappingProxyType({name: mean.error for name, mean in means.items() if episodes})
     info = {name: mean.value for name, mean in means.items()}
-    return info.pop(RETURN), info, {name: mean.error for name, mean in means.items()}
+    return {"nominal_return": info.pop(RETURN), "info": MappingProxyType(info), "errors": errors}
 
 
-def judged(best: Optimum, search: Search) -> Optimum:
+def judged(best: Optimum, search: PulseSearch) -> Optimum:
     """The search fits its own draws, points and cutoffs, so only others give a fair figure."""
     problem = search.problem
 
     def play(env: Environment) -> Figures:
         nominal = env.unobserved(noise=False) if best.robust else env
-        total, info, errors = _results(nominal, best.actions, problem.key(NOMINAL_KEYS))
-        again = replace(best, nominal_return=total, info=info, errors=errors)
+        again = replace(best, **_results(nominal, best.actions, problem))
         return _figures(_afresh(again, problem, env) if best.robust else again)
 
     best = _afresh(best, problem, search.played)
@@ -171,26 +154,23 @@ def _figures(best: Optimum) -> Figures:
     return figures
 
 
-def _afresh(best: Optimum, problem: Problem, played: Environment) -> Optimum:
-    env = cast(Any, played)
+def _afresh(best: Optimum, problem: Problem, env: Environment) -> Optimum:
     if problem.sweep:
-        known = env.model.parameter_specs().keys() | set(CONTROL_ERRORS)
+        known = cast(MadeEnvironment, env).model.parameter_specs().keys() | set(CONTROL_ERRORS)
         finer = {
             name: (low, high, _FINER * (count - 1) + 1 if name in known else count)
             for name, (low, high, count) in problem.sweep.items()
         }
         fits = math.prod(count for _, _, count in finer.values()) <= limits.SWEEP_POINTS
-        swept = sweep_of(env, best.actions, finer if fits else problem.sweep, best.metric)
+        swept = sweep(env, best.actions, finer if fits else problem.sweep, best.metric)
         return replace(best, swept=swept)
     if not (best.robust or is_random(env)):
         return best
     key, metric = problem.key(FRESH_KEYS), best.metric or (lambda _: 0.0)
-    found = evaluate(env, best.actions, key, CVAR_INTERVAL_FROM, metric)
+    found = evaluate(env, best.actions, key, _FRESH_EPISODES, metric)
     values = found.returns if best.maximize == RETURN else found.values
-    tails: dict[str | None, Any] = {"cvar": bootstrap.cvar, "worst": np.min}
-    fresh, error = (
-        (float(tails[best.robust](values)), None) if best.robust in tails else Mean.of(values)
-    )
+    tail = {"cvar": cvar(values), "worst": values.min()}.get(best.robust or "mean")
+    fresh, error = Mean.of(values) if tail is None else (float(tail), None)
     evaluation = found if best.metric else None
     return replace(best, fresh_value=fresh, fresh_error=error, evaluation=evaluation)
 

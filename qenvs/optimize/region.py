@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.playback import channels_of
+from qenvs.envs.base import Environment
 from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs.wrappers.base import flag
@@ -41,9 +42,6 @@ class Limits:
             raise ValueError(f"bandwidth must be at least 0, not {bandwidth:g}.")
         radii = tuple(_by_channel(radius, "radius"))
         return cls(radii, tuple(rates), flag(zero_ends, "zero_ends"), bandwidth)
-
-    def __bool__(self) -> bool:
-        return bool(self.as_options())
 
     def as_options(self) -> dict[str, Any]:
         """Those that are set, as `optimize` takes them and JSON can hold them."""
@@ -74,19 +72,55 @@ def _by_channel(given: ByChannel, what: str) -> list[tuple[tuple[str, ...], floa
     return found
 
 
-class Region:
-    """Samples are `offset` + `basis` z, channel after channel. Discrete channels stay outside."""
+class Box:
+    """The task's own limits. A coordinate z runs from −1 to 1 for each continuous sample."""
 
-    def __init__(self, env: Any, given: Limits) -> None:
+    def __init__(self, env: Environment) -> None:
+        self.low, self.high = env.action_low, env.action_high
+        varying = {k: v for k, v in enumerate(env.action_values) if self.low[k] < self.high[k]}
+        self.discrete = {k: values for k, values in varying.items() if values is not None}
+        self.continuous = [k for k in varying if k not in self.discrete]
+        self.middles, self.half_ranges = (self.low + self.high) / 2, (self.high - self.low) / 2
+        self.half_ranges[list(self.discrete)] = 0
+
+    def samples(self, z: np.ndarray, like: np.ndarray) -> np.ndarray:
+        """The pulse at `z`, with the other channels of `like`."""
+        actions, k = like.copy(), self.continuous
+        actions[:, k] = self.middles[k] + self.half_ranges[k] * z.reshape(-1, len(k))
+        return np.clip(actions, self.low, self.high)
+
+    def coordinates(self, actions: np.ndarray) -> np.ndarray:
+        k = self.continuous
+        return ((actions - self.middles)[:, k] / self.half_ranges[k]).ravel()
+
+    def pulled_back(self, gradient: np.ndarray) -> np.ndarray:
+        """A gradient in the samples, as one in z."""
+        return (gradient[:, self.continuous] * self.half_ranges[self.continuous]).ravel()
+
+    def holds(self, actions: np.ndarray) -> bool:
+        """Whether a pulse from `samples` is allowed."""
+        return True
+
+    def nearest(self, actions: np.ndarray) -> np.ndarray:
+        """The nearest pulse that is allowed."""
+        actions = np.clip(actions, self.low, self.high)
+        for k, values in self.discrete.items():
+            distances = abs(np.subtract.outer(actions[:, k], values))
+            actions[:, k] = np.take(values, distances.argmin(axis=1))
+        return actions
+
+
+class Region(Box):
+    """An instrument's limits too. Samples are `offset` + `basis` z, channel after channel."""
+
+    def __init__(self, env: Environment, given: Limits) -> None:
+        super().__init__(env)
         self.channels, self.steps, self.given = channels_of(env), env.horizon, given
         dt = getattr(env, "dt", 1.0)
-        self.low, self.high = env.action_low, env.action_high
-        self.smooth = [k for k, channel in enumerate(self.channels) if channel.values is None]
         self._balls = [([self._place(n) for n in names], size) for names, size in given.radius]
         self._slews = [(self._place(name), rate * dt) for name, rate in given.slew]
         self._refuse_by_channel()
-        free = [k for k in self.smooth if self.low[k] < self.high[k]]
-        shape = _shapes(self.steps, dt, given)
+        free, shape = self.continuous, _shapes(self.steps, dt, given)
         what, remedy = "Limits on {} free numbers are asked for", "Use fewer steps, or a bandwidth."
         limits.refuse_above(len(free) * shape.shape[1], limits.LIMITED_SAMPLES, what, remedy)
         if not free or not shape.size:
@@ -112,24 +146,22 @@ class Region:
 
     @property
     def constraints(self) -> dict[str, Any]:
-        """For SciPy."""
+        """The inequalities, as SciPy takes them."""
         return {"type": "ineq", "fun": lambda z: self._slack(z) - _INSIDE, "jac": self._slopes}
 
     def samples(self, z: np.ndarray, like: np.ndarray) -> np.ndarray:
-        """The pulse at `z`, with the discrete channels of `like`."""
         actions = like.copy()
-        actions[:, self.smooth] = (self.offset + self.basis @ z)[:, self.smooth]
+        actions[:, self.continuous] = (self.offset + self.basis @ z)[:, self.continuous]
         return actions
 
     def coordinates(self, actions: np.ndarray) -> np.ndarray:
-        """Of the nearest pulse in the subspace."""
+        """Those of the nearest pulse in the subspace."""
         return self.pulled_back(actions - self.offset) / (self.basis**2).sum(axis=(0, 1))
 
     def pulled_back(self, gradient: np.ndarray) -> np.ndarray:
         return np.tensordot(gradient, self.basis, 2)
 
     def holds(self, actions: np.ndarray) -> bool:
-        """Of a pulse in the subspace."""
         return bool(
             ((self.low <= actions) & (actions <= self.high)).all()
             and all((np.linalg.norm(actions[:, k], axis=1) <= r).all() for k, r in self._balls)
@@ -149,6 +181,7 @@ class Region:
         return self.samples(self._centre + inside * away, like)
 
     def nearest(self, actions: np.ndarray) -> np.ndarray:
+        actions = super().nearest(actions)
         z = goal = self.coordinates(actions)
         if self._slack(z).min() < 0:
             z = minimize(

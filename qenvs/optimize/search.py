@@ -1,22 +1,106 @@
-"""The climb from one start: L-BFGS-B on continuous channels, single changes on discrete ones."""
+"""A search on one environment: its starts, and the ascent that suits the task."""
 
-import contextlib
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
+import jax
 import numpy as np
-from scipy.optimize import Bounds, minimize
+from jax import Array
 
+from qenvs import keys
 from qenvs.envs.base import Environment
-from qenvs.envs.chance import is_random
-from qenvs.optimize.objective import Landscape
+from qenvs.envs.chance import has_noise, is_random
+from qenvs.envs.differentiability import omitted_term
+from qenvs.optimize import gradients
+from qenvs.optimize.ascent import Adam, Ascent, Grape
+from qenvs.optimize.merit import Merit, episodes_fitting
+from qenvs.optimize.region import Box, Limits, Region
+from qenvs.robust.sweeps import Axis, Grid
+from qenvs.support.progress import progress
+from qenvs.support.threads import one_thread
 
+FIXED_KEYS, FRESH_KEYS, GRADIENT_KEYS, NOMINAL_KEYS = range(4)  # branches of the seed's key
+_COMPARED = 16  # episodes on which pulses are compared, for each one of a gradient
 _MODES = 6  # of a smooth start
-_STRENGTHS = (0.3, 0.1, 0.6, 0.03)  # of successive starts, as a share of a channel's half range
-_ROUNDING = 1e-15
-_SOFTNESS = (10, 0.3, 0.05, 0.005, 0.0005)  # of the stages of a climb on the worst value
-_LBFGSB = {"maxcor": 30, "ftol": _ROUNDING, "gtol": 1e-14, "maxls": 30}
+# For successive starts, as shares of half a channel's range: their size, and Adam's first step.
+_STRENGTHS, _RATES = (0.3, 0.1, 0.6, 0.03), (0.1, 0.03, 0.1, 0.02)
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The checked options of `optimize`."""
+
+    maximize: str
+    robust: str | None
+    episodes: int
+    starts: int
+    iterations: int
+    seed: int
+    limits: Limits
+    sweep: dict[str, Axis]
+    goal: float | None  # a value at which a search stops
+
+    def key(self, branch: int) -> Array:
+        return jax.random.fold_in(jax.random.key(self.seed), branch)
+
+
+class PulseSearch:
+    """`ascents` grows as it runs, so it may be cut short."""
+
+    def __init__(self, env: Environment, problem: Problem) -> None:
+        self.problem, self.nominal = problem, env.unobserved(noise=False)
+        is_noisy = problem.robust and not problem.sweep
+        self.played = env.unobserved(noise=True) if is_noisy else self.nominal
+        self.region = Region(env, problem.limits) if problem.limits.as_options() else Box(env)
+        self.dt: float = getattr(env, "dt", 1.0)
+        self.ascents: list[Ascent] = []
+        self.omitted_term = omitted_term(self.played, quantity=problem.maximize)
+
+    @property
+    def best(self) -> Ascent | None:
+        finite = (ascent for ascent in self.ascents if not math.isnan(ascent.value))
+        return max(finite, key=lambda ascent: ascent.value, default=None)
+
+    @property
+    def value(self) -> float:
+        return self.best.value if self.best else math.nan
+
+    def run(self, given: Sequence[np.ndarray], starts: range) -> None:
+        """Ascends from the `given` pulses, then from the random `starts`, until the goal is met."""
+        env, problem, is_refused = self.played, self.problem, bool(self.omitted_term)
+        # On fixed draws of the noise a threshold would be a staircase, so those are sampled too.
+        is_sampled = problem.robust != "worst" and (is_random(env) or is_refused and has_noise(env))
+        if is_sampled:
+            whole = self._merit(_COMPARED * problem.episodes, None)
+            merit, held_out = (replace(whole, keys=whole.keys[half::2]) for half in (0, 1))
+            estimate = gradients.evolution_strategy if is_refused else gradients.score_function
+            estimator, key = estimate(merit, problem.episodes), problem.key(GRADIENT_KEYS)
+        else:
+            grid = Grid(env, problem.sweep, problem.maximize) if problem.sweep else None
+            merit = self._merit(problem.episodes if problem.robust else 1, grid)
+            exact = gradients.central_differences if is_refused else gradients.backpropagation
+            gradient = exact(merit)
+        pulses = [*given, *(random_start(env, problem.seed, number) for number in starts)]
+        enough = math.inf if problem.goal is None else problem.goal
+        what = "Optimising" if problem.goal is None else f"Trying dt = {self.dt:.6g}"
+        with one_thread(), progress(what, len(pulses) * problem.iterations) as advance:
+            for number, pulse in enumerate(pulses):
+                start, rate = self.region.nearest(pulse), _RATES[number % len(_RATES)]
+                common = merit, self.region, start, problem.iterations, enough, advance
+                if is_sampled:
+                    self.ascents.append(Adam(*common, estimator, key, rate, held_out))
+                else:
+                    self.ascents.append(Grape(*common, gradient))
+                self.ascents[-1].run()
+                if self.value >= enough:
+                    return
+
+    def _merit(self, episodes: int, grid: Grid | None) -> Merit:
+        problem, numbers = self.problem, np.arange(episodes, dtype=np.uint32)
+        fixed = jax.vmap(keys.episode_key, (None, 0))(problem.key(FIXED_KEYS), numbers)
+        fitting = episodes_fitting(self.played, problem.maximize, fixed[0])
+        return Merit(self.played, fixed, grid, problem.maximize, problem.robust, fitting)
 
 
 def random_start(env: Environment, seed: int, number: int) -> np.ndarray:
@@ -33,139 +117,4 @@ def random_start(env: Environment, seed: int, number: int) -> np.ndarray:
     for channel, values in enumerate(env.action_values):
         if values is not None:
             actions[:, channel] = rng.choice(values, env.horizon)
-    return allowed(env, actions)
-
-
-def allowed(env: Environment, actions: np.ndarray) -> np.ndarray:
-    """The nearest pulse that the environment would take as it is."""
-    actions = np.clip(actions, env.action_low, env.action_high)
-    for channel, values in enumerate(env.action_values):
-        if values is not None:
-            distances = abs(np.subtract.outer(actions[:, channel], values))
-            actions[:, channel] = np.take(values, distances.argmin(axis=1))
     return actions
-
-
-class _Enough(Exception):
-    pass
-
-
-class Climb:
-    """`actions` and `value` are always the best so far, so a climb may be cut short."""
-
-    def __init__(
-        self, landscape: Landscape, start: np.ndarray, limit: int, advance: Callable[[int], None]
-    ) -> None:
-        self.landscape, self.env = landscape, landscape.env
-        self.limit, self.advance = limit, advance
-        self.actions, self.value, self.iterations = start, math.nan, 0
-        self._enough = math.inf
-        self.met_nan = self.has_moved = self.is_finished = False
-        is_discrete = np.array([values is not None for values in self.env.action_values])
-        can_vary = self.env.action_low < self.env.action_high
-        self.smooth = np.flatnonzero(can_vary & ~is_discrete)
-        self.discrete = np.flatnonzero(can_vary & is_discrete)
-
-    @property
-    def status(self) -> str:
-        if not self.is_finished:
-            return "interrupted"
-        if self.met_nan:
-            return "NaN" if math.isnan(self.value) else "met NaN"
-        if self.iterations >= self.limit:
-            return "iteration limit"
-        return "converged" if self.has_moved else "flat"
-
-    def run(self, enough: float = math.inf) -> None:
-        self._enough = enough
-        with contextlib.suppress(_Enough):
-            if not len(self.smooth):
-                self._offer(self.actions, self.landscape.values(self.actions[None])[0])
-            while self.iterations < self.limit:
-                if len(self.smooth):
-                    self._follow_gradient()
-                if not self._change_discrete():
-                    break
-        self.is_finished = True
-        self.advance(self.limit - self.iterations)
-
-    def _offer(self, actions: np.ndarray, value: float) -> None:
-        if not math.isfinite(value):
-            self.met_nan = True
-        elif not value <= self.value:
-            self.has_moved |= not math.isnan(self.value)
-            self.actions, self.value = actions, float(value)
-
-    def _count(self, *_: object) -> None:
-        self.iterations += 1
-        self.advance(1)
-        if self.value >= self._enough:
-            self.has_moved = True
-            raise _Enough
-
-    def _follow_gradient(self) -> None:
-        if not self.landscape.is_soft:
-            return self._ascend(self.limit)
-        for stage, share in enumerate(_SOFTNESS):
-            self.landscape.soften(self.actions, share)
-            left = self.limit - self.iterations
-            if iterations := left // (len(_SOFTNESS) - stage):
-                self._ascend(self.iterations + iterations)
-
-    def _ascend(self, until: int) -> None:
-        low, high = self.env.action_low[self.smooth], self.env.action_high[self.smooth]
-        middle, half, start = (low + high) / 2, (high - low) / 2, self.actions
-
-        def measure(x: np.ndarray) -> tuple[float, np.ndarray] | None:
-            actions = start.copy()
-            actions[:, self.smooth] = np.clip(middle + half * x.reshape(-1, len(half)), low, high)
-            value, smooth, gradient = self.landscape.value_and_gradient(actions)
-            gradient = (gradient[:, self.smooth] * half).ravel()
-            self._offer(actions, value)
-            if math.isfinite(value) and np.isfinite(gradient).all():
-                return smooth, gradient
-            self.met_nan = True
-            return None
-
-        x = ((start[:, self.smooth] - middle) / half).ravel()
-        if (first := measure(x)) is None or not first[1].any():
-            return
-        # The first step is the gradient itself. This makes it short, whatever the reward's unit.
-        scale = 10 * abs(first[1]).max()
-
-        def loss(x: np.ndarray) -> tuple[float, np.ndarray]:
-            # Where there is no number, a value worse than the start turns the line search back.
-            value, gradient = measure(x) or (first[0] - scale, np.zeros_like(x))
-            return -value / scale, -gradient / scale
-
-        left = until - self.iterations
-        options = _LBFGSB | {"maxiter": left, "maxfun": 100 * left}
-        minimize(
-            loss, x, jac=True, method="L-BFGS-B", bounds=Bounds(-1, 1), options=options,
-            callback=self._count,
-        )  # fmt: skip
-
-    def _change_discrete(self) -> bool:
-        """Takes the best neighbour for as long as it is better; whether any was."""
-        before = self.iterations
-        while len(self.discrete) and self.iterations < self.limit:
-            value, neighbours = self.value, self._neighbours(self.actions)
-            while batch := list(itertools.islice(neighbours, self.landscape.batch_size)):
-                for pair in zip(batch, self.landscape.values(np.array(batch)), strict=True):
-                    self._offer(*pair)
-            if math.isnan(self.value) or self.value <= value + _ROUNDING * abs(value):
-                break
-            self._count()
-        return self.iterations > before
-
-    def _neighbours(self, actions: np.ndarray) -> Iterator[np.ndarray]:
-        """One sample changed, or exchanged with the next: a finer move, which keeps the area."""
-        for channel, step in itertools.product(self.discrete, range(len(actions))):
-            here = actions[step, channel]
-            moves = [[value] for value in self.env.action_values[channel] or () if value != here]
-            if step + 1 < len(actions) and actions[step + 1, channel] != here:
-                moves.append([actions[step + 1, channel], here])
-            for move in moves:
-                changed = actions.copy()
-                changed[step : step + len(move), channel] = move
-                yield changed

@@ -12,11 +12,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.typing import ArrayLike
 
 from qenvs import keys
-from qenvs.envs.base import RETURN, Environment, real_array
+from qenvs.envs.base import RETURN, Environment, EnvState, real_array
 from qenvs.envs.loop import run_steps
-from qenvs.envs.policies import Agent, prepared
-from qenvs.envs.policies import Policy as Policy
+from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.numerics.staging import Staged, largest_array, staged
+from qenvs.support.progress import progress
 from qenvs.support.suggest import suggestion
 
 Metric = str | Callable[[Any], ArrayLike]
@@ -37,7 +37,7 @@ class Player(eqx.Module):
         run = run_steps(self.env, self.policy, key, freeze=True)
         return self.score(run.state, run.total), run.total
 
-    def score(self, state: Any, total: Array) -> Array:
+    def score(self, state: EnvState, total: Array) -> Array:
         if isinstance(self.metric, Staged):
             return real_array(self.metric(state), (), "The metric")
         info = self.env.info(state)
@@ -60,8 +60,7 @@ def play(
     player: Player,
     run_key: Array,
     n: int,
-    batch_size: int | None,
-    advance: Callable[[int], None],
+    batch_size: int | None = None,
     devices: Sequence[Any] = (),
 ) -> np.ndarray:
     """A row for each result of `player`, over episodes 0 to n − 1; each device takes a batch."""
@@ -69,15 +68,14 @@ def play(
     size = count * min(-(-n // count), batch_size or _default_batch_size(player, run_key))
     mesh = Mesh(np.array(devices), (_AXIS,)) if devices else None
     player, run_key = _replicated((player, run_key), mesh)
-    rows = np.empty(0)
-    for start in range(0, n, size):
-        # A ragged last batch repeats the last episode, so that it has the compiled shape.
-        numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
-        found = np.asarray(_batch(player, run_key, _replicated(numbers, mesh), mesh))
-        rows = rows if start else np.empty((len(found), n))
-        rows[:, numbers] = found
-        advance(min(size, n - start))
-    return rows
+    batches = []
+    with progress("Episodes", n) as advance:
+        for start in range(0, n, size):
+            # A ragged last batch repeats the last episode, so that it has the compiled shape.
+            numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
+            batches.append(np.asarray(_batch(player, run_key, _replicated(numbers, mesh), mesh)))
+            advance(min(size, n - start))
+    return np.hstack(batches, dtype=float)[:, :n]
 
 
 def _replicated(tree: Any, mesh: Mesh | None) -> Any:

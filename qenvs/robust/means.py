@@ -2,6 +2,7 @@
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from qenvs.envs.base import RETURN, Environment
@@ -9,19 +10,20 @@ from qenvs.envs.loop import run_steps
 from qenvs.envs.policies import Policy, prepared
 from qenvs.robust import episodes
 from qenvs.support.mean import Mean
-from qenvs.support.progress import progress
 
 STEPS = "steps taken"  # no name in a spec has a space
 
 
-def final_means(env: Environment, policy: Policy, key: Array, n: int) -> dict[str, Mean]:
-    """By name, with `RETURN` and `STEPS`. Episode i has the key `keys.episode_key(key, i)`."""
+def final_means(env: Environment, policy: Policy, key: Array, n: int | None) -> dict[str, Mean]:
+    """The means by name, with `RETURN` and `STEPS`.
+
+    Episode i has the key `keys.episode_key(key, i)`. If `n` is None, one episode has `key` itself.
+    """
     info = eqx.filter_eval_shape(lambda env, key: env.info(env.reset(key)[0]), env, key)
-    order = env.planned.task.info_names if env.planned else info
-    names = tuple(name for name in order if info[name].shape == ())
+    order = dict.fromkeys([*env.planned.task.info_names, *info]) if n and env.planned else info
+    names = tuple(name for name in order if np.shape(info[name]) == ())
     reporter = _Reporter(env, prepared(env, policy, key), RETURN, names)
-    with progress("Episodes", n) as advance:
-        rows = episodes.play(reporter, key, n, None, advance)
+    rows = episodes.play(reporter, key, n) if n else np.array(_once(reporter, key), float)[:, None]
     return dict(zip((RETURN, STEPS, *names), map(Mean.of, rows), strict=True))
 
 
@@ -31,4 +33,8 @@ class _Reporter(episodes.Player):
     def __call__(self, key: Array) -> tuple[Array, ...]:
         run = run_steps(self.env, self.policy, key, freeze=True)
         info = self.env.info(run.state)
-        return run.total, jnp.asarray(run.state.step), *(info[name] for name in self.names)
+        steps = getattr(run.state, "step", self.env.horizon)  # a state by hand may not count
+        return run.total, jnp.asarray(steps), *(info[name] for name in self.names)
+
+
+_once = eqx.filter_jit(_Reporter.__call__)

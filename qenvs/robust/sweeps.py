@@ -16,7 +16,7 @@ from jax.typing import ArrayLike
 from qenvs.definition.control_errors import ErrorRange
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_count, real_number
-from qenvs.envs.base import Environment, real_array
+from qenvs.envs.base import RETURN, Environment, real_array
 from qenvs.envs.chance import is_random
 from qenvs.envs.loop import run_steps
 from qenvs.envs.rounded_errors import has_values, planned_for_errors, require_reach, with_errors
@@ -66,7 +66,7 @@ def _parsed(text: str) -> tuple[str, Axis]:
 
 
 @dataclass(frozen=True)
-class _Span(Distribution):
+class _FixedOffsets(Distribution):
     """Has the steps planned for these offsets. Each point fixes its own, so none is drawn."""
 
     low: float
@@ -87,8 +87,8 @@ class _Span(Distribution):
         return "The sweep"
 
 
-class _Part(eqx.Module):
-    """The points that one planned task serves."""
+class _PlannedPoints(eqx.Module):
+    """The points of a grid that one planned task serves."""
 
     env: Any
     offsets: dict[str, Array]
@@ -119,7 +119,7 @@ class Grid(eqx.Module):
     Any other parameter makes the task anew for each of its values.
     """
 
-    parts: list[_Part]
+    parts: list[_PlannedPoints]
     order: Array
     metric: str = eqx.field(static=True)
 
@@ -148,7 +148,9 @@ class Grid(eqx.Module):
             "The sweep makes the task anew {} times",
             f"Give {', '.join(made)} a `spread`, or fewer points.",
         )
-        spans = {name: _Span(offsets.min(), offsets.max()) for name, offsets in drawn.items()}
+        spans = {
+            name: _FixedOffsets(offsets.min(), offsets.max()) for name, offsets in drawn.items()
+        }
         self.parts = []
         for point, members in groups.items():
             changes = {n: int(v) if v.is_integer() else v for n, v in zip(made, point, strict=True)}
@@ -162,7 +164,7 @@ class Grid(eqx.Module):
                     (float(each.min()), float(each.max())) for each in (1 + errors[0], errors[1])
                 )
                 own = planned_for_errors(own, ErrorRange(*ends))
-            self.parts.append(_Part(own, offsets, gains, shifts))
+            self.parts.append(_PlannedPoints(own, offsets, gains, shifts))
         self.order = jnp.asarray(np.argsort(np.concatenate(list(groups.values()))))
         self.metric = metric
 
@@ -188,7 +190,7 @@ def sweep(env: Environment, actions: ArrayLike, grid: Sweep, metric: str | None 
             error "amplitude_scale" (relative) or "offset".
         metric: A key of the final `info`, or "return"; by default the task's metric.
     """
-    axes, metric = axes_of(grid), metric or env.performance_metric or episodes.RETURN
+    axes, metric = axes_of(grid), metric or env.performance_metric or RETURN
     if not axes:
         raise ValueError("The grid names nothing to sweep.")
     pulse = real_array(actions, (env.horizon, env.action_dim), "The pulse")

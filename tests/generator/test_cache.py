@@ -28,7 +28,8 @@ def test_a_cache_is_kept_unless_refused_and_a_damaged_one_changes_nothing(tmp_pa
     assert not list(tmp_path.glob("qenvs-gen/*"))
     assert run(tmp_path) == plain
     entries = list(tmp_path.glob("qenvs-gen/*"))
-    assert entries
+    assert entries and run(tmp_path) == plain
+    assert set(tmp_path.glob("qenvs-gen/*")) == set(entries)  # every program was found again
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:40])
     assert run(tmp_path) == plain

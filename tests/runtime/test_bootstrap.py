@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from qenvs.robust import bootstrap, guarded
+from qenvs.robust import bootstrap
+from qenvs.robust.bootstrap import guarded_interval as guarded
 
 
 def lowest_tenth(x, axis=-1):
@@ -12,7 +13,8 @@ def lowest_tenth(x, axis=-1):
 
 
 STATISTICS = [(bootstrap.MEAN, np.mean), (bootstrap.CVAR, lowest_tenth)]
-UNIT, UNKNOWN = guarded.Known((0, 1)), guarded.Known()
+METHODS = ("percentile", "bca")
+UNIT, UNKNOWN = bootstrap.Known((0, 1)), bootstrap.Known()
 
 
 @pytest.mark.parametrize(("statistic", "plain"), STATISTICS, ids=["mean", "cvar"])
@@ -21,21 +23,21 @@ def test_the_shortcuts_equal_plain_resampling_and_jackknife(statistic, plain, n)
     rng = np.random.default_rng(0)
     x = np.sort(rng.normal(size=n))
     left_out = [plain(np.delete(x, i)) for i in range(n)]
-    np.testing.assert_allclose(statistic.left_out(x), left_out, rtol=0, atol=1e-14)
+    np.testing.assert_allclose(bootstrap._jackknife(x, statistic), left_out, rtol=0, atol=1e-14)
     direct = plain(rng.choice(x, (50_000, n)), axis=-1)
-    fast = statistic.resampled(x, 50_000, rng)
+    fast = bootstrap._resampled(x, statistic, 50_000, rng)
     assert stats.ks_2samp(fast.round(12), direct.round(12)).pvalue > 1e-3
 
 
 @pytest.mark.parametrize(("statistic", "plain"), STATISTICS, ids=["mean", "cvar"])
-@pytest.mark.parametrize("method", bootstrap.METHODS)
+@pytest.mark.parametrize("method", METHODS)
 def test_intervals_agree_with_scipy(statistic, plain, method):
     rng = np.random.default_rng(1)
     x = -rng.lognormal(size=60)  # skewed, so that BCa moves an end by over 10% of the width
     low, high = stats.bootstrap(
         (x,), plain, n_resamples=100_000, method=method, rng=rng
     ).confidence_interval
-    ends = np.mean([bootstrap.interval(statistic, x, rng, method) for _ in range(50)], axis=0)
+    ends = np.mean([bootstrap.plain_interval(x, statistic, rng, method) for _ in range(50)], axis=0)
     np.testing.assert_allclose(ends, [low, high], rtol=0, atol=0.02 * (high - low))
 
 
@@ -73,9 +75,9 @@ def test_interval_coverage(name):
     samples = [sample(rng) for _ in range(1000)]
     for (statistic, plain), truth in zip(STATISTICS, truths, strict=True):
         # With no range, which is the harder case.
-        found = {"guarded": [guarded.interval(x, statistic.share, UNKNOWN, rng) for x in samples]}
-        for method in bootstrap.METHODS * (name != "piled-up"):  # they promise nothing there
-            found[method] = [bootstrap.interval(statistic, x, rng, method) for x in samples]
+        found = {"guarded": [guarded(x, statistic, rng, UNKNOWN) for x in samples]}
+        for method in METHODS * (name != "piled-up"):  # they promise nothing there
+            found[method] = [bootstrap.plain_interval(x, statistic, rng, method) for x in samples]
         for method, intervals in found.items():
             low, high = np.transpose(intervals)
             share = np.mean((low <= truth) & (truth <= high))
@@ -91,7 +93,7 @@ def failures(k):
 def test_successes_and_failures_get_the_interval_of_clopper_and_pearson(k):
     rng = np.random.default_rng(0)
     low, high = stats.binomtest(1024 - k, 1024).proportion_ci(method="exact")
-    ends = np.mean([guarded.interval(failures(k), 1, UNIT, rng) for _ in range(10)], axis=0)
+    ends = np.mean([guarded(failures(k), 1, rng, UNIT) for _ in range(10)], axis=0)
     np.testing.assert_allclose(ends, [low, high], rtol=0, atol=0.03 * (high - low))
 
 
@@ -100,7 +102,7 @@ def test_successes_and_failures_get_the_interval_of_clopper_and_pearson(k):
 def test_coverage_of_rare_failures(share, known):
     """Summed over the binomial law, among the samples that get an interval."""
     rng, counts = np.random.default_rng(0), np.arange(known is UNKNOWN, 140)
-    low, high = np.transpose([guarded.interval(failures(k), share, known, rng) for k in counts])
+    low, high = np.transpose([guarded(failures(k), share, rng, known) for k in counts])
     chance = np.geomspace(1e-4, 0.1, 400)[:, None]
     truth, weights = np.maximum(1 - chance / share, 0), stats.binom.pmf(counts, 1024, chance)
     coverage = (weights * ((low <= truth) & (truth <= high))).sum(axis=1) / weights.sum(axis=1)
@@ -112,5 +114,5 @@ def test_coverage_of_rare_failures(share, known):
 def test_smooth_noise_costs_little_width(name, most):
     rng, smooth = np.random.default_rng(0), UNIT._replace(can_jump=False)
     samples = [POPULATIONS[name][0](rng) for _ in range(10)]
-    widths = [np.ptp(guarded.interval(x, 1, smooth, rng)) / (3.92 * stats.sem(x)) for x in samples]
+    widths = [np.ptp(guarded(x, 1, rng, smooth)) / (3.92 * stats.sem(x)) for x in samples]
     assert 1 <= np.mean(widths) <= most

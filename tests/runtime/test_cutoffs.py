@@ -15,10 +15,9 @@ from qenvs.cutoffs import CutoffWarning, raised
 from qenvs.cutoffs.replay import replayed
 from qenvs.distributions import Normal
 from qenvs.envs import GateControl, StateTransfer
-from qenvs.envs.chance import is_random
+from qenvs.envs.chance import has_noise, is_random
 from qenvs.models import Transmon
 from qenvs.optimize import optimize
-from qenvs.optimize.objective import has_noise
 from qenvs.robust.means import final_means
 from qenvs.wrappers import ControlErrors, ObservationModel, ParameterRandomization
 from tests import reference_scores

@@ -98,17 +98,14 @@ def test_the_shortest_pulse_is_at_the_speed_limit(tmp_path, task, least):
 
 
 def test_bisection_recovers_from_a_search_that_failed_by_chance():
-    from types import SimpleNamespace
-
-    from qenvs.optimize.shortest import Unreachable, shortest
+    from qenvs.optimize.shortest import Unreachable, least_step
 
     def attempt(dt, earlier):
-        is_found = dt >= 0.3 and (not earlier or earlier[0].dt < 1.2 * dt)
-        return SimpleNamespace(dt=dt, value=float(is_found))
+        return float(dt >= 0.3 and (not earlier or earlier[0] < 1.2 * dt))
 
-    assert 0.3 <= shortest(attempt, 1.0, 1.0, "fidelity").dt <= 0.3006
+    assert 0.3 <= least_step(attempt, 1.0, 1.0, "fidelity") <= 0.3006
     with pytest.raises(Unreachable, match="The best was 1"):
-        shortest(attempt, 1.0, 2.0, "energy")
+        least_step(attempt, 1.0, 2.0, "energy")
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 
 import qenvs
 from qenvs.cutoffs import CutoffWarning
-from qenvs.optimize import Interrupted, NoFiniteStart, objective, optimize, search
+from qenvs.optimize import Interrupted, NoFiniteStart, ascent, merit, optimize, search
 from qenvs.plotting import plot_episode
 from qenvs.pulses import Pulse
 from tests import reference_scores
@@ -137,7 +137,7 @@ def test_a_robust_search_maximises_its_statistic_over_the_draws(
     flip, robust, monkeypatch, optimised
 ):
     if robust == "cvar":
-        monkeypatch.setattr(objective, "_BATCH_BYTES", 2**12)  # so that it is played in parts
+        monkeypatch.setattr(merit, "_BATCH_BYTES", 2**12)  # so that it is played in parts
     env = flip(noise={"controls": {"amplitude_scale": {"normal": 0.2}}}, action_bound=50, horizon=1)
     best = optimize(env, robust=robust, starts=1, episodes=20, initial=[[11.0]])
     run = jax.random.fold_in(jax.random.key(0), 0)
@@ -196,7 +196,7 @@ def test_an_interrupted_search_keeps_its_best_pulse(folder, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(search.Climb, "_count", interrupt)
+    monkeypatch.setattr(ascent.Ascent, "_count", interrupt)
     with pytest.raises(Interrupted) as caught:
         optimize(QUBIT)
     assert [start.status for start in caught.value.best.starts] == ["interrupted"]

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,13 +17,14 @@ import qenvs
 from qenvs import distributions, keys, robust
 from qenvs.distributions import Normal
 from qenvs.envs import Environment, EnvState, TimeStep
+from qenvs.pulses import Pulse
 from qenvs.robust import episodes
 from qenvs.robust.ranges import metric_range
 from qenvs.support import progress
 from qenvs.wrappers.base import Wrapper
 from qenvs.wrappers.control import ControlErrors
 from qenvs.wrappers.randomization import ParameterRandomization
-from tests.support import built
+from tests.support import built, cli
 
 pytestmark = pytest.mark.filterwarnings("ignore:n = .* point estimate")
 PEER = json.loads((Path(__file__).parents[1] / "data" / "peer_evaluate.json").read_text())
@@ -223,7 +225,7 @@ def test_a_random_nominal_task_is_reported():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("method", robust.INTERVALS)
+@pytest.mark.parametrize("method", ["guarded", "percentile", "bca"])
 def test_equal_episodes_give_intervals_of_no_width(method):
     result = robust.evaluate(Walk(0.0), STILL + 0.1, KEY, nominal_env=Walk(0.0), interval=method)
     assert result.mean_interval == result.cvar_interval == (result.nominal, result.nominal)
@@ -248,7 +250,8 @@ def test_a_failure_too_rare_to_be_drawn_is_allowed_for(tmp_path):
     action_bound: 2
     reward: fidelity
     """
-    env, pulse = qenvs.make(built(tmp_path, spec)), np.arccos([[1e-4]])
+    task_id = built(tmp_path, spec)
+    env, pulse = qenvs.make(task_id), np.arccos([[1e-4]])
     found = robust.evaluate(env, pulse, KEY, metric="height")
     assert found.min == pytest.approx(2)
     assert found.mean_interval == pytest.approx((2 - 3 * UNSEEN, 2), abs=0.4 * UNSEEN)
@@ -256,6 +259,12 @@ def test_a_failure_too_rare_to_be_drawn_is_allowed_for(tmp_path):
     with pytest.warns(UserWarning, match="agree on return.*no known range") as caught:
         found = robust.stability(env, pulse, KEY, [1024], "return").results[1024]
     assert found.mean_interval is found.cvar_interval is None and caught[0].filename == __file__
+
+    Pulse(pulse, 1.0).to_json(file := tmp_path / "flip.json")
+    printed = cli("run", task_id, "--pulse", file).stdout
+    lowest = re.search("All 1024 episodes agree on fidelity.* from (.*) to 1", printed)[1]
+    assert 1 - float(lowest) == pytest.approx(UNSEEN, rel=0.15)
+    assert "agree" not in cli("run", FLIP, "--episodes", 256).stdout
 
 
 def test_a_policy_that_uses_its_key_may_fail_unseen_among_smooth_noise():

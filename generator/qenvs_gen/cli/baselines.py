@@ -5,16 +5,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import qenvs
-from qenvs_gen.cli.common import (
-    chosen_tasks,
-    print_json,
-    print_table,
-    print_warnings,
-    project_options,
-    report_failure,
-    required,
-)
+from qenvs_gen.cli.loading import chosen_tasks, project_options, required
 from qenvs_gen.cli.options import ALGORITHM, SECONDS, steps_option
+from qenvs_gen.cli.printing import print_json, print_table, print_warnings, report_failure
 from qenvs_gen.cli.saving import INTERRUPTED
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError

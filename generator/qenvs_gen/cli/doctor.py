@@ -8,14 +8,15 @@ from typing import Any
 import click
 
 import qenvs
-from qenvs_gen.cli.common import print_json, print_table, print_warnings
+from qenvs_gen.cli.options import json_option
+from qenvs_gen.cli.printing import print_json, print_table, print_warnings
 
 _NEEDED = ("jax", "jaxlib", "dynamiqs", "equinox", "numpy", "scipy")
 _OPTIONAL = ("gymnasium", "hypothesis", "openpulse", "optax", "qutip")
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True, help="Report as JSON.")
+@json_option
 def doctor(as_json: bool) -> None:
     """Report versions, devices and precision, and play one pulse whose result is known."""
     import jax
@@ -42,7 +43,7 @@ def doctor(as_json: bool) -> None:
     else:
         rows = [(name, version or "not installed") for name, version in report["versions"].items()]
         rows += [("platform", report["platform"]), ("devices", ", ".join(report["devices"]))]
-        advice = "; JAX_ENABLE_X64=1 gives float64" * (report["precision"] != "float64")
+        advice = "" if report["precision"] == "float64" else "; JAX_ENABLE_X64=1 gives float64"
         rows += [("precision", f"{report['precision']} in Python{advice}. Commands use float64.")]
         print_table(["", ""], [*rows, ("error of a Rabi oscillation", f"{error:.1e}")])
         print_warnings(problems)

@@ -9,17 +9,11 @@ import click
 
 import qenvs
 from qenvs.support.files import write_file
-from qenvs_gen.cli.common import (
-    chosen_tasks,
-    print_json,
-    print_table,
-    print_warnings,
-    project_options,
-)
-from qenvs_gen.cli.options import FILE, NEW_FILE, in_a_folder
-from qenvs_gen.cli.playing import default_episodes, played, shown
-from qenvs_gen.cli.settings import Origin, Settings
-from qenvs_gen.cli.stored_files import read_pulse, require_same_task
+from qenvs_gen.cli.loading import chosen_tasks, project_options, refusals
+from qenvs_gen.cli.options import FILE, output_option
+from qenvs_gen.cli.playing import played, shown
+from qenvs_gen.cli.printing import print_json, print_table, print_warnings
+from qenvs_gen.cli.stored_files import Origin, Settings, read_pulse, require_same_task
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 
@@ -31,8 +25,8 @@ if TYPE_CHECKING:
 _PEAK = "peak"
 
 
-class _Task(NamedTuple):
-    """The one that the pulse names."""
+class _NamedTask(NamedTuple):
+    """The task that the pulse names."""
 
     id: str
     env: "MadeEnvironment"
@@ -55,10 +49,7 @@ def _pairs(
 
 @click.command()
 @click.argument("source", metavar="PULSE", type=FILE)
-@click.option(
-    "-o", "--output", type=NEW_FILE, callback=in_a_folder, required=True,
-    help="The .csv, .npz or .qasm file to write.",
-)  # fmt: skip
+@output_option("The .csv, .npz or .qasm file to write.", required=True)
 @click.option(
     "--rate", type=float, help="Resample to so many samples per unit time: 2.4 for 2.4 GS/s and ns."
 )
@@ -99,7 +90,7 @@ def export(
         raise click.UsageError(f"{source} is a table. Export the .json or .npz that it came from.")
     notes: list[str] = []
     task = _task_of(given, origin, project, notes)
-    try:
+    with refusals(source):
         pulse, time_unit = _labelled(given, task)
         pulse = pulse if rate is None else files.at_rate(pulse, rate)
         if quadratures is None and task and is_qasm:
@@ -115,27 +106,22 @@ def export(
         content = files.encoded(
             pulse, output.suffix.lower(), time_unit, scales, drives, given.task, arguments
         )
-    except ValueError as error:
-        raise click.UsageError(f"{source}: {error}") from None
-    except ImportError as error:
-        raise ProjectError(str(error)) from None
     write_file(output, content)
     report = {"output": str(output), "samples": len(pulse.samples), "dt": pulse.dt_ns}
     report |= {"full_scale": scales} if scales else {}
     report |= {"quadratures": [[pulse.channels[k] for k in p] for p in pairs]} if pairs else {}
     settings = Settings(task.id, replace(origin, arguments=arguments)) if task else None
     result = _scored(written, settings, notes) if settings else None
+    rows = [(name.replace("_", " "), str(entry)) for name, entry in list(report.items())[1:]]
+    if settings and result:
+        report |= {"id": settings.task_id, **result, **settings.report()}
+        metric = result["metric"]
+        rows.append((f"{metric} on {settings.task_id}", shown(result, metric, ".12g")))
     if as_json:
-        scored = (
-            {"id": settings.task_id, **result, **settings.report()} if settings and result else {}
-        )
-        print_json(report | scored | {"warnings": notes})
+        print_json(report | {"warnings": notes})
     else:
-        rows = [(name.replace("_", " "), str(entry)) for name, entry in list(report.items())[1:]]
         if settings and result:
             click.echo(f"{settings.in_words()}\n")
-            metric = result["metric"]
-            rows.append((f"{metric} on {settings.task_id}", shown(result, metric, ".12g")))
         print_table(["", ""], rows)
         click.echo(f"\nWrote {output}")
     print_warnings(notes)
@@ -143,20 +129,22 @@ def export(
 
 def _task_of(
     stored: "StoredPulse", origin: Origin, project: Project | None, notes: list[str]
-) -> _Task | None:
+) -> _NamedTask | None:
     if origin.task is None:
         return None
     try:
         (task_id,) = chosen_tasks(project, [origin.task])
         env = Settings(task_id, replace(origin, arguments=stored.recorded)).make(noise=False)
         controls = env.task.model.controls
-        return _Task(task_id, env, dict(zip(controls, stored.pulse.columns(controls), strict=True)))
+        return _NamedTask(
+            task_id, env, dict(zip(controls, stored.pulse.columns(controls), strict=True))
+        )
     except (click.UsageError, ProjectError, ValueError) as error:
         notes.append(f"The pulse was not played, nor given its task's units and pairs. {error}")
         return None
 
 
-def _labelled(stored: "StoredPulse", task: _Task | None) -> tuple["Pulse", str]:
+def _labelled(stored: "StoredPulse", task: _NamedTask | None) -> tuple["Pulse", str]:
     """With the unit of each channel in its metadata, and the unit of time."""
     from qenvs.definition.units import channel_units
     from qenvs.pulses.units import NATURAL
@@ -178,8 +166,6 @@ def _labelled(stored: "StoredPulse", task: _Task | None) -> tuple["Pulse", str]:
 
 def _scored(written: "StoredPulse", settings: Settings, notes: list[str]) -> dict[str, Any] | None:
     """None, with a note, unless the task plays the very samples that were written."""
-    import jax
-
     from qenvs.definition.playback import clipping
 
     try:
@@ -188,7 +174,7 @@ def _scored(written: "StoredPulse", settings: Settings, notes: list[str]) -> dic
         actions = written.pulse.to_actions(env.task.model.controls)
         if clipped := clipping("In its task it", actions, env.task.channels):
             raise ValueError(clipped)
-        return played(env, actions, jax.random.key(0), default_episodes(env, actions))
+        return played(env, actions)
     except (click.UsageError, ProjectError, ValueError) as error:
         notes.append(f"The pulse was not played. {error}")
         return None

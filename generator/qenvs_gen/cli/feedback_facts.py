@@ -16,7 +16,7 @@ _LISTED = 8  # of a choice's numbers
 
 
 def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
-    """Only those that it has."""
+    """It gives only those that the task has."""
     facts: dict[str, Any] = {
         "step": task.step and [_stage(each) for each in task.schedule().stages],
         "monitors": [
@@ -48,7 +48,7 @@ def _stage(each: Scheduled) -> str:
     elif isinstance(stage, MeasureStage):
         words = f"measure {systems} as {stage.name}"
         words += "" if stage.noise is None else f", with noise {_value(stage.noise)}"
-        words += ", with a readout error" * operations.loses_information(stage)
+        words += ", with a readout error" if operations.loses_information(stage) else ""
     elif isinstance(stage, GateStage | ChannelStage):
         words = f"{'gate' if isinstance(stage, GateStage) else 'channel'} on {systems}"
     else:
@@ -64,13 +64,14 @@ def _form(draw: Draw) -> str:
     elif isinstance(draw, Gaussian):
         words = f"normal of width {_value(draw.normal)}"
     elif isinstance(draw, Choice):
-        options = list(map(_value, draw.choice[:_LISTED])) + ["..."] * (len(draw.choice) > _LISTED)
-        words = f"one of {', '.join(options)}" + " (weighted)" * (draw.weights is not None)
+        words = f"one of {', '.join(map(_value, draw.choice[:_LISTED]))}"
+        words += ", ..." if len(draw.choice) > _LISTED else ""
+        words += "" if draw.weights is None else " (weighted)"
     elif isinstance(draw, HaarKet):
         words = f"a state of {names(draw.sites)}"
     else:
         words = f"a {draw.shape[0]} × {draw.shape[1]} unitary"
-    return words + " (shown)" * draw.shown
+    return f"{words} (shown)" if draw.shown else words
 
 
 def _drift(offset: Drift) -> str:
@@ -84,6 +85,6 @@ def _value(value: Any) -> str:
     if not isinstance(value, Deferred):
         return f"{value:g}"
     earlier = ("previous", "before")
-    read = sorted("previous." * (role in earlier) + name for role, name in symbols_of(value))
+    read = sorted(f"previous.{n}" if role in earlier else n for role, n in symbols_of(value))
     bare = value.args[0] if value.op == "within" else value  # a draw carries its range
     return read[0] if bare.op == "symbol" else f"f({', '.join(read)})"

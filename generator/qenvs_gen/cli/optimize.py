@@ -8,26 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import qenvs
-from qenvs_gen.cli.common import (
-    chosen_tasks,
-    print_json,
-    print_table,
-    print_warnings,
-    project_options,
-)
-from qenvs_gen.cli.options import (
-    FILE,
-    NEW_FILE,
-    SEED,
-    in_a_folder,
-    plot_option,
-    set_option,
-    sweep_option,
-)
+from qenvs_gen.cli.loading import chosen_tasks, project_options, refusals
+from qenvs_gen.cli.options import FILE, SEED, output_option, plot_option, set_option, sweep_option
 from qenvs_gen.cli.playing import sweep_report
+from qenvs_gen.cli.printing import print_json, print_table, print_warnings
 from qenvs_gen.cli.saving import INTERRUPTED, save
-from qenvs_gen.cli.settings import Settings
-from qenvs_gen.cli.stored_files import actions_of, read_pulse
+from qenvs_gen.cli.stored_files import Settings, actions_of, read_pulse
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 
@@ -73,11 +59,8 @@ _COUNT = click.IntRange(min=1)
     "--shortest", type=float, metavar="VALUE",
     help="Change dt to the least at which the metric reaches VALUE.",
 )  # fmt: skip
-@click.option(
-    "-o", "--output", type=NEW_FILE, callback=in_a_folder,
-    help="The Pulse file to write. Default: <Name>-vN.pulse.json, numbered if that exists.",
-)  # fmt: skip
-@plot_option
+@output_option("The Pulse file to write. Default: <Name>-vN.pulse.json, numbered if that exists.")
+@plot_option()
 @set_option
 @project_options
 def optimize(
@@ -91,13 +74,10 @@ def optimize(
     **options: Any,
 ) -> None:
     """Search for a task's best pulse, and save it as a Pulse file."""
+    from qenvs.envs.chance import has_noise
     from qenvs.optimize import Interrupted, NoFiniteStart
-    from qenvs.optimize import optimize as search
-    from qenvs.optimize.objective import has_noise
     from qenvs.optimize.shortest import Unreachable
 
-    if output and plot and output.resolve() == plot.resolve():
-        raise click.UsageError("--output and --plot name the same file.")
     if task_id is None and initial is None:
         raise click.UsageError("Give a task's ID, or an --initial pulse that names its task.")
     chosen = chosen_tasks(project, [] if task_id is None else [task_id])
@@ -105,20 +85,17 @@ def optimize(
     task_id = origin.task_among(chosen) if origin and task_id is None else chosen[0]
     applied = Settings(task_id, origin, settings)
     env, is_complete = applied.make(), True
-    try:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", UserWarning)
-            warnings.simplefilter("always", RuntimeWarning)
+    with refusals(task_id), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        warnings.simplefilter("always", RuntimeWarning)
+        try:
             first = actions_of(stored, env, applied) if stored else None
-            best = search(env, initial=first, **options)
-    except Interrupted as interruption:
-        best, is_complete = interruption.best, False
-    except (NoFiniteStart, Unreachable) as error:
-        raise ProjectError(f"{task_id}: {error}") from None
-    except ValueError as error:
-        raise click.UsageError(f"{task_id}: {error}") from None
+            best = qenvs.optimize.optimize(env, initial=first, **options)
+        except Interrupted as interruption:
+            best, is_complete = interruption.best, False
+        except (NoFiniteStart, Unreachable) as error:
+            raise ProjectError(f"{task_id}: {error}") from None
 
-    file = save(best.pulse.to_json().encode(), output, task_id, "pulse", "json")
     notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     if not is_complete:
         notes.append("The search was interrupted; this is the best pulse so far.")
@@ -128,8 +105,7 @@ def optimize(
         notes.append("The sweep took the place of the task's noise.")
     elif has_noise(env) and not best.robust:
         notes.append("The task's noise was left out. --robust takes it into account.")
-    if output and file != output:
-        notes.append(f"{output} could not be written, so the pulse is in {file}.")
+    file = save(best.pulse.to_json().encode(), output, task_id, "pulse.json", notes)
     if as_json:
         report = {"id": task_id, **applied.report(), **_report(best)}
         print_json(report | {"output": str(file), "warnings": notes})
@@ -139,15 +115,15 @@ def optimize(
         _print(best, file, options["shortest"] is not None)
     print_warnings(notes)
     if plot:
-        from qenvs.plotting import plot_episode
-
-        title = f"{task_id}: optimised pulse" + ", played without noise" * has_noise(env)
+        title = f"{task_id}: optimised pulse"
+        title += ", played without noise" if has_noise(env) else ""
         if options["shortest"] is not None:
             env = applied.make(dt=best.pulse.dt_ns)
         nominal, units = env.unobserved(noise=False), qenvs.registry[task_id].units
-        plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
-    if status := (INTERRUPTED if not is_complete else int(output not in (None, file))):
-        click.get_current_context().exit(status)
+        qenvs.plotting.plot_episode(nominal, best.actions, plot, title, units, metric=best.metric)
+    click.get_current_context().exit(
+        int(output not in (None, file)) if is_complete else INTERRUPTED
+    )
 
 
 def _report(best: "Optimum") -> dict[str, Any]:
@@ -179,7 +155,7 @@ def _print(best: "Optimum", file: Path, is_shortest: bool) -> None:
         click.echo(f"The search used no gradients, because {best.without_gradients}.")
     print_table(["start", aim, "iterations", "status"], starts)
     click.echo()
-    rows, dt = (_means if best.errors and not best.robust else _scores)(best, aim), best.pulse.dt_ns
+    rows, dt = _scores(best, aim), best.pulse.dt_ns
     rows += best.replay.rows() if best.replay else []
     if is_shortest:
         rows += [("duration", f"{dt * len(best.actions):.6g}"), ("dt", repr(dt))]
@@ -187,26 +163,23 @@ def _print(best: "Optimum", file: Path, is_shortest: bool) -> None:
     click.echo(f"\nWrote {file}")
 
 
-def _means(best: "Optimum", _: str) -> list[tuple[str, str]]:
+def _scores(best: "Optimum", aim: str) -> list[tuple[str, str]]:
     from qenvs.support.mean import Mean
 
-    assert best.evaluation and best.metric and best.metric_value is not None
-    means = {"return": best.nominal_return, best.metric: best.metric_value}
-    return [
-        (f"mean {name}, {best.evaluation.n} fresh episodes", str(Mean(value, best.errors[name])))
-        for name, value in means.items()
-    ]
-
-
-def _scores(best: "Optimum", aim: str) -> list[tuple[str, str]]:
-    def metric(value: Any) -> str:
+    def metric(value: float) -> str:
         is_close = best.metric == "fidelity" and 0 < 1 - value < 0.01
-        return f"{value:.9g}" + f" (1 - {1 - value:.1e})" * is_close
+        return f"{value:.9g} (1 - {1 - value:.1e})" if is_close else f"{value:.9g}"
 
-    nominal, mean = " without noise" * bool(best.robust), "mean " * bool(best.errors)
-    rows = [(f"{mean}return{nominal}", f"{best.nominal_return:.9g}")]
-    if best.metric != "return":
-        rows.append((f"{mean}{best.metric}{nominal}", metric(best.metric_value)))
+    assert best.metric and best.metric_value is not None  # every task has one
+    values = {"return": best.nominal_return, best.metric: best.metric_value}
+    if best.errors and best.evaluation and not best.robust:
+        where = f"{best.evaluation.n} fresh episodes"
+        return [(f"mean {n}, {where}", str(Mean(v, best.errors[n]))) for n, v in values.items()]
+    before, after = "mean " if best.errors else "", " without noise" if best.robust else ""
+    rows = [
+        (f"{before}{name}{after}", f"{value:.9g}" if name == "return" else metric(value))
+        for name, value in values.items()
+    ]
     if best.swept:
         found, where = sweep_report(best.swept), f"on {best.swept.values.size} points"
         rows += [(f"{n} {best.metric} {where}", metric(found[n])) for n in ("mean", "worst")]

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from qenvs_gen.cli.common import chosen_tasks, print_json, project_options, replay_options
+from qenvs_gen.cli.loading import chosen_tasks, project_options, replay_options
 from qenvs_gen.cli.options import SEED
+from qenvs_gen.cli.printing import print_json
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError
 

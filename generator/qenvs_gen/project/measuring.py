@@ -16,9 +16,8 @@ from qenvs.baselines import random_policy
 from qenvs.cutoffs import CutoffWarning, Replay, raised
 from qenvs.cutoffs.replay import Figures, replayed
 from qenvs.envs.base import RETURN, Environment
-from qenvs.envs.chance import is_random, varies
+from qenvs.envs.chance import has_noise, is_random, varies
 from qenvs.optimize import optimize
-from qenvs.optimize.objective import has_noise
 from qenvs.robust.means import final_means
 from qenvs.support.mean import Mean
 from qenvs_gen.analysis.scores import Agent, Baselines, Score, Seed

@@ -1,16 +1,10 @@
-"""`lock`, `diff` and `bump`."""
+"""The versions of tasks: `lock`, `diff` and `bump`."""
 
 import click
 
 from qenvs.support.suggest import suggestion
-from qenvs_gen.cli.common import (
-    count,
-    print_diagnostics,
-    print_json,
-    print_warnings,
-    project_options,
-    required,
-)
+from qenvs_gen.cli.loading import project_options, required
+from qenvs_gen.cli.printing import count, print_diagnostics, print_json, print_warnings
 from qenvs_gen.project import Project
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 
