@@ -8,28 +8,25 @@ from typing import Any
 from qenvs._factory import TaskArguments, build
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
-from qenvs.definition.policy import PolicyMemory, ReferencePolicy, remembered
 from qenvs.definition.random import Between, Choice, Gaussian, HaarKet, HaarUnitary
 from qenvs.definition.stages import (
+    STEP_INDEX,
     ChannelStage,
     EvolveStage,
     GateStage,
     MeasureStage,
     ResetStage,
-    outcome,
-    step_index,
 )
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import (
     Action,
     Check,
     Noise,
+    PolicyMemory,
+    ReferencePolicy,
     Reward,
     Task,
     entropy,
-    measured,
-    measured_before,
-    previous,
     purity,
 )
 from qenvs.distributions import (
@@ -40,6 +37,7 @@ from qenvs.distributions import (
     TruncatedNormal,
     Uniform,
 )
+from qenvs.expressions.deferred import Deferred, Symbol, symbol
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.choices import pick
 from qenvs.operators.matrices import call, dag, diag, expm, gates, kron, matrix, plus_hc
@@ -61,6 +59,18 @@ __all__ = [
     "purity", "range", "remembered", "step_index", "sum", "tensor", "time", "unit", "where",
 ]  # fmt: skip
 __all__ += list(FUNCTIONS)
+
+
+def _named(role: Any, name: str) -> Deferred:
+    return symbol(Symbol(role, name))
+
+
+measured = functools.partial(_named, "measured")  # an observable or a quantity, now
+measured_before = functools.partial(_named, "before")  # the same, before this step
+previous = functools.partial(_named, "previous")  # a control, as applied one step earlier
+outcome = functools.partial(_named, "outcome")  # of a measurement or a monitor, in this step
+remembered = functools.partial(_named, "memory")  # an entry of a policy's memory
+step_index = functools.partial(symbol, STEP_INDEX)  # 0 in the first step
 
 
 def __getattr__(name: str) -> Callable[..., Value]:

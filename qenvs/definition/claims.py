@@ -40,13 +40,8 @@ class Claim(NamedTuple):
         return self._replace(value=rewrite(self.value), scale=rewrite(self.scale))
 
 
-class Fault(NamedTuple):
-    place: Place
-    message: str
-
-
-class Faults(list[Fault]):
-    """What is wrong with a definition, and where."""
+class Faults(list[tuple[Place, str]]):
+    """Each place of a definition at which something is wrong, with a message."""
 
     def __init__(self) -> None:
         self.undecided: list[Claim] = []  # rules to guard as the state evolves
@@ -57,7 +52,7 @@ class Faults(list[Fault]):
         try:
             yield
         except (TypeError, ValueError, ArithmeticError) as error:
-            self.append(Fault(place, str(error)))
+            self.append((place, str(error)))
 
     def hold(self, claims: Iterable[Claim], domain: Domain) -> None:
         """Raise at a point that breaks one of `claims`, and keep those that are undecided."""

@@ -8,11 +8,10 @@ import numpy as np
 from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim, Faults, Place
 from qenvs.definition.physics import MonitoredDissipator
-from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import EvolveStage, MeasureStage
 from qenvs.definition.targets import GateTarget
-from qenvs.definition.task import Task
+from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.definition.thresholds import expressions
 from qenvs.expressions.deferred import (
     Deferred,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from qenvs.definition import operations
-from qenvs.definition.claims import Fault, Faults
+from qenvs.definition.claims import Faults
 from qenvs.definition.distribution import Clock
 from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
@@ -58,7 +58,7 @@ class Schedule:
             try:
                 self.stages.append(self._scheduled(place, stage))
             except (TypeError, ValueError, ArithmeticError) as error:
-                self.errors.append(Fault(("step", place, *self._key), str(error)))
+                self.errors.append((("step", place, *self._key), str(error)))
                 if isinstance(stage, MeasureStage):
                     self._reads(Symbol("outcome", stage.name), EVERYTHING)
         self.evolutions = [each for each in self.stages if each.time is not None]

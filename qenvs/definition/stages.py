@@ -3,22 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qenvs.expressions.deferred import Deferred, Real, Scalar, Symbol, symbol
+from qenvs.expressions.deferred import Deferred, Real, Scalar, Symbol
 from qenvs.operators.scalars import Operand
 from qenvs.operators.systems import System, SystemArray
 from qenvs.operators.tensor import Tensor
 
 STEP_INDEX = Symbol("step", "step_index")
-
-
-def step_index() -> Deferred:
-    """0 in the first step."""
-    return symbol(STEP_INDEX)
-
-
-def outcome(name: str) -> Deferred:
-    """What a measurement or a monitor has read in this step."""
-    return symbol(Symbol("outcome", name))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -11,7 +11,6 @@ from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_number, real_number
 from qenvs.definition.physics import Physics
-from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.random import Draw, domain_of
 from qenvs.definition.schedule import Schedule
 from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
@@ -28,21 +27,6 @@ from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
 PulseShape = Callable[[], Mapping[str, Any] | Sequence[Sequence[float]]]
-
-
-def measured(name: str) -> Deferred:
-    """The value of an observable or a quantity in the current state."""
-    return symbol(Symbol("measured", name))
-
-
-def previous(name: str) -> Deferred:
-    """The amplitude that was applied to a control one step earlier."""
-    return symbol(Symbol("previous", name))
-
-
-def measured_before(name: str) -> Deferred:
-    """The value of an observable or a quantity before this step."""
-    return symbol(Symbol("before", name))
 
 
 def purity(*systems: System | SystemArray) -> Deferred:
@@ -126,13 +110,31 @@ class Reward:
 
     @staticmethod
     def gain_of(name: str) -> "Reward":
-        return Reward(gain=measured(name), name=name)
+        return Reward(gain=symbol(Symbol("measured", name)), name=name)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Noise:
     parameters: Mapping[str, Distribution] = field(default_factory=dict)
     controls: Mapping[str, Distribution] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PolicyMemory:
+    start: Scalar
+    next: Scalar
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ReferencePolicy:
+    """Before each action the memory is updated in order, so an entry sees new values above it.
+
+    The expressions hold symbols of the roles "memory", "step", "previous" (a control as it was
+    commanded), and "measured" or "outcome" (as they are observed). An omitted control is 0.
+    """
+
+    memory: Mapping[str, PolicyMemory] = field(default_factory=dict)
+    actions: Mapping[str, Scalar] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,9 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.definition.policy import ReferencePolicy
 from qenvs.definition.stages import STEP_INDEX
-from qenvs.definition.task import Task
+from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.envs.base import Environment
 from qenvs.envs.stages.actuator import commanded
 from qenvs.envs.stages.draws import shown_values

@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+from scipy.linalg import expm
 
 from qenvs.expressions.deferred import Deferred, Symbol, in_order
 from qenvs.expressions.functions import COMPARISONS
@@ -23,13 +24,7 @@ class Backend:
     replacements: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
 
 
-def _scipy_expm(matrix: np.ndarray) -> np.ndarray:
-    from scipy.linalg import expm
-
-    return expm(matrix)
-
-
-NUMPY = Backend(np, _scipy_expm)
+NUMPY = Backend(np, expm)
 
 
 def evaluate(values: Sequence[Any], bindings: Bindings, backend: Backend = NUMPY) -> list[Any]:

@@ -201,19 +201,12 @@ class SystemArray:
     def __iter__(self) -> Iterator[System]:
         return iter(self.members)
 
-    def __getattr__(self, member: str) -> Any:
-        raise AttributeError(
-            f"{self.name} is an array of systems. Pick one, as in {self.name}[0].{member}."
-        )
-
-    def ket(self, levels: object) -> Tensor:
-        return self._each("ket", levels)
-
-    def coherent(self, alpha: object) -> Tensor:
-        return self._each("coherent", alpha)
-
-    def thermal(self, nbar: object) -> Tensor:
-        return self._each("thermal", nbar)
+    def __getattr__(self, member: str) -> Callable[[object], Tensor]:
+        if member not in ("ket", "coherent", "thermal"):
+            raise AttributeError(
+                f"{self.name} is an array of systems. Pick one, as in {self.name}[0].{member}."
+            )
+        return functools.partial(self._each, member)
 
     def _each(self, state: str, given: object) -> Tensor:
         values = given if isinstance(given, list | range) else [given] * len(self.members)
