@@ -10,6 +10,7 @@ former_paths.keep(
         "algebra.formulas": "definition.spectral_density",
         "algebra.sites": "operators.sites",
         "algebra.tensor": "operators.tensor",
+        "definition.policy": "definition.task",
         "definition.recipe": "definition.bound",
         "envs.kinds": "envs.by_target",
         "solver": "engines.amplitudes",
