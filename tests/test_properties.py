@@ -14,7 +14,7 @@ import pytest
 import qenvs
 from qenvs import testing
 from qenvs_gen.versions import locks, probes
-from qenvs_gen.versions.replay import lock_property
+from qenvs_gen.versions.lock_property import lock_property
 
 SPECS = Path(__file__).parents[1] / "specs"
 ALWAYS_IN_FULL = ["qubit/DampedHadamard-v0"]

@@ -157,11 +157,11 @@ def test_agents_are_trained_seed_by_seed_and_an_interrupt_loses_none(project, mo
 
 def test_the_spread_between_seeds_stands_apart_from_that_of_episodes():
     from qenvs.support.mean import Mean
-    from qenvs_gen.analysis.scores import Agent, Baselines, Score, Seed, decoded
+    from qenvs_gen.analysis.scores import Baselines, Score, Seed, TrainedAgent, decoded
     from qenvs_gen.emit.pages.baselines import summary
 
     seeds = tuple(Seed(Score(*[Mean(v, 0.03)] * 2), ((0, v, 0),)) for v in (0.4, 0.5, 0.6))
-    known = Baselines(ID, None, "", "", agent=Agent("ppo", 1000, seeds))
+    known = Baselines(ID, None, "", "", agent=TrainedAgent("ppo", 1000, seeds))
     interval = f"0.500 ± {1.96 * 0.03 / math.sqrt(3):.3f}"
     assert summary(known, "return") == ["return", "", "", "", interval, "0.1", "1,000 steps of ppo"]
     assert decoded(json.loads(known.encoded())) == known

@@ -16,7 +16,7 @@ from qenvs_gen.syntax import schemas, validate
 from qenvs_gen.versions import locks, prover
 from qenvs_gen.versions.arguments import evaluated
 from qenvs_gen.versions.verdict import judge
-from qenvs_gen.versions.witness.search import difference
+from qenvs_gen.versions.witness.counterexample import difference
 from tests.generator.specimens import PATH, task
 from tests.generator.valid_specs.task import Case
 from tests.support import write_spec

@@ -14,7 +14,7 @@ from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.playback import clipping
 from qenvs.definition.random import domain_of
 from qenvs.definition.targets import StateTarget
-from qenvs.definition.task import PulseShape, Reward, Task
+from qenvs.definition.task import PulseShape, ReferencePolicy, Reward, Task
 from qenvs.definition.units import channel_units
 from qenvs.operators.scalars import whole
 from qenvs.support import limits
@@ -25,6 +25,7 @@ from qenvs_gen.analysis.lowering.task import READ_A_STEP, READ_INFO
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position
 from qenvs_gen.syntax.reading import Node
 
+_LazyPolicy = Callable[[], ReferencePolicy]
 # Rules about names, which cannot be judged while a list of them is incomplete.
 _NAMING = [(key,) for key in READ_INFO]
 # Where a fault of `make` belongs, by its message.
@@ -191,7 +192,11 @@ def _outcome_names(interpreter: Interpreter, task: Task, spec: ir.Task) -> None:
 
 
 def _policy(
-    interpreter: Interpreter, spec: ir.Task, task: Task, policy: Any, *place: str | int
+    interpreter: Interpreter,
+    spec: ir.Task,
+    task: Task,
+    policy: _LazyPolicy | None,
+    *place: str | int,
 ) -> None:
     knows_names = _knows_outcomes(interpreter) and ("observables",) not in interpreter.failed
     if policy and knows_names and interpreter.is_sound("observation"):

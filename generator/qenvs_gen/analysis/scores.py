@@ -33,7 +33,7 @@ class Seed(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Agent:
+class TrainedAgent:
     algorithm: str
     steps: int  # the budget of each seed
     seeds: tuple[Seed, ...]  # 0, 1, ...
@@ -59,7 +59,7 @@ class Baselines:
     random: Score | None = None
     pulse: Score | None = None
     reference: Score | None = None
-    agent: Agent | None = None
+    agent: TrainedAgent | None = None
 
     @property
     def scores(self) -> dict[str, Score]:
@@ -75,7 +75,7 @@ class Baselines:
         """One line a field."""
         fields: dict[str, Any] = {"format": FORMAT}
         for name, value in vars(self).items():
-            fields[name] = value.as_data() if isinstance(value, Score | Agent) else value
+            fields[name] = value.as_data() if isinstance(value, Score | TrainedAgent) else value
         lines = (f' "{name}": {json.dumps(v, allow_nan=False)}' for name, v in fields.items())
         return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
@@ -90,7 +90,8 @@ def decoded(data: Any) -> Baselines:
         ]
         if not seeds or not all(seed.curve for seed in seeds):
             raise ValueError("its agent has no seed or no curve")
-        agent = Agent(str(agent["algorithm"]), int(_numbers([agent["steps"]], 1)[0]), tuple(seeds))
+        (steps,) = _numbers([agent["steps"]], 1)
+        agent = TrainedAgent(str(agent["algorithm"]), int(steps), tuple(seeds))
     names = (data[name] for name in ("id", "lock", "task", "reference_text"))
     return Baselines(*names, *(part or None for part in (*scores, agent)))
 

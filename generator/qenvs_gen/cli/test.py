@@ -43,7 +43,7 @@ def test_tasks(
     import jax
 
     from qenvs.testing.runner import chosen
-    from qenvs_gen.versions.replay import lock_property
+    from qenvs_gen.versions.lock_property import lock_property
 
     if example is not None and (len(task_ids), len(names)) != (1, 1):
         raise click.UsageError("--example needs one ID and one --property.")

@@ -17,10 +17,11 @@ from qenvs.cutoffs import CutoffWarning, Replay, raised
 from qenvs.cutoffs.replay import Figures, replayed
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.chance import has_noise, is_random, varies
+from qenvs.envs.policies import Policy
 from qenvs.optimize import optimize
 from qenvs.robust.means import final_means
 from qenvs.support.mean import Mean
-from qenvs_gen.analysis.scores import Agent, Baselines, Score, Seed
+from qenvs_gen.analysis.scores import Baselines, Score, Seed, TrainedAgent
 
 _SCORED_EPISODES = (512, 8192)  # the fewest, for a slow task, and the most
 _TIMED_EPISODES, _FEW_EPISODES = 64, 16
@@ -44,7 +45,7 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
     env, spec = qenvs.make(known.id), qenvs.registry[known.id]
     pace = functools.cache(lambda: _seconds_per_episode(env))
 
-    def score(policy: Any, episodes_differ: bool = True, branch: int = 0) -> Score:
+    def score(policy: Policy, episodes_differ: bool = True, branch: int = 0) -> Score:
         episodes = int(np.clip(budget.seconds / pace(), *_SCORED_EPISODES))
         return _score(env, policy, episodes if episodes_differ else 1, branch)
 
@@ -59,7 +60,7 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
     if not known.pulse:
         effort = _affordable(env, budget.seconds / pace())
         starts = [spec.reference(env)] if spec.reference else []
-        pulses = [_best_pulse(env, next(iter(starts), None), effort), *starts]
+        pulses: list[Policy] = [_best_pulse(env, next(iter(starts), None), effort), *starts]
         # The search can fit its own draws of the noise, and end below where it started.
         best = max((score(pulse, differ) for pulse in pulses), key=lambda each: each.total.value)
         known = replace(known, pulse=best)
@@ -98,8 +99,12 @@ def _affordable(env: Environment, episodes: float) -> dict[str, Any]:
 
 
 def _with_seed(
-    env: Environment, agent: Agent | None, seed: int, budget: Budget, score: Callable[..., Score]
-) -> Agent:
+    env: Environment,
+    agent: TrainedAgent | None,
+    seed: int,
+    budget: Budget,
+    score: Callable[..., Score],
+) -> TrainedAgent:
     if agent:
         algorithm, steps, seeds = agent.algorithm, agent.steps, agent.seeds
         trained = agents.train(env, algorithm, steps=steps, seed=seed)
@@ -108,7 +113,7 @@ def _with_seed(
         trained = agents.train(env, algorithm, steps=budget.steps, seconds=budget.seconds)
         steps, seeds = trained.steps, ()
     curve = tuple(tuple(float(f"{x:.5g}") for x in point) for point in trained.curve)
-    return Agent(algorithm, steps, (*seeds, Seed(score(trained.policy, True, seed), curve)))
+    return TrainedAgent(algorithm, steps, (*seeds, Seed(score(trained.policy, True, seed), curve)))
 
 
 def _default_algorithm(env: Environment) -> str:
@@ -117,7 +122,7 @@ def _default_algorithm(env: Environment) -> str:
     return "ppo" if any(env.action_values) or obstacle(env) else "gradient"
 
 
-def _score(env: Environment, policy: Any, episodes: int, branch: int) -> Score:
+def _score(env: Environment, policy: Policy, episodes: int, branch: int) -> Score:
     names = (RETURN, env.performance_metric or RETURN)
 
     def play(played: Environment) -> Figures:

@@ -11,7 +11,7 @@ from qenvs_gen.versions.arguments import Accepted, domains
 from qenvs_gen.versions.corrections import without_refused_errors
 from qenvs_gen.versions.edits import Edit, edits
 from qenvs_gen.versions.locks import Lock
-from qenvs_gen.versions.witness.search import difference
+from qenvs_gen.versions.witness.counterexample import difference
 
 Kind = Literal["nothing to do", "equivalent", "compatible", "needs a bump", "refused"]
 _PROVED = "it is proved to behave the same for all arguments, controls and times"

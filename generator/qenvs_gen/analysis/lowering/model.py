@@ -9,7 +9,7 @@ from qenvs.definition.claims import Place
 from qenvs.definition.parameters import SETTINGS
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
-from qenvs_gen.analysis.lowering.chance import draws_and_lets
+from qenvs_gen.analysis.lowering.draws_and_noise import draws_and_lets
 from qenvs_gen.analysis.lowering.resolver import Resolver, placeholder
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.reading import Node

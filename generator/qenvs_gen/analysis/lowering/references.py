@@ -6,8 +6,8 @@ from pathlib import Path
 from qenvs.pulses.stored import StoredPulse, opened
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
-from qenvs_gen.analysis.lowering.chance import is_shown
 from qenvs_gen.analysis.lowering.context import TaskContext
+from qenvs_gen.analysis.lowering.draws_and_noise import is_shown
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax import limits
 from qenvs_gen.syntax.reading import Node, normalised

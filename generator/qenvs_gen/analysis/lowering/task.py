@@ -9,8 +9,8 @@ from qenvs.definition.targets import TARGETS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
-from qenvs_gen.analysis.lowering.chance import draws_and_lets, lower_noise
 from qenvs_gen.analysis.lowering.context import TaskContext
+from qenvs_gen.analysis.lowering.draws_and_noise import draws_and_lets, lower_noise
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
 from qenvs_gen.analysis.lowering.references import lower_check, lower_policy, lower_pulse
 from qenvs_gen.analysis.lowering.resolver import Resolver

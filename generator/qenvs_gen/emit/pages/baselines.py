@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from qenvs.support.mean import Mean
-from qenvs_gen.analysis.scores import Agent, Baselines, Score
+from qenvs_gen.analysis.scores import Baselines, Score, TrainedAgent
 from qenvs_gen.emit.pages.figures import Picture, stamped
 
 LABELS = {
@@ -55,12 +55,12 @@ def interval(mean: Mean) -> str:
     return str(Mean(mean.value + 0.0, _NORMAL_95 * mean.error))
 
 
-def spread(agent: Agent) -> str:
+def spread(agent: TrainedAgent) -> str:
     means = [seed.score.total.value for seed in agent.seeds]
     return f"{statistics.stdev(means):.2g}" if len(means) > 1 else "one seed"
 
 
-def budget(agent: Agent) -> str:
+def budget(agent: TrainedAgent) -> str:
     return f"{agent.steps:,} steps of {agent.algorithm}"
 
 

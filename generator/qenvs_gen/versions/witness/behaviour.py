@@ -13,6 +13,7 @@ import numpy as np
 
 from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
+from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet, domain_of
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.spectral_density import FREQUENCY
@@ -24,6 +25,7 @@ from qenvs.expressions.deferred import TIME, Deferred, Symbol, substituted, symb
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import Interval
 from qenvs.operators import scalars
+from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import Sites, dimension
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor
@@ -118,16 +120,16 @@ class Behaviour:
         is_measured = any(role == "measured" for role, _ in value.symbols)
         return Function(value, self.task.model.controls, self.quantities if is_measured else {})
 
-    def _element(self, operator: Any) -> Any:
+    def _element(self, operator: Operand) -> Operand:
         left, right = _vectors(self.space.sites)[:2]
         return left.dag() * (self.space.operator(operator) * right)
 
-    def _sandwich(self, left: Any, right: Any) -> Any:
+    def _sandwich(self, left: Operand, right: Operand) -> Operand:
         """⟨c| left |a⟩⟨b| right† |d⟩."""
         a, b, c, d = _vectors(self.space.sites)
         return (c.dag() * (left * a)) * (d.dag() * (right * b)).conjugate()
 
-    def _monitor(self, monitor: Any) -> list[Any]:
+    def _monitor(self, monitor: MonitoredDissipator) -> list[Any]:
         jump = scalars.sqrt(real_part(monitor.rate)) * self._element(monitor.operator)
         return [monitor.name, monitor.monitor, jump, monitor.efficiency]
 
@@ -158,7 +160,7 @@ class Behaviour:
             return scalars.sum(self._sandwich(k, k) for k in map(self.space.operator, each.kraus))
         return list(map(self._element, each.kraus))
 
-    def _dynamics(self) -> Any:
+    def _dynamics(self) -> Operand:
         physics = self.task.physics
         if not physics.is_open:
             return self._element(physics.whole_hamiltonian)
@@ -170,7 +172,7 @@ class Behaviour:
             total += rate * (sandwich(jump, jump) - (sandwich(loss, 1) + sandwich(1, loss)) / 2)
         return total
 
-    def _start(self) -> Any:
+    def _start(self) -> Operand:
         physics = self.task.physics
         if physics.is_open or isinstance(self.task.target, GateTarget):
             return _as_density(physics.start)
@@ -238,7 +240,7 @@ def _placed(state: Tensor) -> list[Any]:
     return [[site.position for site in state.sites], _as_density(state)]
 
 
-def _as_density(state: Tensor) -> Any:
+def _as_density(state: Tensor) -> Operand:
     left, right = _vectors(state.sites)[:2]
     if state.kind == "ket":
         return (left.dag() * state) * (state.dag() * right)
