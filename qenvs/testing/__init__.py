@@ -15,7 +15,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from qenvs.testing import strategies
-from qenvs.testing.properties import PROPERTIES
+from qenvs.testing.properties.built_in import PROPERTIES
 from qenvs.testing.property import DEFAULT, THOROUGH, Profile, Property, holds
 from qenvs.testing.runner import Result, check, replay, run
 from qenvs.testing.subject import Subject

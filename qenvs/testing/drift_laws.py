@@ -9,13 +9,13 @@ from scipy.special import ndtr
 from qenvs.definition.spectral_density import FREQUENCY, flat_pieces
 from qenvs.distributions import OrnsteinUhlenbeck, SpectralNoise, Telegraph
 from qenvs.expressions.evaluation import evaluate
-from qenvs.testing.task_under_test import assert_close
+from qenvs.testing.pytrees import assert_close
 
 Known = OrnsteinUhlenbeck | Telegraph | SpectralNoise
 _NODES, _CHUNK = 4, 4_000  # Gauss's, in a piece of the band; pieces that are summed at once
 
 
-class Law:
+class DriftLaw:
     """Ranks are values of a distribution function, and so uniform."""
 
     def __init__(self, drift: Known, random: np.random.Generator) -> None:
@@ -29,30 +29,19 @@ class Law:
         else:
             self.size = drift.size if isinstance(drift, Telegraph) else drift.std
 
-    def correlation(self, lags: np.ndarray) -> np.ndarray:
-        """The autocorrelation over the variance."""
+    def correlation(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        """Between the offset at each of the `first` times and that at each of the `second`."""
+        lags = abs(first[:, None] - second)
         match self.drift:
             case OrnsteinUhlenbeck():
                 return np.exp(-lags / self.drift.correlation_time)
             case Telegraph():
                 return np.exp(-2 * self.drift.rate * lags)
-        distinct, places = np.unique(lags, return_inverse=True)
-        parts = _powers(self.drift, distinct[-1])
-        total = sum(np.cos(2 * np.pi * np.outer(distinct, f)) @ power for f, power in parts)
-        return np.clip(total * (self.drift.strength / self.size) ** 2, -1, 1)[places].reshape(
-            lags.shape
-        )
-
-    def covariance(self, times: np.ndarray) -> np.ndarray:
-        """Between each two of `times`, over the variance."""
-        if not isinstance(self.drift, SpectralNoise):
-            return self.correlation(abs(times[:, None] - times))
-        total = np.zeros((len(times), len(times)))
-        for f, power in _powers(self.drift, np.ptp(times)):
-            angles, root = 2 * np.pi * np.outer(times, f), np.sqrt(power)
-            waves = np.hstack([root * np.cos(angles), root * np.sin(angles)])
-            total += waves @ waves.T
-        return total * (self.drift.strength / self.size) ** 2
+        total = np.zeros(lags.shape)
+        for f, power in _powers(self.drift, lags.max()):
+            left, right = (np.exp(2j * np.pi * np.outer(times, f)) for times in (first, second))
+            total += (power * left).view(float) @ right.view(float).T  # cos cos + sin sin
+        return np.clip(total * (self.drift.strength / self.size) ** 2, -1, 1)
 
     def ranks(self, offsets: np.ndarray) -> np.ndarray:
         """Of offsets at any one time."""

@@ -13,7 +13,7 @@ from qenvs.definition.random import Between, Choice, Draw, Gaussian
 from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.testing import reference
-from qenvs.testing.task_under_test import assert_close
+from qenvs.testing.pytrees import assert_close
 
 Values = Mapping[str, np.ndarray]  # by name, with episodes on the first axis
 _ROUNDING = 1e-12

@@ -17,12 +17,13 @@ from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import enclosures
 from qenvs.numerics.backend import JAX, dense
 from qenvs.operators.tensor import Tensor
-from qenvs.testing.task_under_test import quick_jit
+from qenvs.testing.budget import compiled
 
 _FEWEST_STOPS, _MOST_STOPS = 1_024, 250_000
+_MOST_TURNING = 2_000  # radians in a step
 
 
-class Spectrum:
+class Eigenspaces:
     """An observable's distinct eigenvalues, rising, and their eigenvectors."""
 
     def __init__(self, operator: Tensor) -> None:
@@ -40,7 +41,7 @@ class Spectrum:
 
 
 def density(state: np.ndarray) -> np.ndarray:
-    return state @ state.conj().T if state.shape[1] == 1 else state
+    return state @ state.conj().swapaxes(-1, -2) if state.shape[-1] == 1 else state
 
 
 def expectation(operator: Any, state: np.ndarray) -> float:
@@ -98,19 +99,21 @@ def operators(physics: Physics, bindings: Bindings) -> list[np.ndarray]:
     return [physics.whole_hamiltonian.at(bindings).toarray(), *jumps]
 
 
-def turning(task: Task, applied: np.ndarray, drawn: Bindings) -> float:
-    """A bound on the fastest frequency or rate, times dt, in the middle of the episode."""
+def stepper_work(task: Task, applied: np.ndarray, drawn: Bindings) -> float:
+    """The work of a step by dynamiqs, from the fastest frequency or rate in mid-episode."""
     bindings = {**controls(task.model, applied), **drawn, TIME: task.horizon * task.dt / 2}
-    norms = [abs(matrix).sum(axis=1).max() for matrix in operators(task.physics, bindings)]
-    return float(task.dt * (norms[0] + sum(norm**2 for norm in norms[1:])))
+    hamiltonian, *jumps = (abs(m).sum(axis=1).max() for m in operators(task.physics, bindings))
+    angle, size = task.dt * (hamiltonian + sum(norm**2 for norm in jumps)), task.model.space.size
+    product = size**3 * 2 * (1 + len(jumps)) if task.physics.is_open else size**2
+    return 50 * (1 + angle) * (4 * product + 10_000) if angle <= _MOST_TURNING else np.inf
 
 
-def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, Bindings, float], Any]:
+def stepper(physics: Physics, dt: float, work: float) -> Callable[..., np.ndarray]:
     """(state, controls and draws, t) ↦ the state at t + dt, by dynamiqs' Dopri8."""
 
-    def steady(state: np.ndarray, known: Bindings, _: float) -> Any:
+    def steady(state: np.ndarray, known: Bindings, _: float) -> np.ndarray:
         hamiltonian, *jumps = operators(physics, known)
-        return _compiled_solve()(hamiltonian, jumps, state, jnp.array([0, dt]))
+        return _steady_solve(hamiltonian, jumps, state, np.array([0.0, dt]))
 
     def timed(state: Array, known: Bindings, start: Array, times: Array) -> Array:
         def operator(value: Tensor, rate: Any, t: Array) -> Any:
@@ -125,14 +128,14 @@ def stepper(physics: Physics, dt: float) -> Callable[[np.ndarray, Bindings, floa
         )
         return _solve(hamiltonian, jumps, state, jnp.array([0, dt]))
 
-    def with_stops(state: np.ndarray, known: Bindings, start: float) -> Any:
+    def with_stops(state: np.ndarray, known: Bindings, start: float) -> np.ndarray:
         times = stops(physics, known, start, dt) - start
         room = _FEWEST_STOPS  # each size is compiled
         while room < len(times):
             room *= 16
         return program(state, known, start, np.pad(times, (0, room - len(times)), "maximum"))
 
-    program = quick_jit(timed)
+    program = compiled(timed, work)
     return with_stops if depends_on_time(physics) else steady
 
 
@@ -169,6 +172,4 @@ def _solve(hamiltonian: Any, jumps: list[Any], state: Array, times: Array) -> Ar
     return dq.mesolve(hamiltonian, jumps, state, times, **options).states.to_jax()[-1]
 
 
-@functools.cache
-def _compiled_solve() -> Any:
-    return quick_jit(_solve)
+_steady_solve = compiled(_solve)

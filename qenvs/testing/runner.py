@@ -7,7 +7,7 @@ import time
 import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import hypothesis
@@ -18,8 +18,10 @@ from qenvs.cutoffs import CutoffWarning
 from qenvs.definition.parameters import as_keywords
 from qenvs.definition.playback import PulseWarning
 from qenvs.support.suggest import suggestion
-from qenvs.testing.properties import PROPERTIES
-from qenvs.testing.property import DEFAULT, Profile, Property, hypothesis_settings
+from qenvs.testing.allowance import Allowance, allowance
+from qenvs.testing.budget import TooMuchWork
+from qenvs.testing.properties.built_in import PROPERTIES
+from qenvs.testing.property import DEFAULT, THOROUGH, Profile, Property, hypothesis_settings
 from qenvs.testing.subject import Subject
 from qenvs.testing.task_under_test import TaskUnderTest
 
@@ -29,7 +31,7 @@ _SHRINKING_SECONDS = 10
 
 @dataclass(frozen=True)
 class Result:
-    """`message` is the failure, the warning, or the reason for a skip."""
+    """`message` is the failure, the warning, the reason for a skip, or what a slow task forwent."""
 
     subject: Subject = field(repr=False)
     property: Property = field(repr=False)
@@ -93,9 +95,9 @@ def replay(subject: Any, prop: str | Property, example: Mapping[str, Any]) -> Re
     _warn_if_asserts_are_off(prop)
     with jax.enable_x64(True):
         tested = subject.bench(example.get("arguments", {}))
-        if reason := _obstacle(prop, tested):
-            return Result(subject, prop, "skipped", reason)
-        wanted = ["arguments", *prop.examples(tested, DEFAULT, 0)]
+        if not (allowed := allowance(prop, tested, THOROUGH)).examples:
+            return Result(subject, prop, "skipped", allowed.note)
+        wanted = ["arguments", *_keywords(prop, tested, DEFAULT, 0, allowed)]
         if sorted(wanted) != sorted({"arguments", *example}):
             raise ValueError(f"An example of {prop.name} has the keys {', '.join(wanted)}.")
         return _attempt(subject, prop, example)
@@ -123,35 +125,55 @@ def _warn_if_asserts_are_off(prop: Property) -> None:
 
 def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Result:
     variants = [subject.bench({})] if prop.at == "fixed" else subject.variants(profile, seed)
-    variants_tested = [tested for tested in variants if not _obstacle(prop, tested)]
-    if not variants_tested:
-        return Result(subject, prop, "skipped", _obstacle(prop, variants[0]) or "")
+    allowed = {tested: allowance(prop, tested, profile) for tested in variants}
+    chosen = [tested for tested in variants if allowed[tested].examples]
+    if not chosen:
+        return Result(subject, prop, "skipped", allowed[variants[0]].note)
     if prop.at != "all" and not profile.is_thorough:
-        variants_tested = [
-            tested for tested in variants_tested if tested.is_small
-        ] or variants_tested
-        variants_tested = variants_tested[:2][-1:] if prop.at == "drawn" else variants_tested[:1]
+        chosen = [tested for tested in chosen if tested.is_small] or chosen
+        chosen = chosen[:2][-1:] if prop.at == "drawn" else chosen[:1]
     tried: list[Result] = []
     # One search a set of arguments: each is sure to be tried, and shrinking compiles nothing.
-    for tested in variants_tested:
-        tried += _examples(subject, prop, tested, profile, seed)
+    for tested in chosen:
+        keywords = _keywords(prop, tested, profile, seed, allowed[tested])
+        tried += _examples(subject, prop, tested, keywords, allowed[tested].examples, seed)
         if tried[-1].status == "failed":
-            break
+            return replace(tried[-1], examples=len(tried))
     shown = next((r for r in tried if r.status == "warned"), tried[-1])
-    shown = tried[-1] if tried[-1].status == "failed" else shown
-    return Result(subject, prop, shown.status, shown.message, shown.example, len(tried))
+    message = " ".join([shown.message, *_shortfalls(allowed, chosen)]).strip()
+    return replace(shown, message=message, examples=len(tried))
+
+
+def _shortfalls(
+    allowed: dict[TaskUnderTest, Allowance], chosen: list[TaskUnderTest]
+) -> Iterator[str]:
+    for tested, (examples, _, note) in allowed.items():
+        where = as_keywords(tested.arguments) or "the defaults"
+        if not examples:
+            yield f"Not tried at {where}: {note}."
+        elif tested in chosen and note:
+            yield f"Slow at {where}, so it used fewer samples: {note}."
+        elif tested not in chosen and not tested.arguments and not tested.is_small:
+            yield f"Tried at {as_keywords(chosen[0].arguments)}, as the default size is large."
+
+
+def _keywords(
+    prop: Property, tested: TaskUnderTest, profile: Profile, seed: int, allowed: Allowance
+) -> dict[str, st.SearchStrategy]:
+    sample = {"episodes": st.just(allowed.episodes)} if prop.sampling else {}
+    return {**prop.examples(tested, profile, seed), **sample}
 
 
 def _examples(
-    subject: Subject, prop: Property, tested: TaskUnderTest, profile: Profile, seed: int
+    subject: Subject, prop: Property, tested: TaskUnderTest, keywords: dict, count: int, seed: int
 ) -> list[Result]:
     """Every attempt, ending with the smallest failure if there was one."""
     tried: list[Result] = []
     failures: dict[str, tuple[Result, float]] = {}
 
     @hypothesis.seed(seed)
-    @hypothesis_settings(max(1, round(prop.effort(tested) * profile.examples)))
-    @hypothesis.given(st.fixed_dictionaries(dict(prop.examples(tested, profile, seed))))
+    @hypothesis_settings(count)
+    @hypothesis.given(st.fixed_dictionaries(keywords))
     def test(drawn: dict[str, Any]) -> None:
         example = {"arguments": tested.arguments, **drawn}
         shrinking = min((found for _, found in failures.values()), default=math.inf)
@@ -179,6 +201,8 @@ def _attempt(subject: Subject, prop: Property, example: Mapping[str, Any]) -> Re
     drawn = {name: value for name, value in example.items() if name != "arguments"}
     try:
         warning = prop.test(subject.bench(example.get("arguments", {})), **drawn)
+    except TooMuchWork:
+        warning = "An example was left out, since its reference would take too long."
     except AssertionError as error:
         return Result(subject, prop, "failed", str(error), example, 1)
     except Exception as error:  # whatever the task raises is a finding, and the run goes on
@@ -186,7 +210,3 @@ def _attempt(subject: Subject, prop: Property, example: Mapping[str, Any]) -> Re
         message = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
         return Result(subject, prop, "failed", message, example, 1)
     return Result(subject, prop, "warned" if warning else "passed", warning or "", None, 1)
-
-
-def _obstacle(prop: Property, tested: TaskUnderTest) -> str | None:
-    return next(filter(None, (need(tested) for need in prop.needs)), None)

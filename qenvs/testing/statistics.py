@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+Columns = dict[str, np.ndarray]
 FALSE_ALARM = 1e-15
 _TAIL = 2.0 ** -np.arange(5, 13)
 _LEVELS = np.concatenate([np.arange(1, 16) / 16, _TAIL, 1 - _TAIL])
@@ -23,19 +24,18 @@ def allowed(variance: Any, reach: Any, count: Any, risk: float = FALSE_ALARM / 2
     return reach * rate / 3 + np.sqrt((reach * rate / 3) ** 2 + 2 * variance * rate)
 
 
-def allowed_by_sample(samples: np.ndarray, span: float) -> float:
+def allowed_by_sample(variance: float, span: float, count: int) -> float:
     """The same from the sample's own variance, for draws in an interval of the length `span`.
 
     This is the empirical Bernstein bound (Maurer and Pontil, 2009), taken on both sides.
     """
-    count, logarithm = len(samples), math.log(4 / FALSE_ALARM)
-    spread = math.sqrt(2 * samples.var(ddof=1) * logarithm / count)
-    return spread + 7 * span * logarithm / (3 * (count - 1))
+    logarithm = math.log(4 / FALSE_ALARM)
+    return math.sqrt(2 * variance * logarithm / count) + 7 * span * logarithm / (3 * (count - 1))
 
 
 def assert_mean(samples: np.ndarray, expected: float, span: float, slack: float, name: str) -> None:
     """`slack` is how far a right expectation may lie from `expected`."""
-    limit = allowed_by_sample(samples, span) + slack
+    limit = allowed_by_sample(samples.var(ddof=1), span, len(samples)) + slack
     if not abs(samples.mean() - expected) <= limit:
         raise AssertionError(
             f"Over {len(samples):,} episodes, {name} has the mean {samples.mean():.4g}, but its "
@@ -43,35 +43,37 @@ def assert_mean(samples: np.ndarray, expected: float, span: float, slack: float,
         )
 
 
-def assert_unbiased(
-    estimates: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int, name: str
-) -> None:
-    """Each estimate is the mean of `shots` draws of `values`."""
-    mean, variance, reach, rounding = _moments(values, chances)
-    bias, limit = estimates.mean() - mean, allowed(variance, reach, shots * len(estimates))
-    if not abs(bias) <= limit + rounding:
-        raise AssertionError(
-            f"{len(estimates):,} estimates of {name} have the mean {estimates.mean():.6g}, but its "
-            f"expectation is {mean:.6g}. Chance explains a difference of {limit:.2g} at most."
-        )
+class Estimates:
+    """Each of `found` should be the mean of `shots` draws of `values`, with these `chances`."""
 
+    def __init__(
+        self, found: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int
+    ) -> None:
+        self.found, self.shots, self.mean = found, shots, chances @ values
+        self.variance, self.fourth = (chances @ (values - self.mean) ** n for n in (2, 4))
+        self.reach, self.rounding = abs(values - self.mean).max(), 1e-10 * abs(values).max()
 
-def assert_variance(
-    estimates: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int, name: str
-) -> None:
-    mean, variance, reach, rounding = _moments(values, chances)
-    fourth = chances @ (values - mean) ** 4
-    of_square = max(0.0, (fourth + (2 * shots - 3) * variance**2) / shots**3)
-    # All estimates lie this near the mean, but for a share of the risk; that bounds the squares.
-    risk = FALSE_ALARM / 2 / len(estimates)
-    near = min(reach, allowed(variance, reach, shots, risk))
-    found, expected = ((estimates - mean) ** 2).mean(), variance / shots
-    limit = allowed(of_square, near**2 if found > expected else expected, len(estimates))
-    if not abs(found - expected) <= limit + rounding * (rounding + 2 * near):
-        raise AssertionError(
-            f"Estimates of {name} have the variance {found:.4g}, but (<O²> − <O>²) / n is "
-            f"{expected:.4g}. Chance explains a difference of {limit:.2g} at most."
-        )
+    def assert_unbiased(self, name: str) -> None:
+        count, mean = len(self.found), self.found.mean()
+        limit = allowed(self.variance, self.reach, self.shots * count)
+        if not abs(mean - self.mean) <= limit + self.rounding:
+            raise AssertionError(
+                f"{count:,} estimates of {name} have the mean {mean:.6g}, but its expectation is "
+                f"{self.mean:.6g}. Chance explains a difference of {limit:.2g} at most."
+            )
+
+    def assert_variance(self, name: str) -> None:
+        count, shots = len(self.found), self.shots
+        of_square = max(0.0, (self.fourth + (2 * shots - 3) * self.variance**2) / shots**3)
+        # But for a share of the risk, all estimates lie this near, which bounds the squares.
+        near = min(self.reach, allowed(self.variance, self.reach, shots, FALSE_ALARM / 2 / count))
+        found, expected = ((self.found - self.mean) ** 2).mean(), self.variance / shots
+        limit = allowed(of_square, near**2 if found > expected else expected, count)
+        if not abs(found - expected) <= limit + self.rounding * (self.rounding + 2 * near):
+            raise AssertionError(
+                f"Estimates of {name} have the variance {found:.4g}, but (<O²> − <O>²) / n is "
+                f"{expected:.4g}. Chance explains a difference of {limit:.2g} at most."
+            )
 
 
 def assert_uniform(ranks: np.ndarray, name: str, slack: float = 0.0) -> None:
@@ -94,28 +96,24 @@ def assert_uniform(ranks: np.ndarray, name: str, slack: float = 0.0) -> None:
             )
 
 
-def assert_fresh(columns: dict[str, np.ndarray]) -> None:
-    """Of an even number of episodes in a row: each is independent of the next."""
+def assert_fresh(columns: Columns, others: Columns) -> None:
+    """The rows are episodes. Each column is independent of the next episode, and of `others`."""
     following = {f"{name} in the next episode": values[1::2] for name, values in columns.items()}
-    assert_independent({name: values[::2] for name, values in columns.items()}, following)
+    assert_independent({name: values[:-1:2] for name, values in columns.items()}, following)
+    if others:
+        assert_independent(columns, others)
 
 
-def assert_independent(
-    columns: dict[str, np.ndarray], others: dict[str, np.ndarray] | None = None
-) -> None:
+def assert_independent(columns: Columns, others: Columns | None = None) -> None:
     """Samples in a row belong together. Compares who is high, and who is far from the middle.
 
     Given the two totals, the count of rows where both marks are set is hypergeometric, whatever the
     distributions, and Bernstein's bound holds for draws without replacement too. With
     `others`, each column is compared with those alone.
     """
-    groups = (
-        np.arange(len(columns))
-        if others is None
-        else np.repeat([0, 1], [len(columns), len(others)])
-    )
-    columns = columns | (others or {})
-    names, samples = list(columns), np.stack(list(columns.values()), axis=1)
+    every = columns | (others or {})
+    names, samples = list(every), np.stack(list(every.values()), axis=1)
+    groups = np.arange(len(names)) >= len(columns) if others else np.arange(len(names))
     distances = abs(samples - np.median(samples, axis=0))
     marks = np.hstack([part > np.median(part, axis=0) for part in (samples, distances)]) * 1.0
     totals, owners = marks.sum(axis=0), np.tile(np.arange(len(names)), 2)
@@ -129,7 +127,7 @@ def assert_independent(
         )
 
 
-def _moments(values: np.ndarray, chances: np.ndarray) -> tuple[float, float, float, float]:
-    mean = float(chances @ values)
-    rounding = 1e-10 * float(abs(values).max())
-    return mean, float(chances @ (values - mean) ** 2), float(abs(values - mean).max()), rounding
+def some_of(columns: Columns, most: int, seed: int) -> Columns:
+    """Columns are compared in pairs, so an example takes a few at random."""
+    names = np.random.default_rng(seed).permutation(list(columns))[:most]
+    return {name: values for name, values in columns.items() if name in names}

@@ -2,32 +2,36 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 
-from qenvs.envs import Environment
+from qenvs.envs import Environment, TimeStep
+from qenvs.envs.episode import EpisodeState
 from qenvs.envs.loop import prepended, run_steps
+from qenvs.envs.replay import replaying
 from qenvs.envs.task import TaskEnvironment
 from qenvs.expressions.deferred import Symbol
+from qenvs.testing.budget import WORK, compiled, work_of
+from qenvs.testing.pytrees import to_numpy
 from qenvs.testing.strategies import stretched
 
 Made = TypeVar("Made")
+Rest = ParamSpec("Rest")
 Pulse = Sequence[Sequence[float]]
+Named = Mapping[str, Any]  # arrays, by name
+MOST_STEPS = 200
 _SMALL = 4_000  # numbers in the state or map on the whole space
-_MOST_STEPS = 200
 _MOST_NUMBERS = 5_000_000  # in the observations of one recorded episode
 
 
-class Record(NamedTuple):
+class Played(NamedTuple):
     """NumPy arrays, with time on the first axis from the reset on."""
 
-    states: Any
-    outcomes: Any
+    states: EpisodeState
+    timesteps: TimeStep
 
 
 class TaskUnderTest:
@@ -50,9 +54,9 @@ class TaskUnderTest:
         )
         self.env, self.episode, self.task = env, env.episode, env.task
         self.space, self.is_open = self.task.model.space, self.task.physics.is_open
+        self.is_map = env.observation_kind != "state"
         self.entries = env.observation_dim - 1 - env.appended_dim
         self.is_small = self.entries <= _SMALL
-        self.steps = max(1, min(env.horizon, _MOST_STEPS, _MOST_NUMBERS // self.entries))
         self._made: dict[Hashable, Any] = {}
 
     def once(self, label: Hashable, make: Callable[[], Made]) -> Made:
@@ -61,12 +65,27 @@ class TaskUnderTest:
             self._made[label] = make()
         return self._made[label]
 
-    @property
+    @functools.cached_property
+    def cost(self) -> float:
+        """The work of one step."""
+        try:
+            state = jax.eval_shape(self.env.reset, episode_keys(0, 1)[0])[0]
+            return work_of(jax.make_jaxpr(self.env.step)(state, self.env.action_high))
+        except Exception:  # an example raises the same, and reports it as a finding
+            return 1.0
+
+    @functools.cached_property
+    def steps(self) -> int:
+        """How far an episode is followed."""
+        affordable = min(_MOST_NUMBERS / self.entries, WORK / 4 / self.cost)
+        return max(1, min(self.env.horizon, MOST_STEPS, int(affordable)))
+
+    @functools.cached_property
     def noisy(self) -> "TaskUnderTest":
         """The same task, whose parameters get their offsets."""
-        return self.once("noisy", lambda: TaskUnderTest(lambda: self._whole, {}, noisy=True))
+        return TaskUnderTest(lambda: self._whole, {}, noisy=True)
 
-    def drawn(self, state: Any) -> dict[Symbol, np.ndarray]:
+    def drawn(self, state: EpisodeState) -> dict[Symbol, np.ndarray]:
         """The draws and the noisy parameters, as the step that led to `state` had them."""
         found = {Symbol("draw", name): value for name, value in self.env.draws(state).items()}
         for name in self.episode.draws:
@@ -74,81 +93,53 @@ class TaskUnderTest:
             found[Symbol("parameter", name)] = nominal + state.offsets[name]
         return to_numpy(found)
 
-    @property
+    @functools.cached_property
     def typical(self) -> dict[Symbol, np.ndarray]:
         """`drawn`, of one episode that is as good as any."""
         if not (self.task.draws or self.episode.draws):
             return {}
-        return self.once("typical", lambda: self.drawn(self.env.reset(episode_keys(0, 1)[0])[0]))
+        return self.drawn(self.env.reset(episode_keys(0, 1)[0])[0])
 
     def actions(self, pulse: Pulse) -> np.ndarray:
         return stretched(pulse, self.steps)
 
-    def play(self, pulse: Pulse, seed: int = 0) -> Record:
-        """An episode without wrappers, with the first of the seed's keys."""
-        program = self.once("play", lambda: jax.jit(functools.partial(record, self.env)))
-        return to_numpy(program(self.actions(pulse), episode_keys(seed, 1)[0]))
+    def play(
+        self, pulse: Pulse, seed: int = 0, draws: Named | None = None, readings: Named | None = None
+    ) -> Played:
+        """An episode without wrappers. It may be given its draws, or readings to replay."""
 
-    def dense(self, observation: np.ndarray) -> np.ndarray:
-        """The ket, density matrix or map that a "state" observation shows."""
-        real, imag = observation[: self.entries].reshape(2, *self.episode.engine.storage.shape)
-        return real + 1j * imag
+        def episode(actions: ArrayLike, key: Any, draws: Named | None, readings: Named) -> Played:
+            return played(self.env, actions, self.env.reset(key, draws), readings)
 
+        program = self.once("play", lambda: compiled(episode, self.steps * self.cost))
+        return program(self.actions(pulse), episode_keys(seed, 1)[0], draws, readings or {})
 
-def record(env: Any, actions: Array, key: Array, start: Array | None = None) -> Record:
-    """An episode; from the stored values `start` in place of the initial state, unless NaN."""
-    state, first = env.reset(key)
-    if start is not None:
-        values = jnp.where(jnp.isnan(start), state.stored.values, start)
-        state = eqx.tree_at(lambda s: s.stored.values, state, values)
-    # Not frozen: the properties check what the environment itself does after its end.
-    run = run_steps(env, actions, key, lambda s: (s.state, s.timestep), start=(state, first))
-    return Record(*prepended((state, first), run.records))
+    def dense(self, observations: ArrayLike) -> np.ndarray:
+        """The ket, density matrix or map that each "state" observation shows."""
+        rows = self.space.size ** (2 if self.env.observation_kind == "superoperator" else 1)
+        real, imag = np.split(np.asarray(observations)[..., : self.entries], 2, axis=-1)
+        return (real + 1j * imag).reshape(*real.shape[:-1], rows, -1)
 
 
-def quick_jit(function: Callable[..., Any]) -> Any:
-    """For programs that run for milliseconds, where optimising costs more than it saves."""
-    return jax.jit(function, compiler_options=_quick_options())
+def per_task(
+    function: Callable[Concatenate[TaskUnderTest, Rest], Made],
+) -> Callable[Concatenate[TaskUnderTest, Rest], Made]:
+    """Keep the function's results in the task that it is given, by its other arguments."""
+
+    def kept(tested: TaskUnderTest, /, *arguments: Rest.args, **keywords: Rest.kwargs) -> Made:
+        label = function, repr((arguments, sorted(keywords.items())))
+        return tested.once(label, lambda: function(tested, *arguments, **keywords))
+
+    return kept
 
 
-@functools.cache
-def _quick_options() -> dict[str, Any]:
-    options = {"xla_backend_optimization_level": 0}
-    quicker = options | {"xla_cpu_use_fusion_emitters": False}
-    quicker |= {"xla_cpu_parallel_codegen_split_count": 1}
-    try:
-        jax.jit(lambda: 0, compiler_options=quicker).lower().compile()
-    except jax.errors.JaxRuntimeError:  # an XLA without those options
-        return options
-    return quicker
-
-
-def to_numpy(tree: Any) -> Any:
-    return jax.tree.map(np.asarray, tree)
-
-
-def at(tree: Any, index: Any) -> Any:
-    return jax.tree.map(lambda leaf: leaf[index], tree)
+def played(env: Environment, actions: Any, start: tuple, readings: Named) -> Played:
+    """It is not frozen, since the properties check what the environment does after its end."""
+    loaded, key = (replaying(start[0], dict(readings)), start[1]), start[0].key
+    run = run_steps(env, actions, key, lambda s: (replaying(s.state, {}), s.timestep), start=loaded)
+    return Played(*prepended(start, run.records))
 
 
 def episode_keys(seed: int, count: int) -> np.ndarray:
     """Raw keys, made without JAX so that no fault of the keys under test can hide in them."""
     return np.random.default_rng(seed).integers(0, 2**32, (count, 2), np.uint32)
-
-
-def assert_close(found: Any, expected: Any, tolerance: float, what: str) -> None:
-    """To an absolute tolerance, which NaN never meets."""
-    error = np.abs(np.asarray(found) - np.asarray(expected))
-    if not (error <= tolerance).all():
-        raise AssertionError(f"{what} is off by {error.max():.3g}, above {tolerance:.3g}.")
-
-
-def assert_same(found: Any, expected: Any, what: str, tolerance: float = 0.0) -> None:
-    """Of two trees of arrays."""
-    leaves, others = (dict(jax.tree.leaves_with_path(tree)) for tree in (found, expected))
-    if leaves.keys() != others.keys():
-        raise AssertionError(f"{what}: the parts differ.")
-    for path, other in others.items():
-        scale = max(1.0, float(np.abs(other).max(initial=0)))
-        pair = np.asarray(leaves[path], float), np.asarray(other, float)
-        assert_close(*pair, tolerance * scale, f"{what}{jax.tree_util.keystr(path)}")

@@ -34,7 +34,7 @@ def ladder():
 def after(patch, owner, name, change):
     """Replace a function by `change(its result, *its arguments)`."""
     original = getattr(owner, name)
-    patch.setattr(owner, name, lambda *given: change(original(*given), *given))
+    patch.setattr(owner, name, lambda *given, **named: change(original(*given, **named), *given))
 
 
 def one_percent_bias(patch):
@@ -84,11 +84,18 @@ def fidelity_in_info(patch):
     patch.setattr(observation, "COSTS", (*observation.COSTS, "fidelity"))
 
 
-def exact_value_as_shots_used(patch):
-    def disguise(seen, _model, _state, _measured, _own, outcome, *_):
-        return dataclasses.replace(seen, info=seen.info | {"shots_used": outcome.info["fidelity"]})
+def in_info(patch, leaked):
+    """An observer's `info` also gets `leaked(env, state, timestep)` of what it wraps."""
 
-    after(patch, observation.ObservationModel, "_seen", disguise)
+    def changed(result, observer, state, timestep, *_):
+        info = result[1].info | leaked(observer.env, state, timestep)
+        return result[0], dataclasses.replace(result[1], info=info)
+
+    after(patch, observation.ObservationModel, "_observed", changed)
+
+
+def exact_value_as_shots_used(patch):
+    in_info(patch, lambda env, state, timestep: {"shots_used": timestep.info["fidelity"]})
 
 
 def dropped_entry(patch):

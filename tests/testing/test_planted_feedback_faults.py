@@ -1,7 +1,5 @@
 """Each fault that is planted in a measurement fails the property that is about it."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import pytest
@@ -13,9 +11,9 @@ from qenvs.engines.amplitudes.plan import Plan
 from qenvs.envs.stages import measurement
 from qenvs.numerics import estimates
 from qenvs.testing import runner
-from qenvs.wrappers import _history, observation
+from qenvs.wrappers import _history
 from tests.support import built
-from tests.testing.test_planted_faults import after
+from tests.testing.test_planted_faults import after, in_info
 
 MEASURING = ["born", "mean-state", "outcome-noise", "return-gradient", "record-mode"]
 REPLAYING = ["replay", "total-probability"]
@@ -122,10 +120,7 @@ def outcomes_arrive_early(patch):
 
 
 def log_probability_in_info(patch):
-    def leak(seen, env, state, *_):
-        return dataclasses.replace(seen, info=seen.info | {"p": env.env.log_probability(state)})
-
-    after(patch, observation.ObservationModel, "_seen", leak)
+    in_info(patch, lambda env, state, _: {"p": env.log_probability(state)})
 
 
 def baseline_of_its_own_episode(patch):

@@ -13,8 +13,7 @@ from qenvs.envs.stages import draws, noise
 from qenvs.numerics import markov, spectral
 from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.testing import runner
-from qenvs.wrappers import observation
-from tests.testing.test_planted_faults import after
+from tests.testing.test_planted_faults import after, in_info
 
 DRAWING = ["random", "random-noise", "shown", "fixed-draws"]
 DRIFTING = ["drift", "drift-correlation", "drift-spectrum", "drift-noise", "drift-propagator"]
@@ -127,10 +126,7 @@ def hidden_draw_in_info(patch):
 
 
 def hidden_draw_as_shots_used(patch):
-    def disguise(seen, _, state, *__):
-        return dataclasses.replace(seen, info={"shots_used": state.draws["a"]})
-
-    after(patch, observation.ObservationModel, "_seen", disguise)
+    in_info(patch, lambda env, state, _: {"shots_used": state.draws["a"]})
 
 
 def shown_draw_conjugated(patch):

@@ -10,12 +10,13 @@ from qenvs import cutoffs
 from qenvs.definition.parameters import positive_count
 from qenvs.definition.playback import clipping
 from qenvs.definition.task import Check
-from qenvs.envs.base import RETURN
+from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.chance import varies
 from qenvs.envs.written_policy import WrittenPolicy
 from qenvs.robust.means import final_means
 from qenvs.support.mean import Mean
-from qenvs.testing.property import holds
+from qenvs.testing.property import drawing, holds
+from qenvs.testing.pytrees import require
 from qenvs.testing.task_under_test import TaskUnderTest
 
 _EPISODES = 1024  # of a random check that names no number
@@ -30,7 +31,7 @@ def _has_cutoff(tested: TaskUnderTest) -> str | None:
     return None if cutoffs.inexact_cutoffs(tested.episode) else "no cutoff is inexact"
 
 
-@holds("checks", lambda *_: {}, needs=[_has_checks], at="fixed")
+@holds("checks", drawing(), needs=[_has_checks], at="fixed")
 def checks(tested: TaskUnderTest) -> str | None:
     """Each of the spec's `checks` ends with the values that it expects."""
     missed, clipped = [], []
@@ -52,22 +53,21 @@ def checks(tested: TaskUnderTest) -> str | None:
         for name, expected in check.expect().items():
             value, error = found[name]
             if not abs(value - expected) <= check.tolerance + _STANDARD_ERRORS * error:
-                scatter = f" and {_STANDARD_ERRORS} standard errors of {error:.2g}" * (error > 0)
+                scatter = f" and {_STANDARD_ERRORS} standard errors of {error:.2g}" if error else ""
                 missed.append(
                     f"{check.name!r}: {name} is {value:.12g}, not {expected:.12g} "
                     f"± {check.tolerance:g}{scatter}."
                 )
-    if missed:
-        raise AssertionError(" ".join(missed))
+    require(not missed, " ".join(missed))
     return " ".join(filter(None, clipped)) or None
 
 
-def _results(env: Any, policy: Any, check: Check) -> dict[str, Mean]:
+def _results(env: Environment, policy: Any, check: Check) -> dict[str, Mean]:
     """The return and the final `info`."""
     episodes = check.episodes
     if not (check.noise or varies(env)):
         episodes = 1
-        if not callable(policy):  # the program that other properties compile too
+        if not callable(policy):
             state, rewards = env.rollout(policy)
             exact = {RETURN: rewards.sum()} | env.info(state)
             return {name: Mean(float(value), 0.0) for name, value in exact.items()}
@@ -75,7 +75,7 @@ def _results(env: Any, policy: Any, check: Check) -> dict[str, Mean]:
     return final_means(env, policy, jax.random.key(0), count)
 
 
-@holds("cutoff", lambda *_: {}, needs=[_has_cutoff], at="fixed")
+@holds("cutoff", drawing(), needs=[_has_cutoff], at="fixed")
 def cutoff(tested: TaskUnderTest) -> str | None:
     """The reference, or else a random pulse, leaves the top of a truncated ladder nearly empty."""
     env, task = tested.env, tested.task

@@ -2,23 +2,25 @@
 
 import functools
 import math
-from typing import Any
 
 import jax
 import numpy as np
-from hypothesis import strategies as st
 from scipy.stats import binom
 
 from qenvs.definition.random import Choice
 from qenvs.expressions.deferred import symbols_of
-from qenvs.testing import needs, other_leaves, ranks, staged_setups, statistics, strategies
-from qenvs.testing.property import Profile, holds
-from qenvs.testing.task_under_test import TaskUnderTest, episode_keys, quick_jit
+from qenvs.testing import leaf_keys, needs, ranks, statistics
+from qenvs.testing.budget import compiled
+from qenvs.testing.property import Sampling, drawing, holds
+from qenvs.testing.pytrees import in_batches
+from qenvs.testing.task_under_test import TaskUnderTest, episode_keys
 
-_CHEAPER = 8  # a draw needs no step, so a comparison has this many times the episodes
-_NUMBERS = 500  # drawn in an episode; above this a comparison has fewer episodes
-_FEWEST_EPISODES, _BATCH = 256, 2_048
+_NUMBER_WORK = 2_000  # of drawing a number and ranking it
+_BATCH, _BATCH_NUMBERS = 2_048, 1_000_000
 _MOST_COLUMNS = 24  # that are compared in pairs
+_sampled = functools.partial(
+    holds, examples=drawing("seed"), needs=[needs.draws], effort=lambda _: 1 / 6
+)
 
 
 def _size(tested: TaskUnderTest) -> int:
@@ -26,30 +28,17 @@ def _size(tested: TaskUnderTest) -> int:
     return sum(len(d.choice) if isinstance(d, Choice) else math.prod(d.shape) for d in draws)
 
 
-def _few_numbers(tested: TaskUnderTest) -> str | None:
-    size = _size(tested)
-    return f"an episode draws {size:,} numbers" if size > 40 * _NUMBERS else None
+def _episode_work(tested: TaskUnderTest) -> float:
+    return _NUMBER_WORK * _size(tested)
 
 
-def _examples(times: int) -> Any:
-    def examples(tested: TaskUnderTest, profile: Profile, _: int) -> dict[str, st.SearchStrategy]:
-        count = int(profile.episodes * min(times, _NUMBERS / _size(tested)))
-        return {"seed": strategies.seeds(), "episodes": st.just(max(_FEWEST_EPISODES, count))}
-
-    return examples
-
-
-def _sample(tested: TaskUnderTest, batch: np.ndarray) -> dict[str, np.ndarray]:
+def _sample(tested: TaskUnderTest, keys: np.ndarray) -> dict[str, np.ndarray]:
     each = jax.vmap(lambda key: tested.env.draws(tested.env.reset(key)[0]))
-    program = tested.once("random", lambda: quick_jit(each))
-    size = _BATCH if _size(tested) <= _NUMBERS else _FEWEST_EPISODES
-    return staged_setups.in_batches(program, (batch,), size)
+    program = tested.once("random", lambda: compiled(each))
+    return in_batches(program, min(_BATCH, 1 + _BATCH_NUMBERS // _size(tested)), keys)
 
 
-_sampled = functools.partial(holds, needs=[needs.draws, _few_numbers], effort=lambda _: 1 / 6)
-
-
-@_sampled("random", _examples(_CHEAPER))
+@_sampled("random", sampling=Sampling(_episode_work, times=8))
 def distribution(tested: TaskUnderTest, seed: int, episodes: int) -> None:
     """Each entry of `random` has its distribution, given the earlier ones. Kets and unitaries
     follow the Haar measure, in their phases too."""
@@ -76,23 +65,17 @@ def _compare_shares(name: str, draw: Choice, found: np.ndarray) -> None:
             )
 
 
-@_sampled("random-noise", _examples(1), at="defaults")
+@_sampled("random-noise", sampling=Sampling(_episode_work), at="defaults")
 def independence(tested: TaskUnderTest, seed: int, episodes: int) -> None:
     """The entries of `random` are independent of each other, of those of other episodes, and of
     every other draw."""
-    batch, others = other_leaves.of_a_run(tested, seed, episodes, 0, but=["draw"])
-    values, random = _sample(tested, batch), np.random.default_rng([seed, 1])
-    found = [
-        pair
-        for name, draw in tested.task.draws.items()
-        for pair in list(ranks.of_draw(name, draw, values, random).items())[: _free(draw.shape)]
-    ]
-    columns = dict(found[k] for k in sorted(random.permutation(len(found))[:_MOST_COLUMNS]))
+    keys, others = leaf_keys.of_a_run(tested, seed, episodes, 0, but=("draw ",))
+    values, random = _sample(tested, keys), np.random.default_rng([seed, 1])
+    found: statistics.Columns = {}
+    for name, draw in tested.task.draws.items():
+        # Only a draw's first two ranks, a phase and a size, are independent.
+        listed = list(ranks.of_draw(name, draw, values, random).items())
+        found.update(listed[: min(2, math.prod(draw.shape))])
+    columns = statistics.some_of(found, _MOST_COLUMNS, seed)
     statistics.assert_independent(columns)
-    statistics.assert_independent(columns, others)
-    statistics.assert_fresh(columns)
-
-
-def _free(shape: tuple[int, ...]) -> int:
-    """How many of a draw's first ranks are independent: a phase and a size, if it has both."""
-    return min(2, math.prod(shape))
+    statistics.assert_fresh(columns, others)

@@ -1,6 +1,6 @@
 """Where a draw shows, and what fixing it does."""
 
-import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,71 +8,69 @@ import numpy as np
 from hypothesis import strategies as st
 from jax import Array
 
-from qenvs.envs.loop import prepended, run_steps
-from qenvs.envs.replay import replaying
-from qenvs.testing import constant_twin, needs, noisy_setups, reference, staged_setups, strategies
-from qenvs.testing.property import Profile, holds
+from qenvs.definition.bound import BoundDefinition
+from qenvs.definition.parameters import Parameters
+from qenvs.definition.random import Draw, HaarKet
+from qenvs.definition.task import Task
+from qenvs.envs.episode import Episode
+from qenvs.operators.tensor import Tensor
+from qenvs.testing import needs, reference, set_ups, single_steps
+from qenvs.testing.budget import compiled
+from qenvs.testing.property import Profile, drawing, holds, playing
+from qenvs.testing.pytrees import assert_close, assert_same, at, require, to_numpy
 from qenvs.testing.task_under_test import (
+    Named,
+    Played,
     Pulse,
-    Record,
     TaskUnderTest,
-    assert_close,
-    assert_same,
-    at,
     episode_keys,
-    quick_jit,
-    to_numpy,
+    per_task,
 )
-from qenvs.wrappers import ObservationModel
 
 _EPISODES, _HISTORY = 8, 2
 _TOLERANCE = 1e-9  # for each step, as against the dense reference
 
 
-def _pulse_and_seed(tested: TaskUnderTest, *_: Any) -> dict[str, st.SearchStrategy]:
-    return noisy_setups.a_pulse(tested) | {"seed": strategies.seeds()}
-
-
-def _modes(tested: TaskUnderTest) -> dict[str, tuple[Any, int]]:
-    """In each mode the environment, and how many entries stand before t / T."""
-    env, task = tested.env, tested.task
-    recorded = _HISTORY * (len(task.outcome_names) + env.action_dim)
-    modes: dict[str, tuple[Any, int]] = {
-        "time": (ObservationModel(env, "time"), 0),
-        "record": (ObservationModel(env, "record", history=_HISTORY), recorded),
+@per_task
+def _first_steps(tested: TaskUnderTest) -> Callable[..., dict[str, tuple]]:
+    """In each mode, it gives the draws, the observations from t / T on, and `info`."""
+    task = tested.task
+    recorded = _HISTORY * (len(task.outcome_names) + tested.env.action_dim)
+    modes: dict[str, tuple[int, dict]] = {
+        "time": (0, {}),
+        "record": (recorded, {"history": _HISTORY}),
+    }
+    if names := set_ups.measured(tested)[:1]:
+        inputs, every = set_ups.inputs(tested), [*names, *task.model.correlations]
+        modes["expectations"] = inputs, {"observables": names}
+        if len(every) > 1 and set_ups.distinct(tested, every) == every:
+            modes["correlations"] = inputs * len(every), {"observables": names}
+    envs = {
+        mode: (before, set_ups.wrapped(tested, ["observation"], {"observation": mode, **options}))
+        for mode, (before, options) in modes.items()
     }
     if needs.a_dense_state(tested) is None:
-        modes["state"] = env, tested.entries
-    if names := noisy_setups.measured(tested)[:1]:
-        options: dict[str, Any] = {"observables": names, "probes": noisy_setups.probes(tested)}
-        measuring = {"expectations": names, "correlations": [*names, *task.model.correlations]}
-        for mode, listed in measuring.items():
-            is_new = mode == "expectations" or len(listed) > 1
-            if is_new and noisy_setups.distinct(tested, listed) == listed:
-                size = len(listed) * noisy_setups.inputs(tested)
-                modes[mode] = ObservationModel(env, mode, **options), size
-    return modes
+        envs["state"] = tested.entries, tested.env
+
+    def first_step(action: Array, key: Array) -> dict[str, tuple]:
+        """It leaves out the state and its measurements, which then need not be compiled."""
+        found = {}
+        for mode, (before, env) in envs.items():
+            state, first = env.reset(key)
+            both = [first, env.step(state, action)[1]]
+            info = [dict.fromkeys(each.info, 0) if mode == "state" else each.info for each in both]
+            found[mode] = env.draws(state), [each.observation[before:] for each in both], info
+        return found
+
+    return compiled(jax.vmap(first_step, (None, 0)))
 
 
-def _first_step(modes: dict[str, tuple[Any, int]], action: Array, key: Array) -> dict[str, Any]:
-    """All but the state and its measurements, which then need not be compiled."""
-    found = {}
-    for mode, (env, before) in modes.items():
-        state, first = env.reset(key)
-        both = [first, env.step(state, action)[1]]
-        info = [dict.fromkeys(each.info, 0) if mode == "state" else each.info for each in both]
-        found[mode] = env.draws(state), [each.observation[before:] for each in both], info
-    return found
-
-
-@holds("shown", _pulse_and_seed, needs=[needs.draws], at="defaults")
+@holds("shown", drawing("pulse", "seed"), needs=[needs.draws], at="defaults")
 def shown(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     """In every mode the observation ends with the shown draws, as they were drawn. No other draw
     has an entry there or in `info`."""
-    modes, draws = tested.once("modes", lambda: _modes(tested)), tested.task.draws
-    each = jax.vmap(functools.partial(_first_step, modes), (None, 0))
-    program = tested.once("shown", lambda: quick_jit(each))
-    found = to_numpy(program(tested.actions(pulse)[0], episode_keys(seed, _EPISODES)))
+    draws = tested.task.draws
+    found = _first_steps(tested)(tested.actions(pulse)[0], episode_keys(seed, _EPISODES))
     common = 1 + sum(bool(channel.lowpass) for channel in tested.task.channels)  # t / T, filters
     for mode, (values, observations, infos) in found.items():
         listed = [values[name].reshape(_EPISODES, -1) for name in draws if draws[name].shown]
@@ -80,11 +78,8 @@ def shown(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
         last, where = np.hstack([np.zeros((_EPISODES, 0)), *parts]), f"In the mode {mode}, "
         names = set(tested.task.info_names) if mode == "state" else {"shots_used"}
         for seen, info in zip(observations, infos, strict=True):
-            if seen.shape[1] != common + last.shape[1]:
-                raise AssertionError(
-                    f"{where}{seen.shape[1] - 1} entries follow t / T, and not "
-                    f"{common - 1 + last.shape[1]}."
-                )
+            count, due = seen.shape[1] - 1, common - 1 + last.shape[1]
+            require(count == due, f"{where}{count} entries follow t / T, and not {due}.")
             scale = np.where(last == 0, 1, abs(last).max(axis=0))
             assert_close((seen[:, common:] - last) / scale, 0, 1e-13, f"{where}a shown draw")
             if extra := sorted(info.keys() - names):
@@ -93,59 +88,69 @@ def shown(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
             assert_same(at(rest, slice(1, None)), at(rest, slice(-1)), f"{where}with other draws, ")
 
 
-def _not_monitored(tested: TaskUnderTest) -> str | None:
-    reason = "a signal depends on how its step is planned; `mean-state` tests a monitor's draws"
-    return reason if tested.task.model.monitors else None
+class _Constants(Parameters):
+    """It gives a constant in the place of each draw."""
+
+    def __init__(self, arguments: Named, draws: Named) -> None:
+        super().__init__(arguments)
+        self._constants = draws
+
+    def draw(self, name: str, form: Draw) -> Any:
+        value = self._constants[name]
+        if isinstance(form, HaarKet):
+            return Tensor.of(value[:, None], "ket", form.sites)
+        return Tensor.of(value) if form.shape else float(value)
+
+
+@per_task
+def _with_constants(tested: TaskUnderTest, seed: int) -> tuple[Named, BoundDefinition[Task]]:
+    env, own = tested.env, tested.episode.recipe
+    draws = to_numpy(env.draws(env.reset(episode_keys(seed, 1)[0])[0]))
+    constants = _Constants(own.arguments, draws)
+    return draws, BoundDefinition(own.owner, lambda _: own.define(constants), {})
+
+
+@per_task
+def _twin(tested: TaskUnderTest, seed: int) -> TaskUnderTest:
+    old, (_, recipe) = tested.episode, _with_constants(tested, seed)
+    episode = Episode(recipe, old.model, old.reward, old.method, None, old.tolerance)
+    twin = TaskUnderTest(lambda: tested.env.from_episode(episode), {})
+    twin.steps = tested.steps
+    return twin
 
 
 def _replaceable(tested: TaskUnderTest) -> str | None:
-    values = {key.name: value for key, value in tested.typical.items()}
-    left = tested.once(
-        "irreplaceable", lambda: constant_twin.recipe(tested.episode, values).built.draws
-    )
+    if tested.task.model.monitors:
+        return "a signal depends on how its step is planned; `mean-state` tests a monitor's draws"
+    left = _with_constants(tested, 0)[1].built.draws
     return "the draws are not declared with the task's own parameters" if left else None
 
 
-def _fixed_examples(tested: TaskUnderTest, profile: Profile, seed: int) -> dict[str, Any]:
-    """Each set of values is compiled, so the seed picks few."""
-    sets = [seed + k for k in range(1 + profile.is_thorough)]
-    return _pulse_and_seed(tested) | {"drawn_by": st.sampled_from(sets)}
-
-
-def _played(env: Any, actions: Array, key: Array, draws: Any, readings: Any) -> Record:
-    state, first = env.reset(key, draws)
-    start = replaying(state, readings), first
-    run = run_steps(env, actions, key, lambda s: (replaying(s.state, {}), s.timestep), start=start)
-    return Record(*prepended((state, first), run.records))
+def _sets_of_values(_: TaskUnderTest, profile: Profile, seed: int) -> st.SearchStrategy[int]:
+    """Each is compiled, so the seed picks few."""
+    return st.sampled_from(range(seed, seed + 1 + profile.is_thorough))
 
 
 @holds(
     "fixed-draws",
-    _fixed_examples,
-    needs=[needs.draws, needs.a_dense_state, _not_monitored, _replaceable],
+    drawing("pulse", "seed", drawn_by=_sets_of_values),
+    needs=[needs.draws, needs.a_dense_state, _replaceable],
     at="drawn",
     effort=lambda _: 1 / 2,
+    work=playing(2),
 )
 def fixed_draws(tested: TaskUnderTest, pulse: Pulse, seed: int, drawn_by: int) -> None:
     """With its draws fixed, a task gives the states, rewards and `info` of the same task with
     those constants in their places."""
-    env, actions, key = tested.env, tested.actions(pulse), episode_keys(seed + 1, 2)[1]
-
-    def prepare() -> tuple[dict[str, Any], TaskUnderTest]:
-        draws = to_numpy(env.draws(env.reset(episode_keys(drawn_by, 1)[0])[0]))
-        return draws, TaskUnderTest(lambda: constant_twin.environment(tested.episode, draws), {})
-
-    def play(task: TaskUnderTest, *given: Any) -> Record:
-        program = task.once("fixed", lambda: quick_jit(functools.partial(_played, task.env)))
-        return to_numpy(program(actions, key, *given))
-
-    draws, twin = tested.once(("twin", drawn_by), prepare)
-    found = play(tested, draws, {})
-    assert_same(_real(env.draws(at(found.states, -1))), _real(draws), "The fixed draw ", 1e-13)
+    env, twin, (draws, _) = tested.env, _twin(tested, drawn_by), _with_constants(tested, drawn_by)
+    own_seed = drawn_by + 1 + seed  # its key would draw other values
+    found = tested.play(pulse, own_seed, draws)
+    assert_same(env.draws(at(found.states, -1)), draws, "The fixed draw ", 1e-13)
     read = env.outcomes(at(found.states, slice(1, None)))
-    expected = play(twin, None, {s.name: read[s.name] for s in staged_setups.measures(tested)})
-    tolerance, what = _TOLERANCE * max(len(actions), 10), "Against constants, "
-    for index in np.unique(np.linspace(0, len(actions), 5).astype(int)):
+    record = {stage.name: read[stage.name] for stage in single_steps.measures(tested)}
+    expected = twin.play(pulse, own_seed, readings=record)
+    tolerance, what = _TOLERANCE * max(tested.steps, 10), "Against constants, "
+    for index in np.unique(np.linspace(0, tested.steps, 5).astype(int)):
         ours, theirs = (_state(*pair, index, seed) for pair in [(tested, found), (twin, expected)])
         if ours.shape != theirs.shape:  # a rate or an error may be drawn as 0
             ours, theirs = reference.density(ours), reference.density(theirs)
@@ -154,17 +159,12 @@ def fixed_draws(tested: TaskUnderTest, pulse: Pulse, seed: int, drawn_by: int) -
     assert_same(_results(tested, found), _results(twin, expected), what, max(tolerance, 1e-6))
 
 
-def _real(values: dict[str, Any]) -> dict[str, np.ndarray]:
-    return {name: np.stack([np.real(value), np.imag(value)]) for name, value in values.items()}
+def _state(tested: TaskUnderTest, episode: Played, index: int, seed: int) -> np.ndarray:
+    value, size = tested.dense(episode.timesteps.observation[index]), tested.space.size
+    return reference.mapped(value, reference.random_ket(size, seed)) if tested.is_map else value
 
 
-def _state(tested: TaskUnderTest, record: Record, index: int, seed: int) -> np.ndarray:
-    value, size = tested.dense(record.outcomes.observation[index]), tested.space.size
-    is_map = tested.episode.engine.is_map
-    return reference.mapped(value, reference.random_ket(size, seed)) if is_map else value
-
-
-def _results(tested: TaskUnderTest, record: Record) -> dict[str, Any]:
-    states, timesteps = record
+def _results(tested: TaskUnderTest, episode: Played) -> dict[str, Any]:
+    states, timesteps = episode
     found = {"t": states.t, "reward": timesteps.reward, "done": timesteps.done}
     return found | {"info": timesteps.info, "log_probability": tested.env.log_probability(states)}

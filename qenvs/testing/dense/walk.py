@@ -2,18 +2,19 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage
 from qenvs.definition.task import Task
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.testing import reference
-from qenvs.testing.dense.evolution import Evolution
-from qenvs.testing.dense.instruments import Instrument, number, operated
-from qenvs.testing.dense.work import LOOKUP, TooMuchWork, Work
+from qenvs.testing.budget import LOOKUP, Meter, TooMuchWork
+from qenvs.testing.dense.master_equation import MasterEquation
+from qenvs.testing.dense.stage_maps import DenseInstrument, number, operated
 
 Known = dict[Symbol, Any]
 Frequencies = Mapping[str, np.ndarray]
@@ -34,29 +35,24 @@ class Branch(NamedTuple):
     known: Known
 
 
-def parts(stage: Any) -> list[Any]:
-    """The expressions in a stage's fields."""
-
-    def flat(value: Any) -> list[Any]:
-        is_list = isinstance(value, list | tuple)
-        return [part for each in value for part in flat(each)] if is_list else [value]
-
-    return flat(list(vars(stage).values()))
+def read_by(stages: Iterable[object]) -> frozenset[Symbol]:
+    """The symbols in the fields of these stages."""
+    return symbols_of(*jax.tree.leaves([vars(stage) for stage in stages]))
 
 
 class DenseStep:
     """Step number `index`, from the time `t`, at the controls `applied` and the values `drawn`."""
 
     def __init__(
-        self, task: Task, applied: np.ndarray, drawn: Known, index: int, t: float, work: Work
+        self, task: Task, applied: np.ndarray, drawn: Known, index: int, t: float, meter: Meter
     ) -> None:
-        self.task, self.space, self.work = task, task.model.space, work
+        self.task, self.space, self.meter = task, task.model.space, meter
         self.stages, self.index, self.t = list(task.stages), index, t
         self.known: Known = {Symbol("outcome", name): 0.0 for name in task.outcome_names}
         self.known |= reference.controls(task.model, applied) | {STEP_INDEX: float(index), TIME: t}
         self.known |= drawn
         self.coarseness = 0.0  # how far a threshold between two points of a lattice moves a mean
-        self._instruments: dict[tuple, Instrument] = {}
+        self._instruments: dict[tuple, DenseInstrument] = {}
 
     def followed(self, state: np.ndarray, readings: Mapping[str, Any] | None) -> Followed:
         """Conditioned on the `readings`, for a task without monitors. None only counts the work."""
@@ -67,9 +63,8 @@ class DenseStep:
                     raise AssertionError(f"{stage.name} is skipped, but it does not read 0.")
             elif isinstance(stage, EvolveStage):
                 if length := self._length(stage, known):
-                    states = Evolution(self.task.model, known, length, self.work).of(
-                        states, {}, 1e-12
-                    )
+                    evolution = MasterEquation(self.task.model, known, length, self.meter)
+                    states = evolution.of(states, {}, 1e-12)
                 known = self._later(place, known)
             elif isinstance(stage, MeasureStage) and readings is None:
                 states = self._instrument(place, known).averaged(states, np.zeros(1))
@@ -85,7 +80,7 @@ class DenseStep:
                 magnification += 1 / (chance * (instrument.noise or 1))
                 known = known | {Symbol("outcome", stage.name): reading}
             else:
-                states = operated(stage, states, self.space, known, self.work)
+                states = operated(stage, states, self.space, known, self.meter)
         return Followed(states[0], known[TIME], logarithm, magnification)
 
     def averaged(self, state: np.ndarray, frequencies: Frequencies, lattice: float) -> np.ndarray:
@@ -97,8 +92,7 @@ class DenseStep:
         count = len(next(iter(frequencies.values())))
         branches = [Branch(np.stack([state + 0j] * count), self.known)]
         for place in range(len(self.stages)):
-            later = symbols_of(*(part for s in self.stages[place + 1 :] for part in parts(s)))
-            read = sorted(key for key in later if key.role == "outcome")
+            read = sorted(key for key in read_by(self.stages[place + 1 :]) if key.role == "outcome")
             # Branches that no later stage can tell apart go on as one.
             merged: dict[tuple, Branch] = {}
             for branch in branches:
@@ -136,7 +130,7 @@ class DenseStep:
         if isinstance(stage, EvolveStage):
             return list(self._watched(place, branch, read, k, lattice))
         if not isinstance(stage, MeasureStage):
-            return [Branch(operated(stage, states, self.space, known, self.work), known)]
+            return [Branch(operated(stage, states, self.space, known, self.meter), known)]
         instrument, key = self._instrument(place, known), Symbol("outcome", stage.name)
         if key not in read:
             return [Branch(instrument.averaged(states, k[stage.name]), known)]
@@ -158,11 +152,11 @@ class DenseStep:
         if not (length := self._length(self.stages[place], known)):
             yield branch
             return
-        evolution = Evolution(self.task.model, known, length, self.work)
+        evolution = MasterEquation(self.task.model, known, length, self.meter)
         parted = [monitor for monitor in monitors if Symbol("outcome", monitor.name) in read]
         inversions = [evolution.inversion(monitor, lattice) for monitor in parted]
         signals, waves, matrices = ([each[part] for each in inversions] for part in range(3))
-        self.work.spend(10 * np.prod([float(each.size) for each in matrices]) * states.size)
+        self.meter.spend(10 * np.prod([float(each.size) for each in matrices]) * states.size)
         grid = np.array(list(itertools.product(*waves)))
         tilts = {monitor.name: np.tile(k[monitor.name], len(grid)) for monitor in monitors}
         tilts |= {m.name: np.repeat(grid[:, j], len(states)) for j, m in enumerate(parted)}
@@ -182,7 +176,7 @@ class DenseStep:
             yield Branch(phases[:, None, None] * piece, later | outcomes)
 
     def _is_due(self, stage: Any, known: Known) -> bool:
-        self.work.spend(LOOKUP / 20)
+        self.meter.spend(LOOKUP / 20)
         return number(stage.when, known) != 0
 
     def _length(self, stage: Any, known: Known) -> float:
@@ -198,12 +192,10 @@ class DenseStep:
         left = sum(length for p, length in lengths.items() if p > place)
         return known | {TIME: (self.index + 1) * sum(lengths.values()) - left}
 
-    def _instrument(self, place: int, known: Known) -> Instrument:
+    def _instrument(self, place: int, known: Known) -> DenseInstrument:
         stage: Any = self.stages[place]
-        varying = (
-            key for key in symbols_of(*parts(stage)) if key.role not in ("draw", "parameter")
-        )
+        varying = (key for key in read_by([stage]) if key.role not in ("draw", "parameter"))
         label = (place, *(known[key] for key in sorted(varying)))
         if label not in self._instruments:
-            self._instruments[label] = Instrument(stage, self.space, known, self.work)
+            self._instruments[label] = DenseInstrument(stage, self.space, known, self.meter)
         return self._instruments[label]

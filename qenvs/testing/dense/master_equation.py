@@ -16,18 +16,18 @@ from qenvs.definition.physics import MonitoredDissipator, Physics
 from qenvs.expressions.deferred import TIME, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.testing import reference
-from qenvs.testing.dense.instruments import matrix
-from qenvs.testing.dense.work import LOOKUP, Work
+from qenvs.testing.budget import LOOKUP, Meter
+from qenvs.testing.dense.stage_maps import matrix
 
 # −i H − Σ L†L / 2; and each dissipator, with its L and its efficiency.
 _Terms = tuple[np.ndarray, list[tuple[Any, np.ndarray, float]]]
 
 
-class Evolution:
+class MasterEquation:
     """From the time in `bindings` on, for `length`."""
 
-    def __init__(self, physics: Physics, bindings: Bindings, length: float, work: Work) -> None:
-        self.physics, self.bindings, self.length, self.work = physics, bindings, length, work
+    def __init__(self, physics: Physics, bindings: Bindings, length: float, meter: Meter) -> None:
+        self.physics, self.bindings, self.length, self.meter = physics, bindings, length, meter
         self.start, self.is_timed = float(bindings[TIME]), _is_timed(physics)
         listed = [physics.hamiltonian, *(entry.operator for entry in physics.dissipators)]
         self._operators = [self._in_time(operator) for operator in listed]
@@ -40,9 +40,9 @@ class Evolution:
         tilts = {name: k[:, None, None] for name, k in frequencies.items()}
 
         def slope(t: float, flat: np.ndarray) -> np.ndarray:
-            rho, (drift, jumps) = flat.reshape(states.shape), self._terms(t)
-            self.work.products(4 + 4 * len(jumps), states)
-            total = drift @ rho + rho @ drift.conj().T
+            rho, (damped, jumps) = flat.reshape(states.shape), self._terms(t)
+            self.meter.products(4 + 4 * len(jumps), states)
+            total = damped @ rho + rho @ damped.conj().T
             for entry, jump, efficiency in jumps:
                 left, kind = jump @ rho, getattr(entry, "monitor", None)
                 jumped = left @ jump.conj().T
@@ -91,35 +91,35 @@ class Evolution:
             cells, waves = math.ceil(reach * per_deviation), math.ceil(5.5 * reach / np.pi)
             signals = (np.arange(-cells, cells) + 0.5) * reach / cells * root
             frequencies, share = np.arange(-waves, waves + 1) * np.pi / reach / root, 0.5 / cells
-        self.work.spend(100 * len(signals) * len(frequencies))
+        self.meter.spend(100 * len(signals) * len(frequencies))
         return signals, frequencies, share * np.exp(-1j * np.outer(signals, frequencies))
 
     def _terms(self, t: float) -> _Terms:
         return self._steady or self._worked_out(t)
 
     def _worked_out(self, t: float) -> _Terms:
-        self.work.spend(LOOKUP / 4)
+        self.meter.spend(LOOKUP / 4)
         edge = 4 * np.finfo(float).eps * (self.start + self.length)  # sin(t) / t has no value at 0
         now = {**self.bindings, TIME: self.start + min(max(t, edge), self.length - edge)}
         hamiltonian, *operators = (operator(now) for operator in self._operators)
-        drift, jumps = -1j * hamiltonian, []
+        damped, jumps = -1j * hamiltonian, []
         for entry, operator in zip(self.physics.dissipators, operators, strict=True):
             rate, efficiency = np.real(evaluate([entry.rate, getattr(entry, "efficiency", 0)], now))
             if rate > 0 or isinstance(entry, MonitoredDissipator):
                 jump = math.sqrt(max(rate, 0)) * operator
-                drift -= jump.conj().T @ jump / 2
+                damped -= jump.conj().T @ jump / 2
                 jumps.append((entry, jump, float(efficiency)))
-        return drift, jumps
+        return damped, jumps
 
     def _in_time(self, value: Any) -> Callable[[Bindings], Any]:
         """Its matrix, with the sparse arithmetic done ahead."""
         if TIME not in symbols_of(value):
-            steady = matrix(value, self.physics.space, self.bindings, self.work)
+            steady = matrix(value, self.physics.space, self.bindings, self.meter)
             return lambda _: steady
         whole = self.physics.space.operator(value)
         if whole.opaque is not None:
-            return lambda now: matrix(whole, self.physics.space, now, self.work)
-        self.work.spend(LOOKUP + 100 * len(whole.terms) * whole.size**2)
+            return lambda now: matrix(whole, self.physics.space, now, self.meter)
+        self.meter.spend(LOOKUP + 100 * len(whole.terms) * whole.size**2)
         weights, terms = zip(*((c, m.toarray()) for c, m in whole.weighted()), strict=True)
         return lambda now: sum(c * m for c, m in zip(evaluate(weights, now), terms, strict=True))
 

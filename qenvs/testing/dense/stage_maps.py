@@ -9,7 +9,7 @@ from qenvs.definition.stages import GateStage, MeasureStage, ResetStage
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
-from qenvs.testing.dense.work import LOOKUP, Work
+from qenvs.testing.budget import LOOKUP, Meter
 
 _REACH = 7  # standard deviations, beyond which a Gaussian holds 3e-12
 
@@ -18,21 +18,21 @@ def number(value: Any, bindings: Bindings) -> float:
     return float(np.real(evaluate([value], bindings)[0]))
 
 
-def matrix(value: Any, space: Space, bindings: Bindings, work: Work) -> np.ndarray:
-    work.spend(LOOKUP + 10 * space.size**2)
+def matrix(value: Any, space: Space, bindings: Bindings, meter: Meter) -> np.ndarray:
+    meter.spend(LOOKUP + 10 * space.size**2)
     return space.operator(value).at(bindings).toarray()
 
 
 def operated(
-    stage: Any, states: np.ndarray, space: Space, bindings: Bindings, work: Work
+    stage: Any, states: np.ndarray, space: Space, bindings: Bindings, meter: Meter
 ) -> np.ndarray:
     """After a stage that reads nothing."""
     if isinstance(stage, ResetStage):
-        work.spend(LOOKUP + 10 * states.size)
+        meter.spend(LOOKUP + 10 * states.size)
         return _reset(stage, states, space, bindings)
     listed = [stage.gate] if isinstance(stage, GateStage) else stage.channel
-    work.products(2 * len(listed), states)
-    kraus = (matrix(value, space, bindings, work) for value in listed)
+    meter.products(2 * len(listed), states)
+    kraus = (matrix(value, space, bindings, meter) for value in listed)
     return sum((k @ states @ k.conj().T for k in kraus), 0 * states)
 
 
@@ -48,18 +48,18 @@ def _reset(stage: ResetStage, states: np.ndarray, space: Space, bindings: Bindin
     return np.kron(new[None], rest)[:, back[:, None], back]
 
 
-class Instrument:
+class DenseInstrument:
     """A `measure` stage. `values` are its readings, or for a weak one the eigenvalues."""
 
-    def __init__(self, stage: MeasureStage, space: Space, bindings: Bindings, work: Work) -> None:
-        self.work, self.kraus = work, []
+    def __init__(self, stage: MeasureStage, space: Space, bindings: Bindings, meter: Meter) -> None:
+        self.meter, self.kraus = meter, []
         self.noise = None if stage.noise is None else number(stage.noise, bindings)
         if isinstance(stage.measure, list | tuple):
-            self.kraus = [matrix(value, space, bindings, work) for value in stage.measure]
+            self.kraus = [matrix(value, space, bindings, meter) for value in stage.measure]
             self.values = np.arange(len(self.kraus), dtype=float)
         else:
-            work.spend(10 * space.size**3)
-            self.levels, self.basis = np.linalg.eigh(matrix(stage.measure, space, bindings, work))
+            meter.spend(10 * space.size**3)
+            self.levels, self.basis = np.linalg.eigh(matrix(stage.measure, space, bindings, meter))
             grain = 1e-9 * (abs(self.levels).max() or 1)
             self.labels = np.cumsum(np.diff(self.levels, prepend=self.levels[0]) > grain)
             means = np.bincount(self.labels, self.levels) / np.bincount(self.labels)
@@ -99,12 +99,12 @@ class Instrument:
         if not self.kraus:
             together = self.labels[:, None] == self.labels
             return self._masked(states, weights[:, self.labels, None] * together)
-        self.work.products(2 * len(self.kraus), states)
+        self.meter.products(2 * len(self.kraus), states)
         pairs = zip(weights.T, self.kraus, strict=True)
         return sum((w[:, None, None] * (k @ states @ k.conj().T) for w, k in pairs), 0 * states)
 
     def _masked(self, states: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        self.work.products(4, states)
+        self.meter.products(4, states)
         basis, inverse = self.basis, self.basis.conj().T
         return basis @ (mask * (inverse @ states @ basis)) @ inverse
 

@@ -1,0 +1,27 @@
+"""The built-in properties by name, in the order of a report."""
+
+from qenvs.testing.properties import (
+    born_rule,
+    declared,
+    drawn_values,
+    drifting,
+    episode_physics,
+    replays,
+    return_gradient,
+    shot_noise,
+    shown_and_fixed,
+    transformations,
+    under_wrappers,
+)
+from qenvs.testing.property import Property
+
+_MODULES = (
+    *(declared, episode_physics, transformations, shot_noise, born_rule, replays, return_gradient),
+    *(drawn_values, shown_and_fixed, drifting, under_wrappers),
+)
+PROPERTIES: dict[str, Property] = {
+    value.name: value
+    for module in _MODULES
+    for value in vars(module).values()
+    if isinstance(value, Property)
+}
