@@ -15,6 +15,7 @@ from qenvs.expressions.intervals import bounds
 from qenvs.expressions.subdivision import Domain, Point
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_hermitian, is_surely_zero
+from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor
 
@@ -161,6 +162,9 @@ def nonnegative_rate(rate: Deferred, domain: Domain) -> list[Claim]:
 
 def of_a_state(state: Tensor, tolerance: float) -> list[Claim]:
     """That it is normalised, and as a density matrix Hermitian and positive."""
+    is_drawn = state.opaque is not None and isinstance(state.opaque.data, DrawnArray)
+    if is_drawn and state.kind == "ket":
+        return []  # a Haar ket is drawn normalised, and a given one is checked
     size = state.dag() * state if state.kind == "ket" else state.trace()
     fault = "The state is not normalised: it is off by {}. unit(...) normalises it."
     normalised = Claim(-scalars.abs(size - 1), 1.0, 2 * tolerance, fault)

@@ -5,6 +5,11 @@ import os
 import subprocess
 import sys
 
+import jax
+import numpy as np
+
+import qenvs
+
 
 def run(home, *options):
     """What `run` reports, and its messages."""
@@ -33,3 +38,15 @@ def test_a_cache_is_kept_unless_refused_and_a_damaged_one_changes_nothing(tmp_pa
     for entry in entries:
         entry.write_bytes(entry.read_bytes()[:40])
     assert run(tmp_path) == plain
+
+
+def test_a_folder_that_cannot_be_written_changes_nothing(tmp_path):
+    (tmp_path / "qenvs-gen").write_text("a file, where the folder should be")
+    report, messages = run(tmp_path)
+    assert report["info"]["fidelity"] > 0.999 and not messages
+
+
+def test_a_haar_state_needs_no_guard_whose_callback_the_cache_would_refuse():
+    env = qenvs.make("qubit/AnyState-v0")
+    program = jax.make_jaxpr(lambda key: env.step(env.reset(key)[0], np.ones(2)))(jax.random.key(0))
+    assert "callback" not in str(program)
