@@ -29,8 +29,19 @@ CHAIN |= {"initial_state": "ket(0, 0)", "target": '{state: "ket(1, 0)"}'}
 H = {"hamiltonian": "§"}
 DECAY = {"parameters": "{w: 1, g: {default: 0.1, above: 0}}", "dissipators": "[§]"}
 DRAWN = "{w: 1, d: {default: 0, spread: 1}, e: {default: 0, spread: 1}}"
+PHASE = {"hamiltonian": "plus_hc(u * q.a * (§))"}
+WITHIN = PHASE | {"parameters": "{w: {default: 0.5, above: 0, max: 1}}"}
+TURN = {"step": "[{evolve: dt}, {gate: expm(1j * plus_hc(q.a * (§)))}]"}
+SIGNED = TURN | {"random": "{r: {between: [-1, 1]}}"}
+CHANCE = TURN | {"random": "{r: {between: [0, 0.5]}}"}
 
 REWRITES = [
+    (PHASE, "dag(log(w) + asin(w) + acos(w) + sqrt(u + 2))", "log(w)+asin(w)+acos(w)+sqrt(2 + u)"),
+    (PHASE, "log(sqrt(w) + 2) * (sqrt(w) > 1)", "log(2 + w^0.5) * (1 < sqrt(w))"),
+    (PHASE, "log(abs(w + 0j)) + log([1j, w][1]) + exp(w + 0j)", "log(abs(w)) + log(w) + exp(w)"),
+    (PHASE, "sqrt((w + 1j) * conj(w + 1j))", "sqrt(w^2 + 1)"),
+    (WITHIN, "dag(log(w + 0j) + asin(w * (1 + 0j)))", "log(w) + asin(w)"),
+    (CHANCE, "conj(sqrt(r) + sqrt(1 - r))", "sqrt(r) + sqrt(1 - r)"),
     (H, "w*q.z + u*q.x", "q.x*u + q.z*w"),
     (H, "(w + u)^2 * q.x", "w^2*q.x + 2*u*w*q.x + u*u*q.x"),
     (H, "u * q.x / sqrt(2)", "sqrt(0.5) * u * (q.a + q.adag)"),
@@ -64,6 +75,22 @@ REWRITES = [
     ({"target": "{gate: '§'}"}, "gates.H", "matrix([[1, 1], [1, -1]]) / sqrt(2)"),
 ]
 CHANGES = [
+    *((PHASE, f"{f}(w + 0j)", f"dag({f}(w + 0j))") for f in ("log", "asin", "acos")),
+    (PHASE, "log(w + 0j)", "log(w)"),  # which has no value below 0
+    (PHASE, "asin(w * (1 + 0j))", "asin(w)"),
+    (PHASE, "log(sqrt(w)^2)", "log(w)"),
+    (PHASE, "log(sum([w, 0j]))", "log(sum([w, 0]))"),
+    (PHASE, "log(w if w > 0 else w + 0j)", "log(w * 1)"),
+    (PHASE, "sqrt(-(w + 0j))", "sqrt(-w)"),  # -i and i
+    (PHASE, "(w + 0j)^0.5", "conj(w + 0j)^0.5"),
+    (PHASE, "sqrt(exp(1j * pi))", "sqrt(exp(-1j * pi))"),
+    (PHASE, "sqrt((1j * u)^2)", "sqrt(-u^2)"),
+    (PHASE, "1j * u", "max(1j * u, 1j * u - 1)"),  # it takes real parts
+    *(
+        (PHASE, text.format("w"), text.format("(w + 0j)"))
+        for text in ("floor({})", "sign({})", "atan2({}, 1)", "min({}, 1)", "{} < 1", "{} % 2")
+    ),
+    (SIGNED, "sqrt(r)", "conj(sqrt(r))"),
     ({"horizon": "1000", "dt": "1", "stop_when": "t == §"}, "300", "400"),
     ({"reward": "{gain: fidelity, step: § if u == 1 else 0}"}, "1", "5"),
     (H, "(2*pi * 12.6e9 + 1e-9) * q.n + u*q.x", "(2*pi * 12.6e9 + 2e-9) * q.n + u*q.x"),

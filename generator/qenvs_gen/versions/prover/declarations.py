@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, free_in
 from qenvs_gen.versions.prover.numbers import Numbers, symbol
-from qenvs_gen.versions.prover.values import Construct, sites_of
+from qenvs_gen.versions.prover.values import Construct, is_listed, sites_of
 
 Case = Mapping[str, Any]
 
@@ -57,9 +57,14 @@ class Declarations:
 
     def draw(self, name: str, form: Construct) -> Form:
         self.random[name], drawn = form, symbol("draw", name)
+        fields, numbers = dict(form.fields), self.numbers
+        if is_listed(listed := fields.get("between", fields.get("choice"))) and listed:
+            low, high = (numbers.extreme(name, list(listed)) for name in ("min", "max"))
+            above = [drawn - low, high - drawn, *([drawn] if numbers.sign(low) >= 0 else [])]
+            numbers.known |= {each.normalised for each in above}
         if form.name not in ("HaarKet", "HaarUnitary"):
             return drawn
-        return Form.of(Atom(form.name, drawn, sites=sites_of(dict(form.fields).get("haar_ket"))))
+        return Form.of(Atom(form.name, drawn, sites=sites_of(fields.get("haar_ket"))))
 
     def require(self, condition: Any, _: str) -> None:
         if not isinstance(condition, Form):

@@ -6,6 +6,7 @@ from typing import Any
 
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.expressions.spans import EVERYTHING
+from qenvs_gen.versions.prover.complex_typed import causes_of, typed
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Support, Unprovable, product, total
 from qenvs_gen.versions.prover.numbers import PI, symbol
 from qenvs_gen.versions.prover.operators import Operators
@@ -20,6 +21,9 @@ from qenvs_gen.versions.prover.values import (
     is_listed,
     opaque,
 )
+
+_KEEP_THE_TYPE = {"sum", "prod", "dag", "plus_hc"}
+_KEEP_THE_TYPE |= {name for name, row in FUNCTIONS.items() if row.of_rectangle and not row.is_real}
 
 
 class Library:
@@ -55,13 +59,19 @@ class Library:
         }
 
     def __getitem__(self, name: str) -> Any:
-        if name in self._known:
-            return self._known[name]
-        return functools.partial(construct if name[0].isupper() else self._function, name)
+        unlisted = functools.partial(construct if name[0].isupper() else self._function, name)
+        found = self._known.get(name, unlisted)
+        if name in _KEEP_THE_TYPE:
+            return lambda *arguments: typed(found(*arguments), name, *arguments)
+        return found
 
     def _function(self, name: str, *arguments: Any) -> Form:
         numbers, row = self.numbers, FUNCTIONS.get(name)
         if row and are_numbers(arguments):
+            if not row.of_rectangle:
+                arguments = tuple(map(numbers.ordered, arguments))
+            elif name not in numbers.identities:
+                arguments = tuple(numbers.beside_cuts(each, row.domain) for each in arguments)
             takes_them = row.of_rectangle or all(map(numbers.is_real, arguments))
             if takes_them and name in numbers.identities:
                 return numbers.identities[name](*arguments)
@@ -99,7 +109,7 @@ class Library:
         entries = values[0] if len(values) == 1 else values
         if is_listed(entries) and entries and are_numbers(entries):
             return self.numbers.extreme(name, list(entries))
-        self.numbers.defined(name, entries)
+        self.numbers.defined(name, entries, *causes_of(entries))
         return opaque(f"{name} of", entries, is_number=True)
 
     def _matrix(self, rows: Any) -> Form:

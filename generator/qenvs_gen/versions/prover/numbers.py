@@ -6,7 +6,10 @@ from contextlib import contextmanager
 from fractions import Fraction
 from typing import Any
 
+from qenvs.expressions.deferred import FIXED_ROLES
 from qenvs.expressions.functions import FUNCTIONS
+from qenvs.expressions.spans import Interval
+from qenvs_gen.versions.prover.complex_typed import ComplexTyped, as_written, causes_of
 from qenvs_gen.versions.prover.forms import (
     IMAGINARY,
     ONE,
@@ -35,12 +38,19 @@ def symbol(role: str, name: Hashable) -> Form:
 def number(value: complex) -> Form:
     """As it is written, so 0.1 is one tenth."""
     real, imag = (Fraction(repr(part + 0)) for part in (value.real, value.imag))
-    return Form.of(real) + I * imag
+    form = Form.of(real) + I * imag
+    return as_written(form, repr(value)) if isinstance(value, complex) else form
 
 
 def is_running(value: Any) -> bool:
     """Whether it waits for an episode."""
     return any(atom.parts[0] in RUNNING for atom in free_in(value))
+
+
+def _has_only_real_roots(value: Any) -> bool:
+    """The root of a negative parameter or draw is complex; that of a control has no value."""
+    roles = {atom.parts[0] for atom in free_in(value)}
+    return not roles.difference(FIXED_ROLES).isdisjoint(RUNNING)
 
 
 class Numbers:
@@ -83,6 +93,26 @@ class Numbers:
         """That a function has a value for these arguments; constants have been tried by `check`."""
         if free_in(arguments) or self.guard != ONE:
             self.need(Form.of(Atom("defined", name, *arguments)))
+
+    def ordered(self, value: Form) -> Form:
+        """What an operation on real numbers reads of it.
+
+        A plain number must be of real type, and of a running one the real part counts.
+        """
+        if not (causes := causes_of(value)):
+            return value
+        for cause in () if is_running(value) else causes:
+            self.need(ONE - cause)
+        return (value + self.conjugate(value)) * Fraction(1, 2)
+
+    def beside_cuts(self, value: Form, domain: Interval) -> Form:
+        """The argument of a function that has branch cuts on the real axis outside `domain`."""
+        if not (causes := causes_of(value)):
+            return value
+        ends = [(end, way) for end, way in zip(domain, (1, -1), strict=True) if math.isfinite(end)]
+        if all(self.sign((value - number(end)) * way) >= 0 for end, way in ends):
+            return value
+        return Form.of(Atom("complex", value, *causes))
 
     def sign(self, value: Form) -> int:
         """1 if it is surely above 0, 0 if surely not below, and else −1."""
@@ -157,14 +187,21 @@ class Numbers:
         is_real = atom.name in _REAL
         if not is_real and atom.name in ("base", "sum", *FUNCTIONS):
             is_real = self.is_real(atom.parts[-1])
-        # The root of a negative parameter is complex; that of a control has no value.
         if is_real and (
-            power.denominator == 1 or is_running(atom) or self._sign_of_atom(atom) >= 0
+            power.denominator == 1 or _has_only_real_roots(atom) or self._sign_of_atom(atom) >= 0
         ):
             return own
         return Form.of(Atom("conjugate", own))
 
     def power(self, base: Form, exponent: Form) -> Form:
+        if exponent.rational is not None and exponent.rational.denominator == 1:
+            return self._power(base, exponent)
+        base = self.beside_cuts(base, FUNCTIONS["sqrt"].domain)
+        result = self._power(base, exponent)
+        is_real = self.sign(base) >= 0 or _has_only_real_roots(base)
+        return result if is_real else ComplexTyped(result, [self.positive(-base)])
+
+    def _power(self, base: Form, exponent: Form) -> Form:
         value = exponent.rational
         if value is None or abs(value) > _MOST_EXPANDED:
             self.defined("power", base, exponent)
@@ -177,7 +214,7 @@ class Numbers:
         if base == ZERO:
             return ZERO
         size, plain, rest = self._split(base, only_positive=True)
-        if rest != ONE and is_running(rest):
+        if rest != ONE and _has_only_real_roots(rest):
             self.need(ONE - self.positive(-rest))
         primes = [Form.of(Atom("prime", p), k * value) for p, k in _primes(size).items()]
         powers = [Form.of(atom, k * value) for atom, k in plain.items()]
@@ -247,7 +284,7 @@ class Numbers:
 
     def abs(self, value: Form) -> Form:
         if self.sign(value) >= 0 or self.sign(-value) >= 0:
-            return value if self.sign(value) >= 0 else -value
+            return value * (1 if self.sign(value) >= 0 else -1)  # a new form, of real type
         return (value * (1 / value.leading)).atom("abs") * abs(value.leading)
 
     def floor(self, value: Form) -> Form:
@@ -256,7 +293,7 @@ class Numbers:
     def extreme(self, name: str, values: list[Form]) -> Form:
         """`name` is "min" or "max"."""
         way, kept = 1 if name == "max" else -1, list[Form]()
-        for value in values:
+        for value in map(self.ordered, values):
             if not any(self.sign((other - value) * way) >= 0 for other in kept):
                 kept = [o for o in kept if self.sign((value - o) * way) < 0] + [value]
         return kept[0] if len(kept) == 1 else Form.of(Atom(name, *sorted(kept, key=hash)))

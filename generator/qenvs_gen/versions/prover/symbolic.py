@@ -7,6 +7,7 @@ from typing import Any
 
 from qenvs_gen.analysis import ir
 from qenvs_gen.syntax.tree import Expr
+from qenvs_gen.versions.prover.complex_typed import typed
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, product
 from qenvs_gen.versions.prover.library import Library
 from qenvs_gen.versions.prover.numbers import Numbers, number, symbol
@@ -69,12 +70,14 @@ class Symbolic:
             case "sum" | "product" | "power":
                 result = child(0)
                 for place, sign in enumerate(expr.value or "^", 1):
-                    result = self._calculate(sign, result, child(place))
+                    operands = result, child(place)
+                    result = typed(self._calculate(sign, *operands), sign, *operands)
                 return result
             case "unary" if expr.value == "not":
                 return ONE - self._truth(child(0))
             case "unary":
-                return -child(0) if expr.value == "-" else child(0)
+                operand = child(0)
+                return typed(-operand, "-", operand) if expr.value == "-" else operand
             case "compare":
                 return self._compare(expr.value, child(0), child, 1)
             case "logic":
@@ -174,7 +177,7 @@ class Symbolic:
         with self.numbers.guarded(ONE - holds):
             second = other()
         if isinstance(first, Form) and isinstance(second, Form):
-            return holds * first + (ONE - holds) * second
+            return typed(holds * first + (ONE - holds) * second, "if", holds, first, second)
         if not (isinstance(first, tuple) and isinstance(second, tuple)):
             raise Unprovable("a number decides between texts, systems or None")
         ways = ((first, holds), (second, ONE - holds))
@@ -198,7 +201,8 @@ class Symbolic:
             differs = self.numbers.nonzero(left - right)
             holds = differs if sign == "!=" else ONE - differs
         else:
-            exceeds = self.numbers.positive(left - right if sign in (">", "<=") else right - left)
+            gap = self.numbers.ordered(left) - self.numbers.ordered(right)
+            exceeds = self.numbers.positive(gap if sign in (">", "<=") else -gap)
             holds = exceeds if sign in ("<", ">") else ONE - exceeds
         if place == len(signs):
             return holds
@@ -223,7 +227,8 @@ class Symbolic:
         quotient = left * numbers.power(right, -ONE)
         if sign == "/":
             return quotient
-        return numbers.floor(quotient) if sign == "//" else left - right * numbers.floor(quotient)
+        floor = numbers.floor(numbers.ordered(typed(quotient, "/", left, right)))
+        return floor if sign == "//" else left - right * floor
 
     def _of_lists(self, sign: str, left: Any, right: Any) -> tuple[Any, ...]:
         entries, other = (left, right) if isinstance(left, tuple) else (right, left)
@@ -249,7 +254,8 @@ class Symbolic:
         if not all(isinstance(Repeated.of(entry).value, Form) for entry in entries):
             raise Unprovable("a parameter picks from a list of lists, texts or systems")
         self.numbers.defined("index", container, index)
-        return opaque("index", container, index, is_number=are_numbers(entries))
+        picked = opaque("index", container, index, is_number=are_numbers(entries))
+        return typed(picked, "index", container, index)
 
     def _member(self, owner: Any, name: str) -> Any:
         if isinstance(owner, SystemForm):
