@@ -158,6 +158,9 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
         fault = (
             "Each row of a readout error holds probabilities that add up to 1; one is off by {}."
         )
+        imaginary = "A readout error holds real numbers, and this one has an imaginary part of {}."
+        for entry in filter(is_complex, row):
+            yield Claim(-scalars.abs(real_part(1j * entry)), 1.0, _TOLERANCE, imaginary)
         yield from (Claim(real_part(entry), 1.0, _TOLERANCE, fault) for entry in row)
         yield Claim(-scalars.abs(scalars.sum(row) - 1), 1.0, _TOLERANCE, fault)
 

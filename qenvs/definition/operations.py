@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage, ResetStage, StepStage
-from qenvs.expressions.deferred import Deferred, Scalar, is_scalar
+from qenvs.expressions.deferred import Deferred, Scalar, combination, is_scalar, node
 from qenvs.expressions.evaluation import Bindings
-from qenvs.operators import matrices, scalars
+from qenvs.operators import matrices
 from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import joined
 from qenvs.operators.spectra import block_eigh, factor
@@ -134,6 +134,12 @@ def _resetting(stage: ResetStage, space: Space) -> list[Tensor]:
 def _rows(matrix: Sequence[Any] | Tensor) -> list[list[Scalar]]:
     if not isinstance(matrix, Tensor):
         return [list(row) if isinstance(row, list | tuple) else [row] for row in matrix]
-    terms = [(c, m.toarray().real.tolist()) for c, m in matrix.weighted()]
-    places = range(matrix.size)
-    return [[scalars.sum(c * m[i][j] for c, m in terms) for j in places] for i in places]
+    terms = [(c, m.toarray().tolist()) for c, m in matrix.weighted()]
+
+    def entry(i: int, j: int) -> Scalar:
+        if matrix.opaque is not None:
+            return node("array", (matrix.opaque,), lambda _, dense: dense[i, j])
+        return combination((m[i][j], c) for c, m in terms)
+
+    rows, columns = map(range, matrix.shape)
+    return [[entry(i, j) for j in columns] for i in rows]

@@ -22,6 +22,10 @@ def policy(name, cause, text, **changes):
     return case(name, cause, **{"reference_policy": f"{{actions: {{u: {text}}}}}"} | changes)
 
 
+def misread(name, cause, text):
+    return case(name, cause, f"measure: q.z\n  as: m\n  readout_error: {text}")
+
+
 def monitored(name, cause, fields, **changes):
     return case(name, cause, dissipators=f"[{{operator: q.a, rate: 1, {fields}}}]", **changes)
 
@@ -45,6 +49,10 @@ CASES = [
     case("width", "above 0", LOOPED, "{measure: q.z, as: m, noise: §0}"),
     case("misreading", "add up to 1", LOOPED, "{measure: q.z, as: m, readout_error: §1.5}"),
     case("confusion", "2 × 2", LOOPED, "{measure: q.z, as: m, readout_error: §[[1]]}"),
+    misread("complex rows", "imaginary part", "§[[0.9 + 0.1j, 0.1 - 0.1j], [0, 1]]"),
+    misread("complex matrix", "imaginary part", "§gates.I + 0.1j * (gates.X - 1)"),
+    misread("complex function", "imaginary part", "§expm(1j * u * (gates.X - 1))"),
+    misread("ket for a matrix", "2 × 2", "§q.ket(0)"),
     case("condition", "is a condition", LOOPED, "{gate: q.x, when: §q.z}"),
     case("index", "from 0 to 1", "gate: §(2 * [q.x])[u]"),
     case("read too early", "before it is measured", "{gate: q.x, when: §m > 0}", READ),

@@ -82,6 +82,15 @@ def test_a_readout_error_may_be_drawn(tmp_path):
     assert_close(env.log_probability(state), np.log(0.3))
 
 
+def test_a_readout_error_may_be_a_function_of_a_drawn_matrix(tmp_path):
+    flips = "expm(p * matrix([[-1, 1], [2, -2]]))"  # rates of 1 from 0 to 1, and of 2 back
+    step = [{"measure": "q.n", "as": "m", "readout_error": flips}]
+    task = {"random": {"p": {"between": [0.1, 0.3]}}, "step": step, "horizon": 1}
+    env = qenvs.make(qubit(tmp_path, task))
+    state, _ = env.rollout(np.zeros((1, 1)), outcomes={"m": [1.0]}, draws={"p": 0.3})
+    assert_close(env.log_probability(state), np.log((1 - np.exp(-0.9)) / 3))
+
+
 # With T = 2. Holding the noise through 100 steps moves either by less than 1e-4.
 FREE_DECAYS = {
     # exp(-σ² τ² (T/τ - 1 + exp(-T/τ)))

@@ -15,7 +15,7 @@ from qenvs.engines.base import Branches, Engine, State
 from qenvs.engines.guards import guarded
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.operation import is_due
-from qenvs.expressions.deferred import Symbol, symbols_of
+from qenvs.expressions.deferred import Deferred, Symbol
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant, dot
 from qenvs.numerics.sampling import at_quantile, categorical, from_uniform
@@ -68,8 +68,8 @@ class Measurement(Stage):
         if (confusion := self.listed.confusion) is None:
             return None
         entries = [entry for row in confusion for entry in row]
-        if not symbols_of(*entries):
-            return constant(np.real(confusion))
+        if not any(isinstance(entry, Deferred) for entry in entries):
+            return constant(np.array(confusion).real)
         return jnp.stack(numbers(entries, flow.bindings)).reshape(len(confusion), -1)
 
 
