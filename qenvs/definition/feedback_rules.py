@@ -9,7 +9,7 @@ from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim, Faults, Place
 from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.schedule import Schedule, Scheduled
-from qenvs.definition.stages import EvolveStage, MeasureStage
+from qenvs.definition.stages import EvolveStage, MeasureStage, ResetStage
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.definition.thresholds import expressions
@@ -133,27 +133,27 @@ def _names(task: Task, faults: Faults) -> None:
 
 def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[Claim]:
     """Those of one field of a stage."""
-    stage = each.stage
+    stage, noise = each.stage, each.noise
     if key not in (*_DETAILS, "name"):
         parts = [part for operator in each.kraus for part in numbers_in(tree_of(operator))]
         for value in (each.time, *parts, each.observable):
             claims.require_finite(value if value is None else _where(each.when, value), domain)
-    if key == "evolve":
+    if key == "evolve" and each.time is not None:
         yield Claim(each.time, 0.0, 0.0, "A time cannot be negative, and this one is -{}.")
     elif key == "gate" and not is_surely_unitary(each.kraus[0], _TOLERANCE):
         yield from _complete(each, claims.NOT_UNITARY, domain)
-    elif key == "to":
+    elif key == "to" and isinstance(stage, ResetStage):
         yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
     elif key in ("channel", "measure") and each.kraus:
         yield from _complete(each, "The Kraus operators are not complete: Σ K†K", domain)
     elif key == "measure" and each.observable is not None:
         yield from claims.hermitian(each.observable, "The measured operator")
-        yield from _fixed_eigenvalues(each) if stage.noise is None else ()
-    elif key == "noise" and stage.noise is not None:
-        if not is_scalar(stage.noise) or isinstance(stage.noise, bool | complex):
-            raise TypeError(f"`noise` is a number above 0, not {describe(stage.noise)}.")
-        claims.require_finite(_where(each.when, stage.noise), domain)
-        yield claims.holds(stage.noise > 0, "`noise` must be above 0.")
+        yield from _fixed_eigenvalues(each) if noise is None else ()
+    elif key == "noise" and noise is not None:
+        if not is_scalar(noise) or isinstance(noise, bool | complex):
+            raise TypeError(f"`noise` is a number above 0, not {describe(noise)}.")
+        claims.require_finite(_where(each.when, noise), domain)
+        yield claims.holds(noise > 0, "`noise` must be above 0.")
     for row in each.confusion or () if key == "readout_error" else ():
         fault = (
             "Each row of a readout error holds probabilities that add up to 1; one is off by {}."

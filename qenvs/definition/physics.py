@@ -39,7 +39,7 @@ class MonitoredDissipator:
     name: str
     efficiency: Real = 1
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Operand]:
         return iter((self.operator, self.rate))
 
 
@@ -67,9 +67,9 @@ class Physics:
     def jumps(self) -> list[tuple[Tensor, Real]]:
         """The dissipators that can act, on the whole space. The monitored ones are among them."""
         return [
-            (self.space.operator(operator), real_part(rate))
-            for operator, rate in self.dissipators
-            if _can_act(rate)
+            (self.space.operator(each.operator), real_part(each.rate))
+            for each in self.dissipators
+            if _can_act(each.rate)
         ]
 
     @cached_property
@@ -90,8 +90,7 @@ class Physics:
         """With `jump` applied to each dissipator's operator and rate. Monitors stay monitors."""
         dissipators: list[Dissipator | MonitoredDissipator] = []
         for entry in self.dissipators:
-            operator, rate = entry
-            operator, rate = jump(self.space.operator(operator), real_part(rate))
+            operator, rate = jump(self.space.operator(entry.operator), real_part(entry.rate))
             if isinstance(entry, MonitoredDissipator):
                 share = efficiency(entry.efficiency)
                 dissipators.append(replace(entry, operator=operator, rate=rate, efficiency=share))
@@ -111,5 +110,5 @@ def _can_act(rate: Scalar) -> bool:
 
 
 def _is_lossy(entry: Dissipator | MonitoredDissipator) -> bool:
-    efficiency, (_, rate) = getattr(entry, "efficiency", 0), entry
-    return _can_act(rate) and (isinstance(efficiency, Deferred) or efficiency < 1)
+    efficiency = getattr(entry, "efficiency", 0)
+    return _can_act(entry.rate) and (isinstance(efficiency, Deferred) or efficiency < 1)

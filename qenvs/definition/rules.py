@@ -39,14 +39,15 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
         faults.hold(claims.indices(hamiltonian), known)
         claims.require_finite(hamiltonian, known)
         faults.hold(claims.hermitian(hamiltonian, "The Hamiltonian"), likely)
-    for index, (operator, rate) in enumerate(physics.dissipators):
+    for index, entry in enumerate(physics.dissipators):
+        operator, rate = entry.operator, entry.rate
         with faults.at("dissipators", index, "operator"):
             faults.hold(claims.indices(operator), known)
             claims.require_finite(space.local_operator(operator), known)
         with faults.at("dissipators", index, "rate"):
             faults.hold(_rate(rate, domain), known)
         with faults.at("dissipators", index, "efficiency"):
-            faults.hold(_efficiency(getattr(physics.dissipators[index], "efficiency", 1)), known)
+            faults.hold(_efficiency(getattr(entry, "efficiency", 1)), known)
     if physics.initial_state is not None:
         with faults.at("initial_state"):
             faults.undecided += require_state(physics.start, likely)

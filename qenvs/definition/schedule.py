@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 from qenvs.definition import operations
 from qenvs.definition.claims import Faults
@@ -12,7 +11,7 @@ from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, ResetStage, StepStage
-from qenvs.expressions.deferred import TIME, Deferred, Real, Symbol, is_scalar, symbols_of
+from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, Symbol, is_scalar, symbols_of
 from qenvs.expressions.intervals import EVERYTHING, Interval, bounds
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
@@ -27,13 +26,18 @@ class Scheduled:
     """A stage, and its place in the step. What does not apply to its kind is empty or None."""
 
     place: int
-    stage: Any
+    stage: StepStage
     when: Real  # 1 or 0
-    time: Any = None  # 0 where it is skipped
+    time: Real | None = None  # 0 where it is skipped
     kraus: Sequence[Tensor] = ()
     observable: Tensor | None = None
     spectrum: Spectrum | None = None
-    confusion: list[list[Any]] | None = None
+    confusion: list[list[Scalar]] | None = None
+
+    @property
+    def noise(self) -> Real | None:
+        """That of a weak measurement."""
+        return self.stage.noise if isinstance(self.stage, MeasureStage) else None
 
 
 class Schedule:
@@ -61,8 +65,9 @@ class Schedule:
                 self.errors.append((("step", place, *self._key), str(error)))
                 if isinstance(stage, MeasureStage):
                     self._reads(Symbol("outcome", stage.name), EVERYTHING)
-        self.evolutions = [each for each in self.stages if each.time is not None]
-        longest = sum(max(bounds(each.time, self.ranges)[1], 0) for each in self.evolutions)
+        # How long each evolution takes, by its place.
+        self.times = {each.place: each.time for each in self.stages if each.time is not None}
+        longest = sum(max(bounds(time, self.ranges)[1], 0) for time in self.times.values())
         self.ranges[TIME] = (0.0, horizon * longest)
         self.clock = Clock(horizon, self.step_length, longest)
 
@@ -73,8 +78,8 @@ class Schedule:
     @property
     def step_length(self) -> float | None:
         """The time that passes in a step, if it is always the same."""
-        times = [each.time for each in self.evolutions]
-        return None if any(isinstance(time, Deferred) for time in times) else float(sum(times))
+        known = [time for time in self.times.values() if not isinstance(time, Deferred)]
+        return float(sum(known)) if len(known) == len(self.times) else None
 
     def _scheduled(self, place: int, stage: StepStage) -> Scheduled:
         if not isinstance(stage, StepStage):

@@ -95,4 +95,8 @@ class NoTarget:
 
 
 Target = StateTarget | GateTarget | BatteryTarget | NoTarget
-TARGETS: dict[str, Any] = {"state": StateTarget, "gate": GateTarget, "battery": BatteryTarget}
+TARGETS: dict[str, type[Target]] = {
+    "state": StateTarget,
+    "gate": GateTarget,
+    "battery": BatteryTarget,
+}

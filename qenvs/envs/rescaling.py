@@ -6,7 +6,7 @@ from typing import Any
 from qenvs.definition.physics import Physics
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
-from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.deferred import Real, Symbol
 from qenvs.expressions.intervals import Ranges
 from qenvs.operators.scaling import Scales
 from qenvs.operators.tensor import Tensor
@@ -38,7 +38,7 @@ def scales_of(task: Task, ranges: Ranges) -> tuple[Scales, dict[str, Any]]:
 def rescaled_physics(physics: Physics, scales: Scales) -> Physics:
     """The same object if all its sizes are ordinary."""
 
-    def jump(operator: Tensor, rate: Any) -> tuple[Tensor, Any]:
+    def jump(operator: Tensor, rate: Real) -> tuple[Tensor, Real]:
         # Only rate × operator² has to be of a size that float32 holds.
         if _ORDINARY_JUMP < abs(size := scales.size(operator)) < 500:
             operator, rate = operator / 2.0 ** round(size), rate * 4.0 ** round(size)

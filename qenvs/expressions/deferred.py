@@ -10,7 +10,7 @@ import math
 import numbers
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from qenvs.expressions.functions import COMPARISONS, ops_where
 
@@ -35,6 +35,7 @@ class Symbol(NamedTuple):
     name: str
 
 
+_Value = TypeVar("_Value")
 TIME = Symbol("time", "t")
 FIXED_ROLES = ("parameter", "draw", "traced")  # they stand for what `make` could be given
 _REAL_VALUED = {*COMPARISONS, "real", "imag", *ops_where(lambda row: row.is_real)}
@@ -234,7 +235,7 @@ def timed_inputs(values: Iterable[Any]) -> list[Deferred]:
     ]
 
 
-def substituted(value: Any, replacements: Mapping[Symbol, Deferred]) -> Any:
+def substituted(value: _Value, replacements: Mapping[Symbol, Deferred]) -> _Value:
     made: dict[Deferred, Deferred] = {}
     for current in in_order([value]):
         if current.symbols.isdisjoint(replacements):
@@ -243,7 +244,7 @@ def substituted(value: Any, replacements: Mapping[Symbol, Deferred]) -> Any:
             made[current] = replacements[current.data]
         else:
             made[current] = node(current.op, tuple(made[a] for a in current.args), current.data)
-    return made[value] if isinstance(value, Deferred) else value
+    return cast(_Value, made[value]) if isinstance(value, Deferred) else value
 
 
 def symbols_of(*values: object) -> frozenset[Symbol]:

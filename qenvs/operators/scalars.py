@@ -16,6 +16,7 @@ from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
 
 Operand = Tensor | Scalar  # where an operator is meant, a number stands for a multiple of 1
+AnyOperand = TypeVar("AnyOperand", bound=Operand | None)  # None stands for one that is absent
 Same = TypeVar("Same", Tensor, Deferred, float, complex)
 
 

@@ -7,12 +7,12 @@ logarithms, and −∞ stands for 0.
 
 import math
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from qenvs.expressions.deferred import Deferred, apply, combination, in_order, node
 from qenvs.expressions.functions import COMPARISONS, LINEAR_NEAR_ZERO
 from qenvs.expressions.intervals import Ranges, bounds
-from qenvs.operators.scalars import Operand
+from qenvs.operators.scalars import AnyOperand, Operand
 from qenvs.operators.tensor import Sparse, Tensor
 
 SAME_SIZE = ("abs", "conj", "real", "imag", "minimum", "maximum", "within")
@@ -63,18 +63,22 @@ class Scales:
         low, high = (0.0, 0.0) if divisor.is_complex else bounds(divisor, self.ranges)
         return log_size(max(low, -high)) if low > 0 or high < 0 else _finite(self.size(divisor))
 
-    def rescaled(self, value: Any) -> Any:
+    def rescaled(self, value: AnyOperand) -> AnyOperand:
         """An equal number or tensor; the same object if all its sizes are ordinary."""
         if isinstance(value, Tensor):
-            opaque, atoms = self.rescaled(value.opaque), list(map(self.rescaled, value.terms))
-            if opaque is value.opaque and all(
-                a is b for a, b in zip(atoms, value.terms, strict=True)
-            ):
-                return value
-            terms = zip(atoms, value.terms.values(), strict=True)
-            return value.with_terms(((1 if a is None else a, m) for a, m in terms), opaque=opaque)
-        if not isinstance(value, Deferred) or self._is_ordinary(value):
+            return cast(AnyOperand, self._rescaled_tensor(value))
+        if isinstance(value, Deferred) and not self._is_ordinary(value):
+            return cast(AnyOperand, self._rescaled_number(value))
+        return value
+
+    def _rescaled_tensor(self, value: Tensor) -> Tensor:
+        opaque, atoms = self.rescaled(value.opaque), list(map(self.rescaled, value.terms))
+        if opaque is value.opaque and all(a is b for a, b in zip(atoms, value.terms, strict=True)):
             return value
+        terms = zip(atoms, value.terms.values(), strict=True)
+        return value.with_terms(((1 if a is None else a, m) for a, m in terms), opaque=opaque)
+
+    def _rescaled_number(self, value: Deferred) -> Deferred:
         nodes, wanted = list(in_order([value])), {value: self.size(value)}
         for current in reversed(nodes):
             wanted[current] = _finite(min(wanted[current], self.size(current)))

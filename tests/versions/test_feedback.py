@@ -57,6 +57,7 @@ CHANGES = [
     (STEP, LOOK, "{measure: -q.z, as: m}", "stages"),
     (STEP, LOOK, "{measure: q.z, as: m, noise: 1}", "stages"),
     (STEP, LOOK, "{measure: q.z, as: m, readout_error: 1e-6}", "stages"),
+    (STEP, LOOK, "{measure: q.z, as: m, readout_error: expm(u^2 * (gates.X - 1))}", "stages"),
     (STEP, "{measure: [q.n, 1 - q.n], as: m}", "{measure: [1 - q.n, q.n], as: m}", "stages"),
     (STEP, FLIP, "gate: -q.x", "stages"),
     (STEP, FLIP, "channel: [q.x]", "stages"),

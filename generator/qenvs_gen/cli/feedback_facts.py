@@ -6,7 +6,7 @@ from qenvs.definition import operations
 from qenvs.definition.distribution import Drift
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet
 from qenvs.definition.schedule import Scheduled
-from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage
+from qenvs.definition.stages import ChannelStage, EvolveStage, GateStage, MeasureStage
 from qenvs.definition.task import Task
 from qenvs.distributions import SpectralNoise
 from qenvs.expressions.deferred import Deferred, symbols_of
@@ -43,7 +43,7 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
 def _stage(each: Scheduled) -> str:
     stage, operator = each.stage, next(iter(each.kraus), each.observable)
     systems = "" if operator is None else names(operator.sites)
-    if operator is None:
+    if isinstance(stage, EvolveStage):
         words = f"evolve for {_value(stage.evolve)}"
     elif isinstance(stage, MeasureStage):
         words = f"measure {systems} as {stage.name}"

@@ -36,7 +36,7 @@ _Outcomes = tuple[Array, Array, Callable[[Array], Array]]
 def branches(
     listed: Scheduled, before: Layout, own: Layout, after: Layout
 ) -> Callable[[Array, Bindings], Branches[Array]]:
-    is_weak, is_density = listed.stage.noise is not None, isinstance(own, Densities)
+    is_weak, is_density = listed.noise is not None, isinstance(own, Densities)
     if listed.observable is None:
         outcomes = _by_kraus_operators(listed.kraus, own)
     else:

@@ -49,7 +49,7 @@ class Dynamics:
         claims = self._of_stages([listed])
         if listed.time is not None:
             return Evolution(engine, listed, claims, self.schedule, self.physics, self._of_model)
-        kind = Measurement if listed.stage.noise is None else WeakMeasurement
+        kind = Measurement if listed.noise is None else WeakMeasurement
         return kind(engine, listed, claims)
 
     def _of_stages(self, stages: Iterable[Scheduled]) -> list[Claim]:
@@ -70,9 +70,14 @@ def _acts(listed: Scheduled) -> bool:
 
 
 def _rescaled(listed: Scheduled, scales: Scales) -> Scheduled:
-    stage, own = listed.stage, {"when": listed.when, "time": listed.time}
+    stage, rescaled = listed.stage, scales.rescaled
     if isinstance(stage, MeasureStage) and stage.noise is not None:
-        stage = replace(stage, noise=scales.rescaled(stage.noise))
-    own |= {"observable": listed.observable}
-    rescaled = {name: scales.rescaled(value) for name, value in own.items() if value is not None}
-    return replace(listed, stage=stage, kraus=[*map(scales.rescaled, listed.kraus)], **rescaled)
+        stage = replace(stage, noise=rescaled(stage.noise))
+    return replace(
+        listed,
+        stage=stage,
+        when=rescaled(listed.when),
+        time=rescaled(listed.time),
+        kraus=[*map(rescaled, listed.kraus)],
+        observable=rescaled(listed.observable),
+    )

@@ -1,7 +1,7 @@
 """The Hamiltonian and the dissipators act for a time, and the monitors read."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,18 +11,20 @@ from qenvs import keys
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
-from qenvs.definition.stages import STEP_INDEX
+from qenvs.definition.stages import STEP_INDEX, EvolveStage
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
 from qenvs.engines.base import Engine, State
 from qenvs.engines.guards import guarded, moving_a_switch
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.operation import is_due
 from qenvs.expressions import deferred
-from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol, symbols_of
+from qenvs.expressions.deferred import TIME, Deferred, Real, Symbol, symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate, settled_parts
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
+from qenvs.operators import scalars
+from qenvs.operators.scalars import AnyOperand
 from qenvs.operators.tensor import Tensor
 
 _START, _LENGTH = Symbol("clock", "the start of an evolution"), Symbol("clock", "its length")
@@ -44,16 +46,17 @@ class Evolution(Stage):
         physics: Physics,
         model_claims: Sequence[Claim],
     ) -> None:
+        assert isinstance(listed.stage, EvolveStage)
         self.listed, self.claims = listed, claims
         self.monitors, self.step_length = physics.monitors, schedule.step_length
         self.is_stretched = isinstance(listed.stage.evolve, Deferred)
-        self.is_whole_step = len(schedule.evolutions) == 1 and self.step_length is not None
-        later = [each.time for each in schedule.evolutions if each.place > listed.place]
-        self.time_left = 0.0 if self.step_length is None else float(sum(later))
-        dt = 1.0 if self.is_stretched else float(listed.stage.evolve.real)
+        self.is_whole_step = len(schedule.times) == 1 and self.step_length is not None
+        later = [time for place, time in schedule.times.items() if place > listed.place]
+        self.time_left = 0.0 if self.step_length is None else float(scalars.sum(later))
+        dt = 1.0 if isinstance(time := listed.stage.evolve, Deferred) else float(time.real)
         horizon, ranges = schedule.horizon, dict(schedule.ranges)
         if not self.is_whole_step:
-            longest = max(bounds(schedule.stages[listed.place].time, ranges)[1], 0.0)
+            longest = max(bounds(schedule.times[listed.place], ranges)[1], 0.0)
             latest = max(ranges[TIME][1] - longest, 0.0)
             ranges |= {_START: (0.0, latest), _LENGTH: (0.0, longest), TIME: (0.0, dt)}
             stretch = symbol(_LENGTH) if self.is_stretched else 1
@@ -122,13 +125,13 @@ def _switch_movers(physics: Physics, ranges: Ranges, schedule: Schedule) -> list
     """The continuous numbers that set the time of a jump."""
     timed = (sides for sides in thresholds(of_dynamics(physics), ranges) if TIME in sides)
     fixed = {TIME, STEP_INDEX, *schedule.values}
-    if smooth_inputs([each.time for each in schedule.evolutions]) <= fixed:
+    if smooth_inputs(list(schedule.times.values())) <= fixed:
         fixed |= {_START, _LENGTH}
     return sorted({key for sides in timed for key in sides} - fixed)
 
 
-def _on_clock(physics: Physics, clock: dict[Symbol, Deferred], stretch: Any) -> Physics:
-    def moved(value: Any) -> Any:
+def _on_clock(physics: Physics, clock: dict[Symbol, Deferred], stretch: Real) -> Physics:
+    def moved(value: AnyOperand) -> AnyOperand:
         return _substituted(value, clock)
 
     return physics.rewritten(
@@ -138,11 +141,11 @@ def _on_clock(physics: Physics, clock: dict[Symbol, Deferred], stretch: Any) -> 
     )
 
 
-def _substituted(value: Any, clock: dict[Symbol, Deferred]) -> Any:
+def _substituted(value: AnyOperand, clock: dict[Symbol, Deferred]) -> AnyOperand:
     if TIME not in symbols_of(value):
         return value
     return (
-        value.substituted(clock)
+        cast(AnyOperand, value.substituted(clock))
         if isinstance(value, Tensor)
         else deferred.substituted(value, clock)
     )

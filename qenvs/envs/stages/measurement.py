@@ -11,6 +11,7 @@ from jax import Array
 from qenvs import keys
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
+from qenvs.definition.stages import MeasureStage
 from qenvs.engines.base import Branches, Engine, State
 from qenvs.engines.guards import guarded
 from qenvs.envs.stages.base import Flow, Stage
@@ -28,10 +29,12 @@ class Measurement(Stage):
     """A `measure` stage with finitely many outcomes, which may be misread."""
 
     def __init__(self, engine: Engine[State], listed: Scheduled, claims: Sequence[Claim]) -> None:
-        self.listed, self.claims, self.measure = listed, claims, engine.measurement(listed)
+        assert isinstance(listed.stage, MeasureStage)
+        self.listed, self.name, self.claims = listed, listed.stage.name, claims
+        self.measure = engine.measurement(listed)
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
-        name, due = self.listed.stage.name, is_due(self.listed, flow)
+        name, due = self.name, is_due(self.listed, flow)
         counts, given = flow.running & due, flow.replayed.get(name)
         given = None if given is None else jnp.where(counts, given, 0)
         key = for_drawing(keys.outcome_key(flow.key, flow.step, self.listed.place))
@@ -80,7 +83,7 @@ class WeakMeasurement(Measurement):
         self, branches: Branches[State], flow: Flow, key: Array, given: Array | None
     ) -> tuple[Array, Array, Array, Array]:
         (levels, chances, _), value = branches, given
-        (noise,) = numbers([self.listed.stage.noise], flow.bindings)
+        (noise,) = numbers([self.listed.noise], flow.bindings)
         noise = jnp.where(is_due(self.listed, flow), noise, 1)
         if value is None:
             # Its density carries the derivative.
