@@ -21,6 +21,7 @@ from qenvs.engines.amplitudes.reach import pattern
 from qenvs.envs.episode import Episode
 from qenvs.envs.replacing import is_of_a_spec, with_recipe
 from qenvs.models.defined import DefinedModel
+from qenvs.operators import trees
 from qenvs.operators.systems import Shape, Space, reshaping
 from qenvs.operators.tensor import Sparse, Tensor
 
@@ -58,16 +59,14 @@ class Resizing:
         is_new[kept_states(self.old.model.space, physics.space)] = False
 
         def leads_there(operator: Tensor) -> bool:
-            made_of = (operator.exponent,) if operator.exponent is not None else operator.factors
-            if operator.opaque is not None and made_of:
-                return any(map(leads_there, made_of))
             rows, columns = pattern(physics.space.operator(operator)).nonzero()
             return bool((is_new[rows] & ~is_new[columns]).any())
 
         acting = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
         acting += [*physics.applied, *physics.measured]
         starts_there = is_new[pattern(physics.start).nonzero()[0]].any()
-        return not (starts_there or any(map(leads_there, acting)))
+        parts = (trees.written(leaf) for a in acting for leaf in trees.leaves(trees.tree_of(a)))
+        return not (starts_there or any(map(leads_there, parts)))
 
     def planned(self, episode: Episode) -> Episode:
         """Raises a ValueError if more levels would make it another task."""

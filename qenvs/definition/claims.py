@@ -92,7 +92,8 @@ def require_finite(value: Tensor | Scalar | None, domain: Domain) -> None:
     """What is not decided needs no guard: a NaN spreads to the state."""
     parts: list[object] = [value]
     if isinstance(value, Tensor):
-        if not all(np.isfinite(matrix.data).all() for matrix in value.terms.values()):
+        matrices = (matrix for part in value.stored_parts() for matrix in part.terms.values())
+        if not all(np.isfinite(matrix.data).all() for matrix in matrices):
             raise ValueError("This holds a number that is not finite.")
         parts = list(value.terms) if value.opaque is None else [_largest_entry(value)]
     for part in parts:

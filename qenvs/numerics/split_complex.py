@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
 from qenvs.numerics.kernels import constant
@@ -32,6 +33,17 @@ class Split(NamedTuple):
     def reshape(self, *shape: int) -> "Split":
         return self.map(lambda part: part.reshape(shape))
 
+    def at(self, index: ArrayLike) -> "Split":
+        return self.map(lambda part: part[index])
+
+    def stored(self) -> "Split":
+        """The same numbers, worked out in a loop of their own.
+
+        XLA's CPU code would repeat that work wherever they are broadcast, and a gather would keep
+        the vector unit from all that is fused with it.
+        """
+        return jax.lax.platform_dependent(self, cpu=_through_a_call, default=lambda same: same)
+
     def conj(self) -> "Split":
         return Split(self.real, -self.imag)
 
@@ -46,7 +58,14 @@ class Split(NamedTuple):
         )
 
 
+def _through_a_call(value: Split) -> Split:
+    # `optimization_barrier` is removed before loops are fused.
+    with set_xla_metadata(inlineable="false"):
+        return jax.jit(lambda same: same)(value)
+
+
 @jax.custom_jvp
+@jax.jit
 def phase_minus_one(angle: Array) -> Split:
     """exp(i angle) − 1, which is precise near 0. XLA's own sine takes one number at a time."""
     # 2π in two parts, so that subtracting whole turns rounds no more than the angle is rounded.
@@ -57,7 +76,7 @@ def phase_minus_one(angle: Array) -> Split:
     for k in range(terms - 1, 0, -1):
         sine = 1 - square * sine * (1 / (2 * k * (2 * k + 1)))
         cosine = 1 - square * cosine * (1 / (2 * k * (2 * k - 1)))
-    return Split(-2 * (x * sine) ** 2, 2 * x * sine * cosine)
+    return Split(-2 * (x * sine) ** 2, 2 * x * sine * cosine).stored()
 
 
 @phase_minus_one.defjvp

@@ -1,6 +1,8 @@
 """Evaluating many deferred numbers as one array, so that a program does not grow with them."""
 
+import itertools
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,12 +15,14 @@ from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import constant, dot
 from qenvs.numerics.split_complex import Split, phase
 
+_FEW = 4  # numbers, which are quicker to compile one by one
+
 
 def stacked(values: Sequence[Deferred | complex], bindings: Bindings) -> Split:
     """Those that are exp, sin or cos of a sum share one matrix product and one call."""
-    is_batched = np.array([_is_of_a_sum(value) for value in values])
-    batched = [v for v in values if isinstance(v, Deferred) and _is_of_a_sum(v)]
-    others = evaluate([v for v in values if not _is_of_a_sum(v)], bindings, JAX)
+    is_batched = np.array([len(values) > _FEW and _is_of_a_sum(value) for value in values])
+    batched = cast(list[Deferred], list(itertools.compress(values, is_batched)))
+    others = evaluate(list(itertools.compress(values, ~is_batched)), bindings, JAX)
     groups = [_of_sums(batched, bindings)] if batched else []
     groups += [Split.of(jnp.stack([constant(each + 0j) for each in others]))] if others else []
     joined = jax.tree.map(lambda *each: jnp.concatenate(each), *groups)

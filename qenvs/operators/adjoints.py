@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 
 from qenvs.expressions.deferred import Deferred, in_order
 from qenvs.expressions.functions import ops_where
+from qenvs.operators import dense, trees
 from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.operators.tensor import Sparse, Tensor
 
@@ -25,19 +26,38 @@ def is_surely_zero(operator: Tensor, tolerance: float, scale: float = 0.0) -> bo
 
 
 def is_surely_hermitian(operator: Tensor, tolerance: float) -> bool:
-    return operator.opaque is None and _cancel([operator, -operator.dag()], tolerance, 0.0)
+    parts = operator.stored_parts()
+    if len(parts) > 1 and all(is_surely_hermitian(part, tolerance) for part in parts):
+        return True
+    whole = parts[0] if len(parts) == 1 else operator
+    return whole.opaque is None and _cancel([whole, -whole.dag()], tolerance, 0.0)
 
 
 def is_surely_unitary(operator: Tensor, tolerance: float) -> bool:
-    if operator.opaque is None:
-        entries = sum(matrix.nnz for matrix in operator.terms.values())
-        is_small = len(operator.terms) ** 2 <= 4 * _MOST_TERMS or entries <= operator.size
-        return is_small and is_surely_zero(operator.dag() * operator - 1, tolerance, 1.0)
-    if isinstance(operator.opaque.data, DrawnArray):
-        return True
-    if operator.exponent is not None:
-        return is_surely_hermitian(1j * operator.exponent, 1e-13)
-    return bool(operator.factors) and all(is_surely_unitary(f, tolerance) for f in operator.factors)
+    if operator.choice is not None:
+        return all(is_surely_unitary(option, tolerance) for option in operator.choice[1])
+    if operator.opaque is not None:
+        return is_unitary_tree(trees.tree_of(operator), tolerance)
+    parts = operator.stored_parts()
+    whole = parts[0] if len(parts) == 1 else operator
+    entries = sum(matrix.nnz for matrix in whole.terms.values())
+    is_small = len(whole.terms) ** 2 <= 4 * _MOST_TERMS or entries <= whole.size
+    return is_small and is_surely_zero(whole.dag() * whole - 1, tolerance, 1.0)
+
+
+def is_unitary_tree(tree: trees.Tree, tolerance: float = 1e-13) -> bool:
+    match tree:
+        case trees.Product(parts) | trees.Choice(options=parts):
+            return all(is_unitary_tree(part, tolerance) for part in parts)
+        case trees.Exponential(exponent):
+            return is_surely_hermitian(1j * exponent, 1e-13)
+        case trees.Leaf(Tensor(opaque=Deferred() as value)):
+            while value.data is dense.adjoint or isinstance(value.data, dense.Placed):
+                (value,) = value.args
+            return isinstance(value.data, DrawnArray)
+        case trees.Leaf(operator):
+            return is_surely_unitary(operator, tolerance)
+    return False
 
 
 def _cancel(operators: list[Tensor], tolerance: float, scale: float) -> bool:

@@ -1,5 +1,8 @@
 """An entry of a list, by an index that may be known only while an episode runs."""
 
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from qenvs.expressions.deferred import Deferred, apply, is_scalar, node
@@ -30,4 +33,22 @@ def pick(options: Any, index: Any) -> Any:
     # An index outside the list is NaN, and through this so is the result.
     is_valid = 1 + apply("multiply", 0, checked)
     taken = [(checked == k) + (checked == k - count) for k in range(count)]
-    return is_valid * scalars.sum(map(scalars.only_where, taken, options))
+    picked = is_valid * scalars.sum(map(scalars.only_where, taken, options))
+    if not isinstance(picked, Tensor) or picked.kind != "operator":
+        return picked
+    return _recorded(picked, checked + count * (checked < 0), options)
+
+
+def _recorded(picked: Tensor, place: Deferred, options: Sequence[Tensor | complex]) -> Tensor:
+    """`picked`, which now knows its options. A choice among choices becomes a single one."""
+    unit = next(each for each in options if isinstance(each, Tensor)).stored_parts()[0]
+    operators = [each if isinstance(each, Tensor) else unit.identity() * each for each in options]
+    if not all(each.sites for each in operators):
+        return picked
+    places, lists = zip(*(each.choice or (0, (each,)) for each in operators), strict=True)
+    if any(each.choice for each in operators):
+        starts = itertools.accumulate(map(len, lists), initial=0)
+        place = pick([own + start for own, start in zip(places, starts, strict=False)], place)
+    picked = replace(picked, choice=(place, tuple(itertools.chain(*lists))))
+    is_opaque = picked.opaque is not None and picked.is_large_choice
+    return replace(picked, opaque=picked.as_choice()) if is_opaque else picked

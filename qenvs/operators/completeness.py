@@ -10,8 +10,7 @@ from typing import NamedTuple
 from qenvs.expressions.deferred import Deferred, symbols_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.operators import matrices, trees
-from qenvs.operators.adjoints import is_surely_hermitian, is_surely_unitary
-from qenvs.operators.exponentials import is_diagonal
+from qenvs.operators.adjoints import is_unitary_tree
 from qenvs.operators.scalars import only_where
 from qenvs.operators.sites import Sites
 from qenvs.operators.tensor import Sparse, Tensor
@@ -55,22 +54,14 @@ def excesses(kraus: Sequence[Tensor]) -> list[Coefficient] | None:
 def _without_outer_unitaries(tree: trees.Tree) -> trees.Tree:
     """A unitary that acts last drops out of K†K."""
     factors = list(trees.product(tree).factors)
-    while len(factors) > 1 and _is_unitary(factors[0]):
+    while len(factors) > 1 and is_unitary_tree(factors[0]):
         factors.pop(0)
     return trees.Product(tuple(factors))
 
 
-def _is_unitary(tree: trees.Tree) -> bool:
-    if isinstance(tree, trees.Exponential):
-        return is_surely_hermitian(1j * tree.exponent, 1e-13)
-    if isinstance(tree, trees.Leaf):
-        return is_surely_unitary(tree.operator, 1e-13)
-    return False
-
-
 def _expanded(tree: trees.Tree) -> _Terms:
     match tree:
-        case trees.Exponential(exponent) if _is_unitary(tree):
+        case trees.Exponential(exponent) if is_unitary_tree(tree):
             return [(1, (_Unitary(_name(exponent), _name(-exponent), exponent.sites),))]
         case trees.Leaf(operator) if operator.opaque is None:
             return [(operator, ())]
@@ -109,10 +100,8 @@ def _require_apart(coefficient: Coefficient, word: _Word) -> None:
 
 def _is_number(operator: Tensor) -> bool:
     """Whether it is a multiple of the identity."""
-    return all(
-        is_diagonal(matrix) and (matrix.diagonal() == matrix[0, 0]).all()
-        for matrix in operator.terms.values()
-    )
+    diagonals = (matrix.diagonal() for matrix in operator.terms.values())
+    return trees.is_surely_diagonal(operator) and all((d == d[0]).all() for d in diagonals)
 
 
 def _name(exponent: Tensor) -> Hashable:

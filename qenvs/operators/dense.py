@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from qenvs.expressions.evaluation import Backend
-from qenvs.operators.sites import Sites, dimension, reindex, without
+from qenvs.operators.sites import Sites, dimension, without
 from qenvs.support import limits
+
+SMALL_SIDE = 16  # states up to which an operator is best applied as one dense matrix
 
 
 def added(_: Backend, left: Any, right: Any) -> Any:
@@ -22,6 +24,11 @@ def scaled(_: Backend, matrix: Any, factor: Any) -> Any:
 
 def kept_if(backend: Backend, matrix: Any, flag: Any) -> Any:
     return backend.xp.where(flag != 0, matrix, 0)
+
+
+def chosen(backend: Backend, index: Any, *matrices: Any) -> Any:
+    """NaN unless the index is the place of one of them."""
+    return backend.xp.select([index == k for k in range(len(matrices))], matrices, np.nan)
 
 
 def multiplied(_: Backend, left: Any, right: Any) -> Any:
@@ -51,8 +58,9 @@ class Placed:
 
     def order(self) -> tuple[np.ndarray, np.ndarray]:
         """The rows and the columns of the result, as those of value ⊗ identity."""
-        rest = without(self.onto, self.sites)
-        order = reindex(np.arange(max(self.shape)), self.onto, self.sites + rest)
+        axes = self.sites + without(self.onto, self.sites)
+        states = np.arange(dimension(axes)).reshape([site.size for site in axes])
+        order = states.transpose([axes.index(site) for site in self.onto]).ravel()
         return order[: self.shape[0]], order[: self.shape[1]]
 
     def __call__(self, backend: Backend, matrix: Any) -> Any:

@@ -16,39 +16,64 @@ from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.intervals import bounds
 from qenvs.operators import dense, scalars
 from qenvs.operators.adjoints import is_surely_hermitian
-from qenvs.operators.sites import joined
+from qenvs.operators.choices import pick
+from qenvs.operators.layers import DIAGONAL_SIDE
+from qenvs.operators.sites import dimension, joined
+from qenvs.operators.spectra import block_eigh
 from qenvs.operators.tensor import Sparse, Tensor
+from qenvs.operators.trees import is_surely_diagonal
 from qenvs.support import limits
 
 Number = complex | Deferred
 _DIAGONALISED_UP_TO, _PROJECTED_UP_TO = 256, 4  # states
 _SUMMED_UP_TO = 3  # distinct eigenvalues
-_WHOLE_UP_TO = 16  # states; a larger exponent is split into parts that commute
-_DIAGONAL_WORK = 4_000_000  # distinct entries × states
+_MOST_DISTINCT, _DIAGONAL_WORK = 256, 4_000_000  # entries of a diagonal, and those × states
 
 
 def exponential(exponent: Tensor) -> Tensor:
-    if (diagonal := of_diagonal(exponent, scalars.exp, np.exp)) is not None:
+    if exponent.choice is not None and exponent.is_large_choice:
+        index, options = exponent.choice
+        return pick([exponential(option) for option in options], index)
+    # Phases on so many states are applied in parts, and never listed.
+    is_layer = exponent.size > limits.DENSE_DIMENSION and exponent.summands and exponent.symbols
+    if not is_layer and (diagonal := of_diagonal(exponent, scalars.exp, np.exp)) is not None:
         return diagonal
     if exponent.opaque is not None:
         function = dense.Bounded(lambda backend, m: backend.expm(m), exponent.shape, math.inf)
-        return exponent.through(function, exponent=exponent)
-    if exponent.size > _WHOLE_UP_TO and len(parts := _commuting_parts(exponent)) > 1:
-        return functools.reduce(op.mul, map(exponential, parts)).on(exponent.sites)
+        return exponent.through(function)
+    if exponent.size > dense.SMALL_SIDE and len(parts := _commuting_parts(exponent)) > 1:
+        is_wide = exponent.size > DIAGONAL_SIDE
+        factors = (
+            _recorded(part)
+            if is_wide and part.symbols and is_surely_diagonal(part)
+            else exponential(part)
+            for part in parts
+        )
+        return functools.reduce(op.mul, factors).on(exponent.sites)
     if exponent.is_constant:
-        return exponent.through(lambda backend, matrix: backend.expm(matrix))
+        return _of_constant(exponent)
     if (axis := _normal_axis(exponent)) is not None:
         return _along_one_axis(exponent, *axis)
-    combined = exponent.as_node().data
-    return _recorded(exponent, lambda backend, *weights: backend.expm(combined(backend, *weights)))
+    return _recorded(exponent)
 
 
-def _recorded(exponent: Tensor, function: Callable[..., ArrayLike]) -> Tensor:
-    """`function` gives the dense value, for whoever does not read the exponent."""
-    linear = exponent.as_node()
+def _of_constant(exponent: Tensor) -> Tensor:
+    if exponent.size <= _DIAGONALISED_UP_TO or not is_surely_hermitian(1j * exponent, 1e-14):
+        return exponent.through(lambda backend, matrix: backend.expm(matrix))
+    levels, vectors = block_eigh(1j * exponent.matrix)
+    return exponent.with_terms([(1, vectors @ _diagonal(np.exp(-1j * levels)) @ vectors.conj().T)])
+
+
+def _recorded(exponent: Tensor, function: Callable[..., ArrayLike] | None = None) -> Tensor:
+    """`function` gives the dense value more quickly than a general exponential does."""
+    linear = exponent.as_combination()
+
+    def general(backend: Backend, *weights: np.ndarray) -> ArrayLike:
+        return backend.expm(linear.data(backend, *weights))
+
     parts = (linear.data.constant, linear.data.matrices)
-    recorded = dense.Exponential(function, exponent.shape, _growth(exponent), *parts)
-    return exponent.with_terms([], opaque=node("array", linear.args, recorded), exponent=exponent)
+    recorded = dense.Exponential(function or general, exponent.shape, _growth(exponent), *parts)
+    return exponent.with_terms([], opaque=node("array", linear.args, recorded))
 
 
 def _growth(exponent: Tensor) -> float:
@@ -63,7 +88,7 @@ def _growth(exponent: Tensor) -> float:
 def _commuting_parts(exponent: Tensor) -> list[Tensor]:
     """Sums of its summands, each of which commutes with all others whatever the coefficients."""
     every = exponent.local_summands()
-    diagonal = set(filter(_is_diagonal, every))
+    diagonal = set(filter(is_surely_diagonal, every))
 
     def clash(a: Tensor, b: Tensor) -> bool:
         return not ({a, b} <= diagonal or set(a.sites).isdisjoint(b.sites) or _commute(a, b))
@@ -76,22 +101,26 @@ def _commuting_parts(exponent: Tensor) -> list[Tensor]:
     # One diagonal costs less than several.
     phases = [each for group in groups if diagonal.issuperset(group) for each in group]
     others = [group for group in groups if not diagonal.issuperset(group)]
-    return [functools.reduce(op.add, group) for group in (phases, *others) if group]
+    return [functools.reduce(op.add, group) for group in (*_in_parts(phases), *others)]
+
+
+def _in_parts(phases: list[Tensor]) -> list[list[Tensor]]:
+    """Diagonal summands, in groups whose diagonals are short."""
+    groups: list[list[Tensor]] = []
+    for summand in phases:
+        for group in groups:
+            if dimension({s for each in (*group, summand) for s in each.sites}) <= DIAGONAL_SIDE:
+                group.append(summand)
+                break
+        else:
+            groups.append([summand])
+    return groups
 
 
 def _commute(left: Tensor, right: Tensor) -> bool:
     sites = joined(left.sites, right.sites)
     pairs = itertools.product(left.on(sites).terms.values(), right.on(sites).terms.values())
     return all(abs(a @ b - b @ a).max() <= 1e-15 * abs(a).max() * abs(b).max() for a, b in pairs)
-
-
-def _is_diagonal(value: Tensor) -> bool:
-    return value.opaque is None and all(map(is_diagonal, value.terms.values()))
-
-
-def is_diagonal(values: Sparse) -> bool:
-    entries = values.tocoo()
-    return not entries.data[entries.row != entries.col].any()
 
 
 def of_diagonal(
@@ -101,13 +130,13 @@ def of_diagonal(
 
     None if it is not diagonal, or has too many of those.
     """
-    if not _is_diagonal(value):
+    if not is_surely_diagonal(value):
         return None
     weighted = value.weighted()
     diagonals = np.array([m.diagonal() for _, m in weighted]).reshape(-1, value.size)
     if value.is_constant:
         return value.with_terms([(1, _diagonal(of_array(diagonals.sum(axis=0))))])
-    most = min(limits.OPERATOR_TERMS, _DIAGONAL_WORK // value.size)
+    most = min(_MOST_DISTINCT, _DIAGONAL_WORK // value.size)
     if any(len(np.unique(row)) > most for row in diagonals):
         return None
     distinct, labels = np.unique(diagonals.T, axis=0, return_inverse=True)

@@ -45,7 +45,8 @@ class Scales:
         if isinstance(value, Tensor):
             if value.opaque is not None:
                 return 0.0
-            norms = (norm(matrix) * self.magnitude(c) for c, matrix in value.weighted())
+            terms = (term for part in value.stored_parts() for term in part.weighted())
+            norms = (norm(matrix) * self.magnitude(c) for c, matrix in terms)
             return log_size(sum(norms))
         if not isinstance(value, Deferred):
             return log_size(value)

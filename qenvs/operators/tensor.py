@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
@@ -23,8 +23,8 @@ from qenvs.support import limits
 Kind = Literal["operator", "ket", "bra"]
 Sparse: TypeAlias = sparse.csr_array
 _SUMMED_UP_TO = 100_000  # entries of all terms together, when each is made dense
-# In a larger space, a product of unitaries whose rows would be wider stays a product.
-_MULTIPLIED_UP_TO, _WIDEST_ROW = 1_024, 16
+_SPREAD_UP_TO = 1_024  # states; on more, a sum is kept as its local summands
+_ALL_PAIRS_UP_TO = 64  # of the terms in a product
 _ADJOINT: dict[Kind, Kind] = {"operator": "operator", "ket": "bra", "bra": "ket"}
 _PRODUCT: dict[tuple[Kind, Kind], Kind] = {
     ("operator", "operator"): "operator",
@@ -51,10 +51,9 @@ class Tensor:
     space: Sites = ()
     opaque: Deferred | None = None
     rounding: float = float(np.finfo(float).eps)  # of the numbers that it was made from
-    # How an opaque value came about, as far as that can show it to be unitary.
-    factors: tuple[Tensor, ...] = ()
-    exponent: Tensor | None = None
+    # How it was written, as far as its terms do not show that.
     summands: tuple[Tensor, ...] = ()  # of a sum of terms on different sites, each on its own
+    choice: tuple[Deferred, tuple[Tensor, ...]] | None = None  # an index from 0, and the options
 
     __array_ufunc__ = None
 
@@ -98,12 +97,26 @@ class Tensor:
         """The dense value, as one deferred array."""
         if self.opaque is not None:
             return self.opaque
+        return self.as_choice() if self.is_large_choice else self.as_combination()
+
+    @property
+    def is_large_choice(self) -> bool:
+        """Whether it is an entry of a list, on so many states that the others are left aside."""
+        return self.choice is not None and bool(self.sites) and self.size > dense.SMALL_SIDE
+
+    def as_choice(self) -> Deferred:
+        assert self.choice is not None
+        index, options = self.choice
+        placed = (option.as_opaque().on(self.sites).as_node() for option in options)
+        return deferred.node("array", (index, *placed), dense.chosen)
+
+    def as_combination(self) -> Deferred:
         atoms = tuple(atom for atom in self.terms if atom is not None)
 
         def summed(backend: Backend, *weights: Any) -> Any:
             dense.refuse_dense(min(self.shape))
             if len(atoms) > 2 and len(atoms) * math.prod(self.shape) > _SUMMED_UP_TO:
-                return self._gathered(backend, weights)
+                return self._from_table(backend, weights)
             total = backend.xp.asarray(self.terms.get(None, self._zero()).toarray())
             for atom, weight in zip(atoms, weights, strict=True):
                 total = total + weight * backend.xp.asarray(self.terms[atom].toarray())
@@ -115,9 +128,9 @@ class Tensor:
     def as_opaque(self) -> Tensor:
         if self.opaque is not None:
             return self
-        return self.with_terms([], opaque=self.as_node(), factors=(self,))
+        return self.with_terms([], opaque=self.as_node())
 
-    def _gathered(self, backend: Backend, weights: Iterable[Any]) -> Any:
+    def _from_table(self, backend: Backend, weights: Iterable[Any]) -> Any:
         """The dense value, without a dense constant for each term."""
         xp, remaining = backend.xp, iter(weights)
         factors = xp.stack([1.0 if atom is None else next(remaining) for atom in self.terms])
@@ -148,7 +161,7 @@ class Tensor:
                     scaled = matrix if weight == 1 else matrix * complex(weight)
                     terms[atom] = terms[atom] + scaled if atom in terms else scaled
         limits.refuse_above(len(terms), limits.OPERATOR_TERMS, "This operator has {} terms")
-        changes = {"factors": (), "exponent": None, "summands": ()} | changes
+        changes = {"summands": (), "choice": None} | changes
         return replace(self, terms={a: m for a, m in terms.items() if m.nnz}, **changes)
 
     def weighted(self) -> list[tuple[Any, Sparse]]:
@@ -157,6 +170,28 @@ class Tensor:
     def local_summands(self) -> tuple[Tensor, ...]:
         """Operators on few sites that add up to this one."""
         return self.summands or (self,)
+
+    def stored_parts(self) -> tuple[Tensor, ...]:
+        """Operators that add up to this one, and whose matrices exist already."""
+        return self.summands if self._is_postponed else (self,)
+
+    @property
+    def _is_postponed(self) -> bool:
+        return isinstance(self.terms, _PostponedTerms) and self.terms.sites == self.sites
+
+    def _as_sum_of(self, summands: tuple[Tensor, ...]) -> Tensor:
+        terms = _PostponedTerms(summands, self.sites)
+        limits.refuse_above(len(terms), limits.OPERATOR_TERMS, "This operator has {} terms")
+        return replace(self, terms=terms, summands=summands, choice=None)
+
+    def _mapped(
+        self, function: Callable[[Tensor], Tensor], of_terms: Callable[[], Tensor]
+    ) -> Tensor:
+        """A linear `function` of it, which passes into its summands and its options."""
+        summands = tuple(map(function, self.summands))
+        result = self._as_sum_of(summands) if self._is_postponed else of_terms()
+        choice = self.choice and (self.choice[0], tuple(map(function, self.choice[1])))
+        return replace(result, summands=summands, choice=choice)
 
     def on(self, sites: Sites) -> Tensor:
         """The same value, stored on `sites` in their order."""
@@ -169,7 +204,7 @@ class Tensor:
                     f"A {self.shape[0]} × {self.shape[1]} matrix does not fit {names(sites)}, "
                     f"with {size} states."
                 )
-            return replace(self, sites=sites, space=sites, summands=())
+            return self.with_terms(self.weighted(), sites=sites, space=sites)
         if extra := without(self.sites, sites):
             raise ValueError(
                 f"This involves {names(extra)}, but must live on {names(sites)} alone."
@@ -180,10 +215,17 @@ class Tensor:
                 f"This state leaves {names(rest)} undetermined (as a degenerate eigenstate would). "
                 "Join one state per system with tensor(...)."
             )
+        if rest and self.opaque is None and size > _SPREAD_UP_TO:
+            placed = replace(self, size=size, sites=sites, space=joined(sites, self.space))
+            return placed._as_sum_of(self.local_summands())
+        return self._spread(sites)
+
+    def _spread(self, sites: Sites) -> Tensor:
+        size, rest = dimension(sites), without(sites, self.sites)
         placing = dense.Placed(self.sites, sites, replace(self, size=size).shape)
         placed = {"size": size, "sites": sites, "space": joined(sites, self.space)}
         if self.opaque is not None:
-            return self.through(placing, factors=(self,), **placed)
+            return self.through(placing, **placed)
         refuse_entries(dimension(rest) * sum(matrix.nnz for matrix in self.terms.values()))
         identity, (rows, columns) = sparse.eye_array(dimension(rest)), placing.order()
         spread = ((c, sparse.kron(m, identity, format="csr")) for c, m in self.weighted())
@@ -201,9 +243,13 @@ class Tensor:
     def dag(self) -> Tensor:
         kind = _ADJOINT[self.kind]
         if self.opaque is not None:
-            return self.through(dense.adjoint, kind=kind, factors=(self,))
-        flipped = ((deferred.conjugate(a), m.conj().T.tocsr()) for a, m in self.terms.items())
-        return self.with_terms(flipped, kind=kind, summands=tuple(s.dag() for s in self.summands))
+            return self.through(dense.adjoint, kind=kind)
+
+        def flipped() -> Tensor:
+            terms = ((deferred.conjugate(a), m.conj().T.tocsr()) for a, m in self.terms.items())
+            return self.with_terms(terms, kind=kind)
+
+        return self._mapped(Tensor.dag, flipped)
 
     def trace(self) -> Any:
         """The trace over its own sites."""
@@ -213,7 +259,7 @@ class Tensor:
 
     def __add__(self, other: Any) -> Any:
         if is_scalar(other) and self.kind == "operator":
-            other = self.identity() * other
+            other = self.stored_parts()[0].identity() * other
         elif isinstance(other, int | float) and other == 0:
             return self
         if not isinstance(other, Tensor) or other.kind != self.kind:
@@ -223,26 +269,33 @@ class Tensor:
         if left.opaque is not None or right.opaque is not None:
             return left.through(dense.added, right)
         is_local = self.kind == "operator" and bool(self.sites) and bool(other.sites)
-        summands = (*self.local_summands(), *other.local_summands()) if is_local else ()
-        return left.with_terms(left.weighted() + right.weighted(), summands=_gathered(summands))
+        summands = _by_sites(self.local_summands() + other.local_summands()) if is_local else ()
+        if len(summands) > 1 and left.size > _SPREAD_UP_TO:
+            return left._as_sum_of(summands)
+        terms = left.weighted() + right.weighted()
+        return left.with_terms(terms, summands=summands if len(summands) > 1 else ())
 
     def __mul__(self, other: Any) -> Any:
         if is_scalar(other):
             if self.opaque is not None:
                 return self.through(dense.scaled, other)
-            scaled = ((c * other, m) for c, m in self.weighted())
-            return self.with_terms(scaled, summands=tuple(s * other for s in self.summands))
+            return self._mapped(
+                lambda part: part * other,
+                lambda: self.with_terms((c * other, m) for c, m in self.weighted()),
+            )
         if not isinstance(other, Tensor) or (self.kind, other.kind) not in _PRODUCT:
             hint = " Join states with tensor(a, b)." if self.kind == "ket" else ""
             raise TypeError(f"Cannot multiply {describe(self)} by {describe(other)}.{hint}")
-        if (kept_apart := _kept_apart(self, other)) is not None:
-            return kept_apart
+        from qenvs.operators.layers import layered  # which needs this class's arithmetic
+
+        if (product := layered(self, other)) is not None:
+            return product
         left, right = _aligned(self, other)
         is_number = (left.kind, right.kind) == ("bra", "ket")
         result = {"kind": _PRODUCT[left.kind, right.kind], "size": 1 if is_number else left.size}
         if multiplies_densely(left, right):
             function = dense.multiplied_out if left.kind == "ket" else dense.multiplied
-            product = left.through(function, right, factors=(left, right), **result)
+            product = left.through(function, right, **result)
         else:
             pairs = _meeting(left, right)
             limits.refuse_above(len(pairs), 10 * limits.OPERATOR_TERMS, "This product has {} terms")
@@ -288,6 +341,35 @@ class Tensor:
     __rmul__ = __mul__
 
 
+class _PostponedTerms(Mapping[Deferred | None, Sparse]):
+    """Those of a sum on many states. Its matrices on `sites` are formed when one is first read."""
+
+    def __init__(self, summands: tuple[Tensor, ...], sites: Sites) -> None:
+        self.summands, self.sites = summands, sites
+        self._atoms = dict.fromkeys(atom for each in summands for atom in each.terms)
+
+    def __iter__(self) -> Iterator[Deferred | None]:
+        return iter(self._atoms)
+
+    def __len__(self) -> int:
+        return len(self._atoms)
+
+    def __getitem__(self, atom: Deferred | None) -> Sparse:
+        return self._matrices[atom]
+
+    @functools.cached_property
+    def _matrices(self) -> dict[Deferred | None, Sparse]:
+        def added(left: Tensor, right: Tensor) -> Tensor:
+            sites = joined(left.sites, right.sites)
+            left, right = (e if e.sites == sites else e._spread(sites) for e in (left, right))
+            return left.with_terms(left.weighted() + right.weighted())
+
+        # In this order most of the partial sums stay small.
+        total = functools.reduce(added, sorted(self.summands, key=lambda each: max(each.sites)))
+        total = total if total.sites == self.sites else total._spread(self.sites)
+        return {atom: total.terms.get(atom, total._zero()) for atom in self._atoms}
+
+
 def describe(value: Any) -> str:
     """`value` in a few words, for a message."""
     if isinstance(value, Tensor):
@@ -309,43 +391,19 @@ def multiplies_densely(left: Tensor, right: Tensor) -> bool:
     return is_drawn and len(left.terms) * len(right.terms) > limits.OPERATOR_TERMS
 
 
-def _gathered(summands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    """Those on the same sites as one; none, if that leaves only one."""
+def _by_sites(summands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    """Those on the same sites as one."""
     by_sites: dict[Sites, Tensor] = {}
     for each in summands:
         earlier = by_sites[each.sites].weighted() if each.sites in by_sites else None
         by_sites[each.sites] = each.with_terms(earlier + each.weighted()) if earlier else each
-    return tuple(by_sites.values()) if len(by_sites) > 1 else ()
-
-
-def _kept_apart(left: Tensor, right: Tensor) -> Tensor | None:
-    """A product that is not multiplied out: a layer of gates, or such a layer on a known ket."""
-    from qenvs.operators import adjoints, trees
-
-    if left.kind != "operator" or not (left.sites and right.sites):
-        return None
-    if right.kind == "ket" and left.opaque is not None and not left.symbols and right.is_constant:
-        factors = trees.product(trees.tree_of(left)).factors
-        operators = [each.operator for each in factors if isinstance(each, trees.Leaf)]
-        if len(operators) == len(factors) and all(each.is_constant for each in operators):
-            return functools.reduce(lambda ket, each: each * ket, reversed(operators), right)
-    if right.kind != "operator" or dimension(left.space) <= _MULTIPLIED_UP_TO:
-        return None
-    if left.opaque is not None or right.opaque is not None:
-        return None
-    entries = [sum(m.nnz for m in each.terms.values()) / each.size for each in (left, right)]
-    is_large = math.prod(entries) > _WIDEST_ROW and left.sites != right.sites
-    if not is_large or not all(adjoints.is_surely_unitary(f, 1e-13) for f in (left, right)):
-        return None
-    # As opaque values, so that neither is spread over the other's sites.
-    left, right = _aligned(*(each.as_opaque() for each in (left, right)))
-    return left.through(dense.multiplied, right, factors=(left, right))
+    return tuple(by_sites.values())
 
 
 def _meeting(left: Tensor, right: Tensor) -> list[tuple[tuple[Any, Sparse], tuple[Any, Sparse]]]:
     """The pairs of their terms whose matrices can have a product other than 0."""
     firsts, seconds = left.weighted(), right.weighted()
-    if len(firsts) * len(seconds) <= _MULTIPLIED_UP_TO // 16:
+    if len(firsts) * len(seconds) <= _ALL_PAIRS_UP_TO:
         return list(itertools.product(firsts, seconds))
     columns = sparse.vstack([Sparse(abs(m).sum(axis=0)[None] > 0) for _, m in firsts])
     rows = sparse.vstack([Sparse(abs(m).sum(axis=1)[None] > 0) for _, m in seconds])

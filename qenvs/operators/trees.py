@@ -1,7 +1,9 @@
-"""An opaque operator read as the tree that it was written as: products and sums of local parts."""
+"""An operator read as the tree that it was written as: products and sums of local parts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import numpy as np
 
 from qenvs.expressions.deferred import Deferred
 from qenvs.operators import dense
@@ -41,13 +43,27 @@ class Scaled:
     is_choice: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Choice(Sum):
+    """The option at the place `index`. As a sum, it has each option where that is the chosen."""
+
+    index: Deferred
+    options: tuple["Tree", ...]
+
+
 Tree = Leaf | Exponential | Product | Sum | Scaled
 
 
 def tree_of(operator: Tensor) -> Tree:
-    if operator.opaque is None:
-        return Leaf(operator)
-    return _read(operator.opaque, operator.sites, operator.space, False)
+    if operator.opaque is not None or operator.is_large_choice:
+        return _read(operator.as_node(), operator.with_terms([], opaque=None), False)
+    first, *others = map(Leaf, operator.stored_parts())
+    return Sum((first, *others)) if others else first
+
+
+def choice(index: Deferred, options: Sequence[Tree]) -> Choice:
+    terms = (Scaled(index == k, option, True) for k, option in enumerate(options))
+    return Choice(tuple(terms), index, tuple(options))
 
 
 def product(*trees: Tree) -> Product:
@@ -55,25 +71,28 @@ def product(*trees: Tree) -> Product:
     return Product(tuple(factor for factors in nested for factor in factors))
 
 
-def _read(value: Deferred, sites: Sites, space: Sites, is_adjoint: bool) -> Tree:
+def _read(value: Deferred, like: Tensor, is_adjoint: bool) -> Tree:
+    """`like` is the zero operator on the sites of `value`."""
     function = value.data if value.op == "array" else None
-    like = Tensor("operator", dimension(sites), sites=sites, space=space)
 
     def read(place: int) -> Tree:
-        return _read(value.args[place], sites, space, is_adjoint)
+        return _read(value.args[place], like, is_adjoint)
 
     if isinstance(function, dense.Combined | dense.Exponential):
         weighted = [(1, function.constant), *zip(value.args, function.matrices, strict=True)]
         linear = like.with_terms(weighted).dag() if is_adjoint else like.with_terms(weighted)
         return Leaf(linear) if isinstance(function, dense.Combined) else Exponential(linear)
-    if isinstance(function, dense.Placed) and function.onto == sites:
-        return _read(value.args[0], function.sites, space, is_adjoint)
+    if isinstance(function, dense.Placed) and function.onto == like.sites:
+        inner = replace(like, size=dimension(function.sites), sites=function.sites)
+        return _read(value.args[0], inner, is_adjoint)
     if function is dense.adjoint:
-        return _read(value.args[0], sites, space, not is_adjoint)
+        return _read(value.args[0], like, not is_adjoint)
+    if function is dense.chosen:
+        return choice(value.args[0], [read(place) for place in range(1, len(value.args))])
     if function is dense.multiplied:
         return product(read(1), read(0)) if is_adjoint else product(read(0), read(1))
     if function is dense.added:
-        nested = (each.terms if isinstance(each, Sum) else (each,) for each in (read(0), read(1)))
+        nested = (each.terms if type(each) is Sum else (each,) for each in (read(0), read(1)))
         return Sum(tuple(term for terms in nested for term in terms))
     if function in (dense.scaled, dense.kept_if):
         factor = value.args[1].conjugate() if is_adjoint else value.args[1]
@@ -100,6 +119,17 @@ def written(leaf: Leaf | Exponential) -> Tensor:
 def support(tree: Tree) -> Sites:
     """The systems on which it acts, in the order of the space."""
     return tuple(sorted({site for leaf in leaves(tree) for site in written(leaf).sites}))
+
+
+def is_diagonal(tree: Tree) -> bool:
+    return all(is_surely_diagonal(written(leaf)) for leaf in leaves(tree))
+
+
+def is_surely_diagonal(operator: Tensor) -> bool:
+    matrices = (matrix for part in operator.stored_parts() for matrix in part.terms.values())
+    return operator.opaque is None and all(
+        matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()) for matrix in matrices
+    )
 
 
 def numbers_in(tree: Tree) -> Iterator[Deferred | Tensor]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import sparse
 from scipy.linalg import expm
 
 import qenvs
@@ -71,7 +72,7 @@ def by_numpy(u, v):
         lambda a: Dense(a.matrix.conj().T),
         lambda a: Dense(expm(a.matrix)),
         lambda a: Dense((expm(1j * a.matrix) + expm(-1j * a.matrix)) / 2),
-        lambda condition, a, b: b if condition else a,
+        lambda index, *options: options[int(index)],
         u,
         v,
     )
@@ -83,7 +84,7 @@ OURS = Language(
     matrices.dag,
     matrices.expm,
     matrices.cos,
-    lambda condition, a, b: pick([a, b], condition),
+    lambda index, *options: pick(list(options), index),
     *map(control, NAMES),
 )
 
@@ -96,6 +97,12 @@ def rules(w, s, t):
     def turned(raising, offset=0):
         return w.expm((z + offset) * raising - w.dag((z + offset) * raising))
 
+    def flip(control, target):
+        lower = w.lower(target)
+        return w.dyad(control, 0, 0) + w.dyad(control, 1, 1) * (lower + w.dag(lower))
+
+    small = [turned(qubit), flip("q", "r"), w.expm(0.4j * (x + n)), w.expm(1j * w.u * m)]
+    hop, index = w.dag(a) * b, (w.u > 0.1) + 2 * (w.v < 0.2)
     return {
         "displacement": lambda: turned(w.dag(a)),
         "offset": lambda: turned(0.5j * w.dag(a), 0.3 - 0.2j),
@@ -111,6 +118,17 @@ def rules(w, s, t):
         "decaying": lambda: w.expm(w.u * a - n),
         "sparse": lambda: w.u * x * b + w.v * n + qubit,
         "constant": lambda: w.expm(0.4j * (x + n)),
+        "exchange": lambda: turned(w.dag(qubit) * a * b),
+        "detuned pairs": lambda: w.expm(z * qubit * a - w.dag(z * qubit * a) + 1j * w.v * n * m),
+        "controlled": lambda: turned(w.dyad("q", 0, 0) * hop + w.dyad("q", 1, 1) * (0.5j * a)),
+        "by blocks": lambda: w.expm(z * hop - w.dag(z * hop) + 1j * w.v * n),
+        "constant blocks": lambda: w.expm(0.7 * hop - w.dag(0.7 * hop)),
+        "layer": lambda: small[0] * small[3] * turned(w.lower("r"), 0.2) * small[2] * small[0],
+        "permutations": lambda: small[3] * flip("q", "r") * flip("r", "q") * turned(b),
+        "choice": lambda: w.choose(index, *small),
+        "fixed choice": lambda: w.choose(index, small[1], flip("r", "q"), n, small[2]),
+        "choice of choices": lambda: w.choose(w.u < 0.5, w.choose(index, *small), qubit),
+        "chosen exponent": lambda: w.expm(1j * w.v * w.choose(index, x, m, n, b + w.dag(b))),
     }
 
 
@@ -153,8 +171,14 @@ def test_each_rule(name):
 
 
 @pytest.mark.parametrize("point", [(0.0, 0.0), (1e-13, 0.0), (0.0, -1e-8), (-0.5, 0.0)])
-def test_a_displacement_has_its_gradient_where_its_angle_has_none(point):
-    assert_as_dense(lambda w: rules(w, "c", "d")["displacement"](), np.array(point))
+@pytest.mark.parametrize("name", ["displacement", "exchange"])
+def test_a_rotation_has_its_gradient_where_its_angle_has_none(name, point):
+    assert_as_dense(lambda w: rules(w, "c", "d")[name](), np.array(point))
+
+
+@pytest.mark.parametrize(("u", "v"), some_slow([(0.7, 0.4), (0.0, -0.4), (0.0, 0.4)], 1))
+def test_each_option_of_a_choice(u, v):
+    assert_as_dense(lambda w: rules(w, "c", "d")["choice"](), np.array([u, v]))
 
 
 @pytest.mark.parametrize("seed", some_slow(range(8), 4))
@@ -251,6 +275,96 @@ def test_a_layer_beyond_the_dense_limit_in_any_spelling(tmp_path, step):
     env = qenvs.make(built(tmp_path, LAYER.replace("STEP", step)), observation="time")
     info = env.info(env.rollout(np.array([[0.4]]))[0])
     assert info["first"] == pytest.approx(np.cos(0.8)) == info["last"]
+
+
+SPINS = """
+model:
+  systems: {s: {levels: 2, count: 12}}
+  let:
+    coupling: sum((i + 1) * s[i].z * s[(i + 1) % 12].z for i in range(12))
+    moves: "[[s[i].x, s[i].y, s[i].z, (s[i].x + s[i].z) / sqrt(2)] for i in range(12)]"
+  controls: [u, place, kind]
+  initial_state: expm(-0.25j * pi * sum(s[i].y for i in range(12))) * ket(0)
+  observables:
+    energy: coupling + sum(s[i].x + s[i].y * s[(i + 1) % 12].z for i in range(12))
+step:
+  - gate: prod(expm(-1j * u * (i + 1) * s[i].z * s[(i + 1) % 12].z) for i in range(12))
+  - gate: moves[place][kind]
+  - {gate: "expm(1j * u * coupling / 2)", when: u > 0}
+  - {gate: "s[i].proj(0) + s[i].n * s[i + 1].x", for: "i in range(11)"}
+horizon: 3
+actions:
+  u: {min: -1, max: 1}
+  place: {values: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]}
+  kind: {values: [0, 1, 2, 3]}
+reward: energy
+observation: {mode: time}
+"""
+
+
+def test_a_circuit_on_many_spins_against_numpy(tmp_path):
+    x, y, z = np.array([[[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
+    states, pulse = np.arange(2**12), [(0.3, 11, 3), (-0.2, 4, 1), (0.5, 0, 3)]
+    bits = states >> np.arange(11, -1, -1)[:, None] & 1
+    coupling = np.arange(1, 13) @ ((1 - 2 * bits) * (1 - 2 * np.roll(bits, -1, 0)))
+
+    def on(i, matrix, ket):
+        return (matrix @ ket.reshape(2 ** (i % 12), 2, -1)).ravel()
+
+    ket = np.full(2**12, 2.0**-6)
+    for u, place, kind in pulse:
+        ket = on(place, [x, y, z, (x + z) / 2**0.5][kind], np.exp(-1j * u * coupling) * ket)
+        ket = ket * np.exp(0.5j * max(u, 0) * coupling)
+        for i in range(11):
+            ket = np.where(bits[i], on(i + 1, x, ket), ket)
+    moved = coupling * ket + sum(on(i, x, ket) + on(i, y, on(i + 1, z, ket)) for i in range(12))
+    env = qenvs.make(built(tmp_path, SPINS))
+    state = env.rollout(np.array(pulse))[0]
+    np.testing.assert_allclose(state.qstate.to_numpy().ravel(), ket, atol=1e-13)
+    assert env.info(state)["energy"] == pytest.approx(np.vdot(ket, moved).real, abs=1e-11)
+
+
+def test_a_large_sum_has_the_matrices_of_its_summands():
+    s = Space.of(s=Levels(2, count=11))["s"]
+    parts = [OURS.u * s[10].x * s[0].y, s[4].n, *(s[i].z for i in range(11)), -OURS.u * s[3].x]
+    total, point = 2j * (sum(parts) + 3).dag(), {Symbol("control", "u"): 0.3}
+
+    def spread(part):
+        one = np.eye(2)
+        if len(part.sites) == 2:
+            return 0.3 * sparse.kron(sparse.kron(s[0].y.matrix, sparse.eye(2**9)), s[10].x.matrix)
+        factors = (part.at(point) if (site,) == part.sites else one for site in s.sites)
+        return functools.reduce(sparse.kron, factors)
+
+    wanted = 2j * (sum(map(spread, parts)) + 3 * sparse.eye(2**11))
+    assert len(total.stored_parts()) > 1
+    assert abs(total.on(s.sites).at(point) - wanted).max() < 1e-14
+
+
+DIAGONAL = """
+model:
+  systems: {c: {levels: 18}}
+  controls: [u, v]
+  initial_state: START
+  observables: {n: c.n}
+step:
+  - gate: expm(1j * u * c.n^2)
+  - {measure: "[cos(u * c.n + v), expm(1j * v * c.n) * sin(u * c.n + v)]", as: k}
+horizon: 2
+action_bound: 1
+reward: n
+"""
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["(dm(c.coherent(1j)) + c.thermal(1)) / 2", "(dm(unit(ket(1) + ket(4))) + dm(ket(2))) / 2"],
+    ids=["every entry", "a few entries"],
+)
+def test_diagonal_operators_on_a_density_matrix(tmp_path, start):
+    task = built(tmp_path, DIAGONAL.replace("START", start))
+    results = testing.run(task, ["propagator"], profile=testing.Profile(6, 0, 1024))
+    assert [result.status for result in results] == ["passed"]
 
 
 def test_a_large_gate_that_is_not_unitary_is_refused(tmp_path):

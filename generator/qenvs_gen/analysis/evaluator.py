@@ -166,7 +166,8 @@ class Evaluator:
     def _counted(self, value: Any) -> Any:
         self.work += 1
         if isinstance(value, Tensor):
-            self.work += sum(_OPERATOR_WORK // 5 + m.nnz // 500 for m in value.terms.values())
+            stored = (m.nnz // 500 for part in value.stored_parts() for m in part.terms.values())
+            self.work += _OPERATOR_WORK // 5 * len(value.terms) + sum(stored)
         elif isinstance(value, list | range):
             self.work += len(value) // 10
         elif isinstance(value, int | float | complex) and not cmath.isfinite(value):

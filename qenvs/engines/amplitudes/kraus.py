@@ -1,7 +1,7 @@
 """Applying Kraus operators to a stored state or map. A gate is a single one."""
 
+import functools
 from collections.abc import Callable, Sequence
-from functools import cached_property
 
 import jax
 import jax.numpy as jnp
@@ -11,16 +11,23 @@ from scipy import sparse
 
 from qenvs.engines.amplitudes.densities import Densities
 from qenvs.engines.amplitudes.entries import Entries
+from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.structured.maps import StructuredMap
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics import kernels
-from qenvs.numerics.kernels import GATHER_COST, LinearMap, to_complex, to_stacked
+from qenvs.numerics.kernels import GATHER_COST, LinearMap, dot, to_complex, to_stacked
+from qenvs.numerics.split_complex import Split
+from qenvs.operators import trees
 from qenvs.operators.tensor import Sparse, Tensor
-from qenvs.operators.trees import tree_of
 
+# The chance of each operator, and the unnormalised state for a weight on each.
+Outcomes = tuple[Array, Callable[[Array], Array]]
 _MOST_PLANNED = 2_000_000  # products of two entries that are listed ahead
 _SMALL_SPACE, _SMALL_OPAQUE = 64, 16  # states up to which entries are listed
+_THIN_UP_TO = 2_048  # the same, for a constant operator with one entry in a row
+_BANDED_FROM = 400  # coordinates
+_MANY = 8  # terms of a diagonal operator
 
 
 def keeps_structure(operator: Tensor, layout: Layout) -> bool:
@@ -30,30 +37,95 @@ def keeps_structure(operator: Tensor, layout: Layout) -> bool:
         _SMALL_OPAQUE**2 + 1, layout.dimension
     ):
         return True
+    if operator.is_large_choice or (
+        len(operator.terms) > _MANY and trees.is_surely_diagonal(operator)
+    ):
+        return True
     side = len(layout.states)
-    is_filled = 4 * side >= layout.dimension and (
+    is_filled = 8 * side >= layout.dimension and (
         not isinstance(layout, Densities) or 4 * layout.size >= side**2
     )
-    is_thin = operator.is_constant and operator.matrix.nnz <= operator.size
+    is_thin = side <= _THIN_UP_TO and operator.is_constant and operator.matrix.nnz <= operator.size
     return side > _SMALL_SPACE and is_filled and not is_thin
 
 
-def kraus_maps(operators: Sequence[Tensor], layout: Layout) -> "KrausMaps | StructuredMaps":
-    is_structured = any(keeps_structure(operator, layout) for operator in operators)
-    return (StructuredMaps if is_structured else KrausMaps)(operators, layout)
+def kraus_maps(
+    operators: Sequence[Tensor], layout: Layout
+) -> "KrausMaps | StructuredMaps | DiagonalMaps":
+    if not any(keeps_structure(operator, layout) for operator in operators):
+        return KrausMaps(operators, layout)
+    written = list(map(trees.tree_of, operators))
+    is_diagonal = all(map(trees.is_diagonal, written))
+    return (DiagonalMaps if is_diagonal else StructuredMaps)(written, layout)
+
+
+class DiagonalMaps:
+    """As `KrausMaps`, for diagonal operators. Any mixture of them is one pass over the state."""
+
+    def __init__(self, operators: Sequence[trees.Tree], layout: Layout) -> None:
+        kets = Kets(layout.sites, layout.states, 1, "ket")
+        self.layout, self.maps = layout, [StructuredMap(tree, kets, kets) for tree in operators]
+        self.is_real = all(map(_is_real, operators))
+
+    def outcomes(self, x: Array, bindings: Bindings) -> Outcomes:
+        layout, diagonals = self.layout, self._diagonals(bindings)
+        if isinstance(layout, Densities):
+            populations = x[np.flatnonzero(layout.rows == layout.cols), 0]
+        else:
+            populations = kernels.added([part[:, 0] ** 2 for part in jnp.split(x, 2)])
+        chances = dot(diagonals.real**2 + diagonals.imag**2, populations)
+        return chances, functools.partial(self._mixed, diagonals, x)
+
+    def summed(self, x: Array, bindings: Bindings) -> Array:
+        return self._mixed(self._diagonals(bindings), x, kernels.constant(np.ones(len(self.maps))))
+
+    def _diagonals(self, bindings: Bindings) -> Split:
+        ones = kernels.constant(np.repeat([[1], [0]], len(self.layout.states), axis=0))
+        both = jnp.stack([apply(ones, bindings)[:, 0] for apply in self.maps])
+        return Split(*jnp.split(both, 2, axis=1)).stored()
+
+    def _mixed(self, diagonals: Split, x: Array, weights: Array) -> Array:
+        layout, weighed = self.layout, diagonals.map(lambda part: weights[:, None] * part)
+        if not isinstance(layout, Densities):
+            factors = weighed.map(lambda part: kernels.added(list(part))[:, None])
+            return jnp.concatenate(factors.times(Split(*jnp.split(x, 2))))
+        # The entry (i, j) is multiplied by Σ w K[i] K[j]*, which mixes its two coordinates.
+        (rows, columns), side = layout.places_in_states, len(layout.states)
+        if layout.size == side**2:
+            factors = weighed.times(diagonals.conj(), lambda a, b: dot(a.T, b).ravel())
+            mirrored = x.reshape(side, side, -1).swapaxes(0, 1).reshape(x.shape)
+        else:
+            factors = weighed.times(
+                diagonals.conj(), lambda a, b: kernels.added(list(a[:, rows] * b[:, columns]))
+            )
+            mirrored = x[layout.stored_at(columns, rows)]
+        kept = factors.real[:, None] * x
+        return kept if self.is_real else kept - factors.imag[:, None] * mirrored
+
+
+def _is_real(tree: trees.Tree) -> bool:
+    if not isinstance(tree, trees.Leaf):
+        return False
+    terms = tree.operator.weighted()
+    return not any(getattr(c, "is_complex", False) or m.data.imag.any() for c, m in terms)
 
 
 class StructuredMaps:
     """As `KrausMaps`, for operators that keep their structure."""
 
-    def __init__(self, operators: Sequence[Tensor], layout: Layout) -> None:
-        self.maps = [StructuredMap(tree_of(operator), layout, layout) for operator in operators]
+    def __init__(self, operators: Sequence[trees.Tree], layout: Layout) -> None:
+        self.layout, self.maps = layout, [StructuredMap(tree, layout, layout) for tree in operators]
 
-    def each(self, x: Array, bindings: Bindings) -> Array:
-        return jnp.stack([apply(x, bindings) for apply in self.maps])
+    def outcomes(self, x: Array, bindings: Bindings) -> Outcomes:
+        return _outcomes(jnp.stack([apply(x, bindings) for apply in self.maps]), self.layout)
 
     def summed(self, x: Array, bindings: Bindings) -> Array:
         return kernels.added([apply(x, bindings) for apply in self.maps])
+
+
+def _outcomes(branches: Array, layout: Layout) -> Outcomes:
+    trace = layout.expectation(sparse.eye_array(layout.dimension, format="csr"))
+    return jax.vmap(trace)(branches), lambda w: kernels.column_sums(w[:, None, None] * branches)
 
 
 class KrausMaps:
@@ -63,6 +135,9 @@ class KrausMaps:
         self.layout, self.operators = layout, operators
         self.entries = Entries(operators, layout.sites, layout.states)
         self._matrices = self._constant_maps()
+
+    def outcomes(self, x: Array, bindings: Bindings) -> Outcomes:
+        return _outcomes(self.each(x, bindings), self.layout)
 
     def each(self, x: Array, bindings: Bindings) -> Array:
         """Unnormalised, and stacked on a first axis."""
@@ -76,14 +151,30 @@ class KrausMaps:
         branches = self.each(x, bindings)
         return branches[0] if len(branches) == 1 else branches.sum(axis=0)
 
-    @cached_property
+    @functools.cached_property
     def _stacked(self) -> LinearMap:
         return LinearMap(sparse.vstack(self._matrices))
 
-    @cached_property
-    def _summed(self) -> LinearMap:
+    @functools.cached_property
+    def _summed(self) -> Callable[[Array], Array]:
         assert self._matrices is not None
-        return LinearMap(sum(self._matrices[1:], self._matrices[0]))
+        total = sum(self._matrices[1:], self._matrices[0])
+        general, entries = LinearMap(total), total.tocoo()
+        offsets = np.unique(entries.col - entries.row)
+        if len(offsets) > 2 * general.width or self.layout.size < _BANDED_FROM:
+            return general
+        # With few diagonals, as in the loss of photons, shifted copies take the place of gathers.
+        bands, size = np.zeros((len(offsets), self.layout.size, 1)), self.layout.size
+        bands[np.searchsorted(offsets, entries.col - entries.row), entries.row, 0] = entries.data
+
+        def banded(x: Array) -> Array:
+            padded = jnp.pad(x, ((size, size), (0, 0)))
+            shifted = (padded[size + offset : 2 * size + offset] for offset in offsets.tolist())
+            return kernels.added(
+                [kernels.constant(b) * s for b, s in zip(bands, shifted, strict=True)]
+            )
+
+        return banded
 
     def _constant_maps(self) -> list[Sparse] | None:
         """Real matrices on the coordinates, unless products at run time cost less."""

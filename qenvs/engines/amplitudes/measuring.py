@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy import sparse
 
 from qenvs.definition.operations import RESOLUTION, Spectrum
 from qenvs.definition.schedule import Scheduled
@@ -50,7 +49,7 @@ def branches(
 
         def conditioned(weights: Array, chance: Array) -> Array:
             safe = jnp.where(chance == 0, 1, chance)
-            normalised = weighed(weights) / (safe if is_density else jnp.sqrt(safe))
+            normalised = weighed(weights) * (1 / (safe if is_density else jnp.sqrt(safe)))
             return moved(jnp.where(chance == 0, x, normalised), own, after)
 
         if is_weak:
@@ -66,11 +65,9 @@ def _by_kraus_operators(
     operators: Sequence[Tensor], layout: Layout
 ) -> Callable[[Array, Bindings], _Outcomes]:
     maps = kraus_maps(operators, layout)
-    trace = layout.expectation(sparse.eye_array(layout.dimension, format="csr"))
 
     def outcomes(x: Array, bindings: Bindings) -> _Outcomes:
-        each, values = maps.each(x, bindings), constant(np.arange(len(operators)))
-        return values, jax.vmap(trace)(each), lambda w: (w[:, None, None] * each).sum(axis=0)
+        return constant(np.arange(len(operators))), *maps.outcomes(x, bindings)
 
     return outcomes
 

@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Sequence
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.stages import GateStage
-from qenvs.engines.amplitudes.kraus import keeps_structure, kraus_maps
+from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.kraus import DiagonalMaps, keeps_structure, kraus_maps
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.narrowing import Layouts, moved
 from qenvs.engines.amplitudes.structured.maps import StructuredMap
@@ -16,7 +18,7 @@ from qenvs.engines.base import Operation
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
-from qenvs.operators import scalars, trees
+from qenvs.operators import trees
 from qenvs.operators.tensor import Tensor
 
 
@@ -45,11 +47,14 @@ def _circuit(
 ) -> Operation[Array]:
     """The gates as one operator, so that small ones join and a density matrix moves once."""
 
-    def acting(gate: Scheduled) -> Tensor:
-        return scalars.where(gate.when, lambda: gate.kraus[0], lambda: 1)
+    def acting(gate: Scheduled) -> trees.Tree:
+        tree, first = trees.tree_of(gate.kraus[0]), gate.kraus[0].sites[0]
+        nothing = trees.Leaf(Tensor.of(np.eye(first.size), "operator", (first,), own.sites))
+        return trees.choice(gate.when, [nothing, tree]) if isinstance(gate.when, Deferred) else tree
 
-    tree = trees.product(*(trees.tree_of(acting(gate)) for gate in reversed(gates)))
-    apply = StructuredMap(tree, before, own)
+    tree = trees.product(*map(acting, reversed(gates)))
+    is_weighing = isinstance(own, Densities) and before == own and trees.is_diagonal(tree)
+    apply = DiagonalMaps([tree], own).summed if is_weighing else StructuredMap(tree, before, own)
     return lambda x, bindings: moved(apply(x, bindings), own, after)
 
 

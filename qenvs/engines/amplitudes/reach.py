@@ -14,6 +14,7 @@ from scipy import sparse
 
 from qenvs.definition.physics import Physics
 from qenvs.operators import trees
+from qenvs.operators.layers import on_sites
 from qenvs.operators.spectra import block_labels
 from qenvs.operators.tensor import Sparse, Tensor
 from qenvs.support import limits
@@ -30,14 +31,26 @@ def is_structured(physics: Physics) -> bool:
 def reachable_states(physics: Physics) -> np.ndarray:
     """The basis states that a model that keeps its kets can populate."""
     jumps = (operator for operator, _ in physics.jumps)
-    labels = _blocks(physics, [*_parts(physics.applied), *jumps])
-    return np.flatnonzero(np.isin(labels, labels[pattern(physics.start).nonzero()[0]]))
+    sites, parts = physics.space.sites, _parts(physics.applied)
+    blocks = [(_members(block_labels(pattern(part))), part.sites) for part in parts]
+    blocks.append((_members(_blocks(physics, list(jumps))), sites))
+    reached, count = np.zeros(physics.space.size, bool), 0
+    reached[pattern(physics.start).nonzero()[0]] = True
+    while count < (count := int(reached.sum())) < len(reached):
+        for members, own in blocks:
+            reached = on_sites(lambda r, m=members: m @ (m.T @ r) > 0, reached, own, sites)  # type: ignore[misc]
+    return np.flatnonzero(reached)
+
+
+def _members(labels: np.ndarray) -> Sparse:
+    """A row for each state, with a 1 in the column of its block."""
+    return Sparse((np.ones(len(labels)), (np.arange(len(labels)), labels)))
 
 
 def reachable_entries(physics: Physics) -> tuple[np.ndarray, np.ndarray]:
     """Rows and columns of the entries that the density matrix can populate."""
     labels = _blocks(physics, _parts(filter(_is_large, physics.applied)))
-    members = Sparse((np.ones(len(labels)), (np.arange(len(labels)), labels)))
+    members = _members(labels)
     start = members.T @ pattern(physics.start)
     reached = (start @ start.T if physics.start.kind == "ket" else start @ members) > 0
     moving = [
@@ -98,7 +111,9 @@ def _parts(operators: Iterable[Tensor]) -> list[Tensor]:
         part
         for each in operators
         for part in (
-            map(trees.written, trees.leaves(trees.tree_of(each))) if _is_large(each) else [each]
+            map(trees.written, trees.leaves(trees.tree_of(each)))
+            if _is_large(each) or each.is_large_choice
+            else [each]
         )
     ]
 

@@ -5,7 +5,10 @@ from jax import Array
 from scipy import sparse
 
 from qenvs.engines.amplitudes.generator import hermitian_terms
+from qenvs.engines.amplitudes.kets import Kets
+from qenvs.engines.amplitudes.kraus import keeps_structure
 from qenvs.engines.amplitudes.layout import Layout, Readout
+from qenvs.engines.amplitudes.structured.maps import structured_expectation
 from qenvs.engines.base import Reading
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX, dense
@@ -15,6 +18,9 @@ from qenvs.operators.eigen import Precise
 from qenvs.operators.sites import Sites, dimension, reindex, without
 from qenvs.operators.spectra import factor
 from qenvs.operators.tensor import Sparse, Tensor
+from qenvs.operators.trees import tree_of
+
+_SPARSE_UP_TO = 2_048  # states; on more, an observable is applied to kets by its structure
 
 
 def expectation(operator: Tensor, layout: Layout) -> Reading[Array]:
@@ -25,6 +31,9 @@ def expectation(operator: Tensor, layout: Layout) -> Reading[Array]:
         densities = dot(states, states.conj().mT) if states.shape[2] == 1 else states
         return (matrix.T[None] * densities).sum().real
 
+    is_large = operator.opaque is not None or len(layout.states) > _SPARSE_UP_TO
+    if is_large and isinstance(layout, Kets) and keeps_structure(operator, layout):
+        return structured_expectation(tree_of(operator), layout)
     if operator.opaque is not None:
         return of_dense
     terms = [(c, layout.expectation(matrix)) for c, matrix in hermitian_terms(operator)]

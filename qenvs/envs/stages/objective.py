@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,7 +15,10 @@ from qenvs.envs.stages.base import Flow, Stage
 from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
+from qenvs.numerics.kernels import constant
 from qenvs.operators.scaling import Scales
+
+_COSTLY_FROM = 16_384  # numbers in a state
 
 
 class Objective(Stage):
@@ -52,8 +56,20 @@ class Objective(Stage):
         info, bindings = self.read(flow.x, flow.bindings, flow.judged)
         (stop,) = self.numbers([self.drawn.stop_when], bindings)
         done = flow.done | (flow.steps_taken >= self.horizon) | (stop != 0)
-        score, reward = self.paid(bindings, carry, flow.running, done)
+        score, reward = self.paid(bindings, carry, flow.running, done, self._final(flow, done))
         return flow.bound(bindings, info=flow.info | info, reward=reward, done=done), score
+
+    def _final(self, flow: Flow, done: Array) -> Array | None:
+        """For a large state, the final reward. It is read only when an episode of a batch ends."""
+        size = sum(part.size for part in jax.tree.leaves(flow.x))
+        if size < _COSTLY_FROM or not symbols_of(self.drawn.reward.final):
+            return None
+
+        def read() -> Array:
+            bindings = self.read(flow.x, flow.bindings, flow.judged)[1]
+            return self.numbers([self.drawn.reward.final], bindings)[0]
+
+        return jax.lax.cond(eqxi.unvmap_any(done), read, lambda: constant(0))
 
     def read(
         self, x: State, bindings: dict[Symbol, Array], judged: State | None = None
@@ -69,12 +85,22 @@ class Objective(Stage):
         return info, bindings
 
     def paid(
-        self, bindings: Bindings, score_before: Array, running: Array, done: Array
+        self,
+        bindings: Bindings,
+        score_before: Array,
+        running: Array,
+        done: Array,
+        final: Array | None = None,
     ) -> tuple[Array, Array]:
         """The next score, and the reward."""
         reward = self.drawn.reward
-        score, each_step, final = self.numbers([reward.gain, reward.step, reward.final], bindings)
-        total = score - score_before + each_step + jnp.where(done, final, 0)
+        score, each_step, at_end = self.numbers([reward.gain, reward.step, reward.final], bindings)
+        total = (
+            score
+            - score_before
+            + each_step
+            + jnp.where(done, at_end if final is None else final, 0)
+        )
         return score, jnp.where(running, total, 0)
 
     def numbers(self, values: list[Any], bindings: Bindings) -> list[Array]:

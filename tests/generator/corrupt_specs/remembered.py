@@ -50,7 +50,7 @@ def _faults_of_make(spec, usual=checks._faults_of_make):
 def _on(tensor, sites, usual=Tensor.on):
     if sites == tensor.sites or not tensor.is_constant or not tensor.terms or tensor.size > _SMALL:
         return usual(tensor, sites)
-    if tensor.factors or tensor.exponent or dimension(sites) > _SMALL:
+    if dimension(sites) > _SMALL:
         return usual(tensor, sites)
     m = tensor.terms[None]
     entries = m.data.tobytes(), m.indices.tobytes(), m.indptr.tobytes()

@@ -1,34 +1,39 @@
 """An operator's tree as a function of kets. Each rule here is a fact of algebra."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax.typing import ArrayLike
 from scipy import sparse
 
-from qenvs.engines.amplitudes.generator import hermitian_terms
-from qenvs.engines.amplitudes.structured.axes import Local, by_entries, by_matrix, on_axes
-from qenvs.engines.amplitudes.structured.rotations import rotation
+from qenvs.engines.amplitudes.reach import pattern
+from qenvs.engines.amplitudes.structured import leaves
+from qenvs.engines.amplitudes.structured.alike import is_small_gate, small_gates
+from qenvs.engines.amplitudes.structured.axes import by_diagonal, by_matrix, by_rows, on_axes
+from qenvs.engines.amplitudes.structured.grouping import grouped
+from qenvs.engines.amplitudes.structured.leaves import Numbers, Rule
+from qenvs.expressions.deferred import symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
-from qenvs.numerics.backend import JAX, dense
-from qenvs.numerics.exponential import expm
-from qenvs.numerics.kernels import GATHER_COST, LinearMap, added, constant, real_form
-from qenvs.numerics.split_complex import Split, phase
-from qenvs.numerics.stacking import stacked
-from qenvs.operators import dense as dense_forms
+from qenvs.numerics.backend import JAX, numbers
+from qenvs.numerics.kernels import GATHER_COST, LinearMap
+from qenvs.numerics.split_complex import Split
 from qenvs.operators import trees
-from qenvs.operators.adjoints import is_surely_hermitian
-from qenvs.operators.exponentials import is_diagonal
-from qenvs.operators.sites import Sites, dimension
-from qenvs.operators.tensor import Sparse, Tensor
+from qenvs.operators.dense import SMALL_SIDE
+from qenvs.operators.layers import DIAGONAL_SIDE
+from qenvs.operators.scalars import only_where
+from qenvs.operators.sites import Sites, dimension, reindex, without
+from qenvs.operators.tensor import Tensor
 from qenvs.operators.trees import Tree
 
 Apply = Callable[[Split], Split]  # of kets with the shape (kets, *levels)
-_JOINED_UP_TO = 16  # states on which neighbouring factors become one matrix
+_MOST_CONTROL_LEVELS, _MOST_CONTROLLED_SITES = 4, 3
+_MOST_LISTED_ROWS = 2_000_000  # of all the options of a choice
+_WORTH_SKIPPING = 20_000  # multiply-adds for one ket
 
 
 class Action(NamedTuple):
@@ -40,64 +45,91 @@ class Action(NamedTuple):
 
 def action(tree: Tree, every: Sites) -> Action:
     """For kets with an axis for each of `every`."""
+    small, planned = small_gates(tree), _planned(tree, every)
+    return Action(lambda bindings: planned.at({**bindings, **small(bindings)}), planned.cost)
+
+
+def _planned(tree: Tree, every: Sites) -> Action:
     own = trees.support(tree)
-    is_rotation = isinstance(tree, trees.Exponential)
-    if dimension(own) <= _JOINED_UP_TO and own != every and (is_rotation or not _is_leaf(tree)):
-        return _as_one_matrix(tree, own, every)
+    if isinstance(tree, trees.Leaf | trees.Exponential):
+        return _leaf(tree, every)
+    if own != every and trees.is_diagonal(tree) and dimension(own) <= DIAGONAL_SIDE:
+        inner, ones = _planned(tree, own), np.ones((1, *(site.size for site in own)))
+        return _diagonal(lambda b: inner.at(b)(Split.of(ones)).stored(), own, every)
+    if own != every and dimension(own) <= SMALL_SIDE:
+        return _small(_matrix(tree, own), own, every)
     match tree:
         case trees.Product(factors):
-            return _product(factors, every)
-        case trees.Sum(terms):
-            return _sum([action(term, every) for term in terms])
-        case trees.Scaled():
-            return _scaled(tree, action(tree.tree, every))
-    operator = trees.written(tree)
-    local, cost = _exponential(operator) if is_rotation else _operator(operator)
-    return _placed(local, cost, operator.sites, every)
+            conditioned = _conditioned(factors, every)
+            return conditioned or _in_turn([_planned(f, every) for f in grouped(tree, every)])
+        case trees.Choice():
+            return _choice(tree, every)
+        case trees.Sum():
+            return _sum([_planned(term, every) for term in grouped(tree, every)])
+    return _scaled(tree, _planned(tree.tree, every), every)
 
 
-def _is_leaf(tree: Tree) -> bool:
-    return isinstance(tree, trees.Leaf)
+def _leaf(leaf: trees.Leaf | trees.Exponential, every: Sites) -> Action:
+    own = trees.written(leaf).sites
+    if is_small_gate(leaf):
+        place = _diagonal if trees.is_diagonal(leaf) else _small
+        return place(lambda bindings: bindings[leaf], own, every)
+    if trees.is_diagonal(leaf):
+        return _diagonal(leaves.diagonal(leaf), own, every)
+    if isinstance(leaf, trees.Leaf):
+        return _placed(leaves.of_operator(leaf.operator), own, every)
+    if (branches := _by_control(leaf.exponent)) is not None:
+        return _planned(branches, every)
+    return _placed(leaves.of_exponential(leaf), own, every)
 
 
-def _placed(local: Callable[[Bindings], Local], cost: float, own: Sites, every: Sites) -> Action:
-    return Action(lambda b: functools.partial(on_axes, local(b), own=own, every=every), cost)
+def _placed(rule: Rule, own: Sites, every: Sites) -> Action:
+    return Action(lambda b: functools.partial(on_axes, rule.at(b), own=own, every=every), rule.cost)
 
 
-def _as_one_matrix(tree: Tree, own: Sites, every: Sites) -> Action:
-    inner, side = action(tree, own), dimension(own)
-
-    def local(bindings: Bindings) -> Local:
-        basis = Split.of(np.eye(side)).reshape(side, *(site.size for site in own))
-        transposed = inner.at(bindings)(basis).reshape(side, side)
-        return functools.partial(by_matrix, transposed.map(jnp.transpose))
-
-    return _placed(local, 4 * side, own, every)
+def _diagonal(entries: Numbers, own: Sites, every: Sites) -> Action:
+    return Action(lambda b: functools.partial(by_diagonal, entries(b), own=own, every=every), 4)
 
 
-def _product(factors: Sequence[Tree], every: Sites) -> Action:
-    if (conditioned := _conditioned(factors, every)) is not None:
-        return conditioned
-    is_small = dimension(every) <= _JOINED_UP_TO
-    groups = reversed(factors) if is_small else _joined(factors[::-1])
-    steps = [action(group, every) for group in groups]
+def _small(matrix: Numbers, own: Sites, every: Sites) -> Action:
+    rule = Rule(lambda b: functools.partial(by_matrix, matrix(b)), 4 * dimension(own))
+    return _placed(rule, own, every)
 
+
+def _matrix(tree: Tree, own: Sites) -> Numbers:
+    side = dimension(own)
+    if isinstance(tree, trees.Leaf) and tree.operator.is_constant:
+        return lambda _: Split.of(tree.operator.on(own).matrix.toarray())
+    inner, basis = _planned(tree, own), np.eye(side).reshape(side, *(site.size for site in own))
+    return lambda b: inner.at(b)(Split.of(basis)).reshape(side, side).map(jnp.transpose).stored()
+
+
+def _by_control(exponent: Tensor) -> Tree | None:
+    """If it keeps each level k of a small system, the sum of |k⟩⟨k| times an exponential."""
+    rows, columns = pattern(exponent).nonzero()
+    for control in exponent.sites if len(exponent.sites) <= _MOST_CONTROLLED_SITES else ():
+        rest = without(exponent.sites, (control,))
+        if control.size > _MOST_CONTROL_LEVELS or dimension(rest) <= SMALL_SIDE:
+            continue
+        levels = reindex(np.arange(exponent.size), exponent.sites, (control,))
+        if (levels[rows] == levels[columns]).all():
+            terms = []
+            for k, level in enumerate(np.eye(control.size)):
+                kept = np.flatnonzero(levels == k)
+                blocks = ((c, matrix[kept][:, kept]) for c, matrix in exponent.weighted())
+                block = exponent.with_terms(blocks, size=len(kept), sites=rest)
+                projector = Tensor.of(np.diag(level), "operator", (control,), exponent.space)
+                terms.append(trees.Product((trees.Leaf(projector), trees.Exponential(block))))
+            return trees.Sum(tuple(terms))
+    return None
+
+
+def _in_turn(steps: Sequence[Action]) -> Action:
     def at(bindings: Bindings) -> Apply:
         each = [step.at(bindings) for step in steps]
         return lambda x: functools.reduce(lambda moved, apply: apply(moved), each, x)
 
     return Action(at, sum(step.cost for step in steps))
-
-
-def _joined(factors: Sequence[Tree]) -> Iterator[Tree]:
-    """Runs of factors on few states, as one each. They are given in the order of acting."""
-    run: list[Tree] = []
-    for factor in (*factors, None):
-        longer = factor and trees.product(factor, *run)
-        if run and not (longer and dimension(trees.support(longer)) <= _JOINED_UP_TO):
-            yield trees.Product(tuple(run)) if len(run) > 1 else run[0]
-            run = []
-        run = [factor, *run] if factor else run
 
 
 def _conditioned(factors: Sequence[Tree], every: Sites) -> Action | None:
@@ -109,7 +141,7 @@ def _conditioned(factors: Sequence[Tree], every: Sites) -> Action | None:
         operator = factor.operator
         is_dyad = len(operator.sites) == 1 and operator.is_constant and operator.matrix.nnz == 1
         if is_dyad and operator.sites[0] not in trees.support(others):
-            return _on_a_slice(operator, action(others, every), every)
+            return _on_a_slice(operator, _planned(others, every), every)
     return None
 
 
@@ -140,76 +172,66 @@ def _sum(terms: Sequence[Action]) -> Action:
     return Action(at, sum(term.cost for term in terms))
 
 
-def _scaled(tree: trees.Scaled, inner: Action) -> Action:
+def _scaled(tree: trees.Scaled, inner: Action, every: Sites) -> Action:
     def at(bindings: Bindings) -> Apply:
         apply, (factor,) = inner.at(bindings), evaluate([tree.factor], bindings, JAX)
-        if tree.is_choice:
-            return lambda x: apply(x).map(lambda part: jnp.where(factor != 0, part, 0))
-        return lambda x: apply(x).times(Split.of(factor))
+        if not tree.is_choice:
+            return lambda x: apply(x).times(Split.of(factor).stored())
+        if inner.cost * dimension(every) >= _WORTH_SKIPPING:
+            # Within a batch it is skipped only if no episode takes it.
+            apply = functools.partial(
+                jax.lax.cond, eqxi.unvmap_any(factor != 0), apply, lambda x: x
+            )
+        return lambda x: apply(x).map(lambda part: jnp.where(factor != 0, part, 0))
 
     return Action(at, inner.cost + 4)
 
 
-def _exponential(exponent: Tensor) -> tuple[Callable[[Bindings], Local], float]:
-    hamiltonian = 1j * exponent
-    if is_surely_hermitian(hamiltonian, 1e-14):
-        if all(map(is_diagonal, exponent.terms.values())):
-            return _phases(hamiltonian), 4
-        if (found := rotation(hamiltonian)) is not None:
-            return found.at, 2 * found.basis.cost + 12
-    dense_forms.refuse_dense(exponent.size)
-    return _dense(lambda bindings: expm(dense(exponent, bindings))), 4 * exponent.size
+def _choice(tree: trees.Choice, every: Sites) -> Action:
+    own, supports = trees.support(tree), list(map(trees.support, tree.options))
+    known = [o.operator for o in tree.options if isinstance(o, trees.Leaf) and o.operator.terms]
+    most_states = _MOST_LISTED_ROWS // len(supports)
+    if len(known) == len(supports) and len(set(supports)) == 1 and dimension(own) > SMALL_SIDE:
+        terms = [only_where(tree.index == k, operator) for k, operator in enumerate(known)]
+        inner = _planned(trees.Leaf(sum(terms[1:], terms[0])), every)
+    elif max(map(dimension, supports)) <= SMALL_SIDE < dimension(own) <= most_states:
+        inner = _placed(_chosen_alone(tree, own), own, every)
+    else:
+        inner = _sum([_planned(term, every) for term in tree.terms])
+
+    def at(bindings: Bindings) -> Apply:
+        apply, (index,) = inner.at(bindings), numbers([tree.index], bindings)
+        return lambda x: apply(x).map(lambda part: part + 0 * index)  # so that a NaN shows
+
+    return Action(at, inner.cost)
 
 
-def _phases(hamiltonian: Tensor) -> Callable[[Bindings], Local]:
-    terms = [(c, matrix.diagonal().real) for c, matrix in hermitian_terms(hamiltonian)]
+def _chosen_alone(tree: trees.Choice, own: Sites) -> Rule:
+    """Of small gates on different systems. The rows of the chosen one are looked up."""
+    matrices, numbered, count = [], [], 1  # the number 0 is for padding
+    for option in tree.options:
+        sites = trees.support(option)
+        matrices.append(_matrix(option, sites))
+        places = count + np.arange(dimension(sites) ** 2).reshape(dimension(sites), -1)
+        count += places.size
+        if isinstance(option, trees.Leaf):
+            places = places * pattern(option.operator.on(sites)).toarray()
+        numbered.append(Tensor.of(places, "operator", sites).on(own).matrix.real)
+    padded = LinearMap(sparse.vstack(numbered)).by_rows()
+    columns, numbering = (p.reshape(len(p), len(matrices), -1).swapaxes(0, 1) for p in padded)
+    is_constant = not symbols_of(*trees.numbers_in(trees.Sum(tree.options)))
 
-    def local(bindings: Bindings) -> Local:
-        weights = evaluate([c for c, _ in terms], bindings, JAX)
-        angles = [w * constant(-levels) for w, (_, levels) in zip(weights, terms, strict=True)]
-        return functools.partial(by_entries, phase(added(angles)))
+    def entries(bindings: Bindings, wanted: ArrayLike) -> Split:
+        flat = [Split.of(np.zeros(1)), *(matrix(bindings).reshape(-1) for matrix in matrices)]
+        return Split(*map(jnp.concatenate, zip(*flat, strict=True))).at(wanted)
 
-    return local
+    def at(bindings: Bindings) -> Apply:
+        index = numbers([tree.index], bindings)[0].astype(np.int32)
+        sources, wanted = (jnp.asarray(table, np.int32) for table in (columns, numbering))
+        if is_constant:
+            with jax.ensure_compile_time_eval():
+                table = entries(bindings, wanted)
+            return functools.partial(by_rows, table.at(index), sources[index])
+        return functools.partial(by_rows, entries(bindings, wanted[index]).stored(), sources[index])
 
-
-def _dense(matrix: Callable[[Bindings], Array]) -> Callable[[Bindings], Local]:
-    return lambda bindings: functools.partial(by_matrix, Split.of(matrix(bindings)))
-
-
-def _operator(operator: Tensor) -> tuple[Callable[[Bindings], Local], float]:
-    if operator.opaque is not None or not operator.terms:
-        dense_forms.refuse_dense(operator.size)
-        return _dense(functools.partial(dense, operator)), 4 * operator.size
-    coefficients, matrices = zip(*operator.weighted(), strict=True)
-    is_thin = all(map(is_diagonal, matrices))
-    links = LinearMap(sparse.eye_array(operator.size) if is_thin else sum(map(abs, matrices)))
-    is_dense = not is_thin and operator.size <= GATHER_COST * links.width
-    columns = np.indices(operator.shape)[0] if is_dense else links.by_rows()[0]
-    # Padding repeats a column, whose entry must count once.
-    is_new = np.ones(columns.shape, bool) if is_dense else links.by_rows()[1] != 0
-    rows = np.broadcast_to(np.arange(operator.size), columns.shape).ravel()
-    table = [Sparse((matrix[rows, columns.ravel()] * is_new.ravel())[None]) for matrix in matrices]
-    combine = LinearMap(real_form(Sparse(sparse.vstack(table).T)))
-
-    def local(bindings: Bindings) -> Local:
-        if operator.is_constant:
-            entries = Split.of(table[0].toarray().reshape(columns.shape))
-        else:
-            weights = jnp.concatenate(stacked(coefficients, bindings))[:, None]
-            entries = Split(*combine(weights).reshape(2, *columns.shape))
-        if is_thin:
-            return functools.partial(by_entries, entries)
-        if is_dense:
-            return functools.partial(by_matrix, entries.map(jnp.transpose))
-        return functools.partial(_gathered, entries, columns)
-
-    return local, 4 * min(operator.size, links.width * (1 if is_thin else GATHER_COST))
-
-
-def _gathered(entries: Split, columns: np.ndarray, x: Split) -> Split:
-    """Row i of the matrix has `entries[k, i]` in the column `columns[k, i]`."""
-    terms = (
-        by_entries(Split(entries.real[k], entries.imag[k]), Split(x.real[:, own], x.imag[:, own]))
-        for k, own in enumerate(columns)
-    )
-    return functools.reduce(Split.plus, terms)
+    return Rule(at, 4 * GATHER_COST * columns.shape[1])

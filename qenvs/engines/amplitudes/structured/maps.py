@@ -1,4 +1,4 @@
-"""A structured operator on a stored state: K ψ, or K ρ K†."""
+"""A structured operator on a stored state: K ψ, K ρ K†, or ⟨ψ|A|ψ⟩."""
 
 import jax
 import jax.numpy as jnp
@@ -6,12 +6,20 @@ import numpy as np
 from jax import Array
 
 from qenvs.engines.amplitudes.densities import Densities
+from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.reach import refuse_state
 from qenvs.engines.amplitudes.structured.actions import Apply, action
+from qenvs.engines.amplitudes.structured.axes import joined_axes, mean, taken
+from qenvs.engines.amplitudes.structured.grouping import grouped
+from qenvs.engines.amplitudes.structured.leaves import entries_at
+from qenvs.engines.base import Reading
 from qenvs.expressions.evaluation import Bindings
-from qenvs.numerics.kernels import dot
+from qenvs.numerics.kernels import added, dot, weighted_sum
 from qenvs.numerics.split_complex import Split
+from qenvs.operators import trees
+from qenvs.operators.dense import SMALL_SIDE
+from qenvs.operators.tensor import Tensor
 from qenvs.operators.trees import Tree
 
 
@@ -32,12 +40,8 @@ class StructuredMap:
 
     def _on_kets(self, apply: Apply, kets: Split) -> Split:
         """Each row holds the amplitudes of one ket, on the states of its layout."""
-        source, target, count = self.source, self.target, kets.shape[0]
-        if len(source.states) < source.dimension:
-            zeros = jnp.zeros((count, source.dimension), kets.real.dtype)
-            kets = kets.map(lambda part: zeros.at[:, _index(source.states)].set(part))
-        moved = apply(kets.reshape(count, *(site.size for site in source.sites))).reshape(count, -1)
-        return moved.map(lambda part: part[:, _index(target.states)])
+        moved = apply(_on_the_whole_space(kets, self.source)).reshape(kets.shape[0], -1)
+        return moved.map(lambda part: part[:, _index(self.target.states)])
 
     def _sandwich(self, apply: Apply, x: Array) -> Array:
         assert isinstance(self.source, Densities) and isinstance(self.target, Densities)
@@ -52,6 +56,40 @@ class StructuredMap:
         half = columns.map(jnp.transpose).times(density, dot)
         summed = dot(half.real + half.imag, columns.real) + dot(half.imag - half.real, columns.imag)
         return self.target.from_matrix(summed)
+
+
+def structured_expectation(tree: Tree, layout: Kets) -> Reading[Array]:
+    """Of a Hermitian operator. A term on a few systems needs only their reduced state."""
+    small, others = [], []
+    for term in grouped(tree, layout.sites) if type(tree) is trees.Sum else [tree]:
+        match term:
+            case trees.Leaf(Tensor(opaque=None, size=side) as own) if (
+                side <= SMALL_SIDE and not trees.is_diagonal(term)
+            ):
+                small.append((entries_at(own, *np.indices((side, side))), own.sites))
+            case _:
+                others.append(term)
+    rest = action(trees.Sum(tuple(others)), layout.sites) if others else None
+
+    def read(x: Array, bindings: Bindings) -> Array:
+        kets = _on_the_whole_space(Split(*jnp.split(x, 2)).map(jnp.transpose), layout)
+        values = [mean(m(bindings), joined_axes(kets, own, layout.sites)[0]) for m, own in small]
+        if rest is not None:
+            values.append(weighted_sum(1, kets.conj().times(rest.at(bindings)(kets)).real))
+        return added(values)
+
+    return read
+
+
+def _on_the_whole_space(kets: Split, layout: Layout) -> Split:
+    """Rows of amplitudes on the states of `layout`, with an axis for each system."""
+    if isinstance(run := _index(layout.states), slice):
+        whole = kets.map(lambda p: jnp.pad(p, ((0, 0), (run.start, layout.dimension - run.stop))))
+    else:
+        places = np.full(layout.dimension, len(layout.states))
+        places[layout.states] = np.arange(len(layout.states))
+        whole = taken(kets.map(lambda part: jnp.pad(part, ((0, 0), (0, 1)))), places)
+    return whole.reshape(-1, *(site.size for site in layout.sites))
 
 
 def _index(states: np.ndarray) -> slice | np.ndarray:

@@ -14,13 +14,12 @@ from jax import Array
 from scipy.sparse.csgraph import breadth_first_order
 
 from qenvs.engines.amplitudes.generator import hermitian_terms
-from qenvs.engines.amplitudes.structured.axes import Basis, Local, by_entries
+from qenvs.engines.amplitudes.structured.axes import Blocks, Local, by_entries
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import constant, pruned
 from qenvs.numerics.split_complex import Split, phase, phase_minus_one
-from qenvs.operators.exponentials import is_diagonal
 from qenvs.operators.spectra import block_eigh, block_labels
 from qenvs.operators.tensor import Sparse, Tensor
 
@@ -33,9 +32,15 @@ class Rotation:
     """`amplitude` is r or z, for an A or a B + B† whose largest level is 1."""
 
     amplitude: Deferred | complex
-    basis: Basis
-    levels: np.ndarray  # in the order of `basis.columns`
+    blocks: Blocks
+    vectors: np.ndarray  # of each block
+    levels: np.ndarray  # in the order of `blocks.states`
     charges: np.ndarray | None  # the diagonal of N
+
+    @property
+    def cost(self) -> float:
+        """Real multiply-adds for each amplitude."""
+        return self.blocks.side * (8 if np.iscomplexobj(self.vectors) else 4) + 12
 
     def at(self, bindings: Bindings) -> Local:
         (z,) = evaluate([self.amplitude], bindings, JAX)
@@ -49,10 +54,15 @@ class Rotation:
 
         def apply(x: Split) -> Split:
             turned = x if turn is None else by_entries(turn.conj(), x)
-            moved = self.basis.out_of(by_entries(change, self.basis.into(turned)))
+            spectrum = self._times(self.vectors.conj().swapaxes(1, 2), self.blocks.packed(turned))
+            moved = self.blocks.unpacked(self._times(self.vectors, by_entries(change, spectrum)))
             return x.plus(moved if turn is None else by_entries(turn, moved))
 
         return apply
+
+    def _times(self, matrices: np.ndarray, x: Split) -> Split:
+        is_real = np.isrealobj(matrices)
+        return self.blocks.times(constant(matrices) if is_real else Split.of(matrices), x)
 
 
 @jax.custom_jvp
@@ -68,10 +78,8 @@ def _beside_zero(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
 
 
 def rotation(hamiltonian: Tensor) -> Rotation | None:
-    """For a Hermitian operator; None unless it is proved to be of one of those forms."""
+    """For a Hermitian operator that is not diagonal; None unless it is proved of such a form."""
     terms = hermitian_terms(hamiltonian)
-    if not terms or all(is_diagonal(matrix) for _, matrix in terms):
-        return None
     largest = [matrix / abs(matrix).max() for _, matrix in terms]
     axis, charges = largest[0], None
     weights = _weights(axis / 2, terms, is_real=True)
@@ -83,9 +91,11 @@ def rotation(hamiltonian: Tensor) -> Rotation | None:
             return None
         axis = raising + raising.conj().T
     levels, vectors = block_eigh(axis if axis.imag.count_nonzero() else axis.real)
-    basis, top = Basis(vectors), float(abs(levels).max())
+    blocks, top = Blocks(axis), float(abs(levels).max())
+    rows, columns = blocks.rows.ravel(), blocks.columns.ravel()
+    entries = (vectors[rows, columns] * (rows >= 0) * (columns >= 0)).reshape(blocks.rows.shape)
     amplitude = sum(top * w * c for w, (c, _) in zip(weights, terms, strict=True))
-    return Rotation(amplitude, basis, levels[basis.columns] / top, charges)
+    return Rotation(amplitude, blocks, entries, levels[blocks.states] / top, charges)
 
 
 def _weights(part: Sparse, terms: list, is_real: bool) -> list[complex] | None:
