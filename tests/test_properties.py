@@ -18,8 +18,11 @@ from qenvs_gen.versions.lock_property import lock_property
 
 SPECS = Path(__file__).parents[1] / "specs"
 ALWAYS_IN_FULL = ["qubit/DampedHadamard-v0"]
-# Their checks and locks are tried at full size, and the other properties at these.
-SMALLER = {"cavity/GKP-v0": {"levels": 33, "horizon": 4}, "spin/QAOA-v0": {"n": 7}}
+# These properties do not afford the real size, and the drawn sizes are too small to keep structure.
+STRUCTURED = {
+    "cavity/GKP-v0": ({"levels": 33, "horizon": 4}, ["born", "mean-state", "return-gradient"]),
+    "spin/QAOA-v0": ({"n": 7}, ["propagator", "gradients", "unbiased"]),
+}
 SLOW_CHECKS = [
     "cavity/GKP-v0",
     "feedback/BinomialCode-v0",
@@ -46,11 +49,7 @@ def test_the_checks_and_the_default_probe(task_id):
     [i if i in ALWAYS_IN_FULL else pytest.param(i, marks=pytest.mark.slow) for i in qenvs.registry],
 )
 def test_every_property(task_id):
-    if task_id in SMALLER:
-        smaller = partial(qenvs.make, task_id, **SMALLER[task_id])
-        results = testing.check(smaller, [name for name in testing.PROPERTIES if name != "checks"])
-        assert "propagator" in {r.property.name for r in results if r.status == "passed"}
-    if qenvs.registry[task_id].deprecated or task_id in SMALLER:
+    if qenvs.registry[task_id].deprecated:
         results = testing.check(task_id, ["checks", lock_property(SPECS)])
         assert not [result for result in results if result.status == "skipped"]
         return
@@ -61,3 +60,11 @@ def test_every_property(task_id):
     if task.outcome_names:
         needed |= {"born", "mean-state", "outcome-noise", "record-mode"}
     assert not skipped & needed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task_id", STRUCTURED)
+def test_a_size_between_the_drawn_and_the_real(task_id):
+    arguments, names = STRUCTURED[task_id]
+    results = testing.check(partial(qenvs.make, task_id, **arguments), names)
+    assert {result.status for result in results} == {"passed"}

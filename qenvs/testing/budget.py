@@ -66,3 +66,9 @@ def compiled(function: Callable[..., Any], work: float = 0.0) -> Callable[..., A
         options |= {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 1}
     program = jax.jit(function, compiler_options=options)
     return lambda *arguments: to_numpy(program(*arguments))
+
+
+def compiled_for_one_call(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same without a dozen examples to repay it, and with the work counted in the call."""
+    traced = jax.make_jaxpr(function)
+    return lambda *given: compiled(function, work_of(traced(*given)) / 12)(*given)

@@ -77,9 +77,9 @@ def dry_run(tested: TaskUnderTest, walk: Callable[[DenseStep, np.ndarray], objec
     return meter.spent
 
 
-def batch_size(tested: TaskUnderTest, numbers: int) -> int:
-    """For steps that each return so many `numbers`."""
-    return max(1, min(_BATCH, _BATCH_NUMBERS // numbers, int(WORK / 32 / tested.cost)))
+def batch_size(numbers: int, work: float) -> int:
+    """For steps that each return so many `numbers`. Filling a batch up must waste little work."""
+    return max(1, min(_BATCH, _BATCH_NUMBERS // numbers, int(WORK / 200 / work)))
 
 
 def replayed(env: Environment, state: Any, action: Array, readings: Named) -> tuple[Any, TimeStep]:
@@ -92,9 +92,9 @@ def stepped(
     tested: TaskUnderTest, states: EpisodeState, actions: np.ndarray, readings: Named
 ) -> tuple[EpisodeState, TimeStep]:
     """Take a step from each of a batch of states, replaying the `readings`."""
-    size = batch_size(tested, tested.entries)
+    size = batch_size(tested.entries, tested.cost)
     step = jax.vmap(functools.partial(replayed, tested.env))
-    program = tested.once("stepped", lambda: compiled(step, size * tested.cost))
+    program = tested.once("stepped", lambda: compiled(step, tested.steps * tested.cost))
     return in_batches(program, size, states, actions, readings)
 
 

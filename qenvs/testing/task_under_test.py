@@ -6,6 +6,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 import jax
 import numpy as np
+from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.envs import Environment, TimeStep
@@ -68,9 +69,13 @@ class TaskUnderTest:
     @functools.cached_property
     def cost(self) -> float:
         """The work of one step."""
+        return self.work_of(self.env.step)
+
+    def work_of(self, step: Callable[[EpisodeState, Array], object]) -> float:
+        """The work of a function of a state and an action."""
         try:
             state = jax.eval_shape(self.env.reset, episode_keys(0, 1)[0])[0]
-            return work_of(jax.make_jaxpr(self.env.step)(state, self.env.action_high))
+            return work_of(jax.make_jaxpr(step)(state, self.env.action_high))
         except Exception:  # an example raises the same, and reports it as a finding
             return 1.0
 
@@ -108,7 +113,7 @@ class TaskUnderTest:
     ) -> Played:
         """An episode without wrappers. It may be given its draws, or readings to replay."""
 
-        def episode(actions: ArrayLike, key: Any, draws: Named | None, readings: Named) -> Played:
+        def episode(actions: Array, key: Array, draws: Named | None, readings: Named) -> Played:
             return played(self.env, actions, self.env.reset(key, draws), readings)
 
         program = self.once("play", lambda: compiled(episode, self.steps * self.cost))
@@ -133,7 +138,7 @@ def per_task(
     return kept
 
 
-def played(env: Environment, actions: Any, start: tuple, readings: Named) -> Played:
+def played(env: Environment, actions: Array, start: tuple, readings: Named) -> Played:
     """It is not frozen, since the properties check what the environment does after its end."""
     loaded, key = (replaying(start[0], dict(readings)), start[1]), start[0].key
     run = run_steps(env, actions, key, lambda s: (replaying(s.state, {}), s.timestep), start=loaded)

@@ -7,6 +7,7 @@ import pytest
 from qenvs import testing
 from qenvs.testing.allowance import allowance
 from qenvs.testing.budget import WORK, work_of
+from qenvs.testing.properties import born_rule
 from tests.testing.test_planted_feedback_faults import KRAUS, amplitudes_as_chances
 
 
@@ -15,6 +16,11 @@ def costing(work):
     subject = testing.Subject(KRAUS)
     subject.bench({}).cost = work
     return subject
+
+
+@pytest.fixture(autouse=True)
+def _every_key_pays_for_a_whole_step(monkeypatch):
+    monkeypatch.setattr(born_rule, "_step_work", lambda tested: tested.cost)
 
 
 def test_work_counts_every_pass_of_a_loop_and_every_term_of_a_product():

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from qenvs.testing import Property, holds
+from qenvs.testing.budget import compiled_for_one_call
 from qenvs.testing.task_under_test import TaskUnderTest
 from qenvs_gen.versions import corrections, locks, probes
 
@@ -18,7 +19,7 @@ def lock_property(specs: Path | None) -> Property:
         """The task gives the results that its lock records."""
         lock = known[tested.episode.recipe.owner]
         held = corrections.without_corrected_probes(lock)
-        size, where = probes.largest_change(held, tested.make)
+        size, where = probes.largest_change(held, tested.make, compiled_for_one_call)
         if not size <= probes.TOLERANCE:
             raise AssertionError(
                 f"{where}. The spec is the same, so the runtime or a dependency has changed."

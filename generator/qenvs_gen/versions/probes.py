@@ -74,14 +74,14 @@ def reference_score(make: Make) -> float | None:
 
 
 @jax.enable_x64(True)
-def largest_change(lock: locks.Lock, make: Make) -> tuple[float, str]:
+def largest_change(lock: locks.Lock, make: Make, jit: Callable = jax.jit) -> tuple[float, str]:
     """Its size, and where it is. Infinite if a probe cannot be compared."""
     changes = [(0.0, "")]
     for probe in lock.probes:
         given = as_keywords(probe["arguments"])
         where = (f" with {given}" if given else "") + (" under noise" if "errors" in probe else "")
         try:
-            found = dict(_numbers(_observed(make, probe, lock.pulse)))
+            found = dict(_numbers(_observed(make, probe, lock.pulse, jit)))
         except (TypeError, ValueError):
             changes.append((math.inf, f"the probe{where} cannot be run"))
             continue
@@ -136,7 +136,9 @@ def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
     return set_up
 
 
-def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
+def _observed(
+    make: Make, set_up: Probe, pulse: list[list[float]], jit: Callable = jax.jit
+) -> Probe:
     made = make(**set_up["arguments"])
     env = _reproducible(made, set_up["arguments"])
     if errors := set_up.get("errors"):
@@ -151,7 +153,7 @@ def _observed(make: Make, set_up: Probe, pulse: list[list[float]]) -> Probe:
         set_up = set_up | {FOLLOWS_ROUNDING: True}
     steps = min(env.horizon, _MOST_STEPS)
     parts = np.arange(steps) * len(pulse) // steps
-    info, rewards, seen = jax.jit(functools.partial(_play, env))(np.array(pulse)[parts])
+    info, rewards, seen = jit(functools.partial(_play, env))(np.array(pulse)[parts])
     return {key: set_up[key] for key in _SET_UP if key in set_up} | {
         "observation_dim": (made if made.task.model.monitors else env).observation_dim,
         "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),

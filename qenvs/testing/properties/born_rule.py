@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from qenvs.envs.episode import EpisodeState
 from qenvs.testing import leaf_keys, needs, reference, set_ups, single_steps, statistics
@@ -81,7 +82,7 @@ def _reference_work(tested: TaskUnderTest) -> float:
 
 
 def _episode_work(tested: TaskUnderTest) -> float:
-    return tested.cost + 10 * tested.space.size**2
+    return _step_work(tested) + 10 * tested.space.size**2
 
 
 _sample = SharedSample(
@@ -145,7 +146,7 @@ def long_steps(tested: TaskUnderTest, **example: Any) -> None:
     needs=[needs.outcomes, needs.a_dense_state],
     at="drawn",
     effort=lambda _: 1 / 3,
-    sampling=Sampling(lambda tested: 2 * tested.cost),
+    sampling=Sampling(lambda tested: 2 * _step_work(tested)),
 )
 def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int) -> None:
     """From one state, outcomes are independent of those of other steps and episodes, and of every
@@ -163,25 +164,34 @@ def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, epi
     statistics.assert_fresh(outcomes(start.state), others)
 
 
-@per_task
-def _drawing_step(tested: TaskUnderTest) -> Callable[..., tuple[Columns, np.ndarray]]:
-    """It gives the outcomes, with currents integrated, and the observation for each of some keys.
+def _step(
+    tested: TaskUnderTest, state: EpisodeState, action: Array, keys: ArrayLike
+) -> tuple[dict[str, Array], Array]:
+    """For each key the outcomes, with currents integrated, and the observation.
 
     Only the keys differ, so what precedes the first draw is worked out once.
     """
-    currents = [m.name for m in tested.task.model.monitors if m.monitor == "homodyne"]
+    env = tested.env
+    after, timesteps = jax.vmap(lambda key: env.step(with_fields(state, key=key), action))(keys)
+    signals = env.outcomes(after)
+    currents = (m.name for m in tested.task.model.monitors if m.monitor == "homodyne")
+    signals |= {name: signals[name] * (after.t - state.t) for name in currents}
+    return signals, timesteps.observation
 
-    def step(state: EpisodeState, action: Array, key: Array) -> tuple[dict[str, Array], Array]:
-        after, timestep = tested.env.step(with_fields(state, key=key), action)
-        signals = tested.env.outcomes(after)
-        signals |= {name: signals[name] * (after.t - state.t) for name in currents}
-        return signals, timestep.observation
 
-    return compiled(jax.vmap(step, (None, None, 0)), DEFAULT.episodes * tested.cost)
+@per_task
+def _step_work(tested: TaskUnderTest) -> float:
+    step = functools.partial(_step, tested, keys=episode_keys(0, _PILOT))
+    return tested.work_of(step) / _PILOT
+
+
+@per_task
+def _drawing_step(tested: TaskUnderTest) -> Callable[..., tuple[Columns, np.ndarray]]:
+    return compiled(functools.partial(_step, tested), DEFAULT.episodes * _step_work(tested))
 
 
 def _batch_size(tested: TaskUnderTest) -> int:
-    return single_steps.batch_size(tested, 2 * tested.space.size**2)
+    return single_steps.batch_size(2 * tested.space.size**2, _step_work(tested))
 
 
 def _frequencies(

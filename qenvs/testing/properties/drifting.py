@@ -102,7 +102,8 @@ class _Offsets:
         keys, self.others = leaf_keys.of_a_run(tested, seed, episodes, 1, ("parameter", "drift"))
         self.steps, self.is_fair = _steps(tested), _is_fair(tested)
         size = min(_BATCH, max(1, _BATCH_NUMBERS // _size(tested)))
-        size = size if self.is_fair else min(size, single_steps.batch_size(tested, tested.entries))
+        if not self.is_fair:
+            size = min(size, single_steps.batch_size(tested.entries, tested.noisy.cost))
         draw = functools.partial(
             _times_and_offsets(tested), strategies.stretched(pulse, self.steps)
         )

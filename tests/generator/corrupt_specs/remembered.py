@@ -5,18 +5,26 @@ Each is a pure function of what its key holds, and one that raises is never kept
 
 import hashlib
 
+from qenvs.definition import claims
+from qenvs.operators import adjoints
 from qenvs.operators.sites import dimension
 from qenvs.operators.systems import System
 from qenvs.operators.tensor import Tensor
 from qenvs_gen.analysis import checks
+from qenvs_gen.syntax import reading
+from tests.generator.corrupt_specs.seeds import SEEDS
 
 _SMALL = 256  # states; larger operators are rare, and would fill the memory
+_UNDAMAGED = {seed.text for seed in SEEDS}
 _kept = {}
 
 
 def remember(patch):
     patch.setattr(checks, "model_faults", _model_faults)
     patch.setattr(checks, "_faults_of_make", _faults_of_make)
+    patch.setattr(adjoints, "is_surely_hermitian", _is_surely_hermitian)
+    patch.setattr(claims, "is_surely_hermitian", _is_surely_hermitian)
+    patch.setattr(reading, "composed", _composed)
     patch.setattr(Tensor, "on", _on)
     patch.setattr(System, "__getattr__", _member)
 
@@ -47,13 +55,31 @@ def _faults_of_make(spec, usual=checks._faults_of_make):
     return _unless_clean(key, lambda: usual(spec))
 
 
+def _composed(text, usual=reading.composed):
+    """The undamaged files of a project. Merges change a tree in place, so those are read anew."""
+    if text not in _UNDAMAGED or "<<" in text:
+        return usual(text)
+    return _once(text, lambda: usual(text))
+
+
+def _entries(matrix):
+    return matrix.data.tobytes(), matrix.indices.tobytes(), matrix.indptr.tobytes()
+
+
+def _is_surely_hermitian(operator, tolerance, usual=adjoints.is_surely_hermitian):
+    """Equal coefficients are one object, which the key keeps alive."""
+    if operator.opaque is not None or operator.size > _SMALL:
+        return usual(operator, tolerance)
+    terms = tuple((atom, _entries(matrix)) for atom, matrix in operator.terms.items())
+    return _once((operator.shape, terms, tolerance), lambda: usual(operator, tolerance))
+
+
 def _on(tensor, sites, usual=Tensor.on):
     if sites == tensor.sites or not tensor.is_constant or not tensor.terms or tensor.size > _SMALL:
         return usual(tensor, sites)
     if dimension(sites) > _SMALL:
         return usual(tensor, sites)
-    m = tensor.terms[None]
-    entries = m.data.tobytes(), m.indices.tobytes(), m.indptr.tobytes()
+    entries = _entries(tensor.terms[None])
     key = tensor.kind, tensor.size, tensor.sites, tensor.space, tensor.rounding, sites, entries
     return _once(key, lambda: usual(tensor, sites))
 
