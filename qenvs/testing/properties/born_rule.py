@@ -30,6 +30,36 @@ _ALONE, _PAIRS, _OBSERVABLES, _COLUMNS = 2, 2, 6, 6  # the most of each in an ex
 _EXAMPLES = drawing("pulse", "step", "seed")
 
 
+def _step(
+    tested: TaskUnderTest, state: EpisodeState, action: Array, keys: ArrayLike
+) -> tuple[dict[str, Array], Array]:
+    """For each key the outcomes, with currents integrated, and the observation.
+
+    Only the keys differ, so what precedes the first draw is worked out once.
+    """
+    env = tested.env
+    after, timesteps = jax.vmap(lambda key: env.step(with_fields(state, key=key), action))(keys)
+    signals = env.outcomes(after)
+    currents = (m.name for m in tested.task.model.monitors if m.monitor == "homodyne")
+    signals |= {name: signals[name] * (after.t - state.t) for name in currents}
+    return signals, timesteps.observation
+
+
+@per_task
+def _step_work(tested: TaskUnderTest) -> float:
+    step = functools.partial(_step, tested, keys=episode_keys(0, _PILOT))
+    return tested.work_of(step) / _PILOT
+
+
+@per_task
+def _drawing_step(tested: TaskUnderTest) -> Callable[..., tuple[Columns, np.ndarray]]:
+    return compiled(functools.partial(_step, tested), DEFAULT.episodes * _step_work(tested))
+
+
+def _batch_size(tested: TaskUnderTest) -> int:
+    return single_steps.batch_size(2 * tested.space.size**2, _step_work(tested))
+
+
 class _Means(NamedTuple):
     """Each entry holds the arguments of `statistics.assert_mean`."""
 
@@ -162,36 +192,6 @@ def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, epi
     later = outcomes(with_fields(start.state, step=start.state.step + 1))
     others |= {f"{name} in the next step": values for name, values in later.items()}
     statistics.assert_fresh(outcomes(start.state), others)
-
-
-def _step(
-    tested: TaskUnderTest, state: EpisodeState, action: Array, keys: ArrayLike
-) -> tuple[dict[str, Array], Array]:
-    """For each key the outcomes, with currents integrated, and the observation.
-
-    Only the keys differ, so what precedes the first draw is worked out once.
-    """
-    env = tested.env
-    after, timesteps = jax.vmap(lambda key: env.step(with_fields(state, key=key), action))(keys)
-    signals = env.outcomes(after)
-    currents = (m.name for m in tested.task.model.monitors if m.monitor == "homodyne")
-    signals |= {name: signals[name] * (after.t - state.t) for name in currents}
-    return signals, timesteps.observation
-
-
-@per_task
-def _step_work(tested: TaskUnderTest) -> float:
-    step = functools.partial(_step, tested, keys=episode_keys(0, _PILOT))
-    return tested.work_of(step) / _PILOT
-
-
-@per_task
-def _drawing_step(tested: TaskUnderTest) -> Callable[..., tuple[Columns, np.ndarray]]:
-    return compiled(functools.partial(_step, tested), DEFAULT.episodes * _step_work(tested))
-
-
-def _batch_size(tested: TaskUnderTest) -> int:
-    return single_steps.batch_size(2 * tested.space.size**2, _step_work(tested))
 
 
 def _frequencies(
