@@ -1,4 +1,4 @@
-"""Built-in tasks with large gates, beside JAX that is written for that one task, in float64.
+"""Tasks with large gates, beside JAX that is written for that one task, in float64.
 
 python benchmarks/by_hand.py [ROW...]
 
@@ -9,6 +9,7 @@ import functools
 import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +18,10 @@ from jax import Array
 from scipy.special import comb
 
 import qenvs
+import qenvs_gen
 
 Episode = Callable[[Array], Array]
+SPECS = Path(__file__).parent / "specs/tasks/benchmark"
 FOCK = np.arange(100)
 QUADRATURE = np.diag(np.sqrt(FOCK[1:]), 1) + np.diag(np.sqrt(FOCK[1:]), -1)
 EIGENVALUES, EIGENVECTORS = np.linalg.eigh(QUADRATURE)
@@ -97,13 +100,86 @@ def qaoa(env: qenvs.envs.Environment) -> Episode:
     return episode
 
 
-# The task, its arguments, the episode by hand, and the size of a batch.
+def ecd(env: qenvs.envs.Environment) -> Episode:
+    def step(kets: Array, action: Array) -> tuple[Array, None]:
+        beta = jax.lax.complex(action[0], action[1])
+        cos, sin = jnp.cos(action[2] / 2), -1j * jnp.sin(action[2] / 2) * jnp.exp(1j * action[3])
+        ground, excited = cos * kets[0] - sin.conj() * kets[1], sin * kets[0] + cos * kets[1]
+        # D(−α) is D(α) between two parities, so both halves share their products.
+        parities = np.stack([(-1.0) ** FOCK, np.ones(100)])
+        return parities * displace(parities * jnp.stack([excited, ground]), beta / 2), None
+
+    start = jnp.zeros((2, 100), complex).at[0, 0].set(1)
+    return lambda pulse: (abs(jax.lax.scan(step, start, pulse)[0]) ** 2 @ FOCK).sum()
+
+
+def beam_splitter(env: qenvs.envs.Environment) -> Episode:
+    """In blocks of one total number of photons, modulo the cutoff."""
+    number, lower = FOCK[:30], np.triu(QUADRATURE[:30, :30])
+    blocks = 30 * number + (number[:, None] - number) % 30
+    hop = np.kron(lower.T, lower)
+    levels, vectors = np.linalg.eigh((hop + hop.T)[blocks[:, :, None], blocks[:, None]])
+
+    def times(indices: str, ket: Array) -> Array:
+        return jax.lax.complex(*(jnp.einsum(indices, vectors, p) for p in (ket.real, ket.imag)))
+
+    def step(ket: Array, action: Array) -> tuple[Array, None]:
+        turn = jnp.exp(1j * (action[1] + np.pi / 2) * number)
+        spectrum = times("bji,bj->bi", ket * turn.conj()) * jnp.exp(-1j * action[0] * levels)
+        return times("bij,bj->bi", spectrum) * (turn * jnp.exp(-1j * action[2] * number**2)), None
+
+    start = env.task.physics.start.matrix.toarray().ravel()[blocks]
+    return lambda pulse: (abs(jax.lax.scan(step, start, pulse)[0]) ** 2 @ number).sum()
+
+
+def photon_counting(env: qenvs.envs.Environment) -> Episode:
+    """For a record in which every outcome is 0."""
+
+    def step(rho: Array, action: Array) -> tuple[Array, None]:
+        alpha, kraus = jax.lax.complex(action[0], action[1]), jnp.cos(action[2] * FOCK + action[3])
+        rho = displace(displace(rho.T, alpha).T.conj(), alpha).conj()
+        return rho * jnp.outer(kraus, kraus / (kraus**2 @ rho.diagonal().real)), None
+
+    start = env.task.physics.start.matrix.toarray()
+    return lambda pulse: jax.lax.scan(step, start, pulse)[0].diagonal().real @ FOCK
+
+
+def ansatz(env: qenvs.envs.Environment) -> Episode:
+    states = order = np.arange(2**18)
+    bits = states >> np.arange(17, -1, -1)[:, None] & 1
+    for i in range(17):
+        order = order[states ^ bits[i] << 16 - i]
+    coupling = (1 - 2 * (bits[1:] ^ bits[:-1])).sum(axis=0)
+
+    def turn_one(ket: Array, angle: Array) -> tuple[Array, None]:
+        (up, down), cos, sin = ket.reshape(2, -1), angle.real, angle.imag
+        return jnp.stack([cos * up - sin * down, sin * up + cos * down], 1).ravel(), None
+
+    def step(ket: Array, action: Array) -> tuple[Array, None]:
+        phases = jnp.exp(-1j * action[18] * np.arange(18, -19, -2))[bits.sum(axis=0)]
+        return (jax.lax.scan(turn_one, ket, jnp.exp(1j * action[:18]))[0] * phases)[order], None
+
+    def episode(pulse: Array) -> Array:
+        ket = jax.lax.scan(step, jnp.zeros(2**18, complex).at[0].set(1), pulse)[0]
+        pairs = (ket.reshape(2**i, 2, -1) for i in range(18))
+        field = sum((pair[:, 0].conj() * pair[:, 1]).real.sum() for pair in pairs)
+        return (ket.real**2 + ket.imag**2) @ coupling + field
+
+    return episode
+
+
+# The task or its spec, its arguments, the episode by hand, and the size of a batch.
 ROWS = {
     "snap": ("cavity/Snap-v0", {}, snap, 256),
     "snap-gradient": ("cavity/Snap-v0", {}, snap, 64),
     "gkp": ("cavity/GKP-v0", {"horizon": 8}, gkp, 16),
     "qaoa": ("spin/QAOA-v0", {}, qaoa, 16),
     "qaoa-18": ("spin/QAOA-v0", {"n": 18}, qaoa, 2),
+    "ecd": ("ECD-v0.yaml", {}, ecd, 256),
+    "ecd-gradient": ("ECD-v0.yaml", {}, ecd, 64),
+    "beam-splitter": ("BeamSplitter-v0.yaml", {}, beam_splitter, 64),
+    "photon-counting": ("PhotonCounting-v0.yaml", {}, photon_counting, 16),
+    "ansatz-18": ("Ansatz-v0.yaml", {}, ansatz, 2),
 }
 
 
@@ -129,7 +205,7 @@ def main(names: list[str]) -> int:
     for name in names or ROWS:
         task, arguments, by_hand, batch = ROWS[name]
         started = time.perf_counter()
-        env = qenvs.make(task, **arguments)
+        env = qenvs.make(qenvs_gen.load(SPECS / task) if "." in task else task, **arguments)
         making = time.perf_counter() - started
         shares = np.random.default_rng(0).uniform(-0.2, 0.2, (batch, env.horizon, env.action_dim))
         pulses, of = (

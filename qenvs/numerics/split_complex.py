@@ -58,10 +58,13 @@ class Split(NamedTuple):
         )
 
 
+_unchanged = jax.jit(lambda same: same)
+
+
 def _through_a_call(value: Split) -> Split:
     # `optimization_barrier` is removed before loops are fused.
     with set_xla_metadata(inlineable="false"):
-        return jax.jit(lambda same: same)(value)
+        return _unchanged(value)
 
 
 @jax.custom_jvp
@@ -71,11 +74,11 @@ def phase_minus_one(angle: Array) -> Split:
     # 2π in two parts, so that subtracting whole turns rounds no more than the angle is rounded.
     turns = jnp.round(angle * (0.5 / math.pi))
     x = (angle - turns * 6.28125 - turns * (2 * math.pi - 6.28125)) / 2
-    terms, square = 12 if angle.dtype.itemsize == 8 else 7, x * x
-    sine = cosine = jnp.ones_like(x)
-    for k in range(terms - 1, 0, -1):
-        sine = 1 - square * sine * (1 / (2 * k * (2 * k + 1)))
-        cosine = 1 - square * cosine * (1 / (2 * k * (2 * k - 1)))
+    terms, square = 11 if angle.dtype.itemsize == 8 else 7, x * x
+    sine = cosine = jnp.zeros_like(x)
+    for k in reversed(range(terms)):
+        sine = (-1) ** k / math.factorial(2 * k + 1) + square * sine
+        cosine = (-1) ** k / math.factorial(2 * k) + square * cosine
     return Split(-2 * (x * sine) ** 2, 2 * x * sine * cosine).stored()
 
 

@@ -277,6 +277,44 @@ def test_a_layer_beyond_the_dense_limit_in_any_spelling(tmp_path, step):
     assert info["first"] == pytest.approx(np.cos(0.8)) == info["last"]
 
 
+def test_a_skipped_gate_that_is_not_finite_leaves_those_like_it_alone(tmp_path):
+    step = """
+  - {gate: "expm(-1j * s[i].z / u)", for: "i in range(3)", when: u > 0.1}
+  - {gate: "expm(-1j * (u + 0.4) * s[i].y)", for: "i in range(13)"}
+  - {gate: "expm(-1j * u * s[i].z)", for: "i in range(3)"}"""
+    env = qenvs.make(built(tmp_path, LAYER.replace("STEP", step)), observation="time")
+    assert env.info(env.rollout(np.zeros((1, 1)))[0])["first"] == pytest.approx(np.cos(0.8))
+
+
+def test_a_final_reward_of_a_large_state_is_paid_once_with_its_gradient(tmp_path):
+    text = LAYER.replace("STEP", '[{gate: "expm(-1j * u * sum(s[i].x for i in range(13)))"}]')
+    text = text.replace("reward: last", "reward: {final: last}\nmetric: last")
+    env = qenvs.make(built(tmp_path, text), observation="time", horizon=2)
+    pulses = jnp.array([[[0.1], [0.3]]])
+    paid, slopes = jax.jvp(jax.vmap(lambda p: env.rollout(p)[1]), (pulses,), (1 + 0 * pulses,))
+    np.testing.assert_allclose(paid, [[0, np.cos(0.8)]], atol=1e-12)
+    np.testing.assert_allclose(slopes, [[0, -4 * np.sin(0.8)]], atol=1e-12)
+
+
+def test_a_channel_that_loses_photons_shrinks_a_coherent_state(tmp_path):
+    losses = "sqrt(0.2^l / prod(range(1, l + 1))) * expm(log(0.8) / 2 * c.n) * c.a^l"
+    body = {
+        "model": {
+            "systems": {"c": {"levels": 24}},
+            "controls": ["u"],
+            "initial_state": "c.coherent(1 + 0.5j)",
+            "observables": {"n": "c.n", "p": "plus_hc(1j * c.adag)"},
+        },
+        "step": [{"channel": f"[{losses} for l in range(24)]"}, {"gate": "expm(1j * u * c.n)"}],
+        "horizon": 2,
+        "action_bound": 1,
+        "reward": "n",
+    }
+    env = qenvs.make(built(tmp_path, body))
+    info = env.info(env.rollout(np.zeros((2, 1)))[0])
+    assert (info["n"], info["p"]) == pytest.approx((1.25 * 0.8**2, 0.8), abs=1e-12)
+
+
 SPINS = """
 model:
   systems: {s: {levels: 2, count: 12}}

@@ -19,12 +19,13 @@ from qenvs.numerics import kernels
 from qenvs.numerics.kernels import GATHER_COST, LinearMap, dot, to_complex, to_stacked
 from qenvs.numerics.split_complex import Split
 from qenvs.operators import trees
+from qenvs.operators.dense import SMALL_SIDE
 from qenvs.operators.tensor import Sparse, Tensor
 
 # The chance of each operator, and the unnormalised state for a weight on each.
 Outcomes = tuple[Array, Callable[[Array], Array]]
 _MOST_PLANNED = 2_000_000  # products of two entries that are listed ahead
-_SMALL_SPACE, _SMALL_OPAQUE = 64, 16  # states up to which entries are listed
+_SMALL_SPACE = 64  # states up to which entries are listed
 _THIN_UP_TO = 2_048  # the same, for a constant operator with one entry in a row
 _BANDED_FROM = 400  # coordinates
 _MANY = 8  # terms of a diagonal operator
@@ -33,18 +34,14 @@ _MANY = 8  # terms of a diagonal operator
 def keeps_structure(operator: Tensor, layout: Layout) -> bool:
     """Whether it is applied as a tree on the axes of its systems, and not entry by entry."""
     # Its dense matrix takes size³ operations, and the axes take size for each state of the space.
-    if operator.opaque is not None and operator.size**2 >= max(
-        _SMALL_OPAQUE**2 + 1, layout.dimension
-    ):
-        return True
-    if operator.is_large_choice or (
-        len(operator.terms) > _MANY and trees.is_surely_diagonal(operator)
-    ):
+    if operator.opaque is not None and operator.size > max(SMALL_SIDE, layout.dimension**0.5 - 1):
         return True
     side = len(layout.states)
-    is_filled = 8 * side >= layout.dimension and (
-        not isinstance(layout, Densities) or 4 * layout.size >= side**2
-    )
+    if 8 * side < layout.dimension:  # the axes would hold mostly zeros
+        return False
+    if len(operator.terms) > _MANY and trees.is_surely_diagonal(operator):
+        return True
+    is_filled = not isinstance(layout, Densities) or 4 * layout.size >= side**2
     is_thin = side <= _THIN_UP_TO and operator.is_constant and operator.matrix.nnz <= operator.size
     return side > _SMALL_SPACE and is_filled and not is_thin
 
@@ -73,34 +70,38 @@ class DiagonalMaps:
             populations = x[np.flatnonzero(layout.rows == layout.cols), 0]
         else:
             populations = kernels.added([part[:, 0] ** 2 for part in jnp.split(x, 2)])
-        chances = dot(diagonals.real**2 + diagonals.imag**2, populations)
+        squares = diagonals.real**2 if self.is_real else diagonals.real**2 + diagonals.imag**2
+        chances = dot(squares, populations)
         return chances, functools.partial(self._mixed, diagonals, x)
 
     def summed(self, x: Array, bindings: Bindings) -> Array:
         return self._mixed(self._diagonals(bindings), x, kernels.constant(np.ones(len(self.maps))))
 
     def _diagonals(self, bindings: Bindings) -> Split:
-        ones = kernels.constant(np.repeat([[1], [0]], len(self.layout.states), axis=0))
-        both = jnp.stack([apply(ones, bindings)[:, 0] for apply in self.maps])
-        return Split(*jnp.split(both, 2, axis=1)).stored()
+        ones = Split.of(np.ones((1, len(self.layout.states))))
+        rows = [each.on_kets(each.action.at(bindings), ones) for each in self.maps]
+        return Split(*map(jnp.concatenate, zip(*rows, strict=True))).stored()
 
     def _mixed(self, diagonals: Split, x: Array, weights: Array) -> Array:
-        layout, weighed = self.layout, diagonals.map(lambda part: weights[:, None] * part)
+        layout = self.layout
         if not isinstance(layout, Densities):
-            factors = weighed.map(lambda part: kernels.added(list(part))[:, None])
+            factors = diagonals.map(lambda part: dot(weights, part)[:, None])
+            if self.is_real:
+                return factors.map(lambda part: jnp.concatenate([part, part])).stored().real * x
             return jnp.concatenate(factors.times(Split(*jnp.split(x, 2))))
         # The entry (i, j) is multiplied by Σ w K[i] K[j]*, which mixes its two coordinates.
         (rows, columns), side = layout.places_in_states, len(layout.states)
-        if layout.size == side**2:
-            factors = weighed.times(diagonals.conj(), lambda a, b: dot(a.T, b).ravel())
-            mirrored = x.reshape(side, side, -1).swapaxes(0, 1).reshape(x.shape)
-        else:
-            factors = weighed.times(
-                diagonals.conj(), lambda a, b: kernels.added(list(a[:, rows] * b[:, columns]))
-            )
-            mirrored = x[layout.stored_at(columns, rows)]
-        kept = factors.real[:, None] * x
-        return kept if self.is_real else kept - factors.imag[:, None] * mirrored
+        weighed = diagonals.map(lambda part: dot(jnp.diag(weights), part))
+
+        def paired(left: Array, right: Array) -> Array:
+            if layout.size == side**2:
+                return dot(left.T, right).reshape(-1, 1)
+            return kernels.column_sums(left[:, rows] * right[:, columns])[:, None]
+
+        if self.is_real:
+            return paired(weighed.real, diagonals.real) * x
+        factors = weighed.times(diagonals.conj(), paired)
+        return factors.real * x - factors.imag * x[layout.stored_at(columns, rows)]
 
 
 def _is_real(tree: trees.Tree) -> bool:
@@ -158,23 +159,7 @@ class KrausMaps:
     @functools.cached_property
     def _summed(self) -> Callable[[Array], Array]:
         assert self._matrices is not None
-        total = sum(self._matrices[1:], self._matrices[0])
-        general, entries = LinearMap(total), total.tocoo()
-        offsets = np.unique(entries.col - entries.row)
-        if len(offsets) > 2 * general.width or self.layout.size < _BANDED_FROM:
-            return general
-        # With few diagonals, as in the loss of photons, shifted copies take the place of gathers.
-        bands, size = np.zeros((len(offsets), self.layout.size, 1)), self.layout.size
-        bands[np.searchsorted(offsets, entries.col - entries.row), entries.row, 0] = entries.data
-
-        def banded(x: Array) -> Array:
-            padded = jnp.pad(x, ((size, size), (0, 0)))
-            shifted = (padded[size + offset : 2 * size + offset] for offset in offsets.tolist())
-            return kernels.added(
-                [kernels.constant(b) * s for b, s in zip(bands, shifted, strict=True)]
-            )
-
-        return banded
+        return _by_bands(sum(self._matrices[1:], self._matrices[0]))
 
     def _constant_maps(self) -> list[Sparse] | None:
         """Real matrices on the coordinates, unless products at run time cost less."""
@@ -225,3 +210,19 @@ class KrausMaps:
         density = jnp.append(entries, 0)[self.layout.stored_at(every[:, None], every)]
         half = self.entries.times(values, density)
         return self.entries.times(values, half.conj().T)[self.layout.places_in_states]
+
+
+def _by_bands(matrix: Sparse) -> Callable[[Array], Array]:
+    """With few diagonals, as in the loss of photons, shifted copies take the place of gathers."""
+    general, entries, size = LinearMap(matrix), matrix.tocoo(), matrix.shape[0]
+    offsets, band = np.unique(entries.col - entries.row, return_inverse=True)
+    if len(offsets) > 2 * general.width or size < _BANDED_FROM:
+        return general
+    bands = Sparse((entries.data, (band, entries.row)), (len(offsets), size)).toarray()[..., None]
+
+    def banded(x: Array) -> Array:
+        padded = jnp.pad(x, ((size, size), (0, 0)))
+        shifted = (padded[size + offset : 2 * size + offset] for offset in offsets.tolist())
+        return kernels.added([kernels.constant(b) * s for b, s in zip(bands, shifted, strict=True)])
+
+    return banded

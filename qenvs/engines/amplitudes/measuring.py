@@ -49,7 +49,8 @@ def branches(
 
         def conditioned(weights: Array, chance: Array) -> Array:
             safe = jnp.where(chance == 0, 1, chance)
-            normalised = weighed(weights) * (1 / (safe if is_density else jnp.sqrt(safe)))
+            # A weight is a probability only for a density matrix and a sharp outcome.
+            normalised = weighed(weights / (safe if is_density and not is_weak else jnp.sqrt(safe)))
             return moved(jnp.where(chance == 0, x, normalised), own, after)
 
         if is_weak:

@@ -1,8 +1,7 @@
 """An operator's tree as a function of kets. Each rule here is a fact of algebra."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import equinox.internal as eqxi
 import jax
@@ -14,10 +13,16 @@ from scipy import sparse
 from qenvs.engines.amplitudes.reach import pattern
 from qenvs.engines.amplitudes.structured import leaves
 from qenvs.engines.amplitudes.structured.alike import is_small_gate, small_gates
-from qenvs.engines.amplitudes.structured.axes import by_diagonal, by_matrix, by_rows, on_axes
+from qenvs.engines.amplitudes.structured.axes import (
+    Action,
+    Apply,
+    by_diagonal,
+    by_matrix,
+    by_rows,
+    on_axes,
+)
 from qenvs.engines.amplitudes.structured.grouping import grouped
-from qenvs.engines.amplitudes.structured.leaves import Numbers, Rule
-from qenvs.expressions.deferred import symbols_of
+from qenvs.engines.amplitudes.structured.leaves import Numbers
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import GATHER_COST, LinearMap
@@ -30,17 +35,9 @@ from qenvs.operators.sites import Sites, dimension, reindex, without
 from qenvs.operators.tensor import Tensor
 from qenvs.operators.trees import Tree
 
-Apply = Callable[[Split], Split]  # of kets with the shape (kets, *levels)
 _MOST_CONTROL_LEVELS, _MOST_CONTROLLED_SITES = 4, 3
 _MOST_LISTED_ROWS = 2_000_000  # of all the options of a choice
 _WORTH_SKIPPING = 20_000  # multiply-adds for one ket
-
-
-class Action(NamedTuple):
-    """`at` works out what the bindings decide, and gives the function that applies it."""
-
-    at: Callable[[Bindings], Apply]
-    cost: float  # real multiply-adds for each amplitude
 
 
 def action(tree: Tree, every: Sites) -> Action:
@@ -83,7 +80,7 @@ def _leaf(leaf: trees.Leaf | trees.Exponential, every: Sites) -> Action:
     return _placed(leaves.of_exponential(leaf), own, every)
 
 
-def _placed(rule: Rule, own: Sites, every: Sites) -> Action:
+def _placed(rule: Action, own: Sites, every: Sites) -> Action:
     return Action(lambda b: functools.partial(on_axes, rule.at(b), own=own, every=every), rule.cost)
 
 
@@ -92,11 +89,12 @@ def _diagonal(entries: Numbers, own: Sites, every: Sites) -> Action:
 
 
 def _small(matrix: Numbers, own: Sites, every: Sites) -> Action:
-    rule = Rule(lambda b: functools.partial(by_matrix, matrix(b)), 4 * dimension(own))
+    rule = Action(lambda b: functools.partial(by_matrix, matrix(b)), 4 * dimension(own))
     return _placed(rule, own, every)
 
 
 def _matrix(tree: Tree, own: Sites) -> Numbers:
+    """Of a small tree, from what it makes of each basis state."""
     side = dimension(own)
     if isinstance(tree, trees.Leaf) and tree.operator.is_constant:
         return lambda _: Split.of(tree.operator.on(own).matrix.toarray())
@@ -179,15 +177,15 @@ def _scaled(tree: trees.Scaled, inner: Action, every: Sites) -> Action:
             return lambda x: apply(x).times(Split.of(factor).stored())
         if inner.cost * dimension(every) >= _WORTH_SKIPPING:
             # Within a batch it is skipped only if no episode takes it.
-            apply = functools.partial(
-                jax.lax.cond, eqxi.unvmap_any(factor != 0), apply, lambda x: x
-            )
+            is_taken = eqxi.unvmap_any(factor != 0)
+            apply = functools.partial(jax.lax.cond, is_taken, apply, lambda x: x)
         return lambda x: apply(x).map(lambda part: jnp.where(factor != 0, part, 0))
 
     return Action(at, inner.cost + 4)
 
 
 def _choice(tree: trees.Choice, every: Sites) -> Action:
+    """One matrix if the options share their systems, else the chosen rows, or each in turn."""
     own, supports = trees.support(tree), list(map(trees.support, tree.options))
     known = [o.operator for o in tree.options if isinstance(o, trees.Leaf) and o.operator.terms]
     most_states = _MOST_LISTED_ROWS // len(supports)
@@ -206,7 +204,7 @@ def _choice(tree: trees.Choice, every: Sites) -> Action:
     return Action(at, inner.cost)
 
 
-def _chosen_alone(tree: trees.Choice, own: Sites) -> Rule:
+def _chosen_alone(tree: trees.Choice, own: Sites) -> Action:
     """Of small gates on different systems. The rows of the chosen one are looked up."""
     matrices, numbered, count = [], [], 1  # the number 0 is for padding
     for option in tree.options:
@@ -219,7 +217,7 @@ def _chosen_alone(tree: trees.Choice, own: Sites) -> Rule:
         numbered.append(Tensor.of(places, "operator", sites).on(own).matrix.real)
     padded = LinearMap(sparse.vstack(numbered)).by_rows()
     columns, numbering = (p.reshape(len(p), len(matrices), -1).swapaxes(0, 1) for p in padded)
-    is_constant = not symbols_of(*trees.numbers_in(trees.Sum(tree.options)))
+    is_constant = all(isinstance(o, trees.Leaf) and o.operator.is_constant for o in tree.options)
 
     def entries(bindings: Bindings, wanted: ArrayLike) -> Split:
         flat = [Split.of(np.zeros(1)), *(matrix(bindings).reshape(-1) for matrix in matrices)]
@@ -234,4 +232,4 @@ def _chosen_alone(tree: trees.Choice, own: Sites) -> Rule:
             return functools.partial(by_rows, table.at(index), sources[index])
         return functools.partial(by_rows, entries(bindings, wanted[index]).stored(), sources[index])
 
-    return Rule(at, 4 * GATHER_COST * columns.shape[1])
+    return Action(at, 4 * GATHER_COST * columns.shape[1])

@@ -1,14 +1,19 @@
-"""Products with the axes of a few systems, in an array of kets of the shape (kets, *levels)."""
+"""Products with the axes of a few systems, in an array of kets of the shape (kets, *levels).
+
+A function that is given no sites takes the shape (before, states, after), as `on_axes` makes it.
+"""
 
 import itertools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.kernels import added
 from qenvs.numerics.split_complex import Split
 from qenvs.operators.dense import SMALL_SIDE
@@ -16,18 +21,25 @@ from qenvs.operators.sites import Sites
 from qenvs.operators.spectra import block_labels
 from qenvs.operators.tensor import Sparse
 
-Local = Callable[[Split], Split]  # of an array of the shape (before, states, after)
+Apply = Callable[[Split], Split]
 _WRITTEN_OUT_UP_TO = 2  # states
 _WORTH_BLOCKS = 3  # times fewer products, which pay for two gathers
 
 
-def on_axes(function: Local, x: Split, own: Sites, every: Sites) -> Split:
+class Action(NamedTuple):
+    """`at` works out what the bindings decide, and gives the function that applies it."""
+
+    at: Callable[[Bindings], Apply]
+    cost: float  # real multiply-adds for each amplitude
+
+
+def on_axes(function: Apply, x: Split, own: Sites, every: Sites) -> Split:
     """`function`, with the axes of `own` joined in the middle. Those of `x` belong to `every`."""
     joined, restored = joined_axes(x, own, every)
     return restored(function(joined))
 
 
-def joined_axes(x: Split, own: Sites, every: Sites) -> tuple[Split, Callable[[Split], Split]]:
+def joined_axes(x: Split, own: Sites, every: Sites) -> tuple[Split, Apply]:
     """`x` in the shape (before, states of `own`, after), and the way back."""
     axes, shape = [1 + every.index(site) for site in own], x.shape
     first, side = min(axes), math.prod(shape[axis] for axis in axes)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,9 @@ from scipy import sparse
 
 from qenvs.engines.amplitudes.reach import pattern
 from qenvs.engines.amplitudes.structured.axes import (
+    Action,
+    Apply,
     Blocks,
-    Local,
     by_entries,
     by_matrix,
     by_rows,
@@ -32,22 +32,23 @@ from qenvs.operators.dense import SMALL_SIDE, refuse_dense
 from qenvs.operators.tensor import Sparse, Tensor
 
 Numbers = Callable[[Bindings], Split]
+_ALWAYS_GATHERED = 4  # entries of a row, in a large matrix
 _SERIES_BELOW = 1e-5  # the square of an angle
-
-
-class Rule(NamedTuple):
-    at: Callable[[Bindings], Local]
-    cost: float  # real multiply-adds for each amplitude
 
 
 def entries_at(operator: Tensor, rows: np.ndarray, columns: np.ndarray) -> Numbers:
     """Its entries at these places, and 0 where a row or a column is −1."""
     coefficients, matrices = zip(*operator.weighted() or [(1, operator.at({}))], strict=True)
     i, j = rows.ravel(), columns.ravel()
-    picked = [Sparse((matrix[i, j] * (i >= 0) * (j >= 0))[None]) for matrix in matrices]
+    picked = (Sparse((matrix[i, j] * (i >= 0) * (j >= 0))[None]) for matrix in matrices)
+    shares = Sparse(sparse.vstack(list(picked)).T)  # of each coefficient, in each entry
     if operator.is_constant:
-        return lambda _: Split.of(picked[0].toarray().reshape(rows.shape))
-    table = LinearMap(real_form(Sparse(sparse.vstack(picked).T)))
+        return lambda _: Split.of(shares.toarray().reshape(rows.shape))
+    if np.diff(shares.indptr).max() <= 1 and len(i) <= 2 * len(matrices):
+        # Most entries have a coefficient of their own, as in a function of a diagonal.
+        own, factors = [coefficients[k] for k in abs(shares).argmax(axis=1)], shares.sum(axis=1)
+        return lambda b: stacked(own, b).times(Split.of(factors)).reshape(*rows.shape)
+    table = LinearMap(real_form(shares))
 
     def at(bindings: Bindings) -> Split:
         weights = jnp.concatenate(stacked(coefficients, bindings))
@@ -55,7 +56,7 @@ def entries_at(operator: Tensor, rows: np.ndarray, columns: np.ndarray) -> Numbe
             both = dot(weights, constant(table.matrix.T.toarray()))
         else:
             both = added([constant(w) * weights[k] for k, w in zip(*table.by_rows(), strict=True)])
-        return Split(*both.reshape(2, *rows.shape))
+        return Split(*both.reshape(2, *rows.shape)).stored()
 
     return at
 
@@ -71,44 +72,45 @@ def diagonal(leaf: trees.Leaf | trees.Exponential) -> Numbers:
     return lambda bindings: Split.of(jnp.exp(jax.lax.complex(*entries(bindings))))
 
 
-def of_operator(operator: Tensor) -> Rule:
+def of_operator(operator: Tensor) -> Action:
     if operator.opaque is not None:
         refuse_dense(operator.size)
-        return Rule(
+        return Action(
             lambda bindings: functools.partial(by_matrix, Split.of(dense(operator, bindings))),
             4 * operator.size,
         )
     links = pattern(operator)
     columns, is_entry = LinearMap(links).by_rows()
-    is_wide = len(columns) > 1 or operator.size <= SMALL_SIDE
-    if is_wide and (blocks := Blocks(links)).side <= max(SMALL_SIDE, GATHER_COST * len(columns)):
+    widest = max(SMALL_SIDE, GATHER_COST * len(columns))  # of a block that costs less than gathers
+    is_filled = len(columns) > _ALWAYS_GATHERED or operator.size <= widest
+    if is_filled and (blocks := Blocks(links)).side <= widest:
         entries = entries_at(operator, blocks.rows, blocks.columns)
-        return Rule(lambda b: functools.partial(blocks.applied, entries(b)), 4 * blocks.side)
+        return Action(lambda b: functools.partial(blocks.applied, entries(b)), 4 * blocks.side)
     entries = entries_at(operator, np.indices(columns.shape)[1], np.where(is_entry, columns, -1))
     cost = 4 * GATHER_COST * len(columns)
-    return Rule(lambda b: functools.partial(by_rows, entries(b), columns), cost)
+    return Action(lambda b: functools.partial(by_rows, entries(b), columns), cost)
 
 
-def of_exponential(leaf: trees.Exponential) -> Rule:
+def of_exponential(leaf: trees.Exponential) -> Action:
     exponent, links = leaf.exponent, pattern(leaf.exponent)
     if is_unitary_tree(leaf):
         hops = sparse.triu(links, 1) + sparse.tril(links, -1)
         if (hops + hops.T > 0).sum(axis=1).max() <= 1:
             return _in_pairs(1j * exponent, *hops.nonzero())
         if (found := rotation(1j * exponent)) is not None:
-            return Rule(found.at, found.cost)
+            return found
     blocks = Blocks(links)
     refuse_dense(blocks.side)
     entries = entries_at(exponent, blocks.rows, blocks.columns)
 
-    def at(bindings: Bindings) -> Local:
+    def at(bindings: Bindings) -> Apply:
         exponentials = jax.vmap(expm)(jax.lax.complex(*entries(bindings)))
         return functools.partial(blocks.applied, Split.of(exponentials))
 
-    return Rule(at, 4 * blocks.side)
+    return Action(at, 4 * blocks.side)
 
 
-def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> Rule:
+def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> Action:
     """exp(−i H), where H joins each state to at most one other.
 
     On a pair, H is its mean m plus a part K whose square is a number ω². So the exponential is
@@ -121,7 +123,7 @@ def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> Rul
     has_levels = any(matrix.diagonal().any() for matrix in hamiltonian.terms.values())
     levels = entries_at(hamiltonian, both, both)
 
-    def at(bindings: Bindings) -> Local:
+    def at(bindings: Bindings) -> Apply:
         coupling = hop(bindings)
         own, other = levels(bindings).real if has_levels else np.zeros(2)
         detuning = (own - other) / 2
@@ -133,7 +135,7 @@ def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> Rul
             stay, move = stay.times(mean), move.times(mean)
         return lambda x: by_entries(stay, x).plus(by_entries(move, taken(x, partners)))
 
-    return Rule(at, 8 + 2 * GATHER_COST)
+    return Action(at, 8 + 2 * GATHER_COST)
 
 
 def _of_root(square: Array) -> tuple[Array, Array]:

@@ -9,8 +9,8 @@ from qenvs.engines.amplitudes.densities import Densities
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.reach import refuse_state
-from qenvs.engines.amplitudes.structured.actions import Apply, action
-from qenvs.engines.amplitudes.structured.axes import joined_axes, mean, taken
+from qenvs.engines.amplitudes.structured.actions import action
+from qenvs.engines.amplitudes.structured.axes import Apply, joined_axes, mean, taken
 from qenvs.engines.amplitudes.structured.grouping import grouped
 from qenvs.engines.amplitudes.structured.leaves import entries_at
 from qenvs.engines.base import Reading
@@ -19,7 +19,6 @@ from qenvs.numerics.kernels import added, dot, weighted_sum
 from qenvs.numerics.split_complex import Split
 from qenvs.operators import trees
 from qenvs.operators.dense import SMALL_SIDE
-from qenvs.operators.tensor import Tensor
 from qenvs.operators.trees import Tree
 
 
@@ -35,10 +34,10 @@ class StructuredMap:
         apply = self.action.at(bindings)
         if isinstance(self.source, Densities):
             return jax.vmap(lambda column: self._sandwich(apply, column), 1, 1)(x)
-        moved = self._on_kets(apply, Split(*jnp.split(x, 2)).map(jnp.transpose))
+        moved = self.on_kets(apply, Split(*jnp.split(x, 2)).map(jnp.transpose))
         return jnp.concatenate(moved.map(jnp.transpose))
 
-    def _on_kets(self, apply: Apply, kets: Split) -> Split:
+    def on_kets(self, apply: Apply, kets: Split) -> Split:
         """Each row holds the amplitudes of one ket, on the states of its layout."""
         moved = apply(_on_the_whole_space(kets, self.source)).reshape(kets.shape[0], -1)
         return moved.map(lambda part: part[:, _index(self.target.states)])
@@ -48,11 +47,11 @@ class StructuredMap:
         density = self.source.matrix(x)
         before, after = len(self.source.states), len(self.target.states)
         if self.action.cost * self.source.dimension <= 4 * before**2 + 2 * before * after:
-            half = self._on_kets(apply, density.conj())  # its rows are the columns of K ρ
-            whole = self._on_kets(apply, half.map(jnp.transpose).conj())
+            half = self.on_kets(apply, density.conj())  # its rows are the columns of K ρ
+            whole = self.on_kets(apply, half.map(jnp.transpose).conj())
             return self.target.from_matrix(whole.real - whole.imag)
         # Working out K once, and multiplying by it twice, costs less.
-        columns = self._on_kets(apply, Split.of(np.eye(before)))
+        columns = self.on_kets(apply, Split.of(np.eye(before)))
         half = columns.map(jnp.transpose).times(density, dot)
         summed = dot(half.real + half.imag, columns.real) + dot(half.imag - half.real, columns.imag)
         return self.target.from_matrix(summed)
@@ -62,13 +61,12 @@ def structured_expectation(tree: Tree, layout: Kets) -> Reading[Array]:
     """Of a Hermitian operator. A term on a few systems needs only their reduced state."""
     small, others = [], []
     for term in grouped(tree, layout.sites) if type(tree) is trees.Sum else [tree]:
-        match term:
-            case trees.Leaf(Tensor(opaque=None, size=side) as own) if (
-                side <= SMALL_SIDE and not trees.is_diagonal(term)
-            ):
-                small.append((entries_at(own, *np.indices((side, side))), own.sites))
-            case _:
-                others.append(term)
+        own = term.operator if isinstance(term, trees.Leaf) else None
+        is_small = own is not None and own.opaque is None and own.size <= SMALL_SIDE
+        if own is not None and is_small and not trees.is_diagonal(term):
+            small.append((entries_at(own, *np.indices(own.shape)), own.sites))
+        else:
+            others.append(term)
     rest = action(trees.Sum(tuple(others)), layout.sites) if others else None
 
     def read(x: Array, bindings: Bindings) -> Array:

@@ -5,8 +5,6 @@ That is so if H = r A for a fixed A. It is also so if H = z B + z* B†, and a d
 splitters and a qubit's turns are all of this kind, and so are their conditional forms.
 """
 
-from dataclasses import dataclass
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,11 +12,11 @@ from jax import Array
 from scipy.sparse.csgraph import breadth_first_order
 
 from qenvs.engines.amplitudes.generator import hermitian_terms
-from qenvs.engines.amplitudes.structured.axes import Blocks, Local, by_entries
+from qenvs.engines.amplitudes.structured.axes import Action, Apply, Blocks, by_entries
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX
-from qenvs.numerics.kernels import constant, pruned
+from qenvs.numerics.kernels import constant, dot, pruned
 from qenvs.numerics.split_complex import Split, phase, phase_minus_one
 from qenvs.operators.spectra import block_eigh, block_labels
 from qenvs.operators.tensor import Sparse, Tensor
@@ -27,42 +25,41 @@ _ROUNDING = 1e-14
 _NEAR_ZERO = {8: 1e-11, 4: 1e-6}  # radians, by the bytes in a float
 
 
-@dataclass(frozen=True, eq=False)
-class Rotation:
-    """`amplitude` is r or z, for an A or a B + B† whose largest level is 1."""
+def _rotated(amplitude: Deferred | complex, axis: Sparse, charges: np.ndarray | None) -> Action:
+    """`amplitude` is r or z, `axis` is A or B + B†, and `charges` is the diagonal of N."""
+    levels, found = block_eigh(axis if axis.imag.count_nonzero() else axis.real)
+    blocks, top = Blocks(axis), float(abs(levels).max())
+    rows, columns = blocks.rows.ravel(), blocks.columns.ravel()
+    vectors = (found[rows, columns] * (rows >= 0) * (columns >= 0)).reshape(blocks.rows.shape)
+    is_real = np.isrealobj(vectors)
 
-    amplitude: Deferred | complex
-    blocks: Blocks
-    vectors: np.ndarray  # of each block
-    levels: np.ndarray  # in the order of `blocks.states`
-    charges: np.ndarray | None  # the diagonal of N
+    def times(matrices: np.ndarray, x: Split) -> Split:
+        return blocks.times(constant(matrices) if is_real else Split.of(matrices), x)
 
-    @property
-    def cost(self) -> float:
-        """Real multiply-adds for each amplitude."""
-        return self.blocks.side * (8 if np.iscomplexobj(self.vectors) else 4) + 12
-
-    def at(self, bindings: Bindings) -> Local:
-        (z,) = evaluate([self.amplitude], bindings, JAX)
+    def at(bindings: Bindings) -> Apply:
+        (z,) = evaluate([top * amplitude], bindings, JAX)  # about the largest angle
         turn, radius = None, constant(z.real)
-        if self.charges is not None:
+        if charges is not None:
             real, imag = _off_zero(jnp.stack(Split.of(z)))
-            turn = phase(jnp.arctan2(imag, real) * constant(self.charges))
+            turn = phase(_multiples(jnp.arctan2(imag, real), charges))
             radius = jnp.sqrt(real * real + imag * imag)
         # The change is applied apart from the state, or a small radius would lose its gradient.
-        change = phase_minus_one(-radius * constant(self.levels))
+        change = phase_minus_one(_multiples(-radius, levels[blocks.states] / top))
 
         def apply(x: Split) -> Split:
             turned = x if turn is None else by_entries(turn.conj(), x)
-            spectrum = self._times(self.vectors.conj().swapaxes(1, 2), self.blocks.packed(turned))
-            moved = self.blocks.unpacked(self._times(self.vectors, by_entries(change, spectrum)))
+            spectrum = times(vectors.conj().swapaxes(1, 2), blocks.packed(turned))
+            moved = blocks.unpacked(times(vectors, by_entries(change, spectrum)))
             return x.plus(moved if turn is None else by_entries(turn, moved))
 
         return apply
 
-    def _times(self, matrices: np.ndarray, x: Split) -> Split:
-        is_real = np.isrealobj(matrices)
-        return self.blocks.times(constant(matrices) if is_real else Split.of(matrices), x)
+    return Action(at, blocks.side * (4 if is_real else 8) + 12)
+
+
+def _multiples(number: Array, factors: np.ndarray) -> Array:
+    """As a matrix product, whose gradient is one too. XLA's sums are far slower."""
+    return dot(number[None], constant(factors[None]))
 
 
 @jax.custom_jvp
@@ -77,7 +74,7 @@ def _beside_zero(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return point + jnp.where(abs(point).max() < least, 2 * least, 0), tangents[0]
 
 
-def rotation(hamiltonian: Tensor) -> Rotation | None:
+def rotation(hamiltonian: Tensor) -> Action | None:
     """For a Hermitian operator that is not diagonal; None unless it is proved of such a form."""
     terms = hermitian_terms(hamiltonian)
     largest = [matrix / abs(matrix).max() for _, matrix in terms]
@@ -90,12 +87,7 @@ def rotation(hamiltonian: Tensor) -> Rotation | None:
         if (weights := _weights(raising, terms, is_real=False)) is None:
             return None
         axis = raising + raising.conj().T
-    levels, vectors = block_eigh(axis if axis.imag.count_nonzero() else axis.real)
-    blocks, top = Blocks(axis), float(abs(levels).max())
-    rows, columns = blocks.rows.ravel(), blocks.columns.ravel()
-    entries = (vectors[rows, columns] * (rows >= 0) * (columns >= 0)).reshape(blocks.rows.shape)
-    amplitude = sum(top * w * c for w, (c, _) in zip(weights, terms, strict=True))
-    return Rotation(amplitude, blocks, entries, levels[blocks.states] / top, charges)
+    return _rotated(sum(w * c for w, (c, _) in zip(weights, terms, strict=True)), axis, charges)
 
 
 def _weights(part: Sparse, terms: list, is_real: bool) -> list[complex] | None:
