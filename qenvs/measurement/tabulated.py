@@ -23,6 +23,7 @@ TABULATED_UP_TO = 4096  # shots
 _GRID = 128  # parts of [0, 1]
 _SMALL, _LARGE = 32, 1024  # a group has under 32 trials, or a multiple of 32 up to 1024
 _CELLS = 256  # outcomes of a row, which reach 8 standard deviations to either side
+_UNUSUAL = 1e-3  # a bound on the chance that a draw needs more than the usual terms
 _SHARE_BITS = 56  # of a draw's 64; the other 8 pick the cell
 
 
@@ -96,10 +97,9 @@ def tabulated(keys: Array, tags: np.ndarray, n: Array, p: Array, most: int, is_f
             pairs = zip(parts, bits, strict=True)
             return constant(added([_aliases(t).draw(g, m, grid, *b) for (t, g, m), b in pairs]))
 
-        uniform, bits = unfused(p, hashed, first, second)
-        hits, q = unfused(p, first_tries, bits), constant(grid) / _GRID
-        second_tries = functools.partial(_seldom, mean=most / _GRID)
-        return hits + unfused(p, second_tries, uniform, n - hits, (p - q) / (1 - q))
+        uniform, bits = unfused(hashed, first, second)
+        hits, q = unfused(first_tries, bits), constant(grid) / _GRID
+        return hits + _seldom(uniform, n - hits, (p - q) / (1 - q), most / _GRID)
 
     first, second = jax.random.key_data(keys)[:, :2].T
     return draw(first, second, jnp.asarray(tags, jnp.uint32), n, p)
@@ -107,15 +107,36 @@ def tabulated(keys: Array, tags: np.ndarray, n: Array, p: Array, most: int, is_f
 
 def _seldom(uniform: Array, n: Array, p: Array, mean: float) -> Array:
     """Spend 1 − `uniform` from 0 up, for p ≤ 1/64. Over all first tries its mean is ≤ `mean`."""
-    eps, terms = float(jnp.finfo(p.dtype).eps), math.ceil(mean) + 1
-    while terms * (1 + math.log(mean / terms)) - mean > math.log(eps):  # Chernoff's bound
-        terms += 1
-    logarithm = -p * jnp.polyval(constant(1 / np.arange(9, 0, -1)), p)  # of 1 − p; log1p is slow
-    odds, term = p / (1 - p), jnp.exp(n * logarithm)
-    left, count, rising = -jnp.expm1(n * logarithm) - uniform, 0 * n, (n + 1) * odds
-    for k in range(terms):
-        count += constant(left > 0)
-        term *= rising * (1 / (k + 1)) - odds
-        left -= term
+    usual, most = (_terms(mean, chance) for chance in (_UNUSUAL, float(jnp.finfo(p.dtype).eps)))
+
+    def counted(uniform: Array, n: Array, p: Array, terms: int) -> Array:
+        logarithm = -p * jnp.polyval(constant(1 / np.arange(9, 0, -1)), p)  # log1p(−p) is slow
+        odds = p / (1 - p)
+
+        def spend(carry: tuple[Array, ...], share: Array) -> tuple[tuple[Array, ...], None]:
+            count, left, term = carry
+            term *= (n + 1) * odds * share - odds
+            return (count + constant(left > 0), left - term, term), None
+
+        start: tuple[Array, ...] = (
+            0 * n,
+            -jnp.expm1(n * logarithm) - uniform,
+            jnp.exp(n * logarithm),
+        )
+        shares = constant(1 / np.arange(1, terms + 1))
+        return jax.lax.scan(spend, start, shares, unroll=terms == usual)[0][0]
+
+    # The usual terms are written out. A loop over all of them runs only if a draw needs more.
+    count = unfused(functools.partial(counted, terms=usual), uniform, n, p)
+    again = functools.partial(counted, uniform, n, p, most + 1)
+    count = jax.lax.cond((count == usual).any(), again, lambda: count)
     # Rounding can leave the probabilities a few epsilons short of 1.
-    return jnp.where(left > 0, jnp.floor(n * p), jnp.minimum(count, n))
+    return jnp.where(count > most, jnp.floor(n * p), jnp.minimum(count, n))
+
+
+def _terms(mean: float, chance: float) -> int:
+    """A count that a binomial draw with that mean reaches with at most that chance, by Chernoff."""
+    terms = math.ceil(mean) + 1
+    while terms * (1 + math.log(mean / terms)) - mean > math.log(chance):
+        terms += 1
+    return terms

@@ -4,36 +4,55 @@
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
+import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+Result = TypeVar("Result")
 
-def batch_last(kernel: Callable[..., Array], plain: Callable[..., Array]) -> Callable[..., Array]:
-    """`plain`, but under `vmap` `kernel`: the same function, on arrays with one more, last axis.
 
-    The first argument is the state. Derivatives are those of `plain`, since JAX cannot transpose
-    a custom batching rule.
+def batch_last(
+    kernel: Callable[..., Result], plain: Callable[..., Result] | None = None
+) -> Callable[..., Result]:
+    """`plain`, but under `vmap` on a CPU `kernel`: the same, on arrays with one more, last axis.
+
+    By default `kernel` serves as both. Derivatives are those of `plain`, since JAX cannot
+    transpose a custom batching rule.
     """
+    plain = plain or kernel
     batched = jax.custom_batching.custom_vmap(plain)
 
     @batched.def_vmap
-    def side_by_side(_: int, is_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
-        pairs = zip(arrays, is_batched, strict=True)
-        moved = [jnp.moveaxis(array, 0, -1) if has else array[..., None] for array, has in pairs]
-        return jnp.moveaxis(_in_a_branch(kernel, *moved), -1, 0), True
+    def by_platform(size: int, is_batched: list[bool], *arrays: Array) -> tuple[Result, Result]:
+        axes = tuple(0 if has else None for has in is_batched)
 
-    @jax.custom_jvp
-    def function(*arrays: Array) -> Array:
-        return batched(*arrays)
+        def to_first(last: Array) -> Array:
+            return jnp.broadcast_to(jnp.moveaxis(last, -1, 0), (size, *last.shape[:-1]))
 
-    @function.defjvp
-    def derivative(primals: Any, tangents: Any) -> Any:
-        return jax.jvp(plain, primals, tangents)
+        def on_cpu(*arrays: Array) -> Result:
+            return jax.tree.map(to_first, unfused(kernel, *map(to_last, arrays, axes)))
 
+        results = jax.lax.platform_dependent(*arrays, cpu=on_cpu, default=jax.vmap(plain, axes))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return differentiated_as(plain, batched)
+
+
+def differentiated_as(
+    plain: Callable[..., Result], fast: Callable[..., Result]
+) -> Callable[..., Result]:
+    """`fast`, which gives way to `plain` wherever it is differentiated."""
+    function = jax.custom_jvp(lambda *arrays: fast(*arrays))
+    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
     return function
+
+
+def to_last(array: Array, axis: int | None) -> Array:
+    """`array` with its batch axis last, or with a last axis of length 1 if it has none."""
+    return array[..., None] if axis is None else jnp.moveaxis(array, axis, -1)
 
 
 def flattened(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -43,29 +62,22 @@ def flattened(function: Callable[..., Array]) -> Callable[..., Array]:
     @batched.def_vmap
     def end_to_end(size: int, _: list[bool], *arrays: Array) -> tuple[Array, bool]:
         whole = [jnp.broadcast_to(array, (size, array.shape[-1])) for array in arrays]
-        return batched(*(array.ravel() for array in whole)).reshape(whole[0].shape), True
+        return batched(*(array.T.ravel() for array in whole)).reshape(-1, size).T, True
 
     return lambda *arrays: batched(*map(jax.lax.stop_gradient, arrays))
 
 
-def unfused(chance: Array, function: Callable[..., Any], *arrays: Any) -> Any:
-    """`function` in loops of its own, since one gather keeps a whole loop off the vector unit.
+def unfused(function: Callable[..., Result], *arrays: object) -> Result:
+    """`function` in loops of its own, between arrays that are in memory.
 
-    XLA never fuses across a branch, here one for a `chance` below 0.
+    On a CPU, XLA would fuse it with a transposition or a gather, which keeps the whole loop off the
+    vector unit. It ignores a barrier but never fuses across a branch, here one that is never taken.
     """
-    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(function, *arrays))
-    return jax.lax.cond(chance[0] < 0, lambda *_: zeros, function, *arrays)
-
-
-def _in_a_branch(kernel: Callable[..., Array], x: Array, *others: Array) -> Array:
-    """XLA's CPU backend would fuse the last product into the transposition, and lose the lanes.
-
-    It ignores a barrier but never fuses across a branch, here one for a batch that is all NaN.
-    """
-    if jax.default_backend() != "cpu":
-        return kernel(x, *others)
-    shape = jnp.broadcast_shapes(x.shape, *(other.shape[-1:] for other in others))
-    is_lost = jnp.isnan(x[0, 0]).all()
-    return jax.lax.cond(
-        is_lost, lambda x, *_: jnp.full(shape, jnp.nan, x.dtype), kernel, x, *others
+    first = jax.tree.leaves(arrays)[0]
+    probe = first[(0,) * first.ndim].astype(jnp.float32)  # of integers, XLA knows that x < x fails
+    never = jax.lax.platform_dependent(
+        probe, cpu=lambda x: eqxi.unvmap_any(x < x), default=lambda _: False
     )
+    function = jax.jit(function, inline=True)  # so that it is traced once
+    zeros = jax.tree.map(jnp.zeros_like, function.eval_shape(*arrays))
+    return jax.lax.cond(never, lambda *_: zeros, function, *arrays)

@@ -1,7 +1,7 @@
 """The matrix exponential by a Taylor polynomial and squaring, with no linear solve."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import equinox.internal as eqxi
 import jax
@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.numerics.kernels import dot
+from qenvs.numerics.batch_last import unfused
+from qenvs.numerics.kernels import added, dot, real_product
 
 Product = Callable[[Array, Array], Array]
 _MOST_SQUARINGS = 64
@@ -44,6 +45,38 @@ def expm1_taylor(matrix: Array, order: int, product: Product) -> Array:
 
     start = last[0] * matrix + last[1] * square
     return jax.lax.scan(extend, start, jnp.array(pairs, matrix.dtype).reshape(-1, 2))[0]
+
+
+def expm1_hermitian(summed: Array, order: int) -> Array:
+    """exp(−i H) − 1 to at least `order`, as real above imaginary parts. The last axis is a batch.
+
+    `summed` is Re H + Im H, which holds all of H, as one part is symmetric and one antisymmetric.
+    Cosine and sine are Hermitian too, so in that form each of their products is half the work.
+    """
+
+    def parts(matrix: Array) -> tuple[Array, Array]:
+        return (matrix + matrix.swapaxes(0, 1)) / 2, (matrix - matrix.swapaxes(0, 1)) / 2
+
+    def times(left: Array, right: Array) -> Array:
+        real, imag = parts(left)
+        return real_product(real, right) + real_product(imag, right.swapaxes(0, 1))
+
+    powers = [unfused(times, summed, summed)]  # of H²
+    while 4 * len(powers) + 1 < order:
+        powers.append(unfused(times, powers[0], powers[-1]))
+
+    def series(offset: int) -> Array:
+        """Σ (−H²)^k / (2 k + `offset`)! from k = 1, by Paterson and Stockmeyer's scheme."""
+
+        def terms(powers: Sequence[Array], after: int) -> Array:
+            numbered = enumerate(powers, after + 1)
+            return added([(-1) ** k / math.factorial(2 * k + offset) * p for k, p in numbered])
+
+        later = unfused(lambda *powers: terms(powers, len(powers)), *powers)
+        return unfused(lambda later, *p: terms(p, 0) + times(p[-1], later), later, *powers)
+
+    cosine, sine = parts(series(0)), parts(summed + unfused(times, summed, series(1)))
+    return jnp.concatenate([cosine[0] + sine[1], cosine[1] - sine[0]])
 
 
 def doubled(change: Array, product: Product) -> Array:

@@ -1,6 +1,7 @@
 """The array operations that a step is made of."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,13 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
 from scipy import sparse
 
+from qenvs.numerics.batch_last import batch_last, differentiated_as, to_last, unfused
 from qenvs.operators.tensor import Sparse
 
 _UNROLLED_SIDE = 10  # up to here a library call costs more than the arithmetic
-BATCH_LAST_SIDE = 20  # the same, with episodes side by side in a vector unit
+BATCH_LAST_SIDE = 20  # the same, with the episodes of a batch along the last axis
+_VECTOR_WIDTH = 8  # episodes; fewer gain nothing from a loop of their own
 _UNROLLED_WIDTH = 64
+_WRITTEN_OUT_TERMS, _WRITTEN_OUT_ROWS = 12, 4  # so few are quicker in the loop that reads them
 _SMALL_MATRIX = 256  # entries; one product then beats a gather and a scatter
 GATHER_COST = 12  # multiply-adds of a dense product that one gathered entry costs
 
@@ -42,11 +48,14 @@ def dot(left: Array, right: Array) -> Array:
 
 def weighted_sum(weights: Any, values: Array) -> Array:
     """Σ weights ∘ values, for constant weights. XLA's own sum is ten times slower on short axes."""
-    return dot(values.ravel(), constant(np.broadcast_to(weights, values.shape).ravel()))
+    row = np.broadcast_to(weights, values.shape).ravel()
+    if np.count_nonzero(row) <= _WRITTEN_OUT_TERMS:
+        return LinearMap(1.0 * row[None])(values.reshape(-1, 1))[0, 0]
+    return dot(values.ravel(), constant(row))
 
 
 def combined(matrices: np.ndarray, weights: Array) -> Array:
-    """Σ weights[k] matrices[k]. A second axis of `weights` holds lanes, and stays the last."""
+    """Σ weights[k] matrices[k]. A second axis of `weights` is a batch, and stays the last."""
     flat = matrices.reshape(len(matrices), -1)
     total = dot(weights, constant(flat)) if weights.ndim == 1 else dot(constant(flat.T), weights)
     return total.reshape(*matrices.shape[1:], *weights.shape[1:])
@@ -65,7 +74,9 @@ def column_sums(values: Array) -> Array:
     return added(list(values)) if len(values) <= _UNROLLED_SIDE else values.sum(axis=0)
 
 
-def written_out(matrices: np.ndarray, vector: Sequence[Array], index: Any = 0) -> list[Array]:
+def written_out(
+    matrices: np.ndarray, vector: Sequence[Array] | Array, index: Any = 0
+) -> list[Array]:
     """`matrices`[`index`] times a list of numbers, term by term, so that it fuses with its uses."""
     entries = matrices[0].tolist() if len(matrices) == 1 else constant(matrices)[index]
     rows = [
@@ -76,24 +87,67 @@ def written_out(matrices: np.ndarray, vector: Sequence[Array], index: Any = 0) -
 
 
 def real_product(left: Array, right: Array) -> Array:
-    """A product of two matrices that both differ between episodes; a third axis holds lanes."""
-    if left.ndim == 2 and left.shape[1] > _UNROLLED_SIDE:
-        return dot(left, right)
-    if left.ndim == 2:
-        return _small_product(left, right)
-    return added([left[:, k, None] * right[None, k] for k in range(left.shape[1])])
-
-
-@functools.partial(jax.checkpoint, prevent_cse=False)
-def _small_product(left: Array, right: Array) -> Array:
-    """With stacks in place of broadcasts, whose gradients would be XLA's own slow sums."""
-    lefts, rights = jnp.stack([left] * right.shape[1], axis=2), jnp.stack([right] * len(left))
-    return added(jnp.unstack(lefts * rights, axis=1))
+    """A product of two matrices that both differ between episodes. A third axis is a batch."""
+    return _product(left, right, is_complex=False)
 
 
 def complex_product(left: Array, right: Array) -> Array:
     """The same for complex matrices, each stored as its real part above its imaginary part."""
-    return real_product(jnp.concatenate([left, times_i(left)], axis=1), right)
+    return _product(left, right, is_complex=True)
+
+
+def _product(left: Array, right: Array, *, is_complex: bool) -> Array:
+    is_small = left.ndim == 2 and len(left) <= BATCH_LAST_SIDE and right.size <= _UNROLLED_SIDE**2
+    # The primitive promotes no types, nor the axes that a value varies over under `shard_map`.
+    if is_small and jax.typeof(left).update(shape=right.shape) == jax.typeof(right):
+        return _small_product.bind(left, right, is_complex=is_complex)
+    return _multiplied(left, right, is_complex=is_complex)
+
+
+def _multiplied(left: Array, right: Array, *, is_complex: bool) -> Array:
+    if is_complex:
+        left = jnp.concatenate([left, times_i(left)], axis=1)
+    if left.ndim == 2 and left.shape[1] > _UNROLLED_SIDE:
+        return dot(left, right)
+    return added([left[:, k, None] * right[None, k] for k in range(left.shape[1])])
+
+
+def _lowered(left: Array, right: Array, *, is_complex: bool) -> Array:
+    multiplied = functools.partial(_multiplied, is_complex=is_complex)
+    is_few = math.prod(left.shape[2:]) < _VECTOR_WIDTH
+    return multiplied(left, right) if is_few else unfused(multiplied, left, right)
+
+
+def _batched(
+    _: object, arrays: Sequence[Array], axes: Sequence[int | None], **kind: bool
+) -> tuple[Array, int | None]:
+    if all(axis is None for axis in axes):
+        return _small_product.bind(*arrays, **kind), None
+    left, right = map(to_last, arrays, axes)
+    batch = np.broadcast_shapes(left.shape[2:], right.shape[2:])
+    whole = (jnp.broadcast_to(side, (*side.shape[:2], *batch)) for side in (left, right))
+    return _small_product.bind(*whole, **kind), left.ndim - 1
+
+
+def _adjoint(matrix: Array, *, is_complex: bool) -> Array:
+    def conjugated(stacked: Array) -> Array:
+        real, imag = jnp.split(stacked.swapaxes(0, 1), 2, axis=1)
+        return jnp.concatenate([real, -imag])
+
+    return batch_last(conjugated)(matrix) if is_complex else matrix.swapaxes(0, 1)
+
+
+# As a primitive, its gradients are such products too, and under `vmap` their batch comes last.
+_small_product = core.Primitive("small_product")
+_small_product.def_impl(_lowered)
+_small_product.def_abstract_eval(lambda a, b, **_: b.update(shape=(a.shape[0], *b.shape[1:])))
+mlir.register_lowering(_small_product, mlir.lower_fun(_lowered, multiple_results=False))
+batching.fancy_primitive_batchers[_small_product] = _batched
+ad.defbilinear(
+    _small_product,
+    lambda g, _, right, **kind: _small_product.bind(g, _adjoint(right, **kind), **kind),
+    lambda g, left, _, **kind: _small_product.bind(_adjoint(left, **kind), g, **kind),
+)
 
 
 def times_i(stacked: Array) -> Array:
@@ -146,6 +200,16 @@ class LinearMap:
     def __call__(self, columns: Array) -> Array:
         if self._is_identity:
             return columns
+        height, length = self.matrix.shape
+        is_small = height <= _WRITTEN_OUT_ROWS and length <= _SMALL_MATRIX
+        if is_small and 0 < self.matrix.nnz <= _WRITTEN_OUT_TERMS:
+            return differentiated_as(self._by_products, self._by_terms)(columns)
+        return self._by_products(columns)
+
+    def _by_terms(self, columns: Array) -> Array:
+        return jnp.stack(written_out(self.matrix.toarray()[None], columns))
+
+    def _by_products(self, columns: Array) -> Array:
         if self.matrix.shape[0] * self.matrix.shape[1] <= _SMALL_MATRIX:
             return dot(constant(self.matrix.toarray()), columns)
         filled = self._filled_rows(columns)

@@ -78,7 +78,7 @@ def test_awkward_drives_have_their_areas(tmp_path, drive, area):
 def test_pieces_found_ahead_serve_a_batch_at_different_steps(tmp_path):
     drive = f"u * {GAUSSIAN.format(centre=0.75, width=1e-3)} * q.x / 2"
     env = qenvs.make(qubit(tmp_path, model={"hamiltonian": drive}))
-    assert type(env.episode.engine.plans[0].method()).__name__ == "ChartedSeries"
+    assert "pieces a step" in env.episode.engine.plans[0].describe()
     first = env.reset(jax.random.key(0))[0]
     second = env.step(first, np.ones(1))[0]
     states = jax.tree.map(lambda *leaves: jax.numpy.stack(leaves), first, second, second)

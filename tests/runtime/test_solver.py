@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import qenvs
-from qenvs.engines.amplitudes import plan
+from qenvs.engines.amplitudes.stepping import choice
 from qenvs.envs import StateTransfer
 from qenvs.models import HamiltonianModel
 from qenvs.numerics.exponential import expm
@@ -51,12 +51,15 @@ def test_accuracy_holds_far_from_the_defaults(task, kwargs):
     ids=str,
 )
 def test_every_planned_method_matches_scipy(monkeypatch, method, task, kwargs):
-    for name in ("Table", "Squaring", "Series"):
-        monkeypatch.setattr(plan, name, getattr(plan, method))
+    forced = getattr(choice, method)
+    monkeypatch.setattr(choice, "_steady", lambda e: [forced(e.generator, e.tolerance)])
     env = qenvs.make(task, horizon=4, **kwargs)
-    actions = random_pulse(env, beyond=1.3)
+    pulses = np.stack([random_pulse(env, beyond=1.3), -0.5 * random_pulse(env)])
+    expected = [oracle.final_value(env, pulse) for pulse in pulses]
     assert type(env.episode.engine.plans[0].method()).__name__ == method
-    np.testing.assert_allclose(final(env, actions), oracle.final_value(env, actions), atol=1e-11)
+    np.testing.assert_allclose(final(env, pulses[0]), expected[0], atol=1e-11)
+    batch = jax.vmap(lambda pulse: env.rollout(pulse)[0].qstate.to_jax())(pulses)
+    np.testing.assert_allclose(batch, expected, atol=1e-11)
 
 
 @pytest.mark.parametrize(("x64", "tolerance"), [(True, 1e-11), (False, 3e-5)])
@@ -75,7 +78,7 @@ def test_a_sparse_batch_matches_scipy(kwargs, x64, tolerance):
     pulses = np.stack([sign * random_pulse(exact) for sign in (1, -0.5, 0)])
     with jax.enable_x64(x64):
         env = qenvs.make("battery/Dicke-v0", horizon=3, **kwargs)
-        assert type(env.episode.engine.plans[0].stepper()).__name__ == "SparseLanes"
+        assert type(env.episode.engine.plans[0].method()).__name__ == "SparseBatch"
         found = np.asarray(jax.vmap(lambda p: env.rollout(p)[0].qstate.to_jax())(pulses))
     np.testing.assert_allclose(
         found, [oracle.final_value(exact, p) for p in pulses], atol=tolerance
@@ -140,3 +143,16 @@ def test_gradient_in_a_rate_is_finite_at_zero():
         return env.info(env.rollout(np.zeros((5, 1)))[0])["p1"]
 
     np.testing.assert_allclose(jax.grad(excited)(0.0), -0.5, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("task", "kwargs", "reason"),
+    [
+        ("transmon/XGate-v0", {}, "constant within a step, and the next method would cost"),
+        ("transmon/XGate-v0", {"method": dq.method.Tsit5()}, "Tsit5, because method= asks for it"),
+        ("fluxonium/XGate-v0", {}, "because the model varies with t"),
+        ("feedback/Hold-v0", {}, "because a dissipator is monitored"),
+    ],
+)
+def test_a_plan_says_why_it_chose_its_method(task, kwargs, reason):
+    assert reason in qenvs.make(task, **kwargs).episode.engine.plans[0].describe()

@@ -25,7 +25,7 @@ from qenvs.numerics.kernels import LinearMap, pruned
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Sparse, Tensor
 
-Terms = list[tuple[Any, Sparse]]
+Terms = list[tuple[Any, Sparse]]  # a coefficient is a number, or a deferred one
 _EXACT_NORM_UP_TO = 200  # rows
 _CORNER_WORK = 3e6
 
@@ -62,26 +62,35 @@ class Generator:
     def depends_on_time(self) -> bool:
         return TIME in symbols_of(*self.coefficients)
 
+    @property
+    def matrices(self) -> list[Sparse]:
+        return [self.constant, *self.terms]
+
+    @property
+    def entries(self) -> int:
+        """How many numbers a stored propagator has."""
+        return self.layout.size * self.stored(np.empty(self.layout.size)).size
+
     @cached_property
     def norms(self) -> np.ndarray:
         """Bounds on the spectral norm of the constant, then of each term."""
-        return np.array([norm_bound([matrix]) for matrix in (self.constant, *self.terms)])
+        return np.array([norm_bound([matrix]) for matrix in self.matrices])
 
     @cached_property
     def norm(self) -> float:
-        return norm_bound([self.constant, *self.terms])
+        return norm_bound(self.matrices)
 
     @cached_property
     def combine(self) -> LinearMap:
         """Stacked vectors ↦ the constant times the first, plus each term times its own."""
-        return LinearMap(sparse.hstack([self.constant, *self.terms]))
+        return LinearMap(sparse.hstack(self.matrices))
 
     def weights(self, bindings: Bindings) -> Array:
         """1, then ξ."""
         values = evaluate([1.0, *self.coefficients], bindings, JAX)
         return jnp.stack(jnp.broadcast_arrays(*map(kernels.constant, values)))
 
-    def stored(self, matrix: Any) -> Any:
+    def stored(self, matrix: np.ndarray) -> np.ndarray:
         """The columns that `Layout.compose` needs: the real form repeats a complex matrix."""
         return matrix[..., : self.layout.size // 2] if isinstance(self.layout, Kets) else matrix
 

@@ -1,11 +1,40 @@
-"""What every way of taking a step offers."""
+"""What every way of taking a step is given, and what it offers."""
 
 import abc
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from jax import Array
 
+from qenvs.definition.claims import Claim
+from qenvs.definition.physics import Physics
+from qenvs.engines.amplitudes.generator import Generator
+from qenvs.engines.amplitudes.layout import Layout
 from qenvs.expressions.evaluation import Bindings
+from qenvs.expressions.intervals import Ranges
+
+if TYPE_CHECKING:
+    import dynamiqs as dq
+
+
+@dataclass(frozen=True)
+class Equation:
+    """An equation of motion, to be solved for `horizon` steps while symbols stay in `ranges`."""
+
+    physics: Physics
+    layout: Layout
+    dt: float
+    horizon: int
+    ranges: Ranges
+    claims: Sequence[Claim]  # unproved rules that involve t, and so are guarded inside a step
+    solver: "dq.method.Method | None"
+    tolerance: float  # the truncation error of one step
+
+    @cached_property
+    def generator(self) -> Generator:
+        return Generator(self.physics, self.layout, self.dt, self.ranges)
 
 
 class Method(abc.ABC):
@@ -18,6 +47,19 @@ class Method(abc.ABC):
 
     @abc.abstractmethod
     def describe(self) -> str: ...
+
+
+class SteadyMethod(Method):
+    """A method for a generator that is constant over a step."""
+
+    generator: Generator
+
+    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
+        return self.propagate(x, self.generator.weights(bindings))
+
+    @abc.abstractmethod
+    def propagate(self, x: Array, weights: Array) -> Array:
+        """The state after a step with those weights of the generator's matrices."""
 
 
 class Watched(NamedTuple):

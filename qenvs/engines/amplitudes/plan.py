@@ -1,9 +1,8 @@
-"""The one place that chooses how a model is stored and stepped."""
+"""How a model is stored, and the method that steps it."""
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,19 +12,13 @@ from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Physics
 from qenvs.engines.amplitudes import reach
 from qenvs.engines.amplitudes.densities import Densities
-from qenvs.engines.amplitudes.generator import Generator, depends_on_time
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
-from qenvs.engines.amplitudes.method import Method, MonitoredMethod, Watched
+from qenvs.engines.amplitudes.method import Equation, Method, MonitoredMethod, SteadyMethod, Watched
 from qenvs.engines.amplitudes.monitored import monitored_method
-from qenvs.engines.amplitudes.stepping.choice import timed_method
-from qenvs.engines.amplitudes.stepping.series import Series
-from qenvs.engines.amplitudes.stepping.sparse_lanes import for_batches
-from qenvs.engines.amplitudes.stepping.squaring import Squaring
-from qenvs.engines.amplitudes.stepping.table import Table
-from qenvs.engines.amplitudes.stepping.unplanned import DenseExponential, Dynamiqs
+from qenvs.engines.amplitudes.stepping.choice import choose
 from qenvs.engines.guards import guarded
-from qenvs.expressions.deferred import TIME, Deferred, in_order, symbols_of
+from qenvs.expressions.deferred import TIME, Deferred, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
 from qenvs.numerics.kernels import real_dtype
@@ -33,8 +26,10 @@ from qenvs.operators.spectra import factor
 from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
 
+if TYPE_CHECKING:
+    import dynamiqs as dq
+
 TOLERANCE = {8: 2e-14, 4: 3e-8}  # truncation error of one step, by the bytes in a float
-_DENSE_EXPONENTIAL_UP_TO = 700  # coordinates
 
 
 class Plan:
@@ -52,7 +47,7 @@ class Plan:
         horizon: int,
         ranges: Ranges,
         is_map: bool = False,
-        solver: Any = None,
+        solver: "dq.method.Method | None" = None,
         claims: Sequence[Claim] = (),
         layout: Layout | None = None,
         tolerance: float | None = None,
@@ -62,29 +57,21 @@ class Plan:
         self._timed_claims = [c for c in claims if TIME in symbols_of(c.margin())]
         self._steady_claims = [c for c in claims if TIME not in symbols_of(c.margin())]
         self.layout = layout or layout_for(physics, is_map, solver)
-        self._methods: dict[np.dtype, Method] = {}
-        self._steppers: dict[np.dtype, Method] = {}
+        self._choices: dict[np.dtype, tuple[Method, str]] = {}
         self.method()
 
     def method(self) -> Method:
         """The method for the precision that JAX is set to now."""
         dtype = real_dtype()
-        if dtype not in self._methods:
-            self._methods[dtype] = self._choose(TOLERANCE[dtype.itemsize])
-        return self._methods[dtype]
-
-    def stepper(self) -> Method:
-        """The same, with whatever takes its place in a batch."""
-        dtype = real_dtype()
-        if dtype not in self._steppers:
-            self._steppers[dtype] = for_batches(self.method())
-        return self._steppers[dtype]
+        if dtype not in self._choices:
+            self._choices[dtype] = self._choose(TOLERANCE[dtype.itemsize])
+        return self._choices[dtype][0]
 
     def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
         """The state after step number `step`."""
         # A batch goes on stepping its ended episodes, and nothing is proved past the horizon.
         step = jnp.minimum(step, self.horizon - 1)
-        return self.stepper().advance(guarded(x, self._steady_claims, bindings), bindings, step)
+        return self.method().advance(guarded(x, self._steady_claims, bindings), bindings, step)
 
     def watch(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
         """The same for a model with monitors."""
@@ -96,22 +83,19 @@ class Plan:
     @property
     def coefficients(self) -> list[Deferred]:
         """What a step evaluates, if its generator is steady and planned."""
-        is_steady = isinstance(self.method(), Table | Squaring | Series)
-        return self._generator.coefficients if is_steady else []
+        method = self.method()
+        return method.generator.coefficients if isinstance(method, SteadyMethod) else []
 
     def describe(self) -> str:
+        """What is stored, the method, and why it was chosen."""
         stored, whole = self.layout.size * self.layout.columns, 2 * math.prod(self.layout.shape)
         kept = f"{stored} real numbers for the {self.layout.form}'s {whole}"
-        return f"{kept}; {self.stepper().describe()}"
+        return f"{kept}; {self.method().describe()}, because {self._choices[real_dtype()][1]}"
 
     def initial(self, bindings: Bindings) -> Array:
         if not self.is_map:
             return self.layout.stored(self.physics.start, bindings)
         return jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype())
-
-    @cached_property
-    def _generator(self) -> Generator:
-        return Generator(self.physics, self.layout, self.dt, self.ranges)
 
     def _drift(
         self, physics: Physics, dt: float, horizon: int, ranges: Ranges, claims: Sequence[Claim]
@@ -120,37 +104,19 @@ class Plan:
         plan = Plan(
             physics, dt=dt, horizon=horizon, ranges=ranges, claims=claims, layout=self.layout
         )
-        return plan.stepper()
+        return plan.method()
 
-    def _choose(self, tolerance: float) -> Method:
-        problem = (self.physics, self.layout, self.dt)
-        timing = (self.horizon, self.ranges, self._timed_claims)
+    def _choose(self, tolerance: float) -> tuple[Method, str]:
+        given = (self.physics, self.layout, self.dt, self.horizon, self.ranges, self._timed_claims)
         if self.physics.monitors:
-            return monitored_method(*problem, *timing, self.tolerance, self.solver, self._drift)
-        is_timed = depends_on_time(self.physics)
-        if self.solver is not None:
-            return Dynamiqs(*problem, self.solver, *timing)
-        is_planned = reach.is_structured(self.physics)
-        if is_planned and is_timed and self._generator.depends_on_time:
-            if all(node.op != "array" for node in in_order(self._generator.coefficients)):
-                plain = Generator(*problem, self.ranges, is_centred=False)
-                return timed_method(self._generator, plain, tolerance, self.dt, *timing)
-            is_planned = False
-        if not is_planned or not self._generator.is_bounded or self._timed_claims:
-            if is_timed or self.layout.size > _DENSE_EXPONENTIAL_UP_TO:
-                return Dynamiqs(*problem, None, *timing)
-            return DenseExponential(*problem)
-        methods = [kind(self._generator, tolerance) for kind in (Table, Squaring, Series)]
-        best = min(methods, key=lambda method: method.cost)
-        if math.isinf(best.cost):
-            raise ValueError(
-                f"One step turns or decays by {self._generator.norm:.3g}, which takes more than "
-                f"{limits.STEP_PRODUCTS:,} products in a space this large. Shorten dt."
-            )
-        return best
+            method = monitored_method(*given, self.tolerance, self.solver, self._drift)
+            return method, "a dissipator is monitored"
+        return choose(Equation(*given, self.solver, tolerance))
 
 
-def layout_for(physics: Physics, is_map: bool, solver: Any, is_whole: bool = False) -> Layout:
+def layout_for(
+    physics: Physics, is_map: bool, solver: "dq.method.Method | None", is_whole: bool = False
+) -> Layout:
     sites, size = physics.space.sites, physics.space.size
     # dynamiqs checks the pruning as well, so it is given the whole space.
     whole = is_map or solver is not None or not reach.is_structured(physics)

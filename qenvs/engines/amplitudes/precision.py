@@ -90,7 +90,7 @@ def warn(message: PrecisionWarning) -> None:
 def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
     if any(key.role == "clock" for key in plan.ranges):
         scales = Scales(plan.ranges)
-    method = plan.stepper()
+    method = plan.method()
     generator: Generator | None = getattr(method, "generator", None)
     if generator is not None:
         step_norm = generator.norm  # without the global phase, which is worked out in float64

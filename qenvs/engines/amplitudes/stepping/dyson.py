@@ -17,13 +17,14 @@ from numpy.polynomial import chebyshev, legendre
 from scipy.linalg import expm
 
 from qenvs.engines.amplitudes.generator import Generator, norm_bound
-from qenvs.engines.amplitudes.method import Method
+from qenvs.engines.amplitudes.method import Equation, Method
 from qenvs.engines.amplitudes.stepping.meshes import Timeline
 from qenvs.engines.amplitudes.stepping.table import BATCHED_SPEED, MOST_ENTRIES
 from qenvs.expressions.deferred import TIME
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.batch_last import batch_last
 from qenvs.numerics.kernels import BATCH_LAST_SIDE, GATHER_COST, combined, constant, dot
+from qenvs.numerics.polynomials import basis_products
 from qenvs.support.threads import one_thread
 
 _MOST_TERMS = 2_000
@@ -43,16 +44,12 @@ def piece_counts(generator: Generator) -> Iterator[int]:
 
 
 class DysonTable(Method):
-    """`sizes`[j, k] bounds the amplitude of polynomial j in ξ[k]. `tolerance` is a piece's."""
+    """`sizes`[j, k] bounds the amplitude of polynomial j in ξ[k]. Each piece has the tolerance."""
 
     def __init__(
-        self,
-        generator: Generator,
-        timeline: Timeline,
-        tolerance: float,
-        pieces: int,
-        sizes: np.ndarray,
+        self, equation: Equation, timeline: Timeline, pieces: int, sizes: np.ndarray
     ) -> None:
+        generator, tolerance = equation.generator, equation.tolerance
         self.generator, self.timeline, self.tolerance = generator, timeline, tolerance
         self.pieces, self.tabulated_pieces, self.cost = pieces, pieces, math.inf
         strengths = sizes * generator.norms[1:] / pieces
@@ -62,8 +59,7 @@ class DysonTable(Method):
         self._sizes, self._powers = sizes[is_felt], _powers(strengths[is_felt], tolerance / 4)
         if self._powers is None:
             return
-        layout, count = generator.layout, len(self._powers)
-        entries = layout.size * generator.stored(np.empty(layout.size)).size
+        layout, count, entries = generator.layout, len(self._powers), generator.entries
         damping = norm_bound([(generator.constant + generator.constant.T) / 2]) / pieces
         norm = generator.norm / pieces
         self._substeps = math.ceil(max(norm / _SUBSTEP_NORM, damping / _SUBSTEP_DAMPING, 1))
@@ -82,7 +78,7 @@ class DysonTable(Method):
         (powers, matrices), layout = self._expansion, self.generator.layout
 
         def changes(amplitudes: Array) -> Array:
-            return combined(matrices, _monomials(powers, amplitudes))
+            return combined(matrices, basis_products(powers, amplitudes, is_chebyshev=False))
 
         def take(x: Array, amplitudes: Array) -> Array:
             return x + layout.compose(changes(amplitudes), x)
@@ -186,15 +182,3 @@ def _integration(nodes: np.ndarray) -> np.ndarray:
     """From a function's values at `nodes` to its integrals from −1 up to each of them."""
     series = np.linalg.inv(legendre.legvander(nodes, len(nodes) - 1))
     return legendre.legvander(nodes, len(nodes)) @ legendre.legint(series, lbnd=-1)
-
-
-def _monomials(powers: np.ndarray, z: Array) -> Array:
-    """For each row of `powers`, the product of those powers of z. Few in a row are not 0."""
-    raised = [jnp.ones_like(z), z]
-    for n in range(2, int(powers.max()) + 1):
-        raised.append(raised[n // 2] * raised[(n + 1) // 2])
-    listed, width = jnp.concatenate(raised), int(np.count_nonzero(powers, axis=1).max())
-    used = np.argsort(-powers, axis=1)[:, :width]
-    places = np.take_along_axis(powers, used, axis=1).astype(np.int32) * len(z) + used
-    factors = (listed.at[column].get(mode="promise_in_bounds") for column in places.T)
-    return functools.reduce(jnp.multiply, factors)

@@ -1,18 +1,16 @@
 """Where an adaptive solver must stop, so that it cannot stride over a feature in t."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.engines.amplitudes.stepping.meshes import Marcher, Survey, Timeline
+from qenvs.engines.amplitudes.method import Equation
+from qenvs.engines.amplitudes.stepping.meshes import Marcher, Timeline
 from qenvs.expressions.deferred import timed_inputs
 from qenvs.expressions.evaluation import Bindings
-from qenvs.expressions.intervals import Ranges, bounds
+from qenvs.expressions.intervals import bounds
 from qenvs.expressions.smoothness import Fit
 from qenvs.numerics.kernels import constant
 
@@ -23,11 +21,13 @@ _NEGLIGIBLE = 1e-14  # of a value, relative to its largest
 
 
 class Stops:
-    """For the numbers in `values` that vary with t, also inside functions of matrices."""
+    """They follow every number that varies with t, also inside functions of matrices."""
 
-    def __init__(self, values: Iterable[Any], dt: float, horizon: int, ranges: Ranges) -> None:
-        inputs = timed_inputs(values)
-        self.timeline = Timeline(inputs, dt, horizon, 10)
+    def __init__(self, equation: Equation) -> None:
+        physics, ranges = equation.physics, equation.ranges
+        operators = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
+        inputs = timed_inputs([*(o.as_node() for o in operators), *(r for _, r in physics.jumps)])
+        self.timeline = Timeline(inputs, equation.dt, equation.horizon, ranges, degree=10)
         sizes = np.array([max(map(abs, bounds(value, ranges))) for value in inputs])
         self._floors = np.where(sizes < np.inf, _NEGLIGIBLE * sizes, 0)
 
@@ -37,7 +37,7 @@ class Stops:
 
         self._mesh = None
         if np.isfinite(sizes).all():
-            self._mesh = Survey(self.timeline, ranges).mesh(is_enough, _MOST_FIXED_STOPS)
+            self._mesh = self.timeline.even_mesh(is_enough, _MOST_FIXED_STOPS)
 
     def edges(self, bindings: Bindings, step: Array) -> Array:
         """As shares of the step, from 0 to 1, and padded with 1."""

@@ -4,7 +4,6 @@ import functools
 import math
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.polynomial.chebyshev import chebder
@@ -15,13 +14,13 @@ from scipy.special import ive
 
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.kets import Kets
-from qenvs.engines.amplitudes.method import Method
-from qenvs.expressions.evaluation import Bindings
+from qenvs.engines.amplitudes.method import SteadyMethod
 from qenvs.numerics.batch_last import batch_last
-from qenvs.numerics.blocks import combined_by_kind
-from qenvs.numerics.kernels import BATCH_LAST_SIDE, added, combined, constant, dot, real_form
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, added, constant, dot, real_form
+from qenvs.numerics.polynomials import basis_products, chebyshev_sum
 from qenvs.support.threads import one_thread
 
+_Pair = tuple[Array, Array]
 _MOST_NODES = 6_000
 MOST_ENTRIES = 4_000_000
 _MOST_SETUP = 1e9  # nodes × size³, about a second
@@ -30,7 +29,7 @@ _LARGEST_NORM = 500.0  # beyond it SciPy's rounding would pass the tolerance
 BATCHED_SPEED = 4  # one product serves all episodes, so it runs near the processor's peak
 
 
-class Table(Method):
+class Table(SteadyMethod):
     tabulated_pieces = 1
 
     def __init__(self, generator: Generator, tolerance: float) -> None:
@@ -40,7 +39,7 @@ class Table(Method):
             return
         self.degrees = [_degree(norm, tolerance) for norm in generator.norms[1:]]
         layout, nodes = generator.layout, math.prod(degree + 1 for degree in self.degrees)
-        entries = layout.size * generator.stored(np.empty(layout.size)).size
+        entries = generator.entries
         if nodes <= _MOST_NODES and nodes * entries <= MOST_ENTRIES:
             # Only about 1/k! of the grid's terms survive in k dimensions.
             terms = nodes / math.factorial(len(self.degrees))
@@ -50,72 +49,57 @@ class Table(Method):
                 self.cost = terms * (entries / BATCHED_SPEED + 4) + layout.size**2 * layout.columns
 
     def describe(self) -> str:
-        return f"Chebyshev table of the propagator, {len(self._expansion[0])} terms"
-
-    def advance(self, x: Array, bindings: Bindings, step: Array) -> Array:
-        return self.propagate(x, self.generator.weights(bindings))
+        return f"Chebyshev table of the propagator, {len(self._terms[0])} terms"
 
     def propagate(self, x: Array, weights: Array) -> Array:
         layout = self.generator.layout
-        change = jax.custom_jvp(self._change)
-        change.defjvp(self._change_and_slope)
+        if layout.size > BATCH_LAST_SIDE:
+            take = self._on_state if layout.columns == 1 else self._on_columns
+            return jax.checkpoint(take)(x, weights[1:])
+        small = jax.custom_jvp(batch_last(self._on_columns))
+        small.defjvp(self._with_tangent)
+        return small(x, weights[1:])
 
-        def take(x: Array, weights: Array) -> Array:
-            return x + layout.compose(change(weights), x)
+    def _on_columns(self, x: Array, xi: Array) -> Array:
+        return x + self.generator.layout.compose(chebyshev_sum(*self._terms, xi), x)
 
-        if layout.size <= BATCH_LAST_SIDE:
-            return batch_last(take, take)(x, weights)
-        return jax.checkpoint(self._on_state if layout.columns == 1 else take)(x, weights)
-
-    def _on_state(self, x: Array, weights: Array) -> Array:
+    def _on_state(self, x: Array, xi: Array) -> Array:
         """One product for the whole batch, with no matrix for each episode."""
-        degrees, matrices = self._expansion
+        degrees, matrices = self._terms
         if isinstance(self.generator.layout, Kets):
             real, imag = np.split(matrices, 2, axis=1)
             matrices = np.block([[real, -imag], [imag, real]])
-        scaled = _products(degrees, weights)[:, None] * x.T
+        scaled = basis_products(degrees, xi, is_chebyshev=True)[:, None] * x.T
         return x + dot(scaled.ravel(), constant(np.hstack(list(matrices)).T))[:, None]
 
-    def _change(self, weights: Array) -> Array:
-        """The propagator − 1."""
-        degrees, matrices = self._expansion
-        if weights.ndim == 1:
-            return combined(matrices, _products(degrees, weights))
-        # A symmetry of the model often makes an entry even or odd in a control.
-        return combined_by_kind(matrices, degrees % 2, lambda k: _products(degrees[k], weights))
-
-    def _change_and_slope(
-        self, primals: tuple[Array], tangents: tuple[Array]
-    ) -> tuple[Array, Array]:
+    def _with_tangent(self, primals: _Pair, tangents: _Pair) -> _Pair:
         """A table of the derivatives costs less than differentiating each polynomial."""
-        degrees, matrices = self._with_slopes
-        products = _products(degrees, primals[0])
-        if self.generator.layout.size <= BATCH_LAST_SIDE:
-            change, *slopes = combined(matrices, products)
-        else:  # apart, so that the forward pass of a checkpoint leaves the slopes out
-            change, slopes = self._change(primals[0]), list(combined(matrices[:, 1:], products))
-        return change, added(
-            [
-                0 * tangents[0][0] * change,
-                *(t * s for t, s in zip(tangents[0][1:], slopes, strict=True)),
-            ]
-        )
+        compose, (dx, dxi) = self.generator.layout.compose, tangents
+
+        def linearised(x: Array, xi: Array) -> tuple[Array, ...]:
+            change, *slopes = chebyshev_sum(*self._terms_with_slopes, xi)
+            return change, x + compose(change, x), *(compose(slope, x) for slope in slopes)
+
+        change, moved, *slopes = batch_last(linearised)(*primals)
+        driven = [each * slope for each, slope in zip(dxi, slopes, strict=True)]
+        return moved, added([dx + compose(change, dx), *driven])
 
     @functools.cached_property
-    def _with_slopes(self) -> tuple[np.ndarray, np.ndarray]:
-        """As `_expansion`; each matrix is followed by its part in the derivative by each ξ."""
-        degrees, matrices = self._expansion
-        full = np.zeros((*(degrees.max(axis=0) + 2), *matrices.shape[1:]))
-        full[tuple(degrees.T)] = matrices
-        inner = tuple(slice(size - 1) for size in full.shape[:-2])
-        parts = [full, *(chebder(full, axis=axis) for axis in range(degrees.shape[1]))]
-        stacked = np.stack([part[inner] for part in parts], axis=-3)
-        needed = stacked.any(axis=(-3, -2, -1))  # a mask, which works with no ξ at all too
-        return np.argwhere(needed), stacked[needed]
+    def _terms(self) -> tuple[np.ndarray, np.ndarray]:
+        return _used(self._table, len(self.degrees))
 
     @functools.cached_property
-    def _expansion(self) -> tuple[np.ndarray, np.ndarray]:
-        """The degrees of each kept term, and its matrix; together they give propagator − 1."""
+    def _terms_with_slopes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each matrix is followed by its part in the derivative by each ξ."""
+        count = len(self.degrees)
+        padded = np.pad(self._table, [(0, 1)] * count + [(0, 0)] * 2)
+        parts = [padded, *(chebder(padded, axis=axis) for axis in range(count))]
+        inner = tuple(map(slice, self._table.shape))
+        return _used(np.stack([part[inner] for part in parts], axis=count), count)
+
+    @functools.cached_property
+    def _table(self) -> np.ndarray:
+        """The Chebyshev coefficients of the propagator − 1, with an axis for each ξ."""
         generator, size = self.generator, self.generator.layout.size
         counts = [degree + 1 for degree in self.degrees]
         grid = generator.constant.toarray()
@@ -135,13 +119,20 @@ class Table(Method):
         matrices /= (math.prod(counts) * 2.0 ** (degrees == 0).sum(axis=1))[:, None, None]
         sizes = abs(matrices).max(axis=(1, 2))
         kept = (sizes > self.tolerance / 4) | (degrees.sum(axis=1) <= 1)
-        degrees, matrices = degrees[kept], matrices[kept]
+        matrices[~kept] = 0
         kinds = (degrees % 2) @ 2 ** np.arange(len(counts))
         for kind in np.unique(kinds):  # what rounding left of the zeros that a symmetry gives
             own = matrices[kinds == kind]
             is_residue = abs(own).max(axis=0) <= _RESIDUE * abs(change).max()
             matrices[kinds == kind] = np.where(is_residue, 0, own)
-        return degrees, matrices
+        return matrices.reshape(change.shape)
+
+
+def _used(table: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The degrees and the matrices of the terms that are not 0, and of the first in any case."""
+    is_used = np.array(table.any(axis=tuple(range(count, table.ndim))))
+    is_used.flat[0] = True
+    return np.argwhere(is_used), table[is_used]
 
 
 def _degree(norm: float, tolerance: float) -> int:
@@ -150,20 +141,3 @@ def _degree(norm: float, tolerance: float) -> int:
     while 2 * ive(degree + 1, norm) * math.exp(norm) > tolerance / 4:
         degree += 1
     return degree
-
-
-def _products(degrees: np.ndarray, weights: Array) -> Array:
-    """For each row of `degrees`, the product of those Chebyshev polynomials of ξ."""
-    factors = [
-        _chebyshev(weights[axis + 1], int(wanted.max()))[wanted]
-        for axis, wanted in enumerate(degrees.T)
-    ]
-    return functools.reduce(jnp.multiply, factors) if factors else weights[:1]
-
-
-def _chebyshev(x: Array, degree: int) -> Array:
-    values = [jnp.ones_like(x), x]
-    for n in range(2, degree + 1):
-        # Doubling keeps each value a short formula, which XLA may repeat wherever it is used.
-        values.append(2 * values[n // 2] * values[(n + 1) // 2] - values[n % 2])
-    return jnp.stack(values)

@@ -1,26 +1,23 @@
 """Steps that need no bound ahead: a dense exponential, and dynamiqs' solvers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from qenvs.definition.claims import Claim
-from qenvs.definition.physics import Physics
 from qenvs.engines.amplitudes.generator import depends_on_time
 from qenvs.engines.amplitudes.kets import Kets
-from qenvs.engines.amplitudes.layout import Layout
-from qenvs.engines.amplitudes.method import Method
+from qenvs.engines.amplitudes.method import Equation, Method
 from qenvs.engines.amplitudes.stepping.stops import Stops
 from qenvs.engines.guards import guarded_at
-from qenvs.expressions.deferred import TIME, symbols_of
+from qenvs.expressions.deferred import TIME, Deferred, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
-from qenvs.expressions.intervals import Ranges
 from qenvs.numerics.backend import JAX, dense
 from qenvs.numerics.exponential import expm
 from qenvs.numerics.kernels import constant, dot, real_dtype
+from qenvs.operators.tensor import Tensor
 
 _GUARDED_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of each piece
 
@@ -28,8 +25,8 @@ _GUARDED_SHARES = (0.1, 0.3, 0.5, 0.7, 0.9)  # of each piece
 class DenseExponential(Method):
     """Builds the generator from dense operators, and squares as often as its norm demands."""
 
-    def __init__(self, physics: Physics, layout: Layout, dt: float) -> None:
-        self.physics, self.layout, self.dt = physics, layout, dt
+    def __init__(self, equation: Equation) -> None:
+        self.physics, self.layout, self.dt = equation.physics, equation.layout, equation.dt
 
     def describe(self) -> str:
         return "dense exponential, with squarings chosen as it runs"
@@ -55,20 +52,12 @@ class DenseExponential(Method):
 
 
 class Dynamiqs(Method):
-    """`dynamiqs.sesolve` or `mesolve` on the whole space; `method` None is a tight Dopri8."""
+    """`dynamiqs.sesolve` or `mesolve` on the whole space, by default with a tight Dopri8."""
 
-    def __init__(
-        self,
-        physics: Physics,
-        layout: Layout,
-        dt: float,
-        method: Any,
-        horizon: int,
-        ranges: Ranges,
-        claims: Sequence[Claim],
-    ) -> None:
+    def __init__(self, equation: Equation) -> None:
         import dynamiqs as dq
 
+        physics, layout, method = equation.physics, equation.layout, equation.solver
         if method is None:
             tolerance = 1e-13 if real_dtype().itemsize == 8 else 1e-7
             method = dq.method.Dopri8(rtol=tolerance, atol=tolerance, max_steps=1_000_000)
@@ -82,12 +71,9 @@ class Dynamiqs(Method):
             )
         if layout.form == "superoperator" and type(method).__name__.startswith("Rouchon"):
             raise ValueError("Rouchon's methods are not linear, so they cannot propagate a gate.")
-        self.physics, self.layout, self.dt, self.method = physics, layout, dt, method
-        self.claims, self.stops = claims, None
-        if depends_on_time(physics):
-            operators = [physics.whole_hamiltonian, *(operator for operator, _ in physics.jumps)]
-            values = [*(o.as_node() for o in operators), *(rate for _, rate in physics.jumps)]
-            self.stops = Stops(values, dt, horizon, ranges)
+        self.physics, self.layout, self.dt, self.method = physics, layout, equation.dt, method
+        self.claims = equation.claims
+        self.stops = Stops(equation) if depends_on_time(physics) else None
 
     def describe(self) -> str:
         return f"dynamiqs {type(self.method).__name__}"
@@ -107,8 +93,8 @@ class Dynamiqs(Method):
             inside = edges[:-1, None] + jnp.diff(edges)[:, None] * constant(_GUARDED_SHARES)[None]
             x = guarded_at(x, self.claims, bindings, start + inside.ravel())
 
-        def operator(value: Any, rate: Any = 1.0) -> Any:
-            def at(t: Any) -> Any:
+        def operator(value: Tensor, rate: Deferred | complex = 1.0) -> dq.QArray | dq.TimeQArray:
+            def at(t: ArrayLike) -> dq.QArray:
                 # Just inside the step, so that sin(t) / t has a value.
                 now = {**finite, TIME: start + jnp.maximum(jnp.asarray(t, x.dtype), margin)}
                 strength = evaluate([rate], now, JAX)[0]  # below 0 only by rounding
@@ -123,7 +109,7 @@ class Dynamiqs(Method):
         hamiltonian = operator(self.physics.whole_hamiltonian)
         states = self.layout.unpack(jnp.where(valid, x, 1.0))
         times = jnp.array([0.0, self.dt], x.dtype)
-        options: Any = {"method": self.method, "progress_meter": False}
+        options: dict[str, Any] = {"method": self.method, "progress_meter": False}
         options["gradient"] = dq.gradient.Direct()  # the default has no forward mode
         if isinstance(self.layout, Kets):
             result = dq.sesolve(hamiltonian, states, times, **options)
