@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs.numerics.kernels import combined
+from qenvs.numerics.kernels import clip, combined
 
 _MOST_BLOCKS = 8
 
@@ -39,7 +39,8 @@ def basis_products(degrees: np.ndarray, z: Array, *, is_chebyshev: bool) -> Arra
     """For each row n of `degrees`, the product of z[k] to the power n[k], or of T_n[k](z[k])."""
     if not degrees.any():
         return jnp.ones((len(degrees), *z.shape[1:]), z.dtype)
-    values = [jnp.ones_like(z), z]
+    # Across a choice XLA cannot regroup (c u)² as c² u², which can overflow in SI units.
+    values = [jnp.ones_like(z), clip(z, -np.inf, np.inf)]
     for n in range(2, int(degrees.max()) + 1):
         # Doubling keeps each value a short formula, which XLA may repeat wherever it is used.
         halves = values[n // 2] * values[(n + 1) // 2]
