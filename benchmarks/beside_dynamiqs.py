@@ -1,4 +1,4 @@
-"""The specs of varied.yaml, and two monitored tasks, beside plain dynamiqs in float64.
+"""The specs of varied.yaml, and three monitored tasks, beside plain dynamiqs in float64.
 
 python benchmarks/beside_dynamiqs.py [ROW...]
 
@@ -27,11 +27,13 @@ from qenvs.numerics.backend import JAX, dense
 
 SPECS = yaml.safe_load(Path(__file__).with_name("varied.yaml").read_text())
 GOALS = {"fluxonium": 10, "fluxonium-gradient": 10, "coupler": 60, "coupler-gradient": 100}
-GOALS |= {"hold": 30, "cooling": 30}
+GOALS |= {"hold": 30, "cooling": 30, "readout": 10}
+READOUT = yaml.safe_load(Path(__file__).with_name("readout.yaml").read_text())
 # The task, its episodes, and the reference policy's exact return, as in the task's checks.
 MONITORED = {
     "hold": ("feedback/Hold-v0", 4096, 0.60066201),
     "cooling": ("feedback/Cooling-v0", 512, -0.41425837),
+    "readout": (READOUT, 128, READOUT["checks"][0]["expect"]["return"]),
 }
 ROWS = [*SPECS, "fluxonium-gradient", "coupler-gradient", *MONITORED]
 EPISODES, _EXPM_UP_TO = 4, 100
@@ -134,9 +136,10 @@ def unmonitored(name: str) -> tuple[float, float, str]:
 
 
 def with_rouchon(env: Any, policy: Any, substeps: int) -> Episode:
-    """For a task with one homodyne monitor, after gates, and a reward for each step."""
+    """For a task with gates, then homodyne monitors alone, and a reward for each step."""
     task, physics, model = env.task, env.task.physics, Model(env.task.physics)
-    (monitor,), method = physics.monitors, dq.method.Rouchon1(env.dt / substeps)
+    names, method = [m.name for m in physics.monitors], dq.method.Rouchon1(env.dt / substeps)
+    efficiencies = [monitor.efficiency for monitor in physics.monitors]
     observables = {
         n: physics.space.operator(o).matrix.toarray() for n, o in physics.observables.items()
     }
@@ -147,30 +150,31 @@ def with_rouchon(env: Any, policy: Any, substeps: int) -> Episode:
         return {name: dq.expect(matrix, state).real for name, matrix in observables.items()}
 
     def step(carry: Any, key: Any) -> Any:
-        state, current = carry
-        known = means(state) | {monitor.name: current}
+        state, currents = carry
+        known = means(state) | dict(zip(names, currents, strict=True))
         seen = jnp.stack([known.get(name.partition("[")[0], 0.0) for name in env.observation_names])
         action = jnp.clip(policy(policy.start(), seen, key)[1], env.action_low, env.action_high)
-        controls = {Symbol("control", physics.controls[0]): action[0]}
+        controls = {Symbol("control", n): action[k] for k, n in enumerate(physics.controls)}
         for unitary in (dense(gate, controls) for gate in gates):
             state = unitary @ state @ unitary.conj().T if physics.is_open else unitary @ state
         hamiltonian, jumps = model(controls)
         rest = (state, (0.0, env.dt), key[None])
         if physics.is_open:
-            solved = dq.dsmesolve(hamiltonian, jumps, [monitor.efficiency], *rest, method=method)
+            solved = dq.dsmesolve(hamiltonian, jumps, efficiencies, *rest, method=method)
         else:
             solved = dq.dssesolve(hamiltonian, jumps, *rest, method=method)
         state = solved.final_state.to_jax()[0]
         measured = {Symbol("measured", name): mean for name, mean in means(state).items()}
-        return (state, solved.measurements[0, 0, 0]), evaluate([task.reward.step], measured, JAX)[0]
+        return (state, solved.measurements[0, :, 0]), evaluate([task.reward.step], measured, JAX)[0]
 
-    start = (ket @ ket.conj().T if physics.is_open else ket, 0.0)
+    start = (ket @ ket.conj().T if physics.is_open else ket, jnp.zeros(len(names)))
     return lambda key: jax.lax.scan(step, start, jax.random.split(key, env.horizon))[1].sum()
 
 
 def monitored(name: str) -> tuple[float, float, str]:
     """A mean is right within 2e-3 and three standard errors. dynamiqs gets the fewest substeps."""
-    task_id, episodes, exact = MONITORED[name]
+    task, episodes, exact = MONITORED[name]
+    task_id = task if isinstance(task, str) else loaded(task)
     env = qenvs.make(task_id)
     policy = qenvs.registry[task_id].reference_policy(env)
 
@@ -180,8 +184,10 @@ def monitored(name: str) -> tuple[float, float, str]:
         return seconds if is_right else math.inf
 
     ours = seconds_if_right(lambda key: qenvs.unroll(env, policy, key).rewards.sum())
-    tried = (seconds_if_right(with_rouchon(env, policy, 2**k)) for k in range(9))
-    return ours, next(filter(math.isfinite, tried), math.inf), "splitting"
+    for substeps in (2**k for k in range(11)):
+        if math.isfinite(theirs := seconds_if_right(with_rouchon(env, policy, substeps))):
+            break
+    return ours, theirs, f"splitting, beside {substeps} substeps"
 
 
 def main(names: list[str]) -> int:

@@ -14,8 +14,8 @@ from qenvs import language
 from qenvs.definition.claims import Claim
 from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
 from qenvs.engines.amplitudes.generator import depends_on_time
-from qenvs.engines.amplitudes.monitored import draws
-from qenvs.engines.amplitudes.monitored.instrument import Duration
+from qenvs.engines.amplitudes.monitored import linear, variates
+from qenvs.engines.amplitudes.monitored.ensemble import Ensemble, StepInputs
 from qenvs.engines.amplitudes.plan import Plan
 from qenvs.expressions.deferred import TIME, Symbol
 from qenvs.expressions.evaluation import evaluate
@@ -25,7 +25,9 @@ from qenvs.operators.systems import Levels, Space
 
 U, u, t = Symbol("control", "u"), control("u"), time()
 QUBIT, CAVITY = Space.of(q=Levels(2)), Space.of(c=Levels(5))
-q, c = QUBIT["q"], CAVITY["c"]
+READ, BRIGHT = Space.of(s=Levels(2), r=Levels(5)), Space.of(b=Levels(24))
+q, c, s, r, b = QUBIT["q"], CAVITY["c"], READ["s"], READ["r"], BRIGHT["b"]
+SPREAD = (CAVITY.ket(1) + 1j * CAVITY.ket(3) + CAVITY.ket(4)) / math.sqrt(3)
 TILTED = math.cos(1.1) * QUBIT.ket(0) + np.exp(0.4j) * math.sin(1.1) * QUBIT.ket(1)
 MIXED = 0.7 * TILTED * TILTED.dag() + 0.15
 
@@ -159,6 +161,12 @@ def assert_right(case, episodes, slack=2e-3, rounding=1e-11):
     assert np.linalg.eigvalsh(states).min() > -rounding
 
 
+def readout(*monitors):
+    """A qubit that shifts the frequency of a driven cavity, whose light is watched."""
+    hamiltonian = u / 2 * s.x + 1.5 * s.z * r.n + u * (r.a + r.adag)
+    return Case(hamiltonian, list(monitors), READ.ket(0, 0), READ, 0.7, (2.5, -1.0), (-2.5, 2.5))
+
+
 BUMP = scalars.exp(-(((t - 0.31) / 0.01) ** 2))
 COMMUTING = {
     "strong": Case(u * q.z, [homodyne(q.z, 9, 0.6), Dissipator(q.z, 0.1)], dt=0.3),
@@ -179,6 +187,18 @@ GENERAL = {
         MIXED,
     ),
     "cavity": Case(u * (c.a + c.adag) + c.n**2 / 2, [homodyne(1j * c.a)], CAVITY.ket(2), CAVITY),
+    "readout": readout(homodyne(r.a, 2, 0.4), homodyne(-1j * r.a, 2, 0.4, "z")),
+    "counted readout": readout(counting(r.a, 4, 0.8)),
+    "shared light": Case(
+        0,
+        [homodyne(c.a, 0.4), counting(u * c.a, 0.3), homodyne((1 + 1j) * c.a, 0.1, 1, "z")],
+        SPREAD,
+        CAVITY,
+    ),
+    "decay beside z": Case(0, [homodyne(q.a), counting(q.a), homodyne(q.z, 1, 1, "z")]),
+    "varying decay": Case(0, [homodyne(q.a, 1 + language.cos(9 * t))]),
+    "bright": Case(u * (b.a + b.adag), [homodyne(b.a, 2)], BRIGHT.ket(20), BRIGHT, 0.2, (0.8,)),
+    "transmon and qubit": Case(u * (r.a + r.adag), [counting(r.a + s.a)], READ.ket(1, 1), READ),
     "populations": Case(
         c.n, [counting(c.a, 1, 0.8), Dissipator(c.adag, 0.3)], CAVITY.ket(3), CAVITY
     ),
@@ -191,6 +211,7 @@ GENERAL = {
 }
 CASES = COMMUTING | GENERAL
 QUICK = {"strong", "displaced", "silent", "fluorescence", "antibunching", "unbounded"}
+QUICK |= {"shared light"}
 slow = pytest.mark.slow
 
 
@@ -209,45 +230,69 @@ def test_means_and_record_closely(name, optimised):
     assert_right(CASES[name], 2**16, 2e-4 if name in COMMUTING else 2e-3)
 
 
-@pytest.mark.parametrize("name", marked([*COMMUTING, "zeno", "three monitors"], {"phase"}))
+@pytest.mark.parametrize(
+    "name", marked([*COMMUTING, "zeno", "three monitors", "readout", "bright"], {"phase"})
+)
 def test_single_precision(name, float32):
     assert_right(CASES[name], 4096, rounding=1e-4)
 
 
-@pytest.mark.parametrize("operator", [c.a / 2, (c.a + 0.3j * c.adag + u) / 3], ids=["a", "any"])
-def test_a_reading_has_an_error_of_third_order(operator):
-    """By quadrature over its one normal number."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(24)
-    start = (CAVITY.ket(1) + 1j * CAVITY.ket(3) + CAVITY.ket(4)) / math.sqrt(3)
-    case = Case(0, [homodyne(operator)], start, CAVITY, dt=0.02, pulse=(0.8,))
+def mean_of_a_reading(case, patch):
+    """By quadrature over its two normal numbers, and a sum over the outcomes that it picks from."""
+    nodes, masses = np.polynomial.hermite_e.hermegauss(24)
+    grid = np.meshgrid(np.arange(24), np.arange(32), [-1.0, 1.0])
+    node, outcome, spare = (each.reshape(1, -1) for each in grid)
     plan = case.plan()
-    ((instrument, _),) = plan.method().parts.sequence
+    (detector,), frame = plan.method().model.detectors, plan.method().model.frame
 
-    def read(normal):
-        noise = draws.Noise(normal, normal, normal)
-        x, signal, _ = instrument.read(plan.initial({}), {U: 0.8}, Duration(case.dt), noise)
-        ket = plan.layout.dense(x)
-        return statistics(ket @ ket.conj().T, signal[None])
+    @jax.jit
+    def read():
+        chances = [masses[node]]
 
-    mean = weights @ jax.jit(jax.vmap(read))(nodes) / weights.sum()
-    np.testing.assert_allclose(mean, exact(case), atol=case.dt**3 / 3, rtol=0)
+        def picked(weights, _):
+            assert len(weights) <= 32
+            chances.append(jnp.pad(weights[:, 0], (0, 32))[outcome])
+            return constant(np.arange(len(weights))[:, None] == outcome)
+
+        patch.setattr(linear, "picked", picked)
+        patch.setattr(variates, "picked", picked)
+        ensemble = Ensemble(lambda _: StepInputs({U: case.pulse[0]}, 0, None), [], 1)
+        drawn = [variates.Variates(None, None, normal) for normal in (nodes[node], spare)]
+        start = frame.matrix(jnp.tile(plan.initial({}), node.size))
+        matrix, signal, _ = detector.read(start, ensemble, constant(case.dt), drawn.__getitem__)
+        signal = signal if detector.monitor.is_counting else signal * case.dt**0.5
+        x = frame.coordinates(frame.normalised(matrix))
+        states = jax.vmap(plan.layout.dense, 2)(x[:, None])
+        states = states @ states.conj().mT if frame.is_ket else states
+        return math.prod(chances)[0], jax.vmap(statistics)(states, signal.T)
+
+    weights, samples = map(np.asarray, read())
+    return np.average(samples[weights > 0], axis=0, weights=weights[weights > 0])
 
 
 @pytest.mark.parametrize("monitor", [homodyne, counting])
-@pytest.mark.parametrize("start", [TILTED, MIXED], ids=["ket", "density"])
-def test_tables_change_nothing(monitor, start):
-    plan = Case(0, [monitor(q.a + 0.4j * q.x + 0.2)], start).plan()
-    ((instrument, _),) = plan.method().parts.sequence
+@pytest.mark.parametrize("start", [SPREAD, 0.7 * SPREAD * SPREAD.dag() + 0.06], ids=["ket", "rho"])
+def test_a_reading_has_an_error_of_third_order(monitor, start, monkeypatch):
+    case = Case(0, [monitor((c.a + 0.3j * c.adag + u) / 3)], start, CAVITY, 0.02, (0.8,))
+    found = mean_of_a_reading(case, monkeypatch)
+    np.testing.assert_allclose(found, exact(case), atol=case.dt**3 / 3, rtol=0)
 
-    @jax.jit
-    @jax.vmap
-    def both(uniform):
-        noise = draws.Noise(uniform, uniform, 4 * uniform - 2)
-        times = Duration(0.3, (0.1, 0.3), jnp.asarray(1)), Duration(0.3)
-        return [instrument.read(plan.initial({}), {}, each, noise) for each in times]
 
-    for tabulated, general in zip(*both(np.geomspace(1e-5, 0.9, 12)), strict=True):
-        np.testing.assert_allclose(tabulated, general, atol=1e-12)
+LINEAR = {
+    "cavity": (np.exp(0.7j) * c.a, SPREAD, CAVITY),
+    "mixed and controlled": (u * c.a, 0.7 * SPREAD * SPREAD.dag() + 0.06, CAVITY),
+    "in another basis": ((q.z + 1j * q.y) / 2, TILTED, QUBIT),
+    "entangled": (r.a, (READ.ket(0, 1) + READ.ket(0, 2) + READ.ket(1, 4)) / 3**0.5, READ),
+}
+
+
+@pytest.mark.parametrize("monitor", [homodyne, counting])
+@pytest.mark.parametrize("name", LINEAR)
+def test_a_linear_monitor_is_read_exactly(monitor, name, monkeypatch):
+    operator, start, space = LINEAR[name]
+    case = Case(0, [monitor(operator)], start, space, 0.45, (-0.8,))
+    assert "once in a step" in case.plan().describe() and "closed form" in case.plan().describe()
+    np.testing.assert_allclose(mean_of_a_reading(case, monkeypatch), exact(case), atol=1e-7, rtol=0)
 
 
 GRADIENTS = {
@@ -260,6 +305,9 @@ GRADIENTS = {
     "clicks": Case(2 * u * q.x, [counting(q.a, 1 + u / 2)]),
     "vanishing rate": Case(q.x * u, [counting(q.a, u * u)], pulse=(0.0, 0.9)),
     "efficiency": Case(q.y, [homodyne(q.a, 1, 0.5 + 0.4 * u)]),
+    "shared light": GENERAL["shared light"],
+    "vanishing coupling": Case(0, [homodyne(u * c.a)], SPREAD, CAVITY, pulse=(0.0, 0.9)),
+    "displaced decay": Case(u * q.x, [homodyne(q.a + u * q.z / 2, 1, 0.7)]),
     "unbounded": GENERAL["unbounded"],
 }
 
@@ -277,7 +325,7 @@ def test_gradients_are_unbiased(name):
 
     slopes = sampled(lambda key: jax.jacrev(surrogate)(pulse, key), 8192)
     shifts = 1e-3 * np.eye(len(pulse))
-    wanted = [mix @ (exact(case, pulse + s) - exact(case, pulse - s)) / 2e-3 for s in shifts]
+    wanted = [mix @ (exact(case, pulse + h) - exact(case, pulse - h)) / 2e-3 for h in shifts]
     assert_mean(slopes, np.transpose(wanted), 4e-3)
 
 
@@ -290,8 +338,8 @@ def test_a_mixture_has_the_exact_gradient(gap):
         return jnp.stack([theta, 1 - theta]), jnp.stack([theta**2, gap])
 
     def surrogate(theta, chosen, normal):
-        value, score = draws.mixture(*parts(theta), chosen, normal)
-        return value**2 + jax.lax.stop_gradient(value**2) * score
+        value, score = variates.mixture(*parts(theta), chosen, normal)
+        return (value**2 + jax.lax.stop_gradient(value**2) * score)[0]
 
     slope = jax.jit(jax.vmap(jax.grad(surrogate), (None, None, 0)))
     found = [masses @ slope(0.3, chosen, nodes) / masses.sum() for chosen in np.eye(2)]
@@ -313,6 +361,14 @@ def test_an_episode_does_not_depend_on_its_batch():
     pulses, key = np.array([[1.0, -2, 1], [50, 50, 50]]), jax.random.key(1)
     play = jax.jit(lambda pulse: episode(plan, pulse, key)[0])
     np.testing.assert_allclose(jax.vmap(play)(pulses), list(map(play, pulses)), atol=1e-11)
+
+
+def test_a_normal_number_does_not_depend_on_how_it_is_compiled(optimised):
+    """Fused multiply-adds round differently, which single precision would show in the signal."""
+    keys = jax.random.split(jax.random.key(0), 1000)
+    lowered = jax.jit(jax.vmap(lambda key: variates.variates(key, 0).normal)).lower(keys)
+    plain, fused = (lowered.compile({"xla_backend_optimization_level": k})(keys) for k in (0, 3))
+    np.testing.assert_allclose(plain, fused, atol=1e-13, rtol=0)
 
 
 @slow

@@ -7,6 +7,7 @@ import pytest
 from scipy.linalg import expm
 
 from qenvs.definition.physics import Dissipator
+from qenvs.engines.amplitudes.monitored.ensemble import Ensemble, StepInputs
 from qenvs.engines.amplitudes.monitored.estimate import worst_errors
 from qenvs.engines.amplitudes.monitored.tiers import Tiered
 from qenvs.expressions.evaluation import evaluate
@@ -83,6 +84,26 @@ def test_random_models_meet_the_tolerance(first):
     assert max(largest_error(random_case(seed)) for seed in range(first, first + 20)) <= 2e-3
 
 
+@pytest.mark.parametrize(("rate", "drive"), [(1, 3), (8, 10), (16, 20)])
+def test_the_record_of_a_driven_decay_meets_the_tolerance(rate, drive):
+    """In a long step the mean current's error outgrows the noise, which sets the scale."""
+    case = Case(drive * q.y, [homodyne(q.a, rate)], dt=2.0, pulse=(0.0,))
+    panels, jump = case.plan().method().panels, math.sqrt(rate) * np.eye(2, k=1)
+    # The generator with a source term for the current, to second order in that term.
+    order, current = np.eye(3, k=-1), np.kron(jump, np.eye(2)) + np.kron(np.eye(2), jump)
+    unseen = np.kron(np.eye(3), -1j * turning(drive * np.array([[0, -1j], [1j, 0]])))
+    watched = np.kron(np.eye(3), dissipating(jump)) + np.kron(order, current)
+    watched += np.kron(order @ order, np.eye(4)) / 2
+    h = case.dt / 2 / panels
+    half, end = expm(h * unseen), expm(h / 3 * watched)
+    split = np.linalg.matrix_power(end @ half @ expm(4 * h / 3 * watched) @ half @ end, panels)
+    found, wanted = (
+        each[:, 0].real.reshape(3, 4) @ np.eye(2).ravel() * [1, 1, 2]
+        for each in (split, expm(case.dt * (unseen + watched)))
+    )
+    assert (abs(found - wanted) <= 2e-3 * wanted[2] ** np.array([0, 0.5, 1])).all()
+
+
 def test_the_turn_by_an_operators_offset_is_followed():
     """The offset is a Hamiltonian of 6 z, so a small relative error grows to a large angle."""
     case = Case(q.y, [homodyne(q.z + 600j, 0.01)], dt=2.0, pulse=(0.0,) * 10)
@@ -93,7 +114,7 @@ def test_the_turn_by_an_operators_offset_is_followed():
 def test_one_panel_is_taken_only_if_it_serves_every_state_on_the_way(force):
     plan = oscillator(20, (0,)).plan()
     method, levels = plan.method(), np.arange(20)
-    errors = worst_errors(method.parts, plan.dt).of_simpson(plan.dt, method.blocks) / 2e-3
+    errors = worst_errors(method.model).of_simpson(plan.dt, method.blocks) / 2e-3
     x = np.diag(np.sqrt(levels[1:] / 2), 1) + np.diag(np.sqrt(levels[1:] / 2), -1)
     generator = -1j * turning(np.pi * np.diag(levels) - force * x) + math.pi / 2 * dissipating(x)
     moved, diagonal = expm(method.coarse.dt / 4 * generator), 21 * levels
@@ -101,5 +122,6 @@ def test_one_panel_is_taken_only_if_it_serves_every_state_on_the_way(force):
     for _ in range(4):
         states = moved @ states
         worst = np.maximum(worst, errors @ states[diagonal].real)
-    holds = np.array([method.bound.holds(row, {U: force}) for row in np.eye(20)])
+    ensemble = Ensemble(lambda _: StepInputs({U: force}, 0, None), [], 1)
+    holds = np.asarray(method.bound.holds(np.eye(20), ensemble))[0]
     assert holds[0] and worst[~holds].max() > 1 >= worst[holds].max()

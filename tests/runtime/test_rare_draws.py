@@ -9,7 +9,7 @@ from scipy import stats
 
 import qenvs
 from qenvs.distributions import Normal, TruncatedNormal, Uniform
-from qenvs.engines.amplitudes.monitored import draws
+from qenvs.engines.amplitudes.monitored import variates
 from qenvs.measurement import binomial, tabulated
 from qenvs.numerics import markov, sampling
 from tests.language.specimens import qubit
@@ -51,7 +51,7 @@ def words(quantiles):
 def monitor_bits(quantiles):
     first, rest = np.divmod(np.array(quantiles) * 2**31, 1)
     unscrambled = (rest * 2**32).astype(np.uint32) * np.uint32(pow(0x9E3779B9, -1, 2**32))
-    return draws.Uniform((2 * first).astype(np.uint32), unscrambled)
+    return variates.UniformBits((2 * first).astype(np.uint32), unscrambled)
 
 
 def test_a_rare_outcome_has_its_chance_wherever_it_is_listed():
@@ -61,7 +61,9 @@ def test_a_rare_outcome_has_its_chance_wherever_it_is_listed():
     found = at_quantiles(lambda key: sampling.categorical(jnp.asarray(weights), key), around)
     assert found.tolist() == [0, 1, 1, 2, 2, 4, 4, 5]
     with jax.enable_x64(False):
-        picked = jax.vmap(draws.picked, (None, 0))(jnp.asarray(weights), monitor_bits(1 - around))
+        picked = jax.vmap(variates.picked, (None, 0))(
+            jnp.asarray(weights), monitor_bits(1 - around)
+        )
     assert picked.argmax(axis=1).tolist() == found.tolist()
 
 
@@ -87,8 +89,8 @@ def test_a_monitors_normal_numbers_have_tails(monkeypatch):
     second, rest = words(ends)
     first = rest * np.uint32(pow(0x9E3779B9, -1, 2**32))
     for word, sign in [(second, 1), (~second, -1)]:
-        monkeypatch.setattr(draws.threefry, "words", lambda *_, word=word: (first, word))
-        assert_allclose(draws.noise(None, 0).normal, sign * stats.norm.ppf(ends), rtol=2e-4)
+        monkeypatch.setattr(variates.threefry, "words", lambda *_, word=word: (first, word))
+        assert_allclose(variates.variates(None, 0).normal, sign * stats.norm.ppf(ends), rtol=2e-4)
 
 
 @both
@@ -121,7 +123,9 @@ def test_clicks_change_at_the_quantiles_of_poissons_law(x64, most, mean):
     margins = 2e-3 * np.minimum(edges, 1 - edges)
     bits = monitor_bits(np.concatenate([edges - margins, edges + margins]))
     with jax.enable_x64(x64):
-        found = jax.jit(jax.vmap(lambda b: draws.poisson(jnp.asarray(1.0 * mean), most, b)))(bits)
+        found = jax.jit(jax.vmap(lambda b: variates.poisson(jnp.asarray(1.0 * mean), most, b)))(
+            bits
+        )
     below, above = np.split(np.asarray(found), 2)
     assert_allclose(np.sort([below, above], axis=0), [steps, steps + 1])
 
@@ -131,8 +135,8 @@ def test_clicks_are_poissonian_at_every_size(x64):
     means = np.array([0.5, 40, 900, 3e4, 3e6, 1e8, 1e12])
 
     def clicks(key):
-        return jax.vmap(draws.poisson, (0, None, None))(
-            jnp.asarray(means), 2e12, draws.noise(key, 0).second
+        return jax.vmap(variates.poisson, (0, None, None))(
+            jnp.asarray(means), 2e12, variates.variates(key, 0).second
         )
 
     with jax.enable_x64(x64):
@@ -145,9 +149,11 @@ def test_clicks_are_poissonian_at_every_size(x64):
 @pytest.mark.slow
 def test_a_count_that_the_precision_cannot_hold_is_an_error(float32):
     with pytest.raises(Exception, match="too many to count in float32"):
-        jax.jit(lambda key: draws.poisson(jnp.asarray(1e14), np.inf, draws.noise(key, 0).second))(
-            jax.random.key(0)
-        ).block_until_ready()
+        jax.jit(
+            lambda key: variates.poisson(
+                jnp.asarray(1e14), np.inf, variates.variates(key, 0).second
+            )
+        )(jax.random.key(0)).block_until_ready()
 
 
 def at_reset(env, episodes=400):

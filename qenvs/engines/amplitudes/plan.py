@@ -15,7 +15,7 @@ from qenvs.engines.amplitudes.densities import Densities
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.method import Equation, Method, MonitoredMethod, SteadyMethod, Watched
-from qenvs.engines.amplitudes.monitored import monitored_method
+from qenvs.engines.amplitudes.monitored.panels import choose_splitting
 from qenvs.engines.amplitudes.stepping.choice import choose
 from qenvs.engines.guards import guarded
 from qenvs.expressions.deferred import TIME, Deferred, symbols_of
@@ -97,21 +97,12 @@ class Plan:
             return self.layout.stored(self.physics.start, bindings)
         return jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype())
 
-    def _drift(
-        self, physics: Physics, dt: float, horizon: int, ranges: Ranges, claims: Sequence[Claim]
-    ) -> Method:
-        """For what acts between two readings of the monitors."""
-        plan = Plan(
-            physics, dt=dt, horizon=horizon, ranges=ranges, claims=claims, layout=self.layout
-        )
-        return plan.method()
-
     def _choose(self, tolerance: float) -> tuple[Method, str]:
         given = (self.physics, self.layout, self.dt, self.horizon, self.ranges, self._timed_claims)
+        equation = Equation(*given, self.solver, tolerance)
         if self.physics.monitors:
-            method = monitored_method(*given, self.tolerance, self.solver, self._drift)
-            return method, "a dissipator is monitored"
-        return choose(Equation(*given, self.solver, tolerance))
+            return choose_splitting(equation, self.tolerance)
+        return choose(equation)
 
 
 def layout_for(

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from qenvs.definition.task import Task
-from qenvs.engines.amplitudes import monitored
 from qenvs.engines.amplitudes.generator import Generator
+from qenvs.engines.amplitudes.monitored import panels
 from qenvs.engines.amplitudes.plan import Plan
 from qenvs.expressions.deferred import TIME, Deferred, in_order
 from qenvs.expressions.functions import LINEAR_NEAR_ZERO, PERIODIC, STEPS
@@ -62,7 +62,7 @@ def losses(task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, 
 
 def threshold(plans: list[Plan]) -> float:
     """The error that is let pass. Rounding does no harm far below a monitored step's tolerance."""
-    asked = [plan.tolerance or monitored.TOLERANCE for plan in plans if plan.physics.monitors]
+    asked = [plan.tolerance or panels.TOLERANCE for plan in plans if plan.physics.monitors]
     return max(THRESHOLD, min(asked, default=0) / 10)
 
 

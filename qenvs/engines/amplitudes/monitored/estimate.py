@@ -1,8 +1,8 @@
-"""The error of splitting the drift from the monitors, over an episode, from nested commutators.
+"""The error of a splitting over an episode, from nested commutators.
 
-It is given for each basis state, as coefficients of powers of h, the length of one drift. Each term
-is the smaller of two estimates. The first is the generator's error times the episode's duration.
-The second is the rates' relative error, which does not grow, since they also make the state forget.
+It is given for each basis state, as coefficients of powers of h, the time between two nodes. Each
+term is the smaller of the generator's error times the episode's duration, and the rates' relative
+error, which does not grow, since the rates also make the state forget.
 """
 
 import itertools
@@ -14,7 +14,7 @@ import numpy as np
 from scipy import sparse
 
 from qenvs.engines.amplitudes.monitored.frame import Operator
-from qenvs.engines.amplitudes.monitored.parts import Parts
+from qenvs.engines.amplitudes.monitored.split_model import SplitModel
 from qenvs.expressions.intervals import bounds
 
 _MOST_CORNERS = 32
@@ -23,11 +23,11 @@ _TINY = 1e-30
 
 
 class Errors(NamedTuple):
-    quartic: Any  # of Simpson's rule, for the monitors as the drift turns them
+    quartic: Any  # of Simpson's rule, for the monitors as the unseen evolution turns them
     turning: Any  # the same for the midpoint rule, where it is quadratic
     mixed: Any  # quadratic: each part changes what the other acts on
-    rough: Any  # quadratic in a monitor's own time: see `Parts.is_rough`
-    speed: Any  # at which the drift moves a monitored operator, relative to its size
+    rough: Any  # quadratic in a monitor's own time: see `SplitModel.is_rough`
+    speed: Any  # at which that evolution moves a monitored operator, relative to its size
 
     def of_midpoint(self, dt: float) -> Any:
         return (self.turning + 3 * self.mixed + 4 * self.rough) * (dt / 2) ** 2
@@ -47,15 +47,11 @@ class Errors(NamedTuple):
         return self.mixed + 4 / 3 * self.rough
 
 
-def errors_at(
-    hamiltonian: Any,
-    jumps: Sequence[Any],
-    monitored: Sequence[Any],
-    is_rough: Sequence[bool],
-    duration: float,
-    xp: Any = np,
-) -> Errors:
-    """For dense or sparse matrices, which include the roots of their rates."""
+def errors_at(model: SplitModel, matrices: Sequence[Any], xp: Any = np) -> Errors:
+    """`matrices` are the unseen terms and then the watched ones, with the roots of their rates."""
+    hamiltonian, *jumps = matrices[: len(model.unseen_terms)]
+    monitored = matrices[len(model.unseen_terms) :]
+    dt, duration = model.equation.dt, model.equation.dt * model.equation.horizon
 
     def size(matrix: Any) -> Any:
         """Its square bounds ⟨A†A⟩ and ⟨AA†⟩, as a mean over the populations."""
@@ -76,7 +72,7 @@ def errors_at(
     identity = sparse.eye_array(side) if sparse.issparse(hamiltonian) else xp.eye(side)
     angle, zero = 1 + sum(map(gathered, monitored)), 0 * size(hamiltonian)
     quartic = turning = mixed = strength = speed = zero
-    for operator, has_error in zip(monitored, is_rough, strict=True):
+    for operator, has_error in zip(monitored, model.is_rough, strict=True):
         turned = [operator]
         for _ in range(4):
             turned.append(1j * _commutator(hamiltonian, turned[-1]) + _damped(jumps, turned[-1]))
@@ -91,7 +87,11 @@ def errors_at(
         strength = strength + has_error * sizes[0].max() ** 2
         inner = _commutator(operator, hamiltonian)
         twice = [size(_commutator(each, inner)) for each in (operator, operator.conj().T)]
-        mixed = mixed + (xp.maximum(*twice) + 4 * sizes[0] * size(_damped(jumps, operator))) / 9
+        # If monitors damp the operator, the mean signal's error gathers faster than its noise.
+        damping = size(_damped(monitored, operator)).max() / largest
+        gain = xp.sqrt(xp.maximum(1, 2 * damping * dt))
+        by_jumps = 4 * sizes[0] * size(_damped(jumps, operator))
+        mixed = mixed + (gain * xp.maximum(*twice) + by_jumps) / 9
     for operator, factor in [(hamiltonian, 2), *((jump, 2 * size(jump).max()) for jump in jumps)]:
         once = _damped(monitored, operator)
         again = size(_damped(monitored, once))
@@ -100,29 +100,29 @@ def errors_at(
     return Errors(quartic, turning, mixed, zero + 2 / 3 * angle * strength**2, speed)
 
 
-def is_bounded(parts: Parts) -> bool:
-    terms = [*parts.drifting, *parts.watched]
+def is_bounded(model: SplitModel) -> bool:
+    terms = [*model.unseen_terms, *model.watched_terms]
     values = [value for operator, rate in terms for value in (*operator.coefficients, rate)]
-    is_finite = all(np.isfinite(bounds(value, parts.ranges)).all() for value in values)
+    is_finite = all(np.isfinite(bounds(value, model.ranges)).all() for value in values)
     return is_finite and not any(operator.is_opaque for operator, _ in terms)
 
 
 @np.errstate(all="ignore")
-def worst_errors(parts: Parts, duration: float) -> Errors:
+def worst_errors(model: SplitModel) -> Errors:
     """With the rates at their highest, over the corners of the coefficients' bounds."""
-    terms, side = [*parts.drifting, *parts.watched], parts.frame.side
-    spans = {c: bounds(c, parts.ranges) for operator, _ in terms for c in operator.coefficients}
-    roots = [math.sqrt(max(bounds(rate, parts.ranges)[1], 0)) for _, rate in terms]
+    terms, side = [*model.unseen_terms, *model.watched_terms], model.frame.side
+    spans = {c: bounds(c, model.ranges) for operator, _ in terms for c in operator.coefficients}
+    roots = [math.sqrt(max(bounds(rate, model.ranges)[1], 0)) for _, rate in terms]
 
     def matrix(operator: Operator, root: float, corner: dict[Any, float]) -> Any:
         weighted = zip(operator.coefficients, operator.matrices, strict=True)
         total = sum((root * corner[c] * m for c, m in weighted), sparse.csr_array((side, side)))
         return total.toarray() if side <= _DENSE_UP_TO else total
 
-    found, split = [], len(parts.drifting)
+    found = []
     for corner in _corners(spans, _MOST_CORNERS if side <= 10 * _DENSE_UP_TO else 4):
         made = [matrix(op, root, corner) for (op, _), root in zip(terms, roots, strict=True)]
-        found.append(errors_at(made[0], made[1:split], made[split:], parts.is_rough, duration))
+        found.append(errors_at(model, made))
     return Errors(*np.nan_to_num(np.max(found, axis=0), nan=np.inf, posinf=np.inf))
 
 

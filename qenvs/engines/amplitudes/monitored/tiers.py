@@ -4,6 +4,7 @@ The proof is a majorant. With every entry of the generator replaced by its size,
 density matrix can grow faster than it does there, whatever the phases are.
 """
 
+import functools
 import itertools
 import math
 
@@ -15,13 +16,13 @@ from jax import Array
 from scipy import sparse
 
 from qenvs.engines.amplitudes.method import Watched
+from qenvs.engines.amplitudes.monitored.ensemble import Ensemble, StepInputs
 from qenvs.engines.amplitudes.monitored.frame import Operator
-from qenvs.engines.amplitudes.monitored.parts import Parts
+from qenvs.engines.amplitudes.monitored.split_model import SplitModel
 from qenvs.engines.amplitudes.monitored.splitting import Simpson, Splitting
-from qenvs.expressions.deferred import TIME, symbols_of
-from qenvs.expressions.evaluation import Bindings
+from qenvs.engines.amplitudes.monitored.variates import total
+from qenvs.expressions.deferred import TIME, Deferred, symbols_of
 from qenvs.expressions.intervals import Ranges, bounds
-from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant, dot
 from qenvs.numerics.threefry import fold_in
 from qenvs.operators.tensor import Sparse
@@ -38,9 +39,11 @@ class ErrorBound:
     `errors` are those of the basis states, as shares of the tolerance.
     """
 
-    def __init__(self, parts: Parts, time: float, errors: np.ndarray) -> None:
-        hamiltonian, ranges, side = parts.hamiltonian, parts.ranges, parts.frame.side
-        self.drives: dict[object, float] = {}  # the limit of each coefficient that is read
+    def __init__(self, model: SplitModel, time: float, errors: np.ndarray) -> None:
+        hamiltonian, ranges, side = model.hamiltonian, model.ranges, model.frame.side
+        self.drives: dict[
+            Deferred | float, float
+        ] = {}  # the limit of each coefficient that is read
         steady = driven = sparse.csr_array((side, side))
         for coefficient, matrix in zip(hamiltonian.coefficients, hamiltonian.matrices, strict=True):
             limit = max(map(abs, bounds(coefficient, ranges)))
@@ -52,7 +55,7 @@ class ErrorBound:
                 steady = steady + coupling
         jumps = [
             math.sqrt(time * max(bounds(rate, ranges)[1], 0)) * _sizes(operator, ranges)
-            for operator, rate in (*parts.jumps, *parts.watched)
+            for operator, rate in (*model.jumps, *model.watched_terms)
         ]
         excess = np.maximum(errors - _HARMLESS, 0)
         self.strengths = _STRENGTHS if self.drives else _STRENGTHS[-1:]
@@ -64,52 +67,47 @@ class ErrorBound:
         """Whether it holds for these, under the strongest drives."""
         return bool(self.weights[-1] @ np.sqrt(populations) <= 1)
 
-    def holds(self, populations: Array, bindings: Bindings) -> Array:
+    def holds(self, populations: Array, ensemble: Ensemble) -> Array:
         excesses = dot(constant(self.weights), jnp.sqrt(abs(populations)))
-        sizes = zip(numbers(list(self.drives), bindings), self.drives.values(), strict=True)
-        strength = jnp.stack([constant(0), *(abs(size) / limit for size, limit in sizes)]).max()
+        shares = [abs(ensemble.number(drive)) / limit for drive, limit in self.drives.items()]
+        strength = functools.reduce(jnp.maximum, shares, constant(0))
         # The excess grows with the strength, so every lower one is harmless to include.
-        is_needed = constant(self.strengths - self.strengths[0]) <= strength
-        return jnp.where(is_needed, excesses, 0).max() <= 1
+        is_needed = constant(self.strengths - self.strengths[0])[:, None] <= strength
+        return total(constant(is_needed & ~(excesses <= 1))) == 0
 
 
 class Tiered(Splitting):
     """Cuts a step into `blocks`. Each takes one panel where `bound` holds, and else many."""
 
     def __init__(self, coarse: Simpson, fine: Simpson, blocks: int, bound: ErrorBound) -> None:
-        super().__init__(coarse.parts, blocks * coarse.dt, coarse.drift)
+        super().__init__(coarse.model, blocks * coarse.dt, coarse.unseen)
         self.coarse, self.fine, self.blocks, self.bound = coarse, fine, blocks, bound
+        few, many = (blocks * (2 * tier.panels + 1) for tier in (coarse, fine))
+        self.placement = f"at {few} nodes of Simpson's rule, or up to {many} if the state needs it"
 
-    def placement(self) -> str:
-        nodes = [self.blocks * (2 * tier.panels + 1) for tier in (self.coarse, self.fine)]
-        return "read at {} nodes of Simpson's rule, or up to {} if the state needs it".format(
-            *nodes
-        )
-
-    def cross(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
-        if self.blocks == 1:
-            return self._block(x, bindings, step, key)
-
+    def cross(self, x: Array, ensemble: Ensemble) -> Watched:
         def block(so_far: Watched, index: Array) -> tuple[Watched, None]:
-            made = self._block(so_far.x, bindings, step * self.blocks + index, fold_in(key, ~index))
-            signals = {name: so_far.signals[name] + value for name, value in made.signals.items()}
-            return Watched(made.x, signals, so_far.score + made.score), None
+            def own(inputs: StepInputs) -> StepInputs:
+                bindings, step, key = inputs
+                return StepInputs(bindings, step * self.blocks + index, fold_in(key, ~index))
 
-        return jax.lax.scan(block, self.parts.unread(x), jnp.arange(self.blocks))[0]
+            made = self._block(so_far.x, ensemble.changed(own))
+            return jax.tree.map(jnp.add, so_far, made)._replace(x=made.x), None
 
-    def _block(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Watched:
-        frame = self.parts.frame
-        populations, known = jax.lax.stop_gradient((frame.populations(frame.matrix(x)), bindings))
-        is_hard = ~self.bound.holds(populations, known)
+        return jax.lax.scan(block, self.model.unread(x), jnp.arange(self.blocks))[0]
+
+    def _block(self, x: Array, ensemble: Ensemble) -> Watched:
+        frame = self.model.frame
+        holds = self.bound.holds(frame.populations(frame.matrix(x)), ensemble)
 
         @jax.checkpoint
         def refined(coarse: Watched) -> Watched:
-            fine = self.fine.cross(x, bindings, step, key)
-            return jax.tree.map(lambda a, b: jnp.where(is_hard, a, b), fine, coarse)
+            fine = self.fine.cross(x, ensemble)
+            return jax.tree.map(lambda a, b: jnp.where(holds, a, b), coarse, fine)
 
         # A batch pays for the fine tier only if one of its episodes needs it.
-        coarse = self.coarse.cross(x, bindings, step, key)
-        return jax.lax.cond(eqxi.unvmap_any(is_hard), refined, lambda same: same, coarse)
+        coarse = self.coarse.cross(x, ensemble)
+        return jax.lax.cond(eqxi.unvmap_all(holds.all()), lambda same: same, refined, coarse)
 
 
 def _off_diagonal(matrix: Sparse) -> Sparse:
@@ -133,11 +131,11 @@ def _reached(excess: np.ndarray, coupling: Sparse, jumps: list[Sparse]) -> np.nd
     rate = 2 * coupling.sum(axis=0).max() + sum(jump.sum(axis=0).max() ** 2 for jump in jumps)
     if not rate <= _LARGEST_GROWTH:
         return np.full_like(excess, excess.max())
-    total = term = np.diag(excess)
+    summed = term = np.diag(excess)
     for order in itertools.count(1):  # no term is negative, so nothing cancels
         moved = coupling.T @ term
         term = (moved + moved.T + sum(jump.T @ (jump.T @ term).T for jump in jumps)) / order
-        total = total + term
+        summed = summed + term
         if order > 2 * rate and term.max() < 1e-12:
             break
-    return np.minimum(total.diagonal(), excess.max())
+    return np.minimum(summed.diagonal(), excess.max())

@@ -1,11 +1,10 @@
 """How many panels it takes to follow what varies with t, by interval arithmetic."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
-from qenvs.engines.amplitudes.monitored.frame import Operator
+from qenvs.engines.amplitudes.monitored.split_model import Rated
 from qenvs.expressions.deferred import TIME, Deferred, timed_inputs
 from qenvs.expressions.intervals import Ranges, bounds, enclosures
 from qenvs.expressions.smoothness import fit
@@ -16,7 +15,7 @@ _MOST_CELLS = 200_000
 _LEBESGUE = 7  # by which `fit` allows for interpolating
 
 
-def timed_values(terms: Sequence[tuple[Operator, Any]], ranges: Ranges) -> list[Deferred]:
+def timed_values(terms: Sequence[Rated], ranges: Ranges) -> list[Deferred]:
     """The bounded numbers through which t enters."""
     values = [v for op, rate in terms for v in (*op.coefficients, op.tensor.opaque, rate)]
     return [part for value in timed_inputs(values) for part in _bounded(value, ranges)]
@@ -48,7 +47,7 @@ def panels_in_time(
 ) -> int:
     """With these, a cubic on each panel follows every value to `tolerance`, on a step's average.
 
-    A value of the drift counts only as far as it can turn a monitor, at `speed`, within a panel.
+    An unseen value counts only as far as it can turn a monitor, at `speed`, within a panel.
     """
     if not values:
         return 1

@@ -1,8 +1,11 @@
-"""The random numbers of one measurement, and the laws that are drawn from them."""
+"""The random numbers of one reading, and the laws that are drawn from them.
+
+Outcomes lie along the first axis of an array, and episodes along the second.
+"""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, ParamSpec
+from typing import NamedTuple, ParamSpec
 
 import equinox as eqx
 import jax
@@ -26,10 +29,10 @@ _SUMMED_BY_PRODUCT = 128  # weights; XLA's own running sum is slow on short axes
 _COMPACT = 4.0  # of the mean of exp(distance² / 4) over a mixture's components
 
 Arguments = ParamSpec("Arguments")
-Counted = tuple[Array, Array, tuple[Array, Array | None]]  # clicks, their score, Kraus factors
+Counted = tuple[Array, Array, tuple[Array, Array | None]]  # a signal, its score, Kraus factors
 
 
-class Uniform(NamedTuple):
+class UniformBits(NamedTuple):
     """A uniform number, as bits. The hash's other word is scrambled to give the later ones."""
 
     word: Array
@@ -41,28 +44,26 @@ class Uniform(NamedTuple):
         return jnp.minimum((constant(signed) + _fraction(self.other)) * 2.0**-31, below_one)
 
 
-class Noise(NamedTuple):
-    """One hash serves a measurement; `normal` and `second` are the same bits."""
+class Variates(NamedTuple):
+    """One hash serves a reading; `normal` and `second` are the same bits."""
 
-    uniform: Uniform
-    second: Uniform
+    uniform: UniformBits
+    second: UniformBits
     normal: Array
 
 
-def noise(key: Array, index: Any) -> Noise:
+def variates(key: Array, index: Array | int) -> Variates:
     first, second = threefry.words(key, index)
-    # Single precision costs a third as much, but its 24 bits end at 5.4 standard deviations.
-    centred = (
-        (second >> 8).astype(jnp.int32).astype(jnp.float32) - np.float32(2**23 - 0.5)
-    ) * np.float32(2.0**-23)
-    normal = math.sqrt(2) * jax.lax.erf_inv(centred).astype(real_dtype())
+    # Single precision holds these 24 bits exactly. They end at 5.4 standard deviations.
+    centred = (constant((second >> 8).astype(jnp.int32)) - (2**23 - 0.5)) * 2.0**-23
+    normal = math.sqrt(2) * jax.lax.erf_inv(centred)
     outer = jnp.minimum(second, ~second).astype(jnp.int32)
     further = (outer.astype(jnp.float32) + _fraction(first)) * np.float32(2.0**-32)
     logarithm, tail = jnp.log(further) + 27, jnp.zeros_like(further)
     for coefficient in _TAIL_FIT.tolist():
         tail = tail * logarithm + coefficient
     normal = jnp.where(outer < _TAIL, jnp.sign(centred) * tail, normal)
-    return Noise(Uniform(first, second), Uniform(second, first), normal)
+    return Variates(UniformBits(first, second), UniformBits(second, first), normal)
 
 
 def _fraction(word: Array) -> Array:
@@ -71,23 +72,36 @@ def _fraction(word: Array) -> Array:
     return (scrambled.astype(jnp.float32) + np.float32(0.5)) * np.float32(2.0**-23)
 
 
-def picked(weights: Array, uniform: Uniform | Array) -> Array:
+def total(values: Array) -> Array:
+    """The sum over the first axis, which stays. XLA's own sum is slow on a short axis."""
+    return dot(constant(np.ones((1, len(values)))), values)
+
+
+def picked(weights: Array, uniform: UniformBits) -> Array:
     """A one-hot draw, never of an entry with weight 0."""
     return _picked(jax.lax.stop_gradient(weights), uniform)
 
 
 @in_double
-def _picked(weights: Array, given: Uniform | Array) -> Array:
-    uniform, count = given.value() if isinstance(given, Uniform) else given, len(weights)
-    places = constant(np.arange(count))
+def _picked(weights: Array, bits: UniformBits) -> Array:
+    uniform, count = bits.value(), len(weights)
+    places = jax.lax.broadcasted_iota(weights.dtype, weights.shape, 0)
     if count <= _SUMMED_BY_PRODUCT:
-        tails = dot(weights, constant(np.tri(count)))
-        last = weighted_sum(1, (tails >= uniform * tails[0]).astype(weights.dtype)) - 1
+        tails = dot(constant(np.tri(count).T), weights)
+        last = total((tails >= uniform * tails[:1]).astype(weights.dtype)) - 1
     else:
         # These sums are rounded in different orders, so they may rise at a weight of 0.
-        tails = jnp.cumsum(weights[::-1])[::-1]
-        last = jnp.where((tails >= uniform * tails[0]) & (weights > 0), places, 0).max()
+        tails = jax.lax.cumsum(weights, reverse=True)
+        is_reached = (tails >= uniform * tails[:1]) & (weights > 0)
+        last = jnp.where(is_reached, places, 0).max(axis=0, keepdims=True)
     return (places == last).astype(weights.dtype)
+
+
+def clicks_by(chances: Array, uniform: UniformBits) -> tuple[Array, Array, Array]:
+    """A count from 0 on with these `chances`, its score function, and its one-hot vector."""
+    chosen = picked(chances, uniform)
+    score = jnp.log(total(chosen * chances) / total(chances))
+    return dot(constant(np.arange(len(chances))[None]), chosen), score, chosen
 
 
 def counting(function: Callable[Arguments, Counted], most: float) -> Callable[Arguments, Counted]:
@@ -105,7 +119,7 @@ def counting(function: Callable[Arguments, Counted], most: float) -> Callable[Ar
     return checked
 
 
-def poisson(mean: Array, most: float, uniform: Uniform) -> Array:
+def poisson(mean: Array, most: float, uniform: UniformBits) -> Array:
     """A Poisson number whose `mean` is at most `most`."""
     mean = jax.lax.stop_gradient(mean)
     if most <= 1:  # every rare count is then a high one, for which small uniform numbers are fine
@@ -121,7 +135,7 @@ def poisson(mean: Array, most: float, uniform: Uniform) -> Array:
     return _held(jnp.select([is_few, is_many], [few, _many(mean, uniform)], some), most)
 
 
-def _inverted(mean: Array, most: float, uniform: Uniform) -> Array:
+def _inverted(mean: Array, most: float, uniform: UniformBits) -> Array:
     # The counts that are left out fall to no click at all, which may be rare itself.
     counts = np.arange(1, 2 + np.sum(pdtrc(np.arange(100), most) > 1e-10 * math.exp(-most)))
     chances = jnp.exp(constant(counts) * jnp.log(mean) - mean - constant(gammaln(counts + 1)))
@@ -130,7 +144,7 @@ def _inverted(mean: Array, most: float, uniform: Uniform) -> Array:
 
 
 @in_double
-def _many(mean: Array, uniform: Uniform) -> Array:
+def _many(mean: Array, uniform: UniformBits) -> Array:
     """The quantile's expansion about the normal one, whose error falls as mean^(−3/2)."""
     z, width = jax.scipy.special.ndtri(uniform.value()), jnp.sqrt(mean)
     skew = 1 / 3 + z**2 / 6 - (z / 36 + z**3 / 72) / width
@@ -150,28 +164,28 @@ def _held(clicks: Array, most: float) -> Array:
 @jax.custom_jvp
 def mixture(weights: Array, means: Array, chosen: Array, normal: Array) -> tuple[Array, Array]:
     """A draw from unit Gaussians at `means`, whose component is `chosen`; and its score."""
-    value = weighted_sum(1, chosen * means) + normal
+    value = total(chosen * means) + normal
     return value, 0 * value  # under `vmap` a constant would lack the axis that its derivative has
 
 
 @mixture.defjvp
-def _mixture_slope(primals: Any, tangents: Any) -> Any:
+def _mixture_slope(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple:
     """Where the components overlap, the draw keeps its quantile, which needs no score.
 
     Across a gap that derivative is rarely huge, so there the component's choice is scored.
     """
     weights, means, chosen, _ = primals
     value, score = mixture(*primals)
-    total = weights.sum()
-    centre, offsets = (weights * means).sum() / total, value - means
+    mass = total(weights)
+    centre, offsets = total(weights * means) / mass, value - means
     reach = jnp.exp(jnp.minimum((means - centre) ** 2 / 4, 60))
-    is_compact = (weights * reach).sum() <= _COMPACT * total
+    is_compact = total(weights * reach) <= _COMPACT * mass
     densities = weights * jnp.exp(-(offsets**2) / 2) / math.sqrt(2 * math.pi)
     side = jnp.where(value > centre, 1, -1)  # the smaller tail has no cancellation
     tails = side * erfc(side * offsets / math.sqrt(2)) / 2
-    tails -= (weights * tails).sum() / total
-    by_weight = jnp.where(is_compact, tails / densities.sum(), 0)
-    by_mean = jnp.where(is_compact, densities / densities.sum(), chosen)
-    scored = jnp.where(is_compact, 0, chosen / (chosen * weights).sum() - 1 / total)
-    moved = (by_weight * tangents[0] + by_mean * tangents[1]).sum()
-    return (value, score), (moved, (scored * tangents[0]).sum())
+    tails -= total(weights * tails) / mass
+    by_weight = jnp.where(is_compact, tails / total(densities), 0)
+    by_mean = jnp.where(is_compact, densities / total(densities), chosen)
+    scored = jnp.where(is_compact, 0, chosen / total(chosen * weights) - 1 / mass)
+    moved = total(by_weight * tangents[0] + by_mean * tangents[1])
+    return (value, score), (moved, total(scored * tangents[0]))
