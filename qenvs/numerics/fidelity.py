@@ -1,7 +1,5 @@
 """The root fidelity of two density matrices, with a derivative where eigenvalues meet."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -17,7 +15,9 @@ def root_fidelity(density: Array, factor: Array) -> Array:
 
 
 @root_fidelity.defjvp
-def _root_fidelity_slope(primals: Any, tangents: Any) -> tuple[Array, Array]:
+def _root_fidelity_slope(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
     def by_eigenvalues(density: Array, factor: Array) -> Array:
         return _roots(jnp.linalg.eigvalsh(dot(factor.conj().T, dot(density, factor)))).sum()
 

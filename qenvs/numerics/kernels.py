@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
+from jax.typing import ArrayLike
 from scipy import sparse
 
 from qenvs.numerics.batch_last import batch_last, differentiated_as, to_last, unfused
@@ -46,7 +47,7 @@ def dot(left: Array, right: Array) -> Array:
     return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-def weighted_sum(weights: Any, values: Array) -> Array:
+def weighted_sum(weights: np.ndarray | float, values: Array) -> Array:
     """Σ weights ∘ values, for constant weights. XLA's own sum is ten times slower on short axes."""
     row = np.broadcast_to(weights, values.shape).ravel()
     if np.count_nonzero(row) <= _WRITTEN_OUT_TERMS:
@@ -61,7 +62,7 @@ def combined(matrices: np.ndarray, weights: Array) -> Array:
     return total.reshape(*matrices.shape[1:], *weights.shape[1:])
 
 
-def clip(value: Array, low: Any, high: Any) -> Array:
+def clip(value: Array, low: ArrayLike, high: ArrayLike) -> Array:
     """Keeps NaN, and unlike `jnp.clip` has the full gradient at a limit."""
     return jnp.where(value < low, low, jnp.where(value > high, high, value))
 
@@ -75,7 +76,7 @@ def column_sums(values: Array) -> Array:
 
 
 def written_out(
-    matrices: np.ndarray, vector: Sequence[Array] | Array, index: Any = 0
+    matrices: np.ndarray, vector: Sequence[Array] | Array, index: Array | int = 0
 ) -> list[Array]:
     """`matrices`[`index`] times a list of numbers, term by term, so that it fuses with its uses."""
     entries = matrices[0].tolist() if len(matrices) == 1 else constant(matrices)[index]
@@ -168,7 +169,7 @@ def real_form(matrix: Sparse) -> Sparse:
     return pruned(sparse.block_array([[matrix.real, -matrix.imag], [matrix.imag, matrix.real]]))
 
 
-def pruned(matrix: Any) -> Sparse:
+def pruned(matrix: sparse.sparray | np.ndarray) -> Sparse:
     result = Sparse(matrix, copy=True)
     result.sum_duplicates()
     result.eliminate_zeros()
@@ -181,7 +182,7 @@ class LinearMap:
     Its empty rows take no memory, so it can place a few entries in a huge space.
     """
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: sparse.sparray | np.ndarray) -> None:
         entries = sparse.coo_array(matrix, copy=True)
         entries.sum_duplicates()
         entries.eliminate_zeros()

@@ -5,7 +5,6 @@ compile. A noisy step needs a dozen of them.
 """
 
 import math
-from typing import Any
 
 import jax
 import jax.extend
@@ -48,7 +47,7 @@ def _is_threefry(key: Array) -> bool:
 
 
 @jax.jit
-def hash_of(key: Any, counter: Array) -> tuple[Array, Array]:
+def hash_of(key: Array | tuple[Array, ...], counter: Array) -> tuple[Array, Array]:
     """Threefry-2x32 with 20 rounds (Salmon et al., 2011), of the block (0, `counter`)."""
     words = (key[0], key[1], key[0] ^ key[1] ^ _PARITY)
     first, second = words[0], counter + words[1]
@@ -61,7 +60,7 @@ def hash_of(key: Any, counter: Array) -> tuple[Array, Array]:
     return first, second
 
 
-def _random_bits(key: Array, width: int, shape: Any) -> Array:
+def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     high, low = hash_of(key, jnp.arange(math.prod(shape), dtype=jnp.uint32).reshape(shape))
     if width == 64:
         return high.astype(jnp.uint64) << np.uint64(32) | low.astype(jnp.uint64)

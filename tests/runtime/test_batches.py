@@ -13,6 +13,7 @@ from qenvs.measurement.tabulated import _seldom
 from qenvs.numerics import kernels, sampling
 from qenvs.numerics.exponential import expm1_hermitian, taylor_order
 from tests import oracle
+from tests.language.specimens import qubit
 
 RNG = np.random.default_rng(0)
 
@@ -105,3 +106,17 @@ def test_second_tries_invert_the_binomial_law_far_into_its_tail(rarest):
     uniform, n, p = np.geomspace(0.9999, rarest, 40), np.full(40, 1000.0), np.full(40, 0.0078)
     found = jax.jit(lambda *a: _seldom(*a, mean=1000 / 128))(uniform, n, p)
     np.testing.assert_array_equal(found, (binom.sf(np.c_[0:99], n, p) > uniform).sum(axis=0))
+
+
+def test_a_table_without_controls_has_gradients_in_a_batch(tmp_path):
+    spec = {"step": [{"gate": "expm(-1j * u * q.x)"}, {"evolve": "dt"}], "horizon": 1, "dt": 0.5}
+    env = qenvs.make(qubit(tmp_path, spec, {"hamiltonian": "q.x"}))
+    turns = np.linspace(-1, 1, 8)
+
+    def fidelity(turn):
+        return env.info(env.rollout(turn.reshape(1, 1))[0])["fidelity"]
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(fidelity)))(turns)
+    np.testing.assert_allclose(values, np.sin(turns + 0.5) ** 2, atol=1e-12)
+    np.testing.assert_allclose(jax.jit(jax.vmap(fidelity))(turns), values, atol=1e-12)
+    np.testing.assert_allclose(slopes, np.sin(2 * turns + 1), atol=1e-12)

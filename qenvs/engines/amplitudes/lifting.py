@@ -29,7 +29,7 @@ class _Part(NamedTuple):
     """`coefficient` × a matrix that is constant, or depends on draws alone."""
 
     coefficient: Any
-    matrix: Any  # an array, or a deferred one
+    matrix: np.ndarray | Deferred
     sizes: np.ndarray  # a bound on each entry
     norm: float
 
@@ -81,6 +81,7 @@ class Lifted:
         return operator.with_terms(terms, opaque=None)
 
     def _entry(self, part: _Part, i: int, j: int, is_real: bool) -> Deferred:
+        assert isinstance(part.matrix, Deferred)
         key = Symbol("draw", f"entry {len(self._entries)} of a drawn matrix")
         size = float(min(part.sizes[i, j], part.norm))
         self._entries[key], self.ranges[key] = (part.matrix, i, j, is_real), (-size, size)
@@ -143,8 +144,8 @@ def _known(coefficient: Any, matrix: np.ndarray) -> _Part:
 
 
 def _mapped(function: Any, part: _Part) -> _Part:
-    is_drawn = isinstance(part.matrix, Deferred)
-    matrix = node("array", (part.matrix,), function) if is_drawn else function(NUMPY, part.matrix)
+    own = part.matrix
+    matrix = node("array", (own,), function) if isinstance(own, Deferred) else function(NUMPY, own)
     weight = part.coefficient.conjugate() if function is dense.adjoint else part.coefficient
     return _Part(weight, matrix, function(NUMPY, part.sizes), part.norm)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,7 +23,7 @@ from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
 from qenvs.numerics.kernels import real_dtype
 from qenvs.operators.spectra import factor
-from qenvs.operators.tensor import Tensor
+from qenvs.operators.tensor import Sparse, Tensor
 from qenvs.support import limits
 
 if TYPE_CHECKING:
@@ -131,5 +131,5 @@ def layout_for(
     return Kets(sites, states, 1, "ket")
 
 
-def _columns(state: Tensor) -> Any:
+def _columns(state: Tensor) -> Sparse:
     return state.matrix if state.kind == "ket" else factor(state.matrix, state.rounding)

@@ -92,7 +92,9 @@ def _steady(equation: Equation) -> list[SteadyMethod]:
 def _timed(equation: Equation) -> list[Method]:
     """On equal pieces if they serve, else on uneven ones."""
     centred, tolerance, claims = equation.generator, equation.tolerance, equation.claims
-    plain = Generator(equation.physics, equation.layout, equation.dt, equation.ranges, False)
+    plain = Generator(
+        equation.physics, equation.layout, equation.dt, equation.ranges, is_centred=False
+    )
     # A long piece needs fewer terms for its norm, but magnifies rounding by e to that norm.
     degree, longest = (10, 2 * PIECE_NORM) if tolerance < 1e-10 else (5, PIECE_NORM)
     line = Timeline(plain.coefficients, equation.dt, equation.horizon, equation.ranges, degree)
