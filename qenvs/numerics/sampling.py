@@ -3,20 +3,17 @@
 JAX makes a float32 draw from 23 random bits, so a chance below 1e-7 becomes 0 or 1e-7.
 """
 
-import functools
 import math
 from collections.abc import Callable
 
 import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from qenvs.numerics.batch_last import flattened, unfused
 from qenvs.numerics.double import in_double
-from qenvs.numerics.kernels import BATCH_LAST_SIDE, constant, real_dtype
+from qenvs.numerics.kernels import constant, real_dtype
 
 Shape = tuple[int, ...]
 _EDGE = 1 - 2.0**-53  # the last number below 1
@@ -44,13 +41,8 @@ def from_uniform(
 
 def normal(key: Array, shape: Shape = ()) -> Array:
     """`jax.random.normal`, whose float32 tails go on beyond 5.4 standard deviations."""
-    dtype = real_dtype()
-    if 1 < math.prod(shape) <= BATCH_LAST_SIDE:
-        centred = jax.random.uniform(key, shape, dtype, np.nextafter(dtype.type(-1), 0), 1)
-        drawn = _few_normals_at(centred.ravel()).reshape(shape)
-    else:
-        drawn = jax.random.normal(key, shape, dtype)
-    if dtype.itemsize == 8:
+    drawn = jax.random.normal(key, shape, real_dtype())
+    if real_dtype().itemsize == 8:
         return drawn
     is_far = abs(drawn) > _TAIL
 
@@ -87,7 +79,3 @@ def at_quantile(uniform: Array, weights: Array) -> Array:
 def _normal_at(centred: Array) -> Array:
     """For a uniform number between −1 and 1."""
     return math.sqrt(2) * jax.lax.erf_inv(centred)
-
-
-# A batch of short vectors would keep the costly part off the vector unit.
-_few_normals_at = jax.jit(flattened(functools.partial(unfused, _normal_at)))

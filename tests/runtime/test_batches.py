@@ -10,7 +10,7 @@ from scipy.stats import binom
 
 import qenvs
 from qenvs.measurement.tabulated import _seldom
-from qenvs.numerics import kernels, sampling
+from qenvs.numerics import kernels
 from qenvs.numerics.exponential import expm1_hermitian, taylor_order
 from tests import oracle
 from tests.language.specimens import qubit
@@ -90,15 +90,6 @@ def test_the_platform_that_is_compiled_for_decides():
     batch = jax.jit(jax.vmap(lambda pulse: env.rollout(pulse)[1])).trace(np.zeros((7, 2, 1)))
     cpu, gpu = (batch.lower(lowering_platforms=(name,)).as_text() for name in ("cpu", "cuda"))
     assert "34x1x7xf64" in cpu and "34x1x7xf64" not in gpu
-
-
-def test_a_batch_of_short_normal_draws_is_jaxs_own():
-    keys = jax.random.split(jax.random.key(1), 5)
-    found, expected = (
-        jax.vmap(lambda key, draw=draw: draw(key, (3, 2)))(keys)
-        for draw in (sampling.normal, jax.random.normal)
-    )
-    np.testing.assert_array_equal(found, expected)
 
 
 @pytest.mark.parametrize("rarest", [1e-2, 1e-11])
