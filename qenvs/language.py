@@ -7,7 +7,7 @@ from typing import Any
 
 from qenvs._factory import TaskArguments, build
 from qenvs.definition.parameters import Parameters
-from qenvs.definition.physics import Dissipator, MonitoredDissipator, Physics, control, time
+from qenvs.definition.physics import Dissipator, Family, MonitoredDissipator, Physics, control, time
 from qenvs.definition.random import Between, Choice, Gaussian, HaarKet, HaarUnitary
 from qenvs.definition.stages import (
     STEP_INDEX,
@@ -16,6 +16,7 @@ from qenvs.definition.stages import (
     GateStage,
     MeasureStage,
     ResetStage,
+    SetStage,
 )
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import (
@@ -29,6 +30,7 @@ from qenvs.definition.task import (
     entropy,
     purity,
 )
+from qenvs.definition.variables import Variable, earlier
 from qenvs.distributions import (
     Normal,
     OrnsteinUhlenbeck,
@@ -39,13 +41,25 @@ from qenvs.distributions import (
 )
 from qenvs.expressions.deferred import Deferred, Symbol, symbol
 from qenvs.expressions.functions import FUNCTIONS
+from qenvs.operators.arrays import of_list
 from qenvs.operators.choices import pick
 from qenvs.operators.matrices import call, dag, diag, expm, gates, kron, matrix, plus_hc
-from qenvs.operators.scalars import both, either, max, min, negation, prod, range, sum, where
+from qenvs.operators.scalars import (
+    both,
+    either,
+    linspace,
+    max,
+    min,
+    negation,
+    prod,
+    range,
+    sum,
+    where,
+)
 from qenvs.operators.states import dm, dressed, eigenstate, eigenvalue, gibbs, tensor, unit
 from qenvs.operators.systems import Levels, Space, Spin
 
-Value = Any  # a number, a deferred number, an operator, a state or a list
+Value = Any  # a number, a deferred number, an array, an operator, a state or a list
 
 __all__ = [
     "Action", "BatteryTarget", "Between", "ChannelStage", "Check", "Choice", "Dissipator",
@@ -57,6 +71,7 @@ __all__ = [
     "either", "entropy", "expm", "gates", "gibbs", "kron", "matrix", "max", "measured",
     "measured_before", "min", "negation", "outcome", "pi", "pick", "plus_hc", "previous", "prod",
     "purity", "range", "remembered", "step_index", "sum", "tensor", "time", "unit", "where",
+    "Family", "SetStage", "Variable", "array", "earlier", "linspace",
 ]  # fmt: skip
 __all__ += list(FUNCTIONS)
 
@@ -65,6 +80,7 @@ def _named(role: Any, name: str) -> Deferred:
     return symbol(Symbol(role, name))
 
 
+array: Callable[[Value], Value] = of_list
 measured = functools.partial(_named, "measured")  # an observable or a quantity, now
 measured_before = functools.partial(_named, "before")  # the same, before this step
 previous = functools.partial(_named, "previous")  # a control, as applied one step earlier

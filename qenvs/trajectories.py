@@ -13,6 +13,8 @@ from jax.typing import ArrayLike
 from qenvs.definition.parameters import is_traced, positive_number
 from qenvs.definition.physics import Dissipator
 from qenvs.definition.rules import physics_faults
+from qenvs.definition.thresholds import expressions, of_dynamics
+from qenvs.definition.variables import variable_names
 from qenvs.engines.base import State
 from qenvs.engines.choice import engine_for
 from qenvs.expressions.deferred import TIME, Symbol
@@ -53,6 +55,11 @@ def rollout_metrics(
         raise ValueError(
             f"The model draws {', '.join(physics.random)}, so it has no one trajectory. Play a "
             "task on it with qenvs.unroll(env, pulse, key, draws=...)."
+        )
+    if kept := variable_names(*expressions(of_dynamics(physics))):
+        raise ValueError(
+            f"The model reads the variable {kept[0]}, which only a task's stages set. Play a task "
+            "on it with qenvs.unroll(env, pulse, key)."
         )
     if physics.monitors:
         physics = replace(physics, dissipators=[Dissipator(*each) for each in physics.dissipators])

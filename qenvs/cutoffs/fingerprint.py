@@ -11,7 +11,7 @@ from qenvs.operators.systems import Space, System, SystemArray
 
 
 def of_dynamics(task: Task) -> object:
-    return _plain([task.model.hamiltonian, task.model.dissipators, task.stages])
+    return _plain([task.model.hamiltonian, task.model.dissipators, task.stages, task.variables])
 
 
 def of_task(task: Task) -> object:

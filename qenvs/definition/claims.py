@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.linalg import qr
 
 from qenvs.definition.thresholds import expressions
+from qenvs.definition.variables import variable_names
 from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, combination, in_order, node
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import bounds
@@ -20,6 +21,7 @@ from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor
 
 Place = tuple[str | int, ...]  # keys from the top of a spec down to an entry
+_NAMED = 24  # symbols of a point in a message
 NOT_UNITARY = "The gate is not unitary: U†U"
 NOT_POSITIVE = (
     "The density matrix is not positive: it has the eigenvalue -{}. Mix states with weights from 0."
@@ -104,7 +106,8 @@ def require_finite(value: Tensor | Scalar | None, domain: Domain) -> None:
 
 
 def located(point: Point) -> str:
-    place = ", ".join(f"{key.name} = {value!r}".removesuffix(".0") for key, value in point.items())
+    named = [f"{key.name} = {value!r}".removesuffix(".0") for key, value in point.items()]
+    place = ", ".join(named if len(named) <= _NAMED else [*named[:_NAMED], "..."])
     return f" at {place}" if place else ""
 
 
@@ -136,10 +139,17 @@ def not_identity(what: str) -> str:
 
 
 def indices(value: object) -> list[Claim]:
-    """That each deferred index of a list is a whole number inside it."""
+    """That each deferred index of a list is a whole number inside it.
+
+    A variable's range cannot show that it is whole. If it is not, the entry is NaN.
+    """
+
+    def is_whole(index: Deferred) -> Scalar:
+        return 1 if variable_names(index) else index == index // 1
+
     return [
         holds(
-            (index == index // 1) * (index >= -found.data) * (index < found.data),
+            is_whole(index) * (index >= -found.data) * (index < found.data),
             f"The index of a list must be a whole number from 0 to {found.data - 1}; a control "
             "needs such `values` for that.",
         )

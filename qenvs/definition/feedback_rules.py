@@ -9,10 +9,11 @@ from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim, Faults, Place
 from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.schedule import Schedule, Scheduled
-from qenvs.definition.stages import EvolveStage, MeasureStage, ResetStage
+from qenvs.definition.stages import EvolveStage, MeasureStage, ResetStage, SetStage
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.definition.thresholds import expressions
+from qenvs.definition.variables import variable_names
 from qenvs.expressions.deferred import (
     Deferred,
     Real,
@@ -28,6 +29,7 @@ from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_unitary
+from qenvs.operators.arrays import entry_of
 from qenvs.operators.completeness import excesses
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor, describe
@@ -45,7 +47,9 @@ def stage_faults(task: Task, schedule: Schedule, faults: Faults) -> None:
     domain, known = schedule.domain, list[str]()
     scheduled = {each.place: each for each in schedule.stages}
     for place, stage in enumerate(task.stages):
-        if each := scheduled.get(place):
+        if isinstance(stage, SetStage):
+            _assignments(stage, place, task, domain, known, faults)
+        elif each := scheduled.get(place):
             faults.of_stages[place] = _guards(each, task, domain, known, faults)
         if isinstance(stage, MeasureStage):
             known.append(stage.name)
@@ -66,6 +70,22 @@ def _guards(
         if len(faults) > reported:
             break
     return left
+
+
+def _assignments(
+    stage: SetStage, place: int, task: Task, domain: Domain, known: list[str], faults: Faults
+) -> None:
+    """They need no guards: a wrong index, like a division by 0, leaves NaN."""
+    with faults.at("step", place, "when"):
+        require_earlier(stage.when, known, task)
+        claims.undecided(claims.indices(stage.when), domain)
+    acts = stage.when != 0 if is_scalar(stage.when) else 1.0
+    for name, value in (stage.set or {}).items():
+        with faults.at("step", place, "set", name):
+            if name in task.variables:
+                task.variables[name].require_fit(name, value)
+            require_earlier(value, known, task)
+            _undecided_if(1.0 * acts, claims.indices(value), domain)
 
 
 def _undecided_if(acts: Real, own: list[Claim], domain: Domain) -> list[Claim]:
@@ -96,8 +116,13 @@ def policy_faults(task: Task, policy: ReferencePolicy, faults: Faults, *place: s
         parts |= {("memory", name, key): value for key, value in vars(memory).items()}  # type: ignore[misc]
     for keys, value in parts.items():
         with faults.at(*place, *keys):
-            if not is_scalar(value) or is_complex(value):
+            number = entry_of(value) if keys[0] == "actions" else value
+            if not is_scalar(number) or is_complex(number):
                 raise TypeError(f"A real number is needed here, not {describe(value)}.")
+            if keys[0] == "actions":
+                task.laid_out({keys[1]: value})
+            for name in (n for n in variable_names(value) if not task.variables[n].shown):
+                raise ValueError(f"A policy cannot read {name}, a variable that is not shown.")
             for key in sorted(symbols_of(value)):
                 if keys[-1] == "start" and key.role != "traced":
                     raise ValueError(f"A memory starts before anything is seen, {key.name} too.")

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from qenvs.definition.random import Draw
+from qenvs.definition.variables import Variable
 from qenvs.expressions.deferred import Deferred, Symbol, symbol, traced, within
 from qenvs.operators.scalars import whole
 from qenvs.operators.tensor import describe
@@ -92,6 +93,7 @@ class Parameters:
         self.pending: list[tuple[Deferred, str]] = []  # conditions on deferred values, with faults
         self._new_defaults: dict[str, Any] = {}
         self._draws: dict[str, Draw] = {}
+        self._variables: dict[str, Variable] = {}
 
     def __getitem__(self, name: str) -> Any:
         return self.values[name]
@@ -164,6 +166,19 @@ class Parameters:
     @property
     def random(self) -> dict[str, Draw]:
         return dict(self._draws)
+
+    def variable(self, name: str, form: Variable) -> Any:
+        """A value that is kept from step to step. `variables` lists those declared so far."""
+        entries = sum(each.size for each in (*self._variables.values(), form))
+        limits.refuse_above(entries, limits.ARRAY_ENTRIES, "The variables have {} entries together")
+        for condition, message in form.conditions(name):
+            self.require(condition, message)
+        self._variables[name] = form
+        return form.deferred(name)
+
+    @property
+    def variables(self) -> dict[str, Variable]:
+        return dict(self._variables)
 
     def require(self, condition: Any, message: str) -> None:
         if isinstance(condition, Deferred):

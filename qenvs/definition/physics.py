@@ -1,20 +1,41 @@
 """A model at given parameter values."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from qenvs.definition.random import Draw
+from qenvs.definition.variables import Variable
 from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, Symbol, symbol
-from qenvs.operators.scalars import Operand
+from qenvs.operators import arrays
+from qenvs.operators.scalars import Operand, whole
 from qenvs.operators.states import real_part
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
+from qenvs.support import limits
 
 
-def control(name: str) -> Deferred:
-    """The amplitude that is applied to a control during a step."""
+class Family(NamedTuple):
+    """The controls name0, name1 and so on."""
+
+    name: str
+    size: float
+
+    @property
+    def channels(self) -> list[str]:
+        count = whole(self.size, f"The count of {self.name}")
+        if count < 1:
+            raise ValueError(f"The count of {self.name} must be at least 1, not {count}.")
+        limits.refuse_above(count, limits.CONTROLS, "This family has {} controls")
+        return [f"{self.name}{k}" for k in range(count)]
+
+
+def control(name: str, count: float | None = None) -> Any:
+    """The amplitude that is applied to a control during a step; of a family, the array of them."""
+    if count is not None:
+        return arrays.of_list([control(channel) for channel in Family(name, count).channels])
     return symbol(Symbol("control", name))
 
 
@@ -46,7 +67,8 @@ class MonitoredDissipator:
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Physics:
     space: Space
-    controls: Sequence[str]
+    controls: Sequence[Any] = ()  # names, once each `Family` among them is written out
+    families: Mapping[str, Sequence[str]] = field(default_factory=dict)  # their channels
     hamiltonian: Operand = 0
     dissipators: Sequence[Dissipator | MonitoredDissipator] = ()
     initial_state: Tensor | None = None
@@ -54,10 +76,30 @@ class Physics:
     correlations: Mapping[str, Operand] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)  # its `let`s, for tasks to use
     random: Mapping[str, Draw] = field(default_factory=dict)
+    variables: Mapping[str, Variable] = field(default_factory=dict)
     # What a task's stages add: operators that they apply or measure, and whether they forget.
     applied: Sequence[Tensor] = ()
     measured: Sequence[Tensor] = ()
     loses_information: bool = False
+
+    def __post_init__(self) -> None:
+        new = {each.name: each.channels for each in self.controls if isinstance(each, Family)}
+        names = [
+            name
+            for each in self.controls
+            for name in (new[each.name] if isinstance(each, Family) else [each])
+        ]
+        object.__setattr__(self, "controls", names)
+        object.__setattr__(self, "families", {**self.families, **new})
+        limits.refuse_above(len(names), limits.CONTROLS, "There are {} controls")
+        for name, count in Counter([*names, *self.families]).most_common(1 if self.families else 0):
+            if count > 1:
+                raise ValueError(f"Two controls are named {name}, one in a family. Rename one.")
+
+    @cached_property
+    def family_of(self) -> dict[str, str]:
+        """By channel, for those that are in one."""
+        return {channel: name for name, channels in self.families.items() for channel in channels}
 
     @cached_property
     def whole_hamiltonian(self) -> Tensor:

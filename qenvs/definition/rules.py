@@ -8,17 +8,21 @@ import numpy as np
 
 from qenvs.definition import claims, feedback_rules
 from qenvs.definition.bound import BoundDefinition
+from qenvs.definition.boundary import boundary_faults, require_no_noise_shown
 from qenvs.definition.claims import Claim, Faults
 from qenvs.definition.parameters import real_number, varying
 from qenvs.definition.physics import Physics
 from qenvs.definition.random import domain_of
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
+from qenvs.definition.thresholds import expressions, of_dynamics
+from qenvs.definition.variables import no_limits, variable_names, variable_ranges
 from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbols_of
 from qenvs.expressions.intervals import Interval, Ranges
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_unitary
+from qenvs.operators.arrays import entry_of, length_of
 from qenvs.operators.spectra import block_eigh
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor, describe
@@ -32,9 +36,18 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
     faults, space = Faults(), physics.space
     keys = [TIME, *(Symbol("control", name) for name in physics.controls)]
     drawn = domain_of(physics.random)
-    likely = domain or Domain({**dict.fromkeys(keys, (0.1, 0.9)), **drawn.ranges}, drawn.values)
+    kept = variable_ranges(physics.variables, symbols_of(*expressions(of_dynamics(physics))))
+    ranges = {**dict.fromkeys(keys, (0.1, 0.9)), **drawn.ranges, **kept}
+    likely = domain or Domain(ranges, drawn.values)
     known = domain or Domain({})  # where nothing that varies can be refuted
+
+    def require_limits(value: object, reader: str = "A dissipator") -> None:
+        for name in variable_names(value):
+            if physics.variables[name].min is None or physics.variables[name].max is None:
+                raise no_limits(name, reader)
+
     with faults.at("hamiltonian"):
+        require_limits(physics.hamiltonian, "The Hamiltonian")
         hamiltonian = physics.whole_hamiltonian
         faults.hold(claims.indices(hamiltonian), known)
         claims.require_finite(hamiltonian, known)
@@ -42,12 +55,15 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
     for index, entry in enumerate(physics.dissipators):
         operator, rate = entry.operator, entry.rate
         with faults.at("dissipators", index, "operator"):
+            require_limits(operator)
             faults.hold(claims.indices(operator), known)
             claims.require_finite(space.local_operator(operator), known)
         with faults.at("dissipators", index, "rate"):
+            require_limits(rate)
             faults.hold(_rate(rate, domain), known)
         with faults.at("dissipators", index, "efficiency"):
-            faults.hold(_efficiency(getattr(entry, "efficiency", 1)), known)
+            require_limits(efficiency := getattr(entry, "efficiency", 1))
+            faults.hold(_efficiency(efficiency), known)
     if physics.initial_state is not None:
         with faults.at("initial_state"):
             faults.undecided += require_state(physics.start, likely)
@@ -64,8 +80,13 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
 def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
     """`draws` has the range of each parameter that is deferred in `task`."""
     faults, space, domain = Faults(), task.model.space, None
-    for name in task.model.controls:
+    for name in (name for name in task.actions or () if task.model.families):
         with faults.at("actions", name):
+            task.require_control(name)
+    family_of = task.model.family_of
+    entries = {n if n in task.actions else family_of.get(n, n): n for n in task.model.controls}
+    for entry, name in entries.items():  # one channel speaks for the rest of its family
+        with faults.at("actions", entry):
             task.channel(name)
     if not faults and task.horizon is not None and task.dt is not None:
         with faults.at("step"):
@@ -81,6 +102,11 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
         elif task.model.initial_state is None and not isinstance(task.target, GateTarget):
             raise ValueError("There is no initial_state. Give one in the model or the task.")
     _target(task, faults, domain)
+    for name, variable in task.variables.items():
+        with faults.at("variables", name, "start"):
+            claims.undecided(claims.indices(variable.start), domain)
+            claims.require_finite(entry_of(variable.start), domain)
+    boundary_faults(task, faults)
     for name in task.observables or ():
         with faults.at("observables", name):
             faults.undecided += _task_observable(task, name, domain)
@@ -93,6 +119,7 @@ def drawn_task(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> 
     """With these parameters deferred, and the rules to guard. Raises if a draw could be invalid."""
     _try_ends(recipe, reach)
     task, conditions = recipe.with_conditions(**{n: varying(n, reach[n]) for n in reach})
+    require_no_noise_shown(task)
     nominal = recipe.built
     ranges = {Symbol("parameter", name): span for name, span in reach.items()}
     # The limits, and a target state or gate, stay at their nominal values.
@@ -161,6 +188,13 @@ def _outcomes(task: Task, faults: Faults, domain: Domain) -> None:
         feedback_rules.require_earlier(value, list(task.outcome_names), task)
         claims.undecided(claims.indices(value), domain)  # what stays undecided shows as NaN
 
+    def require_no_variable(name: str | None) -> None:
+        if name in task.variables and name not in known:
+            raise ValueError(
+                f"{name} is a variable, and so not in `info`. Put it there under `quantities`, "
+                f"as {{{name}: {name}}}."
+            )
+
     known = [*task.reported_observables, *task.target.quantities]
     for name, value in task.quantities.items():
         with faults.at("quantities", name):
@@ -170,19 +204,21 @@ def _outcomes(task: Task, faults: Faults, domain: Domain) -> None:
         known.append(name)
     for part in ("gain", "step", "final"):
         with faults.at("reward", *([] if task.reward.name else [part])):
+            if part == "gain":
+                require_no_variable(task.reward.name)
             of_a_step(getattr(task.reward, part))
     with faults.at("stop_when"):
         of_a_step(task.stop_when)
     with faults.at("metric"):
         if task.metric is not None:
+            require_no_variable(task.metric)
             _in_info(task.metric, [*known, "return"])
 
 
 def _outcome(value: Scalar, known: list[str]) -> None:
     if not is_scalar(value):
-        raise TypeError(
-            f"A number is needed here, not {describe(value)}. Name it as an observable."
-        )
+        remedy = "Use sum, or pick an entry." if length_of(value) else "Name it as an observable."
+        raise TypeError(f"A number is needed here, not {describe(value)}. {remedy}")
     if not isinstance(value, Deferred):
         real_number(value + 0, "This")
     elif value.is_complex:

@@ -11,6 +11,7 @@ from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
 from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, ResetStage, StepStage
+from qenvs.definition.variables import no_limits, variable_names
 from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, Symbol, is_scalar, symbols_of
 from qenvs.expressions.intervals import EVERYTHING, Interval, bounds
 from qenvs.expressions.subdivision import Domain
@@ -117,6 +118,9 @@ class Schedule:
 
     def _time(self, stage: EvolveStage) -> Real:
         time = stage.evolve
+        for name in variable_names(time):
+            if not all(map(math.isfinite, self.ranges[Symbol("variable", name)])):
+                raise no_limits(name, "The time of `evolve`")
         if not isinstance(time, Deferred):
             time = real_number(time, "The time of `evolve`")
         elif time.is_complex:

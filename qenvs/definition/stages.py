@@ -1,8 +1,9 @@
 """What one step does, as a task lists it. A stage acts only where its `when` holds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from qenvs.definition.variables import Numbers
 from qenvs.expressions.deferred import Deferred, Real, Scalar, Symbol
 from qenvs.operators.scalars import Operand
 from qenvs.operators.systems import System, SystemArray
@@ -49,6 +50,13 @@ class ResetStage(StepStage):
     @property
     def systems(self) -> Sequence[System | SystemArray]:
         return self.reset if isinstance(self.reset, Sequence) else [self.reset]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class SetStage(StepStage):
+    """Assigns to variables in order, so each value sees those before it."""
+
+    set: Mapping[str, Numbers]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

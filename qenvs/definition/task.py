@@ -1,7 +1,7 @@
 """A task at given parameter values."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,15 +10,18 @@ import numpy as np
 from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.parameters import positive_number, real_number
-from qenvs.definition.physics import Physics
+from qenvs.definition.physics import Family, Physics
 from qenvs.definition.random import Draw, domain_of
 from qenvs.definition.schedule import Schedule
 from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
 from qenvs.definition.targets import GateTarget, NoTarget, Target
-from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbol
+from qenvs.definition.thresholds import expressions, of_dynamics
+from qenvs.definition.variables import Variable, variable_ranges
+from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import Interval, Ranges
 from qenvs.expressions.subdivision import Domain
+from qenvs.operators.arrays import Vector, entry_of, length_of
 from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import names
 from qenvs.operators.systems import System, SystemArray
@@ -56,6 +59,13 @@ class Action:
     values: Sequence[float] | None = None
     lowpass: float | None = None
     unit: str = ""
+
+    def within(self, family: "Action") -> "Action":
+        """With what it leaves open taken from its family's entry."""
+        has_limits = self.min is not None or self.max is not None
+        given = {key: value for key, value in vars(self).items() if value is not None}
+        given["unit"] = self.unit or family.unit
+        return replace(replace(family, values=None) if has_limits else family, **given)
 
     def channel(self, name: str, bound: float | None) -> "Channel":
         lowpass = None if self.lowpass is None else positive_number(self.lowpass, "lowpass")
@@ -158,6 +168,8 @@ class Check:
 class Task:
     model: Physics
     random: Mapping[str, Draw] = field(default_factory=dict)
+    controls: InitVar[Sequence[str | Family]] = ()  # its own, which join those of `model`
+    variables: Mapping[str, Variable] = field(default_factory=dict)  # the model's come first
     initial_state: Tensor | None = None
     target: Target = NoTarget()
     step: Sequence[StepStage] | None = None  # None evolves for dt
@@ -175,6 +187,12 @@ class Task:
     reference_pulse: PulseShape | None = None
     reference_policy: Callable[[], ReferencePolicy] | None = None
     checks: Sequence[Check] = ()
+
+    def __post_init__(self, controls: Sequence[str | Family]) -> None:
+        object.__setattr__(self, "variables", {**self.model.variables, **self.variables})
+        if controls:
+            joined = replace(self.model, controls=[*self.model.controls, *controls])
+            object.__setattr__(self, "model", joined)
 
     @cached_property
     def physics(self) -> Physics:
@@ -206,6 +224,13 @@ class Task:
         measures = [stage for stage in self.stages if isinstance(stage, MeasureStage)]
         return tuple(each.name for each in (*measures, *self.model.monitors))  # type: ignore[attr-defined]
 
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """All that its dynamics, its stages and its scores read."""
+        stages = [vars(stage) for stage in self.stages if isinstance(stage, StepStage)]
+        scores = [self.quantities, vars(self.reward), self.stop_when]
+        return symbols_of(*expressions([of_dynamics(self.model), stages, scores]))
+
     def schedule(self, draws: Ranges | None = None) -> Schedule:
         """`draws` has the range of each parameter that is deferred here."""
         controls, drawn = (
@@ -213,6 +238,7 @@ class Task:
             domain_of(self.draws),
         )
         ranges = {key: c.applied_range for key, c in controls.items()} | dict(draws or {})
+        ranges |= variable_ranges(self.variables, self.symbols if self.variables else ())
         values = {key: c.values for key, c in controls.items() if c.values and not c.lowpass}
         domain = Domain({**ranges, **drawn.ranges}, {**values, **drawn.values})
         return Schedule(self.model, self.stages, self.horizon, domain)
@@ -222,7 +248,40 @@ class Task:
         return tuple(self.channel(name) for name in self.model.controls)
 
     def channel(self, name: str) -> Channel:
-        return self.actions.get(name, Action()).channel(name, self.action_bound)
+        action = self.actions.get(name, Action())
+        if (family := self.model.family_of.get(name, "")) in self.actions:
+            action = action.within(self.actions[family])
+        return action.channel(name, self.action_bound)
+
+    def require_control(self, name: str) -> None:
+        """Raises unless it is a channel or a family."""
+        model = self.model
+        if name not in model.families and name not in model.controls:
+            known = [model.family_of.get(each, each) for each in model.controls]
+            hint = suggestion(name, dict.fromkeys(known), "The controls are")
+            if channels := model.families.get(name.rstrip("0123456789")):
+                hint = f"That family goes from {channels[0]} to {channels[-1]}."
+            raise ValueError(f"There is no control {name!r}. {hint}")
+
+    def laid_out(self, commands: Mapping[str, Any]) -> list[tuple[Any, int]]:
+        """The action, as values that each fill so many channels. An omitted control is 0.
+
+        A family takes one value for all its channels, or an array; a channel's own entry wins.
+        """
+        model, parts = self.model, list[tuple[Any, int]]()
+        for name, value in commands.items():
+            self.require_control(name)
+            if length_of(value) not in (0, count := len(model.families.get(name, ()))):
+                what = f"has {count} channels" if count else "is one control"
+                raise ValueError(f"{name} {what}, but is given {value!r}.")
+        for name in dict.fromkeys(model.family_of.get(each, each) for each in model.controls):
+            value, channels = commands.get(name, 0.0), model.families.get(name, [name])
+            if commands.keys().isdisjoint(channels):
+                parts.append((value, len(channels)))
+            else:
+                each = value if isinstance(value, Vector) else [value] * len(channels)
+                parts += [(commands.get(c, v), 1) for c, v in zip(channels, each, strict=True)]
+        return parts
 
     @property
     def ranges(self) -> dict[Symbol, Interval]:
@@ -267,9 +326,7 @@ class Task:
         """The values of `pulse` at the midpoints of the steps."""
         shape, controls = pulse(), self.model.controls
         if isinstance(shape, Mapping):
-            if unknown := [name for name in shape if name not in controls]:
-                hint = suggestion(unknown[0], controls, "The controls are")
-                raise ValueError(f"There is no control {unknown[0]!r}. {hint}")
+            parts = self.laid_out(shape)
             for name, value in shape.items():
                 if isinstance(value, list | range) and (
                     len(value) != self.horizon or not all(map(is_scalar, value))
@@ -278,8 +335,12 @@ class Task:
                         f"The pulse of {name} is an expression in t, or {self.horizon} numbers."
                     )
             midpoints = (np.arange(self.horizon) + 0.5) * self.dt
-            columns = evaluate([shape.get(name, 0.0) for name in controls], {TIME: midpoints})
-            samples = np.stack(np.broadcast_arrays(midpoints, *columns)[1:], axis=1)
+            blocks = []
+            for value, count in parts:
+                (found,) = evaluate([entry := entry_of(value)], {TIME: midpoints})
+                found = found if getattr(entry, "length", 0) else np.asarray(found)[..., None]
+                blocks.append(np.broadcast_to(found, (self.horizon, count)))
+            samples = np.hstack(blocks)
         else:
             samples = np.array(shape)
         if samples.shape != (self.horizon, len(controls)):

@@ -1,20 +1,23 @@
 """The places where a task's expressions jump, and what can move them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from qenvs.definition.physics import Physics
 from qenvs.expressions.deferred import Deferred, Symbol, in_order
 from qenvs.expressions.functions import STEPS, ops_where
 from qenvs.expressions.intervals import Ranges, bounds
+from qenvs.operators.arrays import Vector
 from qenvs.operators.tensor import Tensor
 
 _WITH_COMPLEX_CUTS = ops_where(lambda row: row.breaks == "cuts") | {"power"}
 
 
 def expressions(value: object) -> Iterator[Deferred]:
-    """The deferred numbers and arrays in a number, an operator, or lists of those."""
+    """The deferred numbers and arrays in a number, an operator, or lists and mappings of those."""
     if isinstance(value, Tensor):
         yield from expressions([*value.terms, value.opaque])
+    elif isinstance(value, Vector | Mapping):
+        yield from expressions(value.entry if isinstance(value, Vector) else [*value.values()])
     elif isinstance(value, list | tuple):
         yield from (part for each in value for part in expressions(each))
     elif isinstance(value, Deferred):
@@ -39,6 +42,11 @@ def thresholds(value: object, ranges: Ranges) -> Iterator[frozenset[Symbol]]:
     for part in inputs:
         if _can_jump(part, ranges):
             yield _union(inputs[side] for side in part.args)
+        elif part.op in ("equal", "where"):
+            # Clipping puts weight on a limit, so being at it is a threshold too.
+            sides = _union(inputs[side] for side in part.args[: 1 if part.op == "where" else 2])
+            if any(key.role in ("variable", "former") for key in sides):
+                yield sides
 
 
 def _can_jump(part: Deferred, ranges: Ranges) -> bool:

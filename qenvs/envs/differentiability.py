@@ -16,13 +16,14 @@ from jax import Array
 
 from qenvs.definition.distribution import Drift
 from qenvs.definition.random import Choice
-from qenvs.definition.stages import EvolveStage, MeasureStage
+from qenvs.definition.stages import EvolveStage, MeasureStage, SetStage
 from qenvs.definition.thresholds import of_dynamics, smooth_inputs, thresholds
 from qenvs.engines.guards import MOVING_SWITCH, NoGradient
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.likelihood import may_reward_observations
 from qenvs.envs.policies import Agent
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
+from qenvs.expressions.entries import owner_of
 from qenvs.numerics.dependence import JUMPS, MOVES, RANDOM, dependence, is_moving_threshold
 from qenvs.numerics.staging import Staged
 
@@ -65,7 +66,12 @@ class _Dependence:
                 drawn = (key for key in symbols_of(stage.measure) if key.role == "parameter")
                 weak = 0 if stage.noise is None else RANDOM
                 bits[Symbol("outcome", stage.name)] = weak | self.of_symbols(drawn)
-        acting = [of_dynamics(task.model), [list(vars(stage).values()) for stage in self.stages]]
+        setting = [stage.set for stage in self.stages if isinstance(stage, SetStage)]
+        for name, variable in task.variables.items():
+            own = self.of([vars(variable), [assigned.get(name) for assigned in setting]])
+            bits[Symbol("variable", name)] = bits[Symbol("former", name)] = own
+        on_the_state = [vars(stage) for stage in self.stages if not isinstance(stage, SetStage)]
+        acting = [of_dynamics(task.model), on_the_state]
         judging = [*vars(task.target).values(), *task.all_observables.values()]
         self.state |= self.of([acting, task.physics.start, judging]) | bits[TIME]
         self.state |= RANDOM if is_weak or task.model.monitors else 0
@@ -79,7 +85,7 @@ class _Dependence:
 
     def of_symbols(self, symbols: Iterable[Symbol]) -> int:
         unlisted = dict.fromkeys(("measured", "before", "reduced"), self.state)
-        each = (self.bits.get(key, unlisted.get(key.role, 0)) for key in symbols)
+        each = (self.bits.get(owner_of(key)[0], unlisted.get(key.role, 0)) for key in symbols)
         return _joined(each)
 
     def observation(self) -> int | np.ndarray:
@@ -96,17 +102,23 @@ class _Dependence:
         else:
             own = [measured] * len(names)
         drawn = self.of_symbols(key for key in self.bits if key.role in ("draw", "parameter"))
-        is_filtered = (name.startswith("filtered ") for name in env.appended_names)
-        return np.array([*own, 0, *(everything if each else drawn for each in is_filtered)])
+
+        def appended(name: str) -> int:
+            kept = self.bits.get(Symbol("variable", name.partition("[")[0]), drawn)
+            return everything if name.startswith("filtered ") else kept
+
+        return np.array([*own, 0, *map(appended, env.appended_names)])
 
     def places(self, quantity: str) -> Iterator[tuple[str, object]]:
         """The expressions on which the mean of `quantity` rests."""
         task = self.task
         for number, stage in enumerate(task.stages, 1):
             for key, value in vars(stage).items() if stage.can_act else ():
-                yield f"`{key}` of stage {number}", value
+                yield f"`{key}` of stage {number}", value != 0 if key == "when" else value
+        for name, variable in task.variables.items():
+            yield f"the variable {name}", vars(variable)
         yield "the Hamiltonian or a dissipator", of_dynamics(task.model)
-        yield "`stop_when`", task.stop_when
+        yield "`stop_when`", task.stop_when != 0
         paid = [task.reward.gain, task.reward.step, task.reward.final] if quantity == RETURN else []
         yield "the reward", paid
         read = {quantity, *(key.name for key in symbols_of(task.stop_when, *paid))}

@@ -36,6 +36,7 @@ from qenvs.envs.stages.objective import Lookback, Objective
 from qenvs.envs.stages.observer import Observer
 from qenvs.envs.stages.record import Recorder, Replay
 from qenvs.envs.stages.subspace import subspace_stage
+from qenvs.envs.stages.variables import Keeper, Variables
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.expressions.intervals import Ranges
 from qenvs.models.base import Model
@@ -53,7 +54,8 @@ class EpisodeState(EnvState):
         done: Whether the episode has ended.
         carries: Among them `score`, the value whose gain is rewarded; `applied`, the controls of
             the last step, of shape (action_dim,); and `offsets`, of the drawn parameters by name.
-            A task that measures adds `record`, which `env.outcomes` reads.
+            A task that measures adds `record`, which `env.outcomes` reads, and one with
+            variables adds `variables`, their values by name.
     """
 
     done: Array
@@ -124,10 +126,11 @@ class Episode:
         schedule = stepped.schedule(drawn_ranges)
         self.scales, self._outputs = scales_of(self.drawn, schedule.ranges)
         physics = rescaled_physics(stepped.physics, self.scales)
-        dynamics = Dynamics(physics, schedule, self.scales, faults)
+        self._variables = variables = Variables(stepped, self.scales)
+        dynamics = Dynamics(physics, schedule, self.scales, faults, variables)
         is_map = isinstance(self.task.target, GateTarget)
         self.engine = engine = engine_for(
-            physics, dynamics.stages, is_map=is_map, solver=method, tolerance=tolerance
+            physics, dynamics.on_the_state, is_map=is_map, solver=method, tolerance=tolerance
         )
         acting, outcomes = dynamics.acting(engine), self.task.outcome_names
         self.subspace = subspace_stage(self.task.target, engine, dynamics.acting)
@@ -142,10 +145,12 @@ class Episode:
             *([Drifting(drifts)] if drifts else []),
             Noise(model, self.draws),
             *([Draws(self.drawn.draws, self.scales)] if self.drawn.draws else []),
+            *([variables] if variables.declared else []),
             *([Lookback(objective)] if objective.looks_back else []),
             dynamics.preparation(engine),
             *([self.subspace] if self.subspace else []),
             *([Replay(outcomes), *acting, Recorder(outcomes)] if outcomes else acting),
+            *([Keeper(stepped)] if variables.declared else []),
             objective,
             Observer(engine.storage, self.task.horizon),
         ]
@@ -195,6 +200,7 @@ class Episode:
     ) -> tuple[Array, Array]:
         """The next score and the reward of a step, if the quantities were `measured`."""
         controls = self.controls(after.applied) | self.controls(before.applied, "previous")
+        controls |= self._variables.entries.bindings(before.carries.get("variables", {}), "former")
         bindings = self.bindings(after) | controls | measured | {STEP_INDEX: constant(before.step)}
         return self._objective.paid(bindings, score, ~before.done, after.done)
 

@@ -15,7 +15,7 @@ from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.envs.episode import Episode, EpisodeState
 from qenvs.envs.fixed_draws import fixed_draws
 from qenvs.envs.replacing import with_arguments
-from qenvs.envs.stages.draws import shown_names, shown_size
+from qenvs.envs.shown import shown_names, shown_size
 from qenvs.envs.strength import Share
 from qenvs.models.base import Model
 
@@ -24,7 +24,7 @@ class TaskEnvironment(Environment):
     """Piecewise-constant control of a model towards a target.
 
     The observation is the real parts of the state or map, its imaginary parts, t / T, the
-    amplitude of each filtered control, and the shown draws.
+    amplitude of each filtered control, the shown draws and the shown variables.
     After `done`, `step` changes nothing and pays 0.
     """
 
@@ -151,12 +151,12 @@ class TaskEnvironment(Environment):
 
     @property
     def appended_dim(self) -> int:
-        return len(self.episode.filtered) + shown_size(self.task.draws)
+        return len(self.episode.filtered) + shown_size(self.task)
 
     @property
     def appended_names(self) -> tuple[str, ...]:
         filtered = (f"filtered {self.task.model.controls[k]}" for k in self.episode.filtered)
-        return (*filtered, *shown_names(self.task.draws))
+        return (*filtered, *shown_names(self.task))
 
     @property
     def observation_names(self) -> tuple[str, ...]:

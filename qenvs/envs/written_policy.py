@@ -9,12 +9,14 @@ from jax import Array
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.envs.base import Environment
-from qenvs.envs.stages.actuator import commanded
-from qenvs.envs.stages.draws import shown_values
+from qenvs.envs.shown import shown_values
+from qenvs.envs.stages.actuator import Actuator, commanded
+from qenvs.envs.stages.variables import Entries
 from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.numerics.arrays import real_array
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant
+from qenvs.operators.arrays import entry_of
 
 _OBSERVED = ("measured", "outcome")
 
@@ -42,7 +44,7 @@ class WrittenPolicy:
                 f"not hold. Make it with observation={task.observation.get('mode')!r}."
             )
         self.places = {key: names.index(key.name) for key in observed}
-        self.shown = {name: draw for name, draw in task.draws.items() if draw.shown}
+        self.task, self.entries = task, Entries(read)
 
     def start(self) -> Remembered:
         starts = numbers([entry.start for entry in self.policy.memory.values()], {})
@@ -52,13 +54,15 @@ class WrittenPolicy:
     def __call__(self, memory: Remembered, observation: Any, key: Any) -> tuple[Remembered, Array]:
         seen = real_array(observation, (self.size,), "The observation")
         known = {symbol: seen[place] for symbol, place in self.places.items()}
-        known |= shown_values(self.shown, seen)
+        known |= (shown := shown_values(self.task, seen))
+        known |= self.entries.bindings({k.name: v for k, v in shown.items() if k.role != "draw"})
         known[STEP_INDEX] = constant(memory.step)
-        known |= {Symbol("previous", n): memory.command[k] for k, n in enumerate(self.controls)}
+        known |= Actuator(self.task).controls(memory.command, "previous")
         known |= {Symbol("memory", name): value for name, value in memory.entries.items()}
         for name, entry in self.policy.memory.items():
             (known[Symbol("memory", name)],) = numbers([entry.next], known)
-        wanted = numbers([self.policy.actions.get(name, 0) for name in self.controls], known)
-        action = commanded(jnp.stack(wanted), *self.limits)
+        written, counts = zip(*self.task.laid_out(self.policy.actions), strict=True)
+        wanted = map(jnp.broadcast_to, numbers(list(map(entry_of, written)), known), zip(counts))
+        action = commanded(jnp.concatenate(list(wanted)), *self.limits)
         entries = {name: known[Symbol("memory", name)] for name in memory.entries}
         return Remembered(memory.step + 1, action, entries), action

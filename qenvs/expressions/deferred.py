@@ -29,6 +29,9 @@ class Symbol(NamedTuple):
         "reduced",  # the purity or the entropy of some systems
         "outcome",
         "memory",
+        "variable",
+        "former",  # a variable, before this step
+        "row",  # several other symbols as one array
         "frequency",
         "clock",  # when a stage's evolution starts, and how long it takes
     ]
@@ -39,7 +42,7 @@ _Value = TypeVar("_Value")
 TIME = Symbol("time", "t")
 FIXED_ROLES = ("parameter", "draw", "traced")  # they stand for what `make` could be given
 _REAL_VALUED = {*COMPARISONS, "real", "imag", *ops_where(lambda row: row.is_real)}
-_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum"}
+_OF_REAL_NUMBERS = {"less", "less_equal", "minimum", "maximum", "amin", "amax"}
 _OF_REAL_NUMBERS |= ops_where(lambda row: not row.of_rectangle)
 # Equal expressions are one object, so like terms of an operator merge.
 _interned: weakref.WeakValueDictionary[tuple, Deferred] = weakref.WeakValueDictionary()
@@ -55,12 +58,13 @@ def _binary(combine: Callable[[Any, Any], Any]) -> Any:
 class Deferred:
     """One node of a recorded expression: `op` applied to `args`, with constants in `data`."""
 
-    __slots__ = ("__weakref__", "args", "data", "is_complex", "op", "symbols")
+    __slots__ = ("__weakref__", "args", "data", "is_complex", "length", "op", "symbols")
     __array_ufunc__ = None
     op: str
     args: tuple[Deferred, ...]
     data: Any
     is_complex: bool
+    length: int  # 0 unless it stands for the entries of an array; see `entries`
     symbols: frozenset[Symbol]
 
     __add__ = __radd__ = _binary(lambda a, b: combination([(1, a), (1, b)]))
@@ -164,10 +168,25 @@ def node(op: str, args: tuple[Deferred, ...], data: Any = None) -> Deferred:
     made.symbols = frozenset([data] if op == "symbol" else ()).union(*(a.symbols for a in args))
     made.is_complex = op not in _REAL_VALUED and (
         op == "array"
+        or (op == "table" and data.is_complex)
         or any(a.is_complex for a in args)
         or (op == "linear" and any(isinstance(weight, complex) for weight in data))
     )
+    made.length = _length(op, args, data)
     return made
+
+
+def _length(op: str, args: tuple[Deferred, ...], data: Any) -> int:
+    match op:
+        case "table":
+            return len(data.values)
+        case "stack":
+            return len(data or args)
+        case "whole":
+            return data
+        case "sum" | "amin" | "amax" | "entry" | "array":
+            return 0
+    return max((argument.length for argument in args), default=0)
 
 
 def parts(value: Scalar) -> dict[Deferred | None, complex]:
@@ -213,11 +232,15 @@ def in_order(roots: Iterable[object], known: Iterable[Deferred] = ()) -> Iterato
             stack.extend((argument, False) for argument in current.args)
 
 
-def behind_arrays(values: Iterable[object]) -> dict[Deferred, None]:
-    """In order, the functions of a matrix under `values` and all that is computed from them."""
+def behind_arrays(values: Iterable[object], with_entries: bool = False) -> dict[Deferred, None]:
+    """In order, the functions of a matrix under `values` and all that is computed from them.
+
+    Arrays of numbers count as well `with_entries`.
+    """
     opaque: dict[Deferred, None] = {}
     for current in in_order(values):
-        if current.op == "array" or any(argument in opaque for argument in current.args):
+        is_array = current.op == "array" or (with_entries and current.length)
+        if is_array or any(argument in opaque for argument in current.args):
             opaque[current] = None
     return opaque
 
@@ -281,4 +304,6 @@ def degree(value: Scalar | None, symbols: Sequence[Symbol]) -> int:
     if value.op == "symbol":
         return 1
     degrees = [degree(argument, symbols) for argument in value.args]
-    return {"linear": max(degrees), "multiply": sum(degrees)}.get(value.op, 2)
+    if value.op in ("linear", "stack", "whole", "sum"):
+        return max(degrees)
+    return sum(degrees) if value.op == "multiply" else 2

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from qenvs.expressions.deferred import Deferred, Symbol, in_order
+from qenvs.expressions.entries import REDUCTIONS, row_symbol
 from qenvs.expressions.functions import COMPARISONS
 
 Bindings = Mapping[Any, Any]  # by `Symbol`
@@ -30,7 +31,8 @@ NUMPY = Backend(np, expm)
 def evaluate(values: Sequence[Any], bindings: Bindings, backend: Backend = NUMPY) -> list[Any]:
     """The value of each of `values`; bound arrays broadcast, and shared parts run once.
 
-    Beside symbols, `bindings` may give parts that were evaluated earlier.
+    Beside symbols, `bindings` may give parts that were evaluated earlier. The entries of an array
+    lie along a last axis.
     """
     known: dict[Deferred, Any] = {k: v for k, v in bindings.items() if isinstance(k, Deferred)}
     with np.errstate(all="ignore"):
@@ -56,6 +58,10 @@ def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Back
     xp, op = backend.xp, current.op
     if op == "symbol":
         return xp.asarray(bindings[current.data])
+    if op in ("table", "stack", "whole", "entry", *REDUCTIONS.values()):
+        return _of_entries(current, args, bindings, xp)
+    if current.length:
+        args = _aligned(current, args)
     if op == "linear":
         constant, *weights = current.data
         terms = [a if w == 1 else w * a for w, a in zip(weights, args, strict=True)]
@@ -79,3 +85,32 @@ def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Back
         return xp.where(args[0] != 0, args[1], args[2])
     result = (backend.replacements.get(op) or getattr(xp, op))(*args)
     return xp.where(result, 1.0, 0.0) if op in COMPARISONS else result
+
+
+def _aligned(current: Deferred, args: list[Any]) -> list[Any]:
+    """With the entries on the last axis, and with equally many axes unless they have none."""
+    pairs = zip(current.args, args, strict=True)
+    args = [value if a.length or not np.ndim(value) else value[..., None] for a, value in pairs]
+    rank = max(map(np.ndim, args))
+    return [v[(None,) * (rank - v.ndim)] if 0 < np.ndim(v) < rank else v for v in args]
+
+
+def _of_entries(current: Deferred, args: list[Any], bindings: Bindings, xp: ModuleType) -> Any:
+    match current.op:
+        case "table":
+            return current.data.values
+        case "whole":  # a number stands for equal entries
+            return xp.broadcast_to(args[0], (*args[0].shape[:-1], current.length))
+        case "stack":
+            keys = [argument.data for argument in current.args if argument.op == "symbol"]
+            if len(keys) == current.length and (row := row_symbol(keys)) in bindings:
+                return bindings[row]
+            distinct = xp.stack(xp.broadcast_arrays(*args), axis=-1)
+            return distinct[..., np.array(current.data)] if current.data else distinct
+        case "entry":
+            values, index = args
+            shape = np.broadcast_shapes(values.shape[:-1], np.shape(index))
+            place = xp.broadcast_to(xp.nan_to_num(index).astype(int), shape)[..., None]
+            rows = xp.broadcast_to(values, (*shape, values.shape[-1]))
+            return xp.take_along_axis(rows, place, axis=-1)[..., 0] + 0 * index
+    return getattr(xp, current.op)(args[0], axis=-1)

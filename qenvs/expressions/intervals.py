@@ -83,6 +83,18 @@ def _enclosure(current: Deferred, args: list[Rectangle], xp: Any) -> Rectangle:
                 xp.asarray(p, float) for p in (current.data[0].real, current.data[0].imag)
             )
             return Rectangle(Span(real, real, xp), Span(imag, imag, xp))
+        case "table", []:
+            low, high = current.data.corners
+            ends = ((low.real, high.real), (low.imag, high.imag))
+            return Rectangle(*(Span(xp.asarray(a), xp.asarray(b), xp) for a, b in ends))
+        case "whole", [entries]:  # its range may be the value that is bound to it
+            return Rectangle.of(Span(xp.min(entries.real.low), xp.max(entries.real.high), xp))
+        case "stack", _:
+            return functools.reduce(Rectangle.hull, args)
+        case "sum", [entries]:
+            return (entries * current.args[0].length).given(_are_finite(args))
+        case (("amin" | "amax" | "entry"), [entries, *_]):
+            return entries
         case "where", [condition, chosen, other]:
             holds, fails = truth(condition)
             return chosen.hull(other).unless(holds, chosen).unless(fails, other)

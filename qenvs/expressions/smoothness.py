@@ -123,6 +123,11 @@ def _continued(current: Deferred, args: list[_Continued], real: list[Rectangle])
         case "arctan2", [(y, _), (x, _)]:
             angle = ((x + y * 1j).log() + (x + y * -1j).log() * -1) * -0.5j
             return _Continued(angle.given((errors[0] == 0) & (errors[1] == 0)), 0.0)
+        case "stack", _:
+            hull = functools.reduce(Rectangle.hull, boxes)
+            return _Continued(hull, functools.reduce(xp.maximum, errors))
+        case "sum", [(box, error)]:
+            return _Continued(box * current.args[0].length, error * current.args[0].length)
         case "conj", [(box, error)]:
             # It continues as conj(f(conj t)), and the region is symmetric about the real axis.
             return _Continued(box.conj(), error)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, behind_arrays, in_order
+from qenvs.expressions.entries import owner_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.functions import COMPARISONS
 from qenvs.expressions.intervals import Ranges, enclosures
@@ -54,7 +55,7 @@ class _Search(abc.ABC):
     def __init__(self, value: Deferred, domain: Domain) -> None:
         self.value, self.domain, self.keys = value, domain, sorted(value.symbols)
         self.nodes = list(in_order([value]))
-        self.opaque = behind_arrays([value])
+        self.opaque = behind_arrays([value], with_entries=True)
         ends = [domain.ranges.get(key, (-np.inf, np.inf)) for key in self.keys]
         self.low, self.high = np.array(ends, float).reshape(-1, 2).T
 
@@ -122,8 +123,9 @@ class _Search(abc.ABC):
         return self._allowed(np.array(points))
 
     def _hints(self) -> Iterator[Point]:
-        """A function of a matrix has no bounds, but the numbers that go into it do."""
+        """No box is split for a matrix or an array, but one is for the numbers that go into it."""
         inputs = {a for n in self.opaque for a in n.args if a.symbols and a not in self.opaque}
+        inputs -= {each for each in inputs if each.op == "symbol"}
         findings = [self.domain.finite(value) for value in self.nodes if value in inputs]
         for switch in self.nodes:
             if switch.op in COMPARISONS and switch.symbols and switch not in self.opaque:
@@ -148,6 +150,9 @@ class _Search(abc.ABC):
         """With each discrete symbol raised to its next value, or from the right lowered to it."""
         points = points.copy()
         for k, key in enumerate(self.keys):
+            # At a point all entries of an array are the same, also those that are read singly.
+            if (owner := owner_of(key)[0]) != key and owner in self.value.symbols:
+                points[:, k] = points[:, self.keys.index(owner)]
             if key in self.domain.values:
                 values = np.sort(self.domain.values[key])
                 places = np.searchsorted(values, points[:, k], side) - (side == "right")
@@ -199,8 +204,9 @@ class _Finite(_Search):
     def margins(self, points: np.ndarray) -> np.ndarray:
         values = self.at(points)
         is_broken = ~np.isfinite(values)
-        for key, side in zip(self.keys, np.eye(len(self.keys)), strict=True):
+        for k, key in enumerate(self.keys):
             if self._is_passed_through(key) and is_broken.any():
+                side = np.arange(len(self.keys)) == k
                 lasts = ~np.isfinite(self._beside(points, 8 * np.finfo(float).eps * side))
                 is_broken &= lasts.any(axis=0) | (np.isinf(values) & (key == TIME))
         return np.where(is_broken, -1.0, 1 / (1 + abs(values)))

@@ -5,7 +5,16 @@ from collections.abc import Mapping
 from typing import Any
 
 from qenvs.definition.physics import Physics, control
-from qenvs.expressions.deferred import Symbol, combination, degree, parts, symbols_of
+from qenvs.expressions.deferred import (
+    Symbol,
+    apply,
+    combination,
+    degree,
+    parts,
+    substituted,
+    symbols_of,
+)
+from qenvs.operators.arrays import folded
 from qenvs.operators.tensor import Tensor
 
 # In `Physics.names`: (H, drift, operators). A traced matrix makes the sum too opaque to split.
@@ -47,6 +56,9 @@ def _at(value: Any, controls: Mapping[Symbol, float]) -> Any:
         return value
     if value.op == "symbol":
         return controls[value.data]
+    if value.op == "sum":
+        known = {key: apply("arguments", controls[key]).args[0] for key in controls}
+        return folded(substituted(value, known))
     if value.op == "multiply":
         return math.prod(_at(factor, controls) for factor in value.args)
     return combination((w, 1 if a is None else _at(a, controls)) for a, w in parts(value).items())

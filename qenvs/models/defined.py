@@ -16,6 +16,7 @@ from qenvs.definition.physics import Physics
 from qenvs.definition.rules import physics_faults
 from qenvs.definition.targets import BatteryTarget
 from qenvs.definition.task import Task
+from qenvs.definition.variables import variable_names
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, in_order
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.models._linear import NO_PARTS, linear_parts
@@ -290,6 +291,10 @@ def _qarray(value: Tensor, bindings: Bindings | None = None, refusal: str = "") 
     from qenvs.numerics.backend import dense
 
     varying = sorted(name for role, name in value.symbols if role in ("time", "control", "draw"))
+    if kept := variable_names(value):
+        raise ValueError(
+            refusal or f"This operator reads the variable {kept[0]}, so it is no matrix."
+        )
     if bindings is None and varying:
         raise ValueError(refusal or f"This operator varies with {varying[0]}, so it is no matrix.")
     return dq.asqarray(dense(value, bindings or {}), dims=tuple(s.size for s in value.sites))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Backend, Bindings, evaluate
 from qenvs.expressions.functions import BY_OP
 from qenvs.expressions.spans import EVERYTHING
@@ -57,7 +58,7 @@ def _precisely(precise: Precise, inputs: Sequence[Array]) -> object:
 
     def values(inputs: list[Array]) -> list[Array]:
         known = {
-            each: _orthonormal(value) if value.ndim and each.op == "symbol" else value
+            each: _orthonormal(value) if _is_haar(each, value) else value
             for each, value in zip(precise.inputs, inputs, strict=True)
         }
         return evaluate(precise.values, known, JAX)
@@ -76,6 +77,10 @@ def _precisely(precise: Precise, inputs: Sequence[Array]) -> object:
         return precise.function(JAX, Hermitian(matrix, tuple(shifts)), *others)
 
     return compute(list(map(constant, inputs)))
+
+
+def _is_haar(read: Deferred, value: Array) -> bool:
+    return value.ndim > 0 and read.op == "symbol" and read.data.role == "draw"
 
 
 def _places(value: Array) -> np.ndarray:

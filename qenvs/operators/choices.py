@@ -7,11 +7,16 @@ from typing import Any
 
 from qenvs.expressions.deferred import Deferred, apply, is_scalar, node
 from qenvs.operators import scalars
+from qenvs.operators.arrays import WRITTEN_OUT, Vector, entry_of, entrywise
 from qenvs.operators.tensor import Tensor, describe
 
 
 def pick(options: Any, index: Any) -> Any:
     """`options[index]`."""
+    if isinstance(options, Vector):
+        if options.length > WRITTEN_OUT and isinstance(index, Deferred):
+            return options[index]
+        options = list(options) if isinstance(index, Deferred) else options
     if not isinstance(index, Deferred):
         if not isinstance(options, list | range):
             return options[index]
@@ -26,6 +31,8 @@ def pick(options: Any, index: Any) -> Any:
         raise TypeError(f"The index is {index!r}, so it can only pick from a list of values.")
     if all(isinstance(option, list) and len(option) == len(options[0]) for option in options):  # type: ignore[arg-type]
         return [pick(list(column), index) for column in zip(*options, strict=True)]
+    if any(isinstance(o, Vector) for o in options) and all(is_scalar(entry_of(o)) for o in options):
+        return entrywise(lambda *entries: pick(list(entries), index), *options)
     for option in options:
         if not is_scalar(option) and not isinstance(option, Tensor):
             raise TypeError(f"The index is {index!r}, so it cannot pick {describe(option)}.")

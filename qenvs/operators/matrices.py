@@ -13,6 +13,7 @@ from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators import dense, scalars
 from qenvs.operators.adjoints import is_surely_hermitian
+from qenvs.operators.arrays import Vector
 from qenvs.operators.drawn_arrays import generic_value
 from qenvs.operators.eigen import Dense, Hermitian, Precise
 from qenvs.operators.exponentials import exponential, of_diagonal
@@ -81,6 +82,7 @@ def matrix(rows: Any) -> Tensor:
 
 def diag(entries: object) -> Tensor:
     """A plain diagonal matrix."""
+    entries = list(entries) if isinstance(entries, Vector) else entries
     if not isinstance(entries, list | range) or not entries:
         raise TypeError("diag takes a list of numbers, as in diag([1, -1]).")
     placed = {(i, i): entry for i, entry in enumerate(entries)}

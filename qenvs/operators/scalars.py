@@ -1,4 +1,4 @@
-"""The language's functions of numbers and lists. Each takes plain and deferred values alike."""
+"""The language's functions of numbers, arrays and lists. Each also takes deferred values."""
 
 import builtins
 import cmath
@@ -9,8 +9,12 @@ import operator
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from qenvs.expressions.deferred import Deferred, Scalar, apply, is_scalar, may_turn_complex
+from qenvs.expressions.entries import table
 from qenvs.expressions.functions import FUNCTIONS
+from qenvs.operators.arrays import WRITTEN_OUT, Vector, entrywise, require_length
 from qenvs.operators.dense import kept_if
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
@@ -39,6 +43,8 @@ def _number(value: Scalar, function: str) -> Scalar:
 
 def call(name: str, *values: Any) -> Any:
     """The function that has this name in the table."""
+    if _has_array(values):
+        return entrywise(functools.partial(call, name), *values)
     row = FUNCTIONS[name]
     for value in values:
         if isinstance(_number(value, name), complex) and not row.of_rectangle:
@@ -60,15 +66,19 @@ abs, exp, sqrt = (functools.partial(call, name) for name in ("abs", "exp", "sqrt
 
 
 def _extreme(name: str, *values: Any) -> Any:
-    def pair(a: Scalar, b: Scalar) -> Scalar:
+    def pair(a: Any, b: Any) -> Any:
+        if _has_array((a, b)):
+            return entrywise(pair, a, b)
         if isinstance(a, Deferred) or isinstance(b, Deferred):
             return apply({"min": "minimum", "max": "maximum"}[name], a, b)
         return getattr(builtins, name)(a, b)
 
+    if len(values) == 1 and _is_long(values[0]):
+        return values[0].reduced(name)
     entries = _entries(values[0], name) if len(values) == 1 else values
     if not entries:
         raise ValueError(f"{name} needs at least one number.")
-    return functools.reduce(pair, [_number(entry, name) for entry in entries])
+    return functools.reduce(pair, [e if _has_array([e]) else _number(e, name) for e in entries])
 
 
 min, max = (functools.partial(_extreme, name) for name in ("min", "max"))
@@ -80,7 +90,17 @@ def _entries(values: object, function: str) -> list[Any]:
     return list(values)
 
 
+def _has_array(values: Iterable[object]) -> bool:
+    return any(isinstance(value, Vector) for value in values)
+
+
+def _is_long(value: object) -> bool:
+    return isinstance(value, Vector) and value.length > WRITTEN_OUT
+
+
 def sum(values: Any, start: Any = 0) -> Any:
+    if _is_long(values):
+        return start + values.reduced("sum")
     return functools.reduce(operator.add, _entries(values, "sum"), start)
 
 
@@ -95,6 +115,15 @@ def range(*ends: object) -> builtins.range:
     return counted
 
 
+def linspace(first: Scalar, last: Scalar, count: object) -> Any:
+    """`count` evenly spaced numbers, with both ends among them."""
+    first, last = _number(first, "linspace"), _number(last, "linspace")
+    require_length(length := whole(count, "The count of linspace"))
+    if isinstance(first, Deferred) or isinstance(last, Deferred):
+        return first + (last - first) * linspace(0, 1, length)
+    return Vector(length, table(np.linspace(first + 0.0, last + 0.0, length)))
+
+
 def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -> Any:
     """`chosen() if condition else other()`, for a condition that may be deferred."""
     if not isinstance(condition, Deferred):
@@ -102,6 +131,10 @@ def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -
     first, second = chosen(), other()
     if is_scalar(first) and is_scalar(second):
         return apply("where", condition, first, second)
+    if _has_array((first, second)):
+        if not all(is_scalar(value) or isinstance(value, Vector) for value in (first, second)):
+            raise TypeError(f"This chooses between {describe(first)} and {describe(second)}.")
+        return entrywise(functools.partial(apply, "where", condition), first, second)
     if not all(is_scalar(value) or isinstance(value, Tensor) for value in (first, second)):
         raise TypeError(f"The condition is {condition!r}, so it cannot choose a level or a list.")
     holds = condition != 0

@@ -15,7 +15,8 @@ from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.operators.scalars import AnyOperand, Operand
 from qenvs.operators.tensor import Sparse, Tensor
 
-SAME_SIZE = ("abs", "conj", "real", "imag", "minimum", "maximum", "within")
+SAME_SIZE: tuple[str, ...] = ("abs", "conj", "real", "imag", "minimum", "maximum", "within")
+SAME_SIZE += ("whole", "stack", "sum", "amin", "amax")
 _ORDINARY = 80  # float32 ends at ±126, and values below their bounds need room
 _NEAR = 8
 
@@ -113,6 +114,8 @@ class Scales:
             caps = [size] * len(args)
         elif current.op == "where":
             caps = [math.inf, size, size]
+        elif current.op == "entry":
+            caps = [size, math.inf]
         else:
             caps = [math.inf if current.op == "log" else 0.0] * len(args)
         return zip(args, caps, strict=False)
@@ -136,7 +139,11 @@ class Scales:
         if op in ("minimum", "maximum", "within"):
             return min(max(sizes), self._bounded(current, math.inf))
         if op in SAME_SIZE:
+            return max(sizes)
+        if op == "entry":
             return sizes[0]
+        if op == "table":
+            return log_size(max(map(abs, current.data.corners)))
         if op == "where":
             return max(sizes[1:])
         if op in LINEAR_NEAR_ZERO:
@@ -192,6 +199,10 @@ class Scales:
         if power is not None:
             made = node(op, (units[0], *current.args[1:]), current.data)
             return _Scaled(made, power * args[0].exponent)
+        if op == "entry":
+            return _Scaled(apply(op, units[0], args[1].at(0)), args[0].exponent)
+        if op == "whole":
+            return _Scaled(current, 0)
         if op == "log":
             return _Scaled(_plus(apply(op, *units), args[0].exponent * math.log(2)), 0)
         if op == "exp" and abs(exponent) > _ORDINARY:

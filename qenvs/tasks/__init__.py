@@ -532,6 +532,24 @@ register_generated(
 )
 
 register_generated(
+    "sensing/Bayes-v0",
+    f"{__name__}.sensing_bayes_v0",
+    api=1,
+    description="Choose the waits of single-shot experiments so that the posterior of an unknown frequency narrows fastest. The task keeps the posterior on a grid, and shows its mean and variance.",
+    model="inline",
+    references=["Fiderer, Schuff and Braun, PRX Quantum 2, 020303 (2021)"],
+    units={},
+    kwargs={
+        "dephasing": "(default 0.01; at least 0)",
+        "points": "(default 2000; at least 2)",
+        "horizon": "Steps. (default 20)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
     "sensing/Ramsey-v0",
     f"{__name__}.sensing_ramsey_v0",
     api=1,
@@ -701,6 +719,24 @@ register_generated(
     },
     has_reference=True,
     baselines={"random": -0.1242010028, "pulse": 0.3999974611, "reference": 0.3999974524},
+)
+
+register_generated(
+    "transmon/FilteredCZ-v0",
+    f"{__name__}.transmon_filtered_cz_v0",
+    api=1,
+    description="A CZ gate on two tunably coupled transmons. Each command reaches the chip through a two-pole filter, and the reward charges for the curvature of what arrives.",
+    model="inline",
+    references=["Niu, Boixo, Smelyanskiy and Neven, npj Quantum Inf. 5, 33 (2019)"],
+    units={"time": "ns", "energy": "rad/ns"},
+    kwargs={
+        "anharmonicity": "(default -2 * pi * 0.2)",
+        "bandwidth": "(default 0.05; above 0; in GHz)",
+        "horizon": "Steps. (default 150)",
+        "dt": "The length of a step. (default 1)",
+        "action_bound": "The limit of the controls. (default 2 * pi * 0.02)",
+    },
+    has_reference=False,
 )
 
 register_generated(

@@ -9,6 +9,7 @@ from qenvs.envs import Environment
 from qenvs.language import (
     Action,
     Check,
+    Family,
     GateStage,
     Levels,
     Parameters,
@@ -40,48 +41,16 @@ def define(given: Parameters) -> Task:
     def displace(alpha: Value) -> Value:
         return expm(alpha * c.adag - dag(alpha * c.adag))
 
+    p = control("p", 15)
     re = control("re")
     im = control("im")
-    p0 = control("p0")
-    p1 = control("p1")
-    p2 = control("p2")
-    p3 = control("p3")
-    p4 = control("p4")
-    p5 = control("p5")
-    p6 = control("p6")
-    p7 = control("p7")
-    p8 = control("p8")
-    p9 = control("p9")
-    p10 = control("p10")
-    p11 = control("p11")
-    p12 = control("p12")
-    p13 = control("p13")
-    p14 = control("p14")
     horizon = given.horizon(5)
     dt = given.dt(1)
     action_bound = given.action_bound(pi)
     duration = horizon * dt
     model = Physics(
         space=space,
-        controls=[
-            "re",
-            "im",
-            "p0",
-            "p1",
-            "p2",
-            "p3",
-            "p4",
-            "p5",
-            "p6",
-            "p7",
-            "p8",
-            "p9",
-            "p10",
-            "p11",
-            "p12",
-            "p13",
-            "p14",
-        ],
+        controls=["re", "im", Family("p", 15)],
         initial_state=space.ket(0),
         observables={"n": c.n},
     )
@@ -92,18 +61,7 @@ def define(given: Parameters) -> Task:
         target=StateTarget(space.ket(photons)),
         step=[
             GateStage(gate=displace(re + 1j * im)),
-            GateStage(
-                gate=expm(
-                    1j
-                    * sum(
-                        (
-                            [p0, p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12, p13, p14][k]
-                            * c.proj(k)
-                        )
-                        for k in range(15)
-                    )
-                ),
-            ),
+            GateStage(gate=expm(1j * sum(p[k] * c.proj(k) for k in range(15)))),
             GateStage(gate=displace(-re - 1j * im)),
         ],
         horizon=horizon,

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from qenvs.definition.boundary import shown_outcome
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
@@ -108,6 +109,13 @@ class ObservationModel(Wrapper):
                 'state. Use observation="record", or add a weak `measure` stage.'
             )
         self.history = History.of(history, delay) if observation == "record" else None
+        holds_back = observation == "time" or (self.history and self.history.delay)
+        if holds_back and env.planned and (leak := shown_outcome(env.planned.task)):
+            what = 'The observation mode "time"' if observation == "time" else "A delay"
+            raise ValueError(
+                f'{what} holds outcomes back, but {leak}. Use observation="record" with no '
+                "delay, or hide the variable."
+            )
         self.instrument = self.reward_estimator = None
         self.scores_reward = self.scores_shots = False
         if observation in MEASURING:

@@ -1,12 +1,13 @@
 """Resolving an expression's names and checking its types, in every branch.
 
-Types that depend on a function's arguments are left to the evaluation.
+Arrays, and types that depend on a function's arguments, are left to the evaluation.
 """
 
 from collections.abc import Callable
 from dataclasses import replace
 
 from qenvs import language
+from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.systems import COMMON_MEMBERS, LEVELS_MEMBERS, SPIN_MEMBERS
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis.scope import OF_OPERATORS_TOO, Meaning, Scope
@@ -104,6 +105,11 @@ class Checker:
         # What is made on demand hides the module's names, but not a loop's or a function's.
         if meaning is None or meaning.at is not None or meaning.is_library:
             meaning = self.lookup(expr.value, is_called) or meaning
+        if meaning is None and (channel := scope.member(expr.value)):
+            family = self._name(replace(expr, value=channel[0]), scope)[0]
+            parts = (family, Expr("literal", channel[1]))
+            entry = replace(expr, form="index", value=None, children=parts, varies=True)
+            return entry, Meaning("", "number")
         if meaning is None:
             return self._refuse(expr, scope.why_unknown(expr.value))
         owner, _, member = meaning.variable.partition(".")
@@ -119,7 +125,8 @@ class Checker:
             return None
         known = [name.removeprefix("previous.") for name in scope.names if "previous." in name]
         named = replace(owner, value=f"previous.{expr.value}")
-        if known and expr.value not in known and not self.lookup(named.value, False):
+        is_known = expr.value in known or scope.member(named.value)
+        if known and not is_known and not self.lookup(named.value, False):
             hint = suggestion(expr.value, known, "The controls are")
             rule = scope.elsewhere["previous"]
             return self._refuse(expr, f"There is no control `{expr.value}`. {hint} {rule}")
@@ -138,7 +145,7 @@ class Checker:
             case "compare" if {"operator", "ket"} & set(kinds):
                 return "Only numbers and text can be compared, not operators or states."
             case "compare":
-                return Meaning("", "number")
+                return _ANY if "any" in kinds else Meaning("", "number")
             case "if":
                 return Meaning("", kinds[1]) if kinds[1] == kinds[2] else _ANY
             case "call":
@@ -200,7 +207,8 @@ def _called(expr: Expr, function: Meaning, kinds: list) -> Meaning | str:
         return f"{name} takes {wanted}, not {count}."
     if function.is_library and function.variable in OF_OPERATORS_TOO:
         return Meaning("", kinds[0] if kinds[0] in ("operator", "any") else "number")
-    return Meaning("", function.result)
+    acts_on_entries = function.is_library and function.variable in (*FUNCTIONS, "min", "max")
+    return _ANY if acts_on_entries and "any" in kinds else Meaning("", function.result)
 
 
 def _member(expr: Expr, kind: str) -> Meaning | str:

@@ -21,6 +21,7 @@ from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.interpreter import Interpreter, maker
+from qenvs_gen.analysis.lowering.running import control_entries
 from qenvs_gen.analysis.lowering.task import READ_A_STEP, READ_INFO
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position
 from qenvs_gen.syntax.reading import Node
@@ -149,9 +150,11 @@ def _report(interpreter: Interpreter, faults: Faults, locate: Callable[[Place], 
 def _locate(spec: ir.Task, place: Place) -> Node:
     own = spec.source.get(str(place[0]))
     if place[0] == "actions" and not (own and own.get(str(place[1]))):
-        if spec.model.name:
-            return spec.source.find(["model"])
-        return spec.model.source.find(["controls", spec.model.controls.index(str(place[1]))])
+        owners = [spec.source] if spec.model.name else [spec.source, spec.model.source]
+        names = (name for owner in owners for name, _ in control_entries(owner))
+        return next((name for name in names if name.name == place[1]), spec.source.find(["model"]))
+    if place[0] == "variables" and place[1] not in spec.source.names("variables"):
+        return spec.model.source.find(place)
     if own and isinstance(own.value, list) and len(place) > 1:
         return next((node for node in own.value if node.value == place[1]), own.find(place[1:]))
     is_the_models = own is None and spec.model.source.get(str(place[0]))

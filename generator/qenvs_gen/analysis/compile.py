@@ -23,7 +23,7 @@ from qenvs_gen.syntax.validate import validate
 from qenvs_schema import Kind
 
 # Sections that declare names. Without one of them every later message would be noise.
-_DECLARING = {"model", "parameters", "random", "systems", "controls", "let", "spec"}
+_DECLARING = {"model", "parameters", "random", "systems", "controls", "variables", "let", "spec"}
 _STORED = ("locks", "baselines")  # folders that commands write
 _NOT_BUILT = "This file is not built: a spec's name ends in .yaml or .yml, with no dot first."
 

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from qenvs import language
-from qenvs.expressions.deferred import Deferred, is_scalar
+from qenvs.expressions.deferred import is_scalar
+from qenvs.operators.arrays import Vector, entry_of
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits as physical_limits
 from qenvs_gen.syntax import limits
@@ -136,7 +137,8 @@ class Evaluator:
         if function not in (language.sum, language.prod):
             return function(*arguments)
         entries, *start = arguments
-        if isinstance(entries, str) or not isinstance(entries, Iterable):
+        is_reduced = function is language.sum and isinstance(entries, Vector)
+        if is_reduced or isinstance(entries, str) or not isinstance(entries, Iterable):
             return function(*arguments)
         # Term by term, so that the limits hold on the way as in a written-out sum.
         sign, total = ("*", 1) if function is language.prod else ("+", start[0] if start else 0)
@@ -170,6 +172,8 @@ class Evaluator:
             self.work += _OPERATOR_WORK // 5 * len(value.terms) + sum(stored)
         elif isinstance(value, list | range):
             self.work += len(value) // 10
+        elif isinstance(value, Vector) and not value.symbols:
+            self.work += value.length // 500
         elif isinstance(value, int | float | complex) and not cmath.isfinite(value):
             raise OverflowError
         if self._has_complained:
@@ -188,7 +192,7 @@ def _operand(value: Any) -> Any:
         raise TypeError(
             "This calculates with None. Test an optional parameter with `is None` first."
         )
-    if not is_scalar(value) and not isinstance(value, Tensor):
+    if not is_scalar(value) and not isinstance(value, Tensor | Vector):
         what = "text" if isinstance(value, str) else describe(value)
         raise TypeError(f"Cannot calculate with {what}. Use a number, an operator or a state.")
     return value
@@ -196,7 +200,7 @@ def _operand(value: Any) -> Any:
 
 def _require_real(*values: Any) -> None:
     for value in values:
-        if isinstance(_operand(value), complex | Tensor):
+        if isinstance(entry_of(_operand(value)), complex | Tensor):
             raise TypeError(f"A real number is needed here, not {describe(value)}.")
 
 
@@ -208,7 +212,9 @@ def _calculate(sign: str, left: Any, right: Any) -> Any:
                 "A list can only be joined or repeated. For a matrix write matrix([...])."
             )
         size = len(entries) * other if sign == "*" else len(entries) + len(other)
-        physical_limits.refuse_above(size, physical_limits.LOOP, "This list has {} entries")
+        physical_limits.refuse_above(
+            size, physical_limits.ARRAY_ENTRIES, "This list has {} entries"
+        )
     elif sign in ("//", "%"):
         _require_real(left, right)
     else:
@@ -221,12 +227,14 @@ def _calculate(sign: str, left: Any, right: Any) -> Any:
 
 
 def _member(owner: Any, name: str) -> Any:
-    if isinstance(owner, Tensor | Deferred | int | float | complex | str | list | range | None):
+    if is_scalar(owner) or isinstance(owner, Tensor | Vector | str | list | range | None):
         raise TypeError(f"There is no `.{name}` on {describe(owner)}. Only systems have members.")
     return getattr(owner, name)
 
 
 def _entry(container: Any, index: Any, may_wait: bool) -> Any:
+    if isinstance(container, Vector) and may_wait:
+        return language.pick(container, index)
     if isinstance(container, list | range):
         if may_wait:
             return language.pick(container, index)

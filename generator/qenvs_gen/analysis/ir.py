@@ -60,6 +60,7 @@ class Lowered:
     source: Node
     damaged: frozenset[Place]  # by violations of the schema
     parameters: tuple[Parameter, ...]
+    controls: tuple[str, ...]  # its own, with one name for a family
     statements: tuple[Statement, ...]
     result: Expr
 
@@ -76,7 +77,6 @@ class Lowered:
 class Model(Lowered):
     name: str | None  # None if it is written in its task, which then holds its statements
     units: tuple[tuple[str, str], ...]
-    controls: tuple[str, ...]
     quadratures: tuple[tuple[str, str], ...]
 
 

@@ -28,6 +28,8 @@ class Meaning:
     is_library: bool = False
     at: Position | None = None
     is_real_parameter: bool = False
+    is_family: bool = False  # of controls
+    is_shown: bool = False  # of a variable
     draws: tuple[str, ...] = ()  # those of `random` that it is, or reads as a `let`
 
 
@@ -45,7 +47,8 @@ LIBRARY = {
     },
     **_functions("min max", 1, math.inf, "number"),
     **_functions("sum", 1, 2, "any"),
-    **_functions("prod dag plus_hc expm unit", 1, 1, "any"),
+    **_functions("prod dag plus_hc expm unit array", 1, 1, "any"),
+    **_functions("linspace", 3, 3, "any"),
     **_functions("range", 1, 3, "list"),
     **_functions("matrix diag dm", 1, 1, "operator"),
     **_functions("kron", 1, math.inf, "operator"),
@@ -81,6 +84,13 @@ _FROM_OTHER_TOOLS = [
 ]
 
 
+def family_member(name: str, families: Iterable[str]) -> tuple[str, int] | None:
+    for family in sorted(families, key=len, reverse=True):
+        if found := re.fullmatch(rf"{re.escape(family)}(0|[1-9][0-9]{{0,8}})", name):
+            return family, int(found[1])
+    return None
+
+
 @dataclass(frozen=True)
 class Scope:
     names: dict[str, Meaning] = field(default_factory=lambda: dict(LIBRARY))
@@ -107,6 +117,11 @@ class Scope:
     def draws_read(self, variables: Container[str]) -> tuple[str, ...]:
         read = (m.draws for m in self.names.values() if m.draws and m.variable in variables)
         return tuple(dict.fromkeys(draw for draws in read for draw in draws))
+
+    def member(self, name: str) -> tuple[str, int] | None:
+        """The family of controls that could have this channel, and its place there."""
+        families = [known for known, meaning in self.names.items() if meaning.is_family]
+        return family_member(name, families)
 
     def quoting(self, words: Iterable[str]) -> Scope:
         return replace(self, words=self.words.union(words))

@@ -1,4 +1,4 @@
-"""What `show` says of a task's stages, monitors, draws, drifts, record and reference policy."""
+"""What `show` says of a task's stages, monitors, draws, variables, drifts, record and policy."""
 
 from typing import Any
 
@@ -6,10 +6,12 @@ from qenvs.definition import operations
 from qenvs.definition.distribution import Drift
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet
 from qenvs.definition.schedule import Scheduled
-from qenvs.definition.stages import ChannelStage, EvolveStage, GateStage, MeasureStage
+from qenvs.definition.stages import ChannelStage, EvolveStage, GateStage, MeasureStage, SetStage
 from qenvs.definition.task import Task
+from qenvs.definition.variables import Variable
 from qenvs.distributions import SpectralNoise
 from qenvs.expressions.deferred import Deferred, symbols_of
+from qenvs.operators.arrays import Vector
 from qenvs.operators.sites import names
 
 _LISTED = 8  # of a choice's numbers
@@ -24,6 +26,7 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
             for each in task.model.monitors
         ],
         "random": [f"{name}: {_form(draw)}" for name, draw in task.draws.items()],
+        "variables": [f"{name}: {_variable(each)}" for name, each in task.variables.items()],
         "drifts": [
             f"{name}: {_drift(offset)}"
             for name, offset in task.noise().parameters.items()
@@ -43,7 +46,9 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
 def _stage(each: Scheduled) -> str:
     stage, operator = each.stage, next(iter(each.kraus), each.observable)
     systems = "" if operator is None else names(operator.sites)
-    if isinstance(stage, EvolveStage):
+    if isinstance(stage, SetStage):
+        words = f"set {', '.join(stage.set)}"
+    elif isinstance(stage, EvolveStage):
         words = f"evolve for {_value(stage.evolve)}"
     elif isinstance(stage, MeasureStage):
         words = f"measure {systems} as {stage.name}"
@@ -74,6 +79,14 @@ def _form(draw: Draw) -> str:
     return f"{words} (shown)" if draw.shown else words
 
 
+def _variable(variable: Variable) -> str:
+    parts = [variable.words if variable.length else f"starts at {_value(variable.start)}"]
+    parts += [] if variable.min is None else [f"at least {_value(variable.min)}"]
+    parts += [] if variable.max is None else [f"at most {_value(variable.max)}"]
+    words = ", ".join(parts)
+    return f"{words} (shown)" if variable.shown else words
+
+
 def _drift(offset: Drift) -> str:
     if isinstance(offset, SpectralNoise):
         low, high = offset.band
@@ -82,6 +95,8 @@ def _drift(offset: Drift) -> str:
 
 
 def _value(value: Any) -> str:
+    if isinstance(value, Vector):
+        return repr(value)
     if not isinstance(value, Deferred):
         return f"{value:g}"
     earlier = ("previous", "before")

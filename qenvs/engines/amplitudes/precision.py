@@ -46,7 +46,8 @@ def losses(task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, 
     operators += [*physics.applied, *physics.measured]
     held = {name: scales.magnitude(value) for name, value in outputs.items()} | {"dt": task.dt}
     for key, ends in scales.ranges.items():
-        if key.role in ("control", "parameter", "draw", "time"):
+        is_limited = key.role == "variable" and math.isfinite(ends[1] - ends[0])
+        if is_limited or key.role in ("control", "parameter", "draw", "time"):
             held[f"the {key.role} {key.name}"] = max(map(abs, ends))
     return [
         *(

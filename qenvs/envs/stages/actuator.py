@@ -1,7 +1,9 @@
 """From an action to the controls that reach the system."""
 
-from collections.abc import Sequence
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +13,12 @@ from qenvs.definition.control_errors import disturbed_symbol
 from qenvs.definition.task import Channel, Task
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.expressions.deferred import Symbol
+from qenvs.expressions.entries import row_symbol
 from qenvs.numerics.kernels import clip, constant
+from qenvs.operators.arrays import WRITTEN_OUT
+
+T = TypeVar("T")
+_SINGLY = 16  # channels; so few numbers fuse better with what reads them than an array does
 
 
 class Actuator(Stage):
@@ -33,14 +40,21 @@ class Actuator(Stage):
         return flow.bound(controls, observation=self._shown(flow, applied)), applied
 
     def applied(self, action: Array, before: Array) -> Array:
-        pairs = enumerate(self.task.channels)
-        return jnp.stack([_amplitude(c, action[k], before[k], self.task.dt) for k, c in pairs])
+        runs = _runs(replace(channel, name="") for channel in self.task.channels)
+        return jnp.hstack([_amplitude(c, action[k], before[k], self.task.dt) for k, c in runs])
 
     def controls(self, applied: Array, role: Any = "control") -> dict[Symbol, Array]:
-        return {Symbol(role, name): applied[k] for k, name in enumerate(self.task.model.controls)}
+        names = self.task.model.controls
+        found = dict(zip((Symbol(role, n) for n in names), jnp.unstack(applied), strict=True))
+        for channels in self.task.model.families.values():
+            if len(channels) > WRITTEN_OUT:
+                first, row = names.index(channels[0]), [Symbol(role, name) for name in channels]
+                found[row_symbol(row)] = applied[first : first + len(channels)]
+        return found
 
     def _shown(self, flow: Flow, applied: Array) -> tuple[Array, ...]:
-        return (*flow.observation, *(applied[k, None] for k in self.filtered))
+        runs = _runs(channel.lowpass is not None for channel in self.task.channels)
+        return (*flow.observation, *(jnp.ravel(applied[k]) for k, is_shown in runs if is_shown))
 
 
 class RoundedErrors(Stage):
@@ -67,7 +81,18 @@ class RoundedErrors(Stage):
 
 def commanded(action: Array, low: Any, high: Any, values: Sequence[Any]) -> Array:
     """Each channel clipped, and rounded to its `values` if it has any."""
-    return jnp.stack(list(map(_allowed, action, map(float, low), map(float, high), values)))
+    runs = _runs(zip(map(float, low), map(float, high), values, strict=True))
+    return jnp.hstack([_allowed(action[k], *limits) for k, limits in runs])
+
+
+def _runs(settings: Iterable[T]) -> Iterator[tuple[int | slice, T]]:
+    """The place of each channel, or of a long run of equal ones, which is then one array."""
+    first = 0
+    for setting, members in itertools.groupby(settings):
+        end = first + len(list(members))
+        places = [slice(first, end)] if end - first > _SINGLY else range(first, end)
+        yield from ((place, setting) for place in places)
+        first = end
 
 
 def _allowed(action: Array, low: float, high: float, values: Sequence[float] | None) -> Array:
@@ -75,7 +100,8 @@ def _allowed(action: Array, low: float, high: float, values: Sequence[float] | N
     if values is None:
         return amplitude
     allowed = constant(values)
-    return jnp.where(jnp.isnan(action), jnp.nan, allowed[jnp.argmin(abs(allowed - amplitude))])
+    distances = abs(jnp.expand_dims(allowed, range(amplitude.ndim)) - amplitude[..., None])
+    return jnp.where(jnp.isnan(action), jnp.nan, allowed[jnp.argmin(distances, axis=-1)])
 
 
 def _amplitude(channel: Channel, action: Array, before: Array, dt: float) -> Array:

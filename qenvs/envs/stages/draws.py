@@ -1,6 +1,5 @@
 """The values that a task's `random` draws at a reset."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 import jax
@@ -13,7 +12,7 @@ from qenvs.envs.stages.base import Flow, Stage
 from qenvs.expressions.deferred import Scalar, Symbol
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
-from qenvs.numerics.kernels import added, clip, real_dtype, to_complex
+from qenvs.numerics.kernels import added, clip, real_dtype
 from qenvs.numerics.sampling import categorical, from_uniform, normal
 from qenvs.numerics.threefry import for_drawing
 from qenvs.operators.scaling import Scales
@@ -62,36 +61,6 @@ class Draws(Stage):
         rows, columns = (*draw.shape, 1)[:2]
         gaussian = jax.lax.complex(*jax.random.normal(key, (2, rows, columns), real_dtype()))
         return _orthonormal(gaussian).reshape(draw.shape)
-
-
-def shown_names(draws: Mapping[str, Draw]) -> tuple[str, ...]:
-    """A name for each entry that the draws add to the observation."""
-    names: list[str] = []
-    for name, draw in draws.items():
-        if draw.shown and not draw.shape:
-            names.append(name)
-        elif draw.shown:
-            rows, columns = (*draw.shape, 0)[:2]
-            places = [f"{i}, {j}" for i in range(rows) for j in range(columns)] or range(rows)
-            names += [f"{part} {name}[{at}]" for part in ("real", "imag") for at in places]
-    return tuple(names)
-
-
-def shown_size(draws: Mapping[str, Draw]) -> int:
-    return sum(2 * math.prod(d.shape) if d.shape else 1 for d in draws.values() if d.shown)
-
-
-def shown_values(draws: Mapping[str, Draw], observation: Array) -> dict[Symbol, Array]:
-    """The shown draws, read back from the end of an observation."""
-    values, at = {}, len(observation) - shown_size(draws)
-    for name, draw in draws.items():
-        own = observation[at : at + shown_size({name: draw})]
-        at += len(own)
-        if draw.shown:
-            values[Symbol("draw", name)] = (
-                to_complex(own).reshape(draw.shape) if draw.shape else own[0]
-            )
-    return values
 
 
 def _between(share: Array, low: Array, high: Array) -> Array:

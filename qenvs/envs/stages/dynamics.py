@@ -7,12 +7,13 @@ from dataclasses import replace
 from qenvs.definition.claims import Claim, Faults
 from qenvs.definition.physics import Physics
 from qenvs.definition.schedule import Schedule, Scheduled
-from qenvs.definition.stages import EvolveStage, MeasureStage
+from qenvs.definition.stages import EvolveStage, MeasureStage, SetStage
 from qenvs.engines.base import Engine, State
 from qenvs.envs.stages.base import Stage
 from qenvs.envs.stages.evolution import Evolution
 from qenvs.envs.stages.measurement import Measurement, WeakMeasurement
 from qenvs.envs.stages.operation import Freeze, Operations, Preparation
+from qenvs.envs.stages.variables import Assignment, Variables
 from qenvs.expressions.deferred import Deferred, symbols_of
 from qenvs.operators.scaling import Scales
 
@@ -21,11 +22,22 @@ class Dynamics:
     """`stages` are those that can act, rescaled. `faults` has the rules that need a guard."""
 
     def __init__(
-        self, physics: Physics, schedule: Schedule, scales: Scales, faults: Faults
+        self,
+        physics: Physics,
+        schedule: Schedule,
+        scales: Scales,
+        faults: Faults,
+        variables: Variables,
     ) -> None:
+        self.variables = variables
         self.physics, self.schedule, self.scales, self.faults = physics, schedule, scales, faults
         self.stages = [_rescaled(listed, scales) for listed in schedule.stages if _acts(listed)]
         self._of_model = self._guards(faults.undecided)
+
+    @property
+    def on_the_state(self) -> list[Scheduled]:
+        """The stages that an engine sees."""
+        return [listed for listed in self.stages if not isinstance(listed.stage, SetStage)]
 
     def preparation(self, engine: Engine[State]) -> Stage:
         every = itertools.chain(self.faults.undecided, *self.faults.of_stages.values())
@@ -36,7 +48,8 @@ class Dynamics:
     def acting(self, engine: Engine[State]) -> list[Stage]:
         made: list[Stage] = []
         for stands_alone, members in itertools.groupby(
-            self.stages, lambda listed: isinstance(listed.stage, EvolveStage | MeasureStage)
+            self.stages,
+            lambda listed: isinstance(listed.stage, EvolveStage | MeasureStage | SetStage),
         ):
             row = list(members)
             if stands_alone:
@@ -46,6 +59,8 @@ class Dynamics:
         return [*made, Freeze()]
 
     def _single(self, engine: Engine[State], listed: Scheduled) -> Stage:
+        if isinstance(listed.stage, SetStage):
+            return Assignment(self.variables, listed)
         claims = self._of_stages([listed])
         if listed.time is not None:
             return Evolution(engine, listed, claims, self.schedule, self.physics, self._of_model)

@@ -13,15 +13,13 @@ model:
     c: {levels: levels}
   let:
     displace(alpha): expm(alpha * c.adag - dag(alpha * c.adag))
-  controls: [re, im, p0, p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12, p13, p14]
+  controls: [re, im, {name: p, count: 15}]
   initial_state: ket(0)
   observables: {n: c.n}
 
 step:
   - gate: displace(re + 1j * im)
-  - gate: >
-      expm(1j * sum([p0, p1, p2, p3, p4, p5, p6, p7, p8, p9, p10, p11, p12, p13, p14][k] * c.proj(k)
-                    for k in range(15)))
+  - gate: expm(1j * sum(p[k] * c.proj(k) for k in range(15)))
   - gate: displace(-re - 1j * im)
 
 target: {state: ket(photons)}

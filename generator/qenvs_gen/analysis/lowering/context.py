@@ -2,16 +2,20 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from qenvs.definition.claims import Place
 from qenvs.definition.targets import TARGETS
 from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.model import LoweredModel
 from qenvs_gen.analysis.lowering.resolver import Resolver, name_parts, placeholder
+from qenvs_gen.analysis.lowering.running import declare_controls, lower_controls, lower_variables
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.diagnostics import Position
 from qenvs_gen.syntax.reading import Node, normalised
+from qenvs_gen.syntax.tree import BROKEN, Expr
 
 # The functions of `qenvs.language` that give such a value, and how its variable is named.
 _PREFIXES = {"measured": "", "previous": "previous_", "measured_before": "previous_"}
@@ -55,8 +59,13 @@ class TaskContext:
         root: Path,
     ) -> None:
         self.source, self.resolver, self.damaged, self.root = source, resolver, damaged, root
-        self.model, self.running = lowered.model, lowered.running
-        self.controls, model = self.model.controls, self.model.source
+        self.model, model = lowered.model, lowered.model.source
+        self.own_controls = declare_controls(source, resolver, scope)
+        self.running = lowered.running | self.own_controls
+        self.controls = {n: self.running[n] for n in (*self.model.controls, *self.own_controls)}
+        kept, variables = lower_variables(source, resolver, scope)
+        named, self.controls_field = lower_controls(source, self.own_controls, resolver, scope)
+        self.variables, self._statements = lowered.variables | variables, [*kept, *named]
         self.pulse_files: dict[Position, ir.PulseFile] = {}
         self.of_the_target = _quantities_of_the_target(source, damaged)
         absent = [] if self.of_the_target else ["fidelity"]
@@ -66,7 +75,27 @@ class TaskContext:
         readers = (*source.entries("step"), *model.entries("dissipators"))
         self.outcomes = Names((entry.text_of("as"), entry) for entry in readers if entry.get("as"))
         self._made: dict[str, dict[str, Meaning]] = {function: {} for function in _PREFIXES}
-        self.previous = {f"previous.{name}": self.value("previous", name) for name in self.controls}
+        self.previous = {
+            f"previous.{name}": self.earlier(name, meaning)
+            if meaning.is_family
+            else self.value("previous", name)
+            for name, meaning in self.controls.items()
+        }
+        # By the name of an array of outcomes, the entries that could make it, with their scopes.
+        self.stems: dict[str, list[tuple[Node, Scope]]] = {}
+        for entry in (entry for entry in readers if entry.get("for")):
+            stem, *rest = name_parts(entry.text_of("as"))
+            if len(rest) == 2 and not rest[1]:
+                seen = lowered.scope if entry.get("monitor") else scope
+                self.stems.setdefault(stem, []).append((entry, seen))
+        self._arrays: dict[str, Meaning] = {}
+
+    def earlier(self, name: str, now: Meaning) -> Meaning:
+        """A family of controls or a variable, one step before."""
+        variable = self.scope.new_variable(f"previous_{name}")
+        value = nodes.call("earlier", nodes.variable(now.variable))
+        self._statements.append(ir.Statement(variable, value, is_optional=True))
+        return replace(now, variable=variable, at=None)
 
     def value(self, function: str, name: str) -> Meaning:
         if name not in self._made[function]:
@@ -75,13 +104,38 @@ class TaskContext:
         return self._made[function][name]
 
     def of_the_step(self, name: str, is_called: bool) -> Meaning | None:
-        """An outcome or the step's index. Neither hides a name that the spec declares."""
-        known = self.scope.names.get(name)
+        """An outcome, an array of them or the step's index. None hides a declared name."""
+        known = self.variables.get(name) or self.scope.names.get(name)
         if known and not known.is_library:
             return None
         if self.outcomes.has(name):
             return self.value("outcome", name)
-        return self.value("step_index", name) if name == "step_index" and not is_called else None
+        if is_called:
+            return None
+        if name == "step_index":
+            return self.value("step_index", name)
+        is_free = name not in self.running and (known is None or known.kind == "function")
+        return self._outcome_array(name) if is_free and name in self.stems else None
+
+    def _outcome_array(self, stem: str) -> Meaning:
+        """The outcomes `as: s{i}` of one loop, in its order."""
+        if stem not in self._arrays:
+            (entry, scope), *others = self.stems[stem]
+            quiet = Resolver([])  # the entry reports its own faults
+            made = quiet.entry(
+                entry, scope, lambda inner: nodes.call("outcome", quiet.outcome_name(entry, inner))
+            )
+            listed = Expr("comprehension", None, made.children)
+            value = BROKEN if quiet.faults else nodes.call("array", listed, source=entry.get("as"))
+            for other, _ in others[:1]:
+                message = (
+                    f"The array `{stem}` is read, but two loops name its outcomes. Rename one."
+                )
+                value = self.resolver.refuse(other.value["as"].at, message)
+            self._arrays[stem] = Meaning(self.scope.new_variable(stem), varies=True)
+            statement = ir.Statement(self._arrays[stem].variable, value, is_optional=True)
+            self._statements.append(statement)
+        return self._arrays[stem]
 
     def guessed(self, function: str, name: str, is_called: bool, scope: Scope) -> Meaning | None:
         """For a name that means nothing in `scope`, but that a family over words could make."""
@@ -95,7 +149,8 @@ class TaskContext:
         return self.value(function, name) if is_possible else None
 
     def placeholders(self) -> list[ir.Statement]:
-        return [
+        """With the statements of its own controls and variables."""
+        return self._statements + [
             placeholder(meaning, function, *([] if function == "step_index" else [name]))
             for function, made in self._made.items()
             for name, meaning in made.items()

@@ -1,6 +1,5 @@
 """Lowering a model, shared or written in its task."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -11,20 +10,23 @@ from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.draws_and_noise import draws_and_lets
 from qenvs_gen.analysis.lowering.resolver import Resolver, placeholder
+from qenvs_gen.analysis.lowering.running import (
+    control_entries,
+    declare_controls,
+    explaining_them,
+    lower_controls,
+    lower_variables,
+)
 from qenvs_gen.analysis.scope import Meaning, Scope
 from qenvs_gen.syntax.reading import Node
 from qenvs_gen.syntax.tree import Expr
-
-_THROUGH_ARGUMENTS = (
-    "Controls and `t` belong in the Hamiltonian, dissipators, stages, rewards and pulses; "
-    "they reach a `let` function through its arguments."
-)
 
 
 class LoweredModel(NamedTuple):
     model: ir.Model
     scope: Scope  # what a task sees of it
     running: dict[str, Meaning]  # the controls and `t`
+    variables: dict[str, Meaning]
 
 
 def lower_model(
@@ -32,24 +34,28 @@ def lower_model(
     resolver: Resolver,
     damaged: frozenset[Place] = frozenset(),
     timing: dict[str, Meaning] | None = None,
-    task_draws: Sequence[str] = (),
+    task: Node | None = None,
 ) -> LoweredModel:
-    """`timing` is given for a model inside a task, which sees it and orders the statements."""
+    """`timing` is given for a model inside a `task`, which sees it and orders the statements."""
     scope = Scope().explaining([*SETTINGS, "duration"], "Only a task and its own model can see it.")
-    scope = scope.explaining(task_draws, "It is the task's draw. Move it to the model's `random`.")
+    if task is not None:
+        own = {
+            ("draw", "random"): task.names("random"),
+            ("variable", "variables"): task.names("variables"),
+            ("control", "controls"): [name.name for name, _ in control_entries(task)],
+        }
+        for (what, key), names in own.items():
+            reason = f"It is the task's {what}. Move it to the model's `{key}`."
+            scope = scope.explaining(names, reason)
     scope = scope.explaining(source.names("random"), "A parameter sees only parameters.")
     scope.taken.update(["t", *SETTINGS, "duration"])
     parameters, declarations, scope = resolver.parameters(
         source, scope.explaining(timing or (), "A parameter sees only parameters.")
     )
     scope = replace(scope, names=(timing or {}) | scope.names)
-    running = {"t": Meaning("t", "number", True, at=source.at)}
-    placeholders = [placeholder(running["t"], "time")]
-    for node in source.entries("controls"):
-        control, meaning = resolver.declare(node.text, node.at, scope, kind="number", varies=True)
-        running[control] = meaning
-        placeholders.append(placeholder(meaning, "control", control))
-    scope = scope.explaining(running, _THROUGH_ARGUMENTS)
+    controls = declare_controls(source, resolver, scope)
+    running = {"t": Meaning("t", "number", True, at=source.at)} | controls
+    scope = explaining_them(source, scope, also=["t"])
     systems = []
     for text, node in source.items("systems"):
         kind = node.kind(["spin", "levels"]) + (" array" if node.get("count") else "")
@@ -61,25 +67,28 @@ def lower_model(
     sizes = scope.without_draws("A size is the same in every episode.")
     space = _space(source.value["systems"], systems, resolver, sizes)
     requirements = [_requirement(node, resolver, scope) for node in source.entries("require")]
-    statements = (*declarations, *drawn, *requirements, *space, *lets, *placeholders)
-    result = _physics(source, resolver, scope, scope.adding(running), damaged)
-    controls = tuple(node.name for node in source.entries("controls"))
+    kept, variables = lower_variables(source, resolver, scope)
+    named, listed = lower_controls(source, controls, resolver, scope)
+    named = [*kept, placeholder(running["t"], "time"), *named]
+    statements = (*declarations, *drawn, *requirements, *space, *lets, *named)
+    result = _physics(source, resolver, scope, scope.adding(running | variables), listed, damaged)
+    exported = [*drawn, *lets, *(each for each in named if not each.is_optional)]
     model = ir.Model(
         name=source.text_of("name") or None,
         units=tuple((key, node.text) for key, node in source.items("units")),
         parameters=parameters,
-        controls=controls,
+        controls=tuple(controls),
         quadratures=_quadratures(source, controls, resolver),
         statements=statements if timing else resolver.ordered(statements, source),
-        result=result if timing else _exporting(result, [*drawn, *lets], source),
+        result=result if timing else _exporting(result, exported, source),
         source=source,
         damaged=damaged,
     )
-    return LoweredModel(model, scope, running)
+    return LoweredModel(model, scope, running, variables)
 
 
 def _quadratures(
-    source: Node, controls: Sequence[str], resolver: Resolver
+    source: Node, controls: dict[str, Meaning], resolver: Resolver
 ) -> tuple[tuple[str, str], ...]:
     pairs, paired = [], set[str]()
     for entry in source.entries("quadratures"):
@@ -87,6 +96,9 @@ def _quadratures(
         for control, node in zip(names, entry.value, strict=True):
             if resolver.is_control(control, node.at, controls) and control in paired:
                 message = f"`{control}` stands twice among the quadratures. Name each control once."
+                resolver.refuse(node.at, message)
+            elif control in controls and controls[control].is_family:
+                message = f"`{control}` is a family. Pair single channels, such as {control}0."
                 resolver.refuse(node.at, message)
             paired.add(control)
         if len(names) == 2:
@@ -98,7 +110,12 @@ def _quadratures(
 
 
 def _physics(
-    source: Node, resolver: Resolver, scope: Scope, running: Scope, damaged: frozenset[Place]
+    source: Node,
+    resolver: Resolver,
+    scope: Scope,
+    running: Scope,
+    controls: Expr,
+    damaged: frozenset[Place],
 ) -> Expr:
     def dissipator(node: Node, inner: Scope) -> Expr:
         value = resolver.within(inner)
@@ -112,8 +129,8 @@ def _physics(
         return Expr("entries", None, tuple(made), group)
 
     keys: dict[str, nodes.Lowering] = {
-        "controls": lambda node: nodes.listed(node, nodes.name),
         "random": lambda _: nodes.named("given.random"),
+        "variables": lambda _: nodes.named("given.variables"),
         "hamiltonian": resolver.within(running),
         "dissipators": dissipators,
         "initial_state": resolver.within(scope),
@@ -122,7 +139,7 @@ def _physics(
     }
     space = nodes.field("space", nodes.variable("space"), None, is_needed=True)
     required = ["hamiltonian"] if ("hamiltonian",) in damaged else []
-    return nodes.record("Physics", source, keys, [space], required)
+    return nodes.record("Physics", source, keys, [space, controls], required)
 
 
 def _exporting(physics: Expr, lets: list[ir.Statement], source: Node) -> Expr:

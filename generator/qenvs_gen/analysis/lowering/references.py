@@ -1,14 +1,17 @@
 """Lowering the keys that decide nothing of a task's behaviour: pulses, policies and checks."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from qenvs.definition.physics import Family
 from qenvs.pulses.stored import StoredPulse, opened
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.context import TaskContext
 from qenvs_gen.analysis.lowering.draws_and_noise import is_shown
-from qenvs_gen.analysis.scope import Meaning, Scope
+from qenvs_gen.analysis.lowering.running import control_entries
+from qenvs_gen.analysis.scope import Meaning, Scope, family_member
 from qenvs_gen.syntax import limits
 from qenvs_gen.syntax.reading import Node, normalised
 from qenvs_gen.syntax.tree import BROKEN, Expr
@@ -37,14 +40,28 @@ def _stored_pulse(source: Node, file: Node, task: TaskContext) -> Expr:
     try:
         path = source.at.path.parent / file.text
         stored = _opened(path, task.root)
-        rows = stored.pulse.to_actions(task.controls).tolist()
+        channels = _channels(task, stored.pulse.channels)
+        rows = stored.pulse.to_actions(channels).tolist()
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         return task.resolver.refuse(file.at, f"The pulse file {file.text} cannot be used: {reason}")
-    if note := stored.pulse.placement(task.controls):
+    if note := stored.pulse.placement(channels):
         task.resolver.warn(file.at, note)
     task.pulse_files[source.at] = ir.PulseFile(path.resolve(), stored)
     return nodes.lazily(nodes.literal(tuple(map(tuple, rows)), source))
+
+
+def _channels(task: TaskContext, in_the_file: Sequence[str]) -> list[str]:
+    """A count that is an expression is not known yet, so there the file's channels are taken."""
+    channels = []
+    for name, count in (*control_entries(task.model.source), *control_entries(task.source)):
+        if count is None:
+            channels.append(name.name)
+            continue
+        size = sum(bool(family_member(channel, [name.name])) for channel in in_the_file)
+        size = int(count.text) if count.text.isdecimal() else max(size, 1)
+        channels += Family(name.name, size).channels
+    return channels
 
 
 def _opened(path: Path, root: Path) -> StoredPulse:
@@ -95,6 +112,8 @@ def _policy_scope(task: TaskContext) -> Scope:
     scope = scope.explaining(task.controls, "A policy reads its last action as previous.<control>.")
     scope = scope.without_draws("A policy reads only draws with `shown: true`.", shown)
     names = {name: meaning for name, meaning in scope.names.items() if name != "action_bound"}
+    names |= {name: meaning for name, meaning in task.variables.items() if meaning.is_shown}
+    scope = scope.explaining(task.variables, "A policy reads only variables with `shown: true`.")
     return replace(scope, names=names | task.previous, elsewhere=scope.elsewhere | _WHY_NOT)
 
 

@@ -3,7 +3,7 @@
 import graphlib
 import keyword
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.checker import Checked, Checker, Lookup, nothing
 from qenvs_gen.analysis.lowering import nodes
-from qenvs_gen.analysis.scope import Meaning, Scope
+from qenvs_gen.analysis.scope import Meaning, Scope, family_member
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node, normalised
@@ -58,13 +58,16 @@ class Resolver:
     def within(self, scope: Scope, lookup: Lookup = nothing) -> nodes.Lowering:
         return lambda source: self.expression(source, scope, lookup)
 
-    def is_control(self, text: str, at: Position, controls: Sequence[str]) -> bool:
-        if normalised(text) not in controls:
+    def is_control(self, text: str, at: Position, controls: Mapping[str, Meaning]) -> bool:
+        """Whether a family is long enough for a channel is left to the runtime's rules."""
+        families = (name for name, meaning in controls.items() if meaning.is_family)
+        is_known = normalised(text) in controls or bool(family_member(normalised(text), families))
+        if not is_known:
             hint = suggestion(text, controls, "The controls are")
             self.refuse(at, f"There is no control `{text}`. {hint}")
-        return normalised(text) in controls
+        return is_known
 
-    def are_controls(self, source: Node, controls: Sequence[str]) -> bool:
+    def are_controls(self, source: Node, controls: Mapping[str, Meaning]) -> bool:
         """Whether its keys are. Each one that is not is reported."""
         return all([self.is_control(k, node.key_at, controls) for k, node in source.value.items()])
 

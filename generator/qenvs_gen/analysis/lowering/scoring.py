@@ -17,13 +17,24 @@ class Scoring:
         self.task, self.resolver = task, task.resolver
         self.known: list[str] = []  # the quantities so far
         time = task.running["t"]
-        scope = task.scope.explaining(task.outcomes.plain, _ONLY_A_STEP.format("outcomes"))
+        scope = task.scope.explaining(
+            [*task.outcomes.plain, *task.stems], _ONLY_A_STEP.format("outcomes")
+        )
         scope = scope.explaining([*task.controls, "previous"], _ONLY_A_STEP.format("the controls"))
         offered = {name: Meaning(name, at=time.at) for name in task.observables.plain}
         from_target = {name: Meaning(name, at=time.at) for name in task.of_the_target}
-        self.scope = replace(scope, names=from_target | offered | scope.names | {"t": time})
-        self.functions = {k: v for k, v in OF_SYSTEMS.items() if k not in offered | scope.names}
+        running = task.variables | {"t": time}
+        self.scope = replace(scope, names=from_target | offered | scope.names | running)
+        self.functions = {
+            k: v for k, v in OF_SYSTEMS.items() if k not in offered | scope.names | running
+        }
         self.with_controls = task.running | task.previous
+        reported = [*task.of_the_target, *task.source.names("quantities")]
+        self.former = {
+            f"previous.{name}": task.earlier(name, meaning)
+            for name, meaning in task.variables.items()
+            if name not in reported and not task.observables.has(name)
+        }
 
     def quantities(self, source: Node) -> Expr:
         made = []
@@ -48,8 +59,9 @@ class Scoring:
         return self.resolver.refuse(source.at, message)
 
     def of_a_step(self, source: Node) -> Expr:
-        scope = self.scope.adding(self.with_controls).explaining(
-            ["previous"], "`previous.` goes before a control, an observable or a quantity."
+        scope = self.scope.adding(self.with_controls | self.former).explaining(
+            ["previous"],
+            "`previous.` goes before a control, an observable or a quantity, or a variable.",
         )
         return self.resolver.expression(source, scope, self._of_a_step)
 

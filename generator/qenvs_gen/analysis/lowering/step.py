@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from qenvs.support import limits
+from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis.lowering import nodes
 from qenvs_gen.analysis.lowering.context import TaskContext
 from qenvs_gen.analysis.scope import Meaning, Scope
@@ -16,6 +17,7 @@ _KINDS = {
     "channel": "ChannelStage",
     "reset": "ResetStage",
     "measure": "MeasureStage",
+    "set": "SetStage",
 }
 _NOT_THE_STATE = "A stage cannot read the state. Measure it, and read the outcome."
 _NOT_YET = "It is read before it is measured. Put its stage first."
@@ -23,7 +25,10 @@ _NOT_YET = "It is read before it is measured. Put its stage first."
 
 def lower_step(source: Node, task: TaskContext) -> Expr:
     resolver = task.resolver
-    outer = task.scope.adding(task.running).explaining(task.observables.plain, _NOT_THE_STATE)
+    outer = task.scope.adding(task.running | task.variables)
+    outer = outer.explaining(task.observables.plain, _NOT_THE_STATE)
+    reported = [*task.of_the_target, *task.source.names("quantities")]
+    outer = outer.explaining(reported, _NOT_THE_STATE)
     outer = outer.explaining(["previous"], "A stage sees only its own step.")
     later = [normalised(stage.text_of("as")) for stage in source.value]  # outcomes still to come
 
@@ -34,6 +39,10 @@ def lower_step(source: Node, task: TaskContext) -> Expr:
 
     def stage(node: Node, scope: Scope) -> Expr:
         kind, value = node.kind(_KINDS), resolver.within(scope, lookup)
+        if kind == "set":
+            return nodes.record(
+                _KINDS[kind], node, {kind: partial(_set, task, value), "when": value}
+            )
         subject, meaning = resolver.checked(node.value[kind], scope, lookup)
         systems = subject if meaning.kind == "list" else Expr("list", None, (subject,))
         keys: dict[str, nodes.Lowering] = {
@@ -52,6 +61,19 @@ def lower_step(source: Node, task: TaskContext) -> Expr:
         later.pop(0)
     limit = Limit(limits.STAGES, "A step has too many stages")
     return Expr("entries", limit, tuple(entries), source)
+
+
+def _set(task: TaskContext, value: nodes.Lowering, source: Node) -> Expr:
+    made = nodes.by_name(source, value)
+    for text, node in source.value.items():
+        if normalised(text) not in task.variables:
+            hint = suggestion(text, task.variables, "The variables are")
+            if "[" in text:
+                hint = "Assign to the whole array."
+            elif not task.variables:
+                hint = "Declare it under `variables`."
+            made = task.resolver.refuse(node.key_at, f"There is no variable `{text}`. {hint}")
+    return made
 
 
 def _on(systems: Expr, state: Expr) -> Expr:

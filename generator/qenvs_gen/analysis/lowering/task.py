@@ -14,6 +14,7 @@ from qenvs_gen.analysis.lowering.draws_and_noise import draws_and_lets, lower_no
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
 from qenvs_gen.analysis.lowering.references import lower_check, lower_policy, lower_pulse
 from qenvs_gen.analysis.lowering.resolver import Resolver
+from qenvs_gen.analysis.lowering.running import control_entries, explaining_them
 from qenvs_gen.analysis.lowering.scoring import Scoring
 from qenvs_gen.analysis.lowering.step import lower_step
 from qenvs_gen.analysis.scope import LIBRARY, Meaning, Scope
@@ -35,13 +36,11 @@ def lower_task(
     """`shared` is the model that the task names; files may be read under `root` alone."""
     timing = {name: Meaning(name, "number", at=source.at) for name in (*SETTINGS, "duration")}
     inner = frozenset(place[1:] for place in damaged if place[0] == "model")
-    lowered = shared or lower_model(
-        source.value["model"], resolver, inner, timing, source.names("random")
-    )
+    lowered = shared or lower_model(source.value["model"], resolver, inner, timing, source)
     model, scope = lowered.model, replace(lowered.scope, taken=set(lowered.scope.taken))
     # A task may reuse the name of a model's `let`, but not of a parameter, control or system.
     free = {normalised(head.partition("(")[0]) for head, _ in model.source.items("let")}
-    visible = (scope.names | lowered.running).items()
+    visible = (scope.names | lowered.running | lowered.variables).items()
     resolver.declared = {
         n: m.at for n, m in visible if m.at and n not in {*free, "ket", "duration"}
     }
@@ -50,7 +49,7 @@ def lower_task(
     parameters, declarations, only_parameters = resolver.parameters(source, only_parameters)
     own = {p.name: only_parameters.names[p.name] for p in parameters}
     scope = replace(scope, names=timing | scope.names).adding(own).quoting(only_parameters.words)
-    draws, lets, scope = draws_and_lets(source, resolver, scope)
+    draws, lets, scope = draws_and_lets(source, resolver, explaining_them(source, scope))
     settings = {
         name: resolver.expression(source.get(name), _fixed(scope, f"`{name}`"))
         for name in SETTINGS
@@ -78,6 +77,7 @@ def lower_task(
         deprecated=deprecated.to_json() if deprecated else False,
         model=model,
         parameters=parameters,
+        controls=tuple(task.own_controls),
         new_defaults=new_defaults,
         settings=settings,
         pulses=task.pulse_files,
@@ -107,6 +107,7 @@ def _task(task: TaskContext, scope: Scope, parameters: tuple[ir.Parameter, ...])
 
     keys: dict[str, nodes.Lowering] = {
         "random": lambda _: nodes.named("given.random"),
+        "variables": lambda _: nodes.named("given.variables"),
         "initial_state": resolver.within(scope),
         "target": lambda node: _target(node, resolver, scope),
         "step": lambda node: lower_step(node, task),
@@ -126,6 +127,8 @@ def _task(task: TaskContext, scope: Scope, parameters: tuple[ir.Parameter, ...])
         "checks": checks,
     }
     first = [nodes.field("model", nodes.variable("model"), None, is_needed=True)]
+    if task.own_controls:
+        first.append(task.controls_field)
     if not task.source.get("dt"):
         first.append(nodes.field("dt", nodes.variable("dt"), "dt"))
     required = ["horizon", "reward", *(["target"] if ("target",) in task.damaged else [])]
@@ -145,7 +148,7 @@ def _target(source: Node, resolver: Resolver, scope: Scope) -> Expr:
     return nodes.record(TARGETS[kind].__name__, source, {}, fields)
 
 
-def _actions(source: Node, resolver: Resolver, scope: Scope, controls: tuple[str, ...]) -> Expr:
+def _actions(source: Node, resolver: Resolver, scope: Scope, controls: dict[str, Meaning]) -> Expr:
     resolver.are_controls(source, controls)
     value = resolver.within(_fixed(scope, "A control's limit or filter"))
     keys = dict.fromkeys(["min", "max", "values", "lowpass"], value) | {"unit": nodes.word}
@@ -171,10 +174,13 @@ def _refuse_unused_controls(task: TaskContext, call: Expr) -> None:
         return
     used = set().union(*(field.variables for field in fields))
     where = f" in {task.source.text_of('id')}" if model.name else ""
-    for control, node in zip(model.controls, model.source.entries("controls"), strict=True):
-        meanings = (task.running[control], task.value("previous", control))
+    for node, _ in (*control_entries(model.source), *control_entries(task.source)):
+        control = node.name
+        meanings = (task.running[control], task.previous[f"previous.{control}"])
         if used.isdisjoint(meaning.variable for meaning in meanings):
             advice = "Put it in the Hamiltonian or a stage, or remove it."
+            if control in task.own_controls:
+                advice = "Put it in a stage or the reward, or remove it."
             task.resolver.refuse(node.at, f"The control `{control}` is never used{where}. {advice}")
 
 

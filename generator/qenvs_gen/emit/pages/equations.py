@@ -10,7 +10,7 @@ from qenvs_gen.emit.pages import latex
 from qenvs_gen.syntax.parser import parse, parse_loop
 from qenvs_gen.syntax.reading import Node
 
-# In these three tables, each key has what stands before its value.
+# In these tables, each key has what stands before its value.
 _STAGE = {
     "evolve": r"\tau = ",
     "gate": "U = ",
@@ -29,6 +29,11 @@ _DRAW = {
     "weights": r"\text{ with the weights } ",
     "haar_ket": r"\text{a Haar-random state of } ",
     "haar_unitary": r"\text{a Haar-random unitary of size } ",
+}
+_VARIABLE = {
+    "start": r"\text{starts at } ",
+    "min": r"\text{at least } ",
+    "max": r"\text{at most } ",
 }
 _CORRELATION = r"\langle \delta(t) \, \delta(t + \Delta t) \rangle = "
 _DRIFT = {
@@ -69,6 +74,10 @@ def equations(spec: ir.Task, written: Document) -> dict[str, list[Any]]:
             rf"{latex.head(name)} \sim {' '.join(_clauses(draw, _DRAW))}"
             for name, draw in (*model.items("random"), *task.items("random"))
         ],
+        "variables": [
+            rf"{latex.head(name)} \; {_joined(entry, *_clauses(entry, _VARIABLE))}"
+            for name, entry in (*model.items("variables"), *task.items("variables"))
+        ],
         "lets": _lets(spec, written, of_the_policy + [node for _, node in actions]),
         "stages": list(map(_stage, task.entries("step"))),
         "drifts": [
@@ -107,6 +116,12 @@ def _monitor(source: Node) -> Equation:
 
 
 def _stage(source: Node) -> Equation:
+    if source.get("set"):
+        lines = [
+            rf"{latex.head(name)} &\leftarrow {_typeset(n)}" for name, n in source.items("set")
+        ]
+        formula = r"\begin{aligned} " + " \\\\\n".join(lines) + r" \end{aligned}"
+        return Equation("set", "", _joined(source, formula, *_clauses(source, _STAGE)))
     kind = "weak" if source.get("noise") else source.kind(_STAGE)
     return Equation(kind, source.text_of("as"), _joined(source, *_clauses(source, _STAGE)))
 

@@ -1,12 +1,15 @@
 """A page for each task, and an index of them with a gallery."""
 
 import functools
+import itertools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import jinja2
 
+from qenvs.definition.task import Channel, Task
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiled
 from qenvs_gen.analysis.document import document
@@ -39,6 +42,7 @@ def render_pages(
             written=written,
             parameters=written["model"].get("parameters", {}) | written.get("parameters", {}),
             versions=[each for each in by_version if ir.family(each.id) == ir.family(task_id)],
+            controls=list(_control_rows(task)),
             known=known,
             wigner=wigner,
             equations=equations(spec, written),
@@ -48,6 +52,16 @@ def render_pages(
         rows = [(i, baselines.summary(known, metrics[i])) for i, known in sorted(scores.items())]
         files[folder / "baselines.md"] = _template("baselines").render(rows=rows)
     return files | {folder / "README.md": _template("index").render(entries=entries, scores=scores)}
+
+
+def _control_rows(task: Task) -> Iterator[tuple[list[str], Channel]]:
+    """A family's equal channels share a row, which names the first and the last."""
+    family_of = task.model.family_of
+    for (_, channel), row in itertools.groupby(
+        task.channels, lambda c: (family_of.get(c.name, c.name), replace(c, name=""))
+    ):
+        first, *others = (each.name for each in row)
+        yield [first, *others[-1:]], channel
 
 
 @functools.cache

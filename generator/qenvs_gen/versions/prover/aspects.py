@@ -9,6 +9,7 @@ from typing import Any
 
 from qenvs.definition.targets import TARGETS
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, free_in, product, total
+from qenvs_gen.versions.prover.library import LISTED_CONTROLS
 from qenvs_gen.versions.prover.numbers import RUNNING, is_running, symbol
 from qenvs_gen.versions.prover.operators import Operators
 from qenvs_gen.versions.prover.values import (
@@ -21,12 +22,14 @@ from qenvs_gen.versions.prover.values import (
 )
 
 Fields = dict[Any, Any]
+_LIMITS = {"min", "max"}
 
 
 def aspects(task: Construct, operators: Operators) -> dict[str, Any]:
     own = dict(task.fields)
     model, numbers = dict(own.pop("model").fields), operators.numbers
-    controls, target = model.pop("controls"), own.pop("target", Construct("NoTarget", ()))
+    controls = model.pop("controls") + own.pop("controls", ())
+    target = own.pop("target", Construct("NoTarget", ()))
     jumps = [Repeated.of(entry) for entry in model.pop("dissipators", ())]
     hamiltonian, step = model.pop("hamiltonian", ZERO), own.pop("step", None)
     opening = _surely_forgets(step) or _opening(jumps, operators)
@@ -43,6 +46,7 @@ def aspects(task: Construct, operators: Operators) -> dict[str, Any]:
     found = {
         "the size of the systems": [(s.size, s.count) for s in model.pop("space").systems],
         "the draws": _draws(model.pop("random", {}) | own.pop("random", {})),
+        "the variables": _variables(model.pop("variables", {}) | own.pop("variables", {})),
         "the horizon": own.pop("horizon"),
         "the bounds": _channels(controls, own.pop("actions", ()), own.pop("action_bound", None)),
         "the dynamics": (hamiltonian, _lindbladian(jumps, operators), opening),
@@ -160,11 +164,36 @@ def _draw(form: Construct) -> dict[str, Any]:
     return fields
 
 
-def _channels(controls: tuple[str, ...], actions: Any, bound: Form | None) -> list[Fields]:
+def _variables(variables: Mapping[str, Construct]) -> tuple[list[str], dict[str, Any]]:
+    """The shown ones in order, and all by name."""
+    fields = {name: dict(form.fields) for name, form in variables.items()}
+    return [name for name in fields if "shown" in fields[name]], fields
+
+
+def _channels(controls: tuple[str | Construct, ...], actions: Any, bound: Form | None) -> list[Any]:
     written = {n: {k: v for k, v in action.fields if k != "unit"} for n, action in actions}
     limits = {} if bound is None else {"min": -bound, "max": bound}
-    own = [written.get(name, {}) for name in controls]
-    return [fields if "values" in fields else limits | fields for fields in own]
+
+    def channel(name: str, family: Fields) -> Fields:
+        own = written.get(name, {})
+        dropped = ("min", "max") if "values" in own else ("values",) if _LIMITS & set(own) else ()
+        fields = {key: value for key, value in family.items() if key not in dropped} | own
+        return fields if "values" in fields else limits | fields
+
+    made: list[Any] = []
+    for entry in controls:
+        if isinstance(entry, str):
+            made.append(channel(entry, {}))
+            continue
+        name, count = dict(entry.fields).values()
+        if count.rational in range(1, LISTED_CONTROLS + 1):
+            made += [
+                channel(f"{name}{k}", written.get(name, {})) for k in range(int(count.rational))
+            ]
+        else:
+            own = {n.removeprefix(name): written[n] for n in written if n.startswith(name)}
+            made.append((count, limits, own))
+    return made
 
 
 def _target(target: Construct, operators: Operators) -> Any:

@@ -26,9 +26,10 @@ class ComplexTyped(Form):
 
 
 def causes_of(value: Any) -> tuple[Form, ...]:
-    """Those of a number, or of all the entries of a list."""
+    """Those of a number, or of all the entries of a list or an array."""
     if isinstance(value, tuple):
         return tuple(cause for entry in value for cause in causes_of(Repeated.of(entry).value))
+    value = getattr(value, "entry", value)  # of an array
     return value.causes if isinstance(value, ComplexTyped) else ()
 
 

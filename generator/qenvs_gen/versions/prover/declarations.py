@@ -8,6 +8,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from qenvs_gen.versions.prover.arrays import ArrayForm
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, free_in
 from qenvs_gen.versions.prover.numbers import Numbers, symbol
 from qenvs_gen.versions.prover.values import Construct, is_listed, sites_of
@@ -40,6 +41,7 @@ class Declarations:
         self.declared: dict[str, Declared] = {}
         self.values: dict[str, Any] = {}
         self.random: dict[str, Construct] = {}
+        self.variables: dict[str, Construct] = {}
         self._new_defaults: dict[str, Callable[[], Any]] = {}
         self.real, self.integer, self.flag, self.choice = (
             functools.partial(self._declare, kind) for kind in ("real", "integer", "flag", "choice")
@@ -65,6 +67,11 @@ class Declarations:
         if form.name not in ("HaarKet", "HaarUnitary"):
             return drawn
         return Form.of(Atom(form.name, drawn, sites=sites_of(fields.get("haar_ket"))))
+
+    def variable(self, name: str, form: Construct) -> Form | ArrayForm:
+        self.variables[name], start = form, dict(form.fields)["start"]
+        value = symbol("variable", name)
+        return ArrayForm(start.length, value) if isinstance(start, ArrayForm) else value
 
     def require(self, condition: Any, _: str) -> None:
         if not isinstance(condition, Form):

@@ -1,11 +1,13 @@
 """The names of `qenvs.language`, on normal forms. One that is not listed here stays opaque."""
 
 import functools
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.expressions.spans import EVERYTHING
+from qenvs_gen.versions.prover.arrays import ArrayForm, entrywise, has_array
 from qenvs_gen.versions.prover.complex_typed import causes_of, typed
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Form, Support, Unprovable, product, total
 from qenvs_gen.versions.prover.numbers import PI, symbol
@@ -24,11 +26,13 @@ from qenvs_gen.versions.prover.values import (
 
 _KEEP_THE_TYPE = {"sum", "prod", "dag", "plus_hc"}
 _KEEP_THE_TYPE |= {name for name, row in FUNCTIONS.items() if row.of_rectangle and not row.is_real}
+LISTED_CONTROLS = 256  # a family up to this count equals its channels, written one by one
 
 
 class Library:
     def __init__(self, operators: Operators, controls: tuple[str, ...]) -> None:
         self.operators, self.numbers = operators, operators.numbers
+        self.controls, self._counts = controls, dict[str, Form]()  # of the families so far
         self.systems: dict[str, SystemForm] = {}
         self._known: dict[str, Any] = {
             "pi": PI,
@@ -41,9 +45,11 @@ class Library:
             "step_index": lambda: symbol("step", "step_index"),
             "purity": functools.partial(_of_systems, "purity"),
             "entropy": functools.partial(_of_systems, "entropy"),
-            # A control goes by its place in the action, so it may be renamed.
-            "control": lambda name: symbol("control", controls.index(name)),
-            "previous": lambda name: symbol("previous", controls.index(name)),
+            "control": self._control,
+            "previous": lambda name: symbol("previous", self._place(name)),
+            "earlier": _earlier,
+            "array": ArrayForm.of,
+            "linspace": self._linspace,
             "range": lambda a, b=None, stride=ONE: Range(a if b else ZERO, b or a, stride),
             "sum": self._sum,
             "prod": self._product,
@@ -65,8 +71,29 @@ class Library:
             return lambda *arguments: typed(found(*arguments), name, *arguments)
         return found
 
-    def _function(self, name: str, *arguments: Any) -> Form:
+    def _place(self, control: str) -> Form:
+        """A control goes by its place in the action, so it may be renamed."""
+        before = self.controls[: self.controls.index(control)]
+        return total(self._counts.get(name, ONE) for name in before)
+
+    def _control(self, name: str, count: Form | None = None) -> Form | ArrayForm:
+        first = self._place(name)
+        if count is None:
+            return symbol("control", first)
+        self._counts[name] = count
+        if count.rational in range(1, LISTED_CONTROLS + 1):
+            places = range(int(count.rational or 0))
+            return ArrayForm.of(tuple(symbol("control", first + k) for k in places))
+        return ArrayForm(count, symbol("control", ("from", first)))
+
+    def _linspace(self, first: Form, last: Form, count: Form) -> ArrayForm:
+        self.numbers.defined("length", count)
+        return ArrayForm(count, opaque("linspace", first, last, count, is_number=True))
+
+    def _function(self, name: str, *arguments: Any) -> Form | ArrayForm:
         numbers, row = self.numbers, FUNCTIONS.get(name)
+        if row and has_array(arguments):
+            return entrywise(numbers, name, functools.partial(self._function, name), *arguments)  # type: ignore[arg-type]
         if row and are_numbers(arguments):
             if not row.of_rectangle:
                 arguments = tuple(map(numbers.ordered, arguments))
@@ -93,7 +120,8 @@ class Library:
         return SpaceForm(tuple(self.systems.values()))
 
     def _sum(self, values: Any, start: Form = ZERO) -> Form:
-        if isinstance(values, Range):
+        values = getattr(values, "listed", ()) or values
+        if isinstance(values, Range | ArrayForm):
             return start + opaque("sum of", values, is_number=True)
         runs = list(map(Repeated.of, values))
         if not all(isinstance(each, Form) for each in (start, *(run.value for run in runs))):
@@ -101,12 +129,18 @@ class Library:
         return total([start, *map(self.operators.summed, runs)])
 
     def _product(self, values: Any) -> Form:
-        if is_listed(values):
+        if _holds_array(values):
+            raise Unprovable("it multiplies a list of arrays")
+        if is_listed(values := getattr(values, "listed", ()) or values):
             return product(values)
-        return opaque("prod", values, is_number=isinstance(values, Range) or are_numbers(values))
+        is_number = isinstance(values, Range | ArrayForm) or are_numbers(values)
+        return opaque("prod", values, is_number=is_number)
 
-    def _extreme(self, name: str, *values: Any) -> Form:
+    def _extreme(self, name: str, *values: Any) -> Any:
         entries = values[0] if len(values) == 1 else values
+        entries = getattr(entries, "listed", ()) or entries
+        if _holds_array(entries):
+            return entrywise(self.numbers, name, lambda *row: self._extreme(name, row), *entries)
         if is_listed(entries) and entries and are_numbers(entries):
             return self.numbers.extreme(name, list(entries))
         self.numbers.defined(name, entries, *causes_of(entries))
@@ -122,6 +156,19 @@ class Library:
             return opaque("diag", entries)
         places = range(len(entries))
         return self._matrix(tuple(tuple(entries[i] * int(i == j) for j in places) for i in places))
+
+
+def _holds_array(values: Any) -> bool:
+    return isinstance(values, tuple) and has_array([Repeated.of(each).value for each in values])
+
+
+def _earlier(now: Form | ArrayForm) -> Form | ArrayForm:
+    if isinstance(now, Form):
+        role, name = next(now.atoms).parts
+        return symbol("previous" if role == "control" else "former", name)
+    if now.listed:
+        return ArrayForm.of(tuple(map(_earlier, now.listed)))
+    return replace(now, entry=_earlier(now.entry))  # type: ignore[arg-type]
 
 
 def _of_systems(name: str, *systems: SystemForm) -> Form:

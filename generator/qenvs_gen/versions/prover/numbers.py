@@ -26,7 +26,8 @@ I, PI = Form.of(IMAGINARY), Form.of(Atom("pi"))  # noqa: E741
 _NEVER_NEGATIVE = {"pi", "prime", "positive", "abs"}
 _REAL = {*_NEVER_NEGATIVE, "symbol", "min", "max", "nominal", "purity", "entropy", "eigenvalue"}
 _REAL |= {name for name, row in FUNCTIONS.items() if row.is_real or not row.of_rectangle}
-RUNNING = ("control", "previous", "time", "step", "measured", "before", "outcome", "draw")
+RUNNING = {"control", "previous", "time", "step", "measured", "before", "outcome", "draw"}
+RUNNING |= {"variable", "former"}
 _MOST_EXPANDED = 64  # whole power
 _SMALLEST = Fraction(math.ulp(0.0))
 
@@ -84,7 +85,9 @@ class Numbers:
 
     def assume(self, value: Form, strictly: bool = False) -> None:
         """That it is not negative, without which the task is refused."""
-        if self.guard == ONE and value.rational is None:
+        # A variable has another value in each stage, so what holds in one is no fact.
+        is_steady = all(atom.parts[0] != "variable" for atom in free_in(value))
+        if self.guard == ONE and value.rational is None and is_steady:
             # What is above 0 is at least the smallest float.
             self.facts.add(value.normalised - Form.of(_SMALLEST if strictly else 0))
         self.need(self.positive(value) if strictly else ONE - self.positive(-value))

@@ -7,6 +7,7 @@ from typing import Any
 
 from qenvs_gen.analysis import ir
 from qenvs_gen.syntax.tree import Expr
+from qenvs_gen.versions.prover.arrays import ArrayForm, entrywise, has_array
 from qenvs_gen.versions.prover.complex_typed import typed
 from qenvs_gen.versions.prover.forms import ONE, ZERO, Atom, Form, Unprovable, product
 from qenvs_gen.versions.prover.library import Library
@@ -36,7 +37,7 @@ class Symbolic:
 
     def __init__(self, spec: ir.Task, given: Any, numbers: Numbers) -> None:
         self.spec, self.numbers, self.operators = spec, numbers, Operators(numbers)
-        self.library = Library(self.operators, spec.model.controls)
+        self.library = Library(self.operators, spec.model.controls + spec.controls)
         self.variables: Variables = ChainMap({"given": given})
         self._depth = self._steps = 0
 
@@ -77,6 +78,8 @@ class Symbolic:
                 return ONE - self._truth(child(0))
             case "unary":
                 operand = child(0)
+                if has_array([operand]) and expr.value == "-":
+                    return self._calculate("*", -ONE, operand)
                 return typed(-operand, "-", operand) if expr.value == "-" else operand
             case "compare":
                 return self._compare(expr.value, child(0), child, 1)
@@ -140,6 +143,8 @@ class Symbolic:
             return self._looped(Range(ZERO, source.count or ZERO, ONE), body)
         if isinstance(source, Range):
             return self._looped(source, body)
+        if isinstance(source, ArrayForm):
+            return self._looped(Range(ZERO, source.length, ONE), body)
         length = (
             Form.of(len(source)) if is_listed(source) else opaque("len", source, is_number=True)
         )
@@ -178,6 +183,12 @@ class Symbolic:
             second = other()
         if isinstance(first, Form) and isinstance(second, Form):
             return typed(holds * first + (ONE - holds) * second, "if", holds, first, second)
+        if has_array([first, second]):
+            if getattr(first, "length", None) != getattr(second, "length", None):
+                raise Unprovable("a number decides between values of two shapes")
+            return entrywise(
+                self.numbers, "if", lambda c, a, b: c * a + (ONE - c) * b, holds, first, second
+            )
         if not (isinstance(first, tuple) and isinstance(second, tuple)):
             raise Unprovable("a number decides between texts, systems or None")
         ways = ((first, holds), (second, ONE - holds))
@@ -191,8 +202,16 @@ class Symbolic:
 
     def _compare(
         self, signs: tuple[str, ...], left: Any, child: Callable[[int], Any], place: int
-    ) -> Form:
+    ) -> Any:
         right, sign = child(place), signs[place - 1]
+        if has_array([left, right]) and len(signs) == 1 and not sign.startswith("is"):
+            return entrywise(
+                self.numbers,
+                sign,
+                lambda a, b: self._compare(signs, a, lambda _: b, 1),
+                left,
+                right,
+            )
         if isinstance(left, str | None) or isinstance(right, str | None):
             holds = Form.of(int((left == right) == (sign in ("==", "is"))))
         elif not (isinstance(left, Form) and isinstance(right, Form) and (left - right).is_number):
@@ -212,6 +231,8 @@ class Symbolic:
 
     def _calculate(self, sign: str, left: Any, right: Any) -> Any:
         numbers = self.numbers
+        if has_array([left, right]):
+            return entrywise(numbers, sign, functools.partial(self._calculate, sign), left, right)
         if not (isinstance(left, Form) and isinstance(right, Form)):
             return self._of_lists(sign, left, right)
         if sign in "+-*":
@@ -245,12 +266,13 @@ class Symbolic:
             return self.operators.element(container, index)
         if isinstance(index, str):
             return container[index]
+        container = getattr(container, "listed", ()) or container
         if is_listed(container) and index.rational in range(-len(container), len(container)):
             return container[int(index.rational)]
         is_table = is_listed(container) and all(map(is_listed, container))
         if is_table and len(set(map(len, container))) == 1:
             return tuple(self._entry(column, index) for column in zip(*container, strict=True))
-        entries = () if isinstance(container, Range) else container
+        entries = () if isinstance(container, Range | ArrayForm) else container
         if not all(isinstance(Repeated.of(entry).value, Form) for entry in entries):
             raise Unprovable("a parameter picks from a list of lists, texts or systems")
         self.numbers.defined("index", container, index)

@@ -15,7 +15,7 @@ from qenvs.expressions.functions import COMPARISONS, KINKS, STEPS
 Ranges = Mapping[Symbol, Sequence[float]]  # the ends, and any values that occur exactly
 TOLERANCE = 1e-10  # relative; writing the same physics another way changes only the rounding
 _POINTS = 512
-_OPAQUE_POINTS = 12  # where each needs a dense matrix
+_OPAQUE_POINTS = 12  # where each needs a dense matrix or an array
 _CROSSINGS = 8  # that are looked for, of one switch
 
 
@@ -65,7 +65,7 @@ def _values(value: Any, points: dict[Symbol, np.ndarray]) -> Any:
 
 def _is_opaque(function: Function) -> bool:
     values = [function.value, *function.quantities.values()]
-    return any(node.op == "array" for node in deferred.in_order(values))
+    return any(node.op == "array" or node.length for node in deferred.in_order(values))
 
 
 def _indices(function: Function) -> set[Symbol]:

@@ -17,14 +17,16 @@ from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet, domain_of
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.spectral_density import FREQUENCY
-from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage
+from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage, SetStage
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget
 from qenvs.definition.task import Task
+from qenvs.definition.variables import variable_ranges
 from qenvs.distributions import SpectralNoise
 from qenvs.expressions.deferred import TIME, Deferred, Symbol, substituted, symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import Interval
 from qenvs.operators import scalars
+from qenvs.operators.arrays import Vector
 from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import Sites, dimension
 from qenvs.operators.states import real_part
@@ -32,7 +34,7 @@ from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
 from qenvs_gen.versions.witness.agreement import Function, agree
 
-_FAR = 5.0  # stands in for an end that an outcome does not have, or that a draw moves
+_FAR = 5.0  # stands in for an end that an outcome or a variable does not have, or that a draw moves
 
 
 class Behaviour:
@@ -54,6 +56,10 @@ class Behaviour:
         aspects = {
             "the size of the systems": self.space.dims,
             "the draws": [shown, {name: _form(draw) for name, draw in task.draws.items()}],
+            "the variables": [
+                [name for name, variable in task.variables.items() if variable.shown],
+                {name: vars(variable) for name, variable in task.variables.items()},
+            ],
             "the horizon": task.horizon,
             "dt": task.dt,
             "the bounds": [[c.low, c.high, c.values or (), c.lowpass] for c in task.channels],
@@ -81,6 +87,12 @@ class Behaviour:
         for key in (Symbol("outcome", name) for name in task.outcome_names):
             ends = np.nan_to_num(self.schedule.ranges[key], posinf=_FAR, neginf=-_FAR)
             found[key] = self.schedule.values.get(key, (*ends, 0.0, 1.0, 2.0))
+        for key, (low, high) in variable_ranges(task.variables, task.symbols).items():
+            middle = min(max(low, 0.0), high)
+            found[key] = (
+                middle - _FAR if low == -math.inf else low,
+                middle + _FAR if high == math.inf else high,
+            )
         drawn = domain_of(task.draws)
         found |= {**drawn.ranges, **drawn.values}
         reduced = (key for key in symbols_of(*self.quantities.values()) if key.role == "reduced")
@@ -115,6 +127,9 @@ class Behaviour:
             return [[name, self._comparable(value[name])] for name in sorted(value)]
         if isinstance(value, list | tuple):
             return list(map(self._comparable, value))
+        if isinstance(value, Vector):  # as one number, in which every entry has its own weight
+            weights = scalars.call("cos", scalars.linspace(1, 2.4 * value.length, value.length))
+            return [value.length, self._comparable(scalars.sum(weights * value))]
         if not isinstance(value, Deferred):
             return value
         is_measured = any(role == "measured" for role, _ in value.symbols)
@@ -145,6 +160,8 @@ class Behaviour:
         stage = each.stage
         if each.time is not None:
             return each.time
+        if isinstance(stage, SetStage):
+            return list(stage.set.items())
         if isinstance(stage, ResetStage):
             return _placed(operations.reset_state(stage, self.space))
         if isinstance(stage, MeasureStage):
