@@ -8,9 +8,11 @@ from functools import reduce
 from pathlib import Path
 
 import numpy as np
+import yaml
 from scipy.integrate import quad, solve_ivp
 from scipy.linalg import cosm, expm
 from scipy.optimize import minimize
+from scipy.signal import lfilter
 from scipy.sparse import csr_array
 from scipy.sparse.linalg import expm_multiply
 from scipy.stats import norm
@@ -282,7 +284,51 @@ def coupler(pulse, levels=4):
     return {"fidelity": -best.fun}
 
 
+def filtered_cz(pulse):
+    pole, a, one = np.exp(-0.05 * np.pi), lowering(3), np.eye(3)
+    ladders = kron(a, one), kron(one, a)
+    arrived = lfilter([(1 - pole) ** 2], np.poly([pole, pole]), pulse, axis=0)
+
+    def hamiltonian(g, *own):
+        total = g * (ladders[0].T @ ladders[1] + ladders[1].T @ ladders[0])
+        for b, (d, x, y) in zip(ladders, np.reshape(own, (3, 2)).T, strict=True):
+            total = total + d * b.T @ b - 0.2 * np.pi * b.T @ b.T @ b @ b
+            total = total + (x + 1j * y) * b + (x - 1j * y) * b.T
+        return total
+
+    block = propagator(hamiltonian, arrived, 1.0)[np.ix_([0, 1, 3, 4], [0, 1, 3, 4])]
+    return {"fidelity": gate_fidelity(block, np.diag([1, 1, 1, -1]))}
+
+
+def cavity_state():
+    """Two measurements tell the photon number modulo 4, and a Fock state stays one until then."""
+    spec = yaml.safe_load((TASKS / "feedback" / "CavityState-v0.yaml").read_text("utf-8"))
+    raising, a = kron(np.eye(20), lowering(2).T), kron(lowering(20), np.eye(2))
+    weights, total = 0.5 ** np.arange(20) / (2 - 2.0**-19), 0.0
+    for rest, sequence in enumerate(spec["let"]["sequences"]):
+        whole = np.eye(40)
+        for x, y, u, v in sequence:
+            for half in ((x + 1j * y) * raising, (u + 1j * v) * a @ raising):
+                whole = expm(-0.5j * (half + half.conj().T)) @ whole
+        total += (weights * abs(whole[[3, 5, 7], 1::2].sum(axis=0)) ** 2 / 3)[rest::4].sum()
+    return {"fidelity": total}
+
+
+def bayes_risk(steps):
+    """The mean posterior variance under the reference policy, summed over all records."""
+    grid = (np.arange(2000) + 0.5) / 2000
+    joint, variances = np.full((1, 2000), 1 / 2000), np.array([1 / 12])
+    for _ in range(steps):
+        wait = np.minimum(variances**-0.5, 200)[:, None]
+        fringe = np.exp(-0.01 * wait) * np.cos(grid * wait)
+        joint = np.vstack([joint * (1 + fringe), joint * (1 - fringe)]) / 2
+        chances = joint.sum(axis=1)
+        variances = joint @ grid**2 / chances - (joint @ grid / chances) ** 2
+    return chances @ variances
+
+
 FROM_FILES = {
+    "transmon/FilteredCZ-v0": filtered_cz,
     "fluxonium/XGate-v0": fluxonium,
     "transmon/CouplerCZ-v0": coupler,
     "battery/Dicke-v0": lambda pulse: dicke(pulse, 0),
@@ -298,6 +344,7 @@ FROM_FILES = {
     "transmon/RobustXGate-v1": lambda pulse: transmon_gate(pulse, X, 5),
 }
 POLICIES = {"feedback/BinomialCode-v0": binomial_code, "feedback/Reset-v0": reset}
+POLICIES["feedback/CavityState-v0"] = cavity_state
 SAMPLED = {"feedback/FockState-v0": fock_state, "feedback/HalfParity-v0": half_parity}
 DRAG_ANGLES = {"transmon/XGate-v0": np.pi, "transmon/SXGate-v0": np.pi / 2}
 
@@ -320,6 +367,7 @@ def sampled(task_id, thousands, **options):
 if __name__ == "__main__":
     for task_id in (*FROM_FILES, *DRAG_ANGLES, *POLICIES):
         print(task_id, *(f"{name}: {value:.11f}" for name, value in score(task_id).items()))
+    print("sensing/Bayes-v0", f"risk after ten steps: {bayes_risk(10):.11f}")
     print("qubit/Decoupling-v0", *(f"{phase_variance(flips):.9f}" for flips in (0, 1, 8)))
     for task_id in SAMPLED:
         print(task_id, "{:.4f} +- {:.4f}".format(*sampled(task_id, 200)))

@@ -72,6 +72,13 @@ def test_quoted_score_is_that_of_the_recorded_case(name):
     assert quoted(task_id) == pytest.approx(case["means"], abs=1e-8, rel=0)
 
 
+def test_quoted_risk_is_the_sum_over_all_records():
+    (task,) = (task for task in TASKS if task["id"] == "sensing/Bayes-v0")
+    risk = reference_scores.bayes_risk(10)
+    exact = {"return": 1 / 12 - risk, "risk": risk, "error": risk}
+    assert task["checks"][0]["expect"] == pytest.approx(exact, abs=1e-8, rel=0)
+
+
 def test_quoted_variances_are_those_of_the_filter_functions():
     (task,) = (task for task in TASKS if task["id"] == "qubit/Decoupling-v0")
     exact = [reference_scores.phase_variance(flips) for flips in (0, 1, 8)]

@@ -11,7 +11,8 @@ import qenvs
 from tests import fixed_pulses, reference_scores
 from tests.support import some_slow
 
-FILES = [Path(__file__).parent / "data" / f"{kind}_cases.json" for kind in ("feedback", "random")]
+KINDS = ("feedback", "random", "variables")
+FILES = [Path(__file__).parent / "data" / f"{kind}_cases.json" for kind in KINDS]
 CASES = [case for file in FILES for case in json.loads(file.read_text())]
 REPLAYS = [case for case in CASES if "rewards" in case]
 MEANS = [case for case in CASES if "means" in case]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from qenvs.definition.claims import Faults
 from qenvs.definition.stages import EvolveStage, SetStage
 from qenvs.definition.task import Task
-from qenvs.expressions.deferred import TIME, Symbol, symbols_of
+from qenvs.expressions.deferred import TIME, Symbol, is_scalar, symbols_of
 from qenvs.expressions.entries import owner_of
 
 
@@ -15,10 +15,12 @@ def shown_sources(task: Task, role: str) -> dict[str, dict[str, str]]:
     for name, variable in task.variables.items():
         reads[Symbol("variable", name)] |= symbols_of(variable.start, variable.min, variable.max)
     for stage in task.stages:
-        if isinstance(stage, SetStage) and stage.can_act:
+        if not is_scalar(getattr(stage, "when", None)) or not stage.can_act:
+            continue
+        if isinstance(stage, SetStage):
             for name, value in (stage.set or {}).items():
                 reads[Symbol("variable", name)] |= symbols_of(value, stage.when)
-        elif isinstance(stage, EvolveStage) and stage.can_act:
+        elif isinstance(stage, EvolveStage):
             reads[TIME] |= symbols_of(stage.evolve, stage.when)
     found = {}
     for name in (name for name, variable in task.variables.items() if variable.shown):

@@ -17,19 +17,14 @@ from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
 
 
-class Family(NamedTuple):
+class Family:
     """The controls name0, name1 and so on."""
 
-    name: str
-    size: float
-
-    @property
-    def channels(self) -> list[str]:
-        count = whole(self.size, f"The count of {self.name}")
-        if count < 1:
-            raise ValueError(f"The count of {self.name} must be at least 1, not {count}.")
-        limits.refuse_above(count, limits.CONTROLS, "This family has {} controls")
-        return [f"{self.name}{k}" for k in range(count)]
+    def __init__(self, name: str, count: float) -> None:
+        if (size := whole(count, f"The count of {name}")) < 1:
+            raise ValueError(f"The count of {name} must be at least 1, not {size}.")
+        limits.refuse_above(size, limits.CONTROLS, "This family has {} controls")
+        self.name, self.channels = name, [f"{name}{k}" for k in range(size)]
 
 
 def control(name: str, count: float | None = None) -> Any:

@@ -233,6 +233,25 @@ register_generated(
 )
 
 register_generated(
+    "feedback/CavityState-v0",
+    f"{__name__}.feedback_cavity_state_v0",
+    api=1,
+    description="Take a lossless cavity from a thermal state to a superposition of one, two and three photons. Each step drives a qubit, lets it exchange an excitation with the cavity, and then measures the photon number through a cosine whose strength and phase the agent chooses. The first step only measures, and the last does not. The reference reads the photon number modulo 4 with two measurements, and then plays one of four stored sequences.",
+    model="inline",
+    references=["Porotti, Peano and Marquardt, PRX Quantum 4, 030305 (2023)"],
+    units={"time": "step", "energy": "1/step"},
+    kwargs={
+        "levels": "Fock states that are kept. (default 20; at least 4)",
+        "nbar": "Mean photon number of the thermal start. (default 1; at least 0)",
+        "horizon": "Steps. (default 6)",
+        "dt": "The length of a step. (default 1)",
+        "action_bound": "The limit of the controls. (default 2 * pi)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
     "feedback/Cooling-v0",
     f"{__name__}.feedback_cooling_v0",
     api=1,
@@ -535,13 +554,13 @@ register_generated(
     "sensing/Bayes-v0",
     f"{__name__}.sensing_bayes_v0",
     api=1,
-    description="Choose the waits of single-shot experiments so that the posterior of an unknown frequency narrows fastest. The task keeps the posterior on a grid, and shows its mean and variance.",
+    description="Choose the waits of single-shot experiments so that the posterior of an unknown frequency narrows fastest. The task keeps the posterior on a grid, and shows its mean and variance. The reference waits for the inverse of the posterior's standard deviation.",
     model="inline",
     references=["Fiderer, Schuff and Braun, PRX Quantum 2, 020303 (2021)"],
-    units={},
+    units={"time": "1/omega_max", "energy": "omega_max"},
     kwargs={
-        "dephasing": "(default 0.01; at least 0)",
-        "points": "(default 2000; at least 2)",
+        "dephasing": "Rate at which the fringe fades. (default 0.01; at least 0; in omega_max)",
+        "points": "Points of the grid that holds the posterior. (default 2000; at least 2)",
         "horizon": "Steps. (default 20)",
         "dt": "The length of a step. (default 1)",
     },
@@ -730,13 +749,14 @@ register_generated(
     references=["Niu, Boixo, Smelyanskiy and Neven, npj Quantum Inf. 5, 33 (2019)"],
     units={"time": "ns", "energy": "rad/ns"},
     kwargs={
-        "anharmonicity": "(default -2 * pi * 0.2)",
-        "bandwidth": "(default 0.05; above 0; in GHz)",
+        "levels": "Levels that are kept of each transmon. (default 3; at least 3)",
+        "anharmonicity": "Of both transmons. (default -2 * pi * 0.2; in rad/ns)",
+        "bandwidth": "Of the filter. (default 0.05; above 0; in GHz)",
         "horizon": "Steps. (default 150)",
         "dt": "The length of a step. (default 1)",
         "action_bound": "The limit of the controls. (default 2 * pi * 0.02)",
     },
-    has_reference=False,
+    has_reference=True,
 )
 
 register_generated(

@@ -9,6 +9,7 @@ from qenvs.envs import Environment
 from qenvs.language import (
     Action,
     Between,
+    Check,
     Dissipator,
     EvolveStage,
     Levels,
@@ -30,6 +31,7 @@ from qenvs.language import (
     linspace,
     measured,
     outcome,
+    pi,
     sqrt,
     sum,
     unit,
@@ -37,7 +39,7 @@ from qenvs.language import (
 
 
 def define(given: Parameters) -> Task:
-    dephasing = given.real("dephasing", 0.01, min=0)
+    dephasing = given.real("dephasing", 0.01, min=0, unit="omega_max")
     points = given.integer("points", 2000, min=2)
     omega = given.draw("omega", Between(between=[0, 1]))
     space = Space.of(q=Levels(2))
@@ -87,6 +89,30 @@ def define(given: Parameters) -> Task:
         metric="return",
         observation={"mode": "record"},
         reference_policy=lambda: ReferencePolicy(actions={"wait": 1 / sqrt(variance)}),
+        checks=[
+            Check(
+                name="the reference policy's score over ten experiments, which is also its squared error",
+                arguments=lambda: {"horizon": 10},
+                episodes=1024,
+                expect=lambda: {
+                    "return": 0.0725443805,
+                    "risk": 0.0107889528,
+                    "error": 0.0107889528,
+                },
+            ),
+            Check(
+                name="either outcome of one wait of pi takes 4 / pi^4 from the variance, times the contrast squared",
+                arguments=lambda: {"horizon": 1},
+                pulse=lambda: {"wait": pi},
+                expect=lambda: {"risk": 1 / 12 - 4 / pi**4 * exp(-2 * pi * dephasing)},
+                tolerance=1e-07,
+            ),
+            Check(
+                name="without a wait nothing is learnt",
+                pulse=lambda: {"wait": 0},
+                expect=lambda: {"risk": (1 - 1 / points**2) / 12},
+            ),
+        ],
     )
 
 
@@ -100,9 +126,10 @@ class Arguments(TaskArguments, total=False):
 def make(**arguments: Unpack[Arguments]) -> Environment:
     """Choose the waits of single-shot experiments so that the posterior of an unknown frequency
     narrows fastest. The task keeps the posterior on a grid, and shows its mean and variance.
+    The reference waits for the inverse of the posterior's standard deviation.
 
-    dephasing: (default 0.01; at least 0)
-    points: (default 2000; at least 2)
+    dephasing: Rate at which the fringe fades. (default 0.01; at least 0; in omega_max)
+    points: Points of the grid that holds the posterior. (default 2000; at least 2)
 
     References:
     - Fiderer, Schuff and Braun, PRX Quantum 2, 020303 (2021)

@@ -29,8 +29,11 @@ def entries(values, indent=""):
 
 
 def body(**changes):
-    model = MODEL | {key: text for key, text in changes.items() if key in _OF_THE_MODEL}
-    task = TASK | {key: text for key, text in changes.items() if key not in _OF_THE_MODEL}
+    """A key that both can have goes to the other one as model_variables or task_controls."""
+    model, task = dict(MODEL), dict(TASK)
+    for key, text in changes.items():
+        owner = model if key in _OF_THE_MODEL or key.startswith("model_") else task
+        owner[key.removeprefix("model_").removeprefix("task_")] = text
     return ("" if "model" in task else "model:\n" + entries(model, "  ")) + entries(task)
 
 

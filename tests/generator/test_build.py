@@ -68,7 +68,7 @@ def test_generated_code_passes_mypy(whole):
 
 def test_generated_code_makes_its_tasks(whole):
     ids = Project(WHOLE_LANGUAGE, whole).register()
-    assert [qenvs.make(task_id).action_dim for task_id in ids] == [2, 3, 1, 2]
+    assert [qenvs.make(task_id).action_dim for task_id in ids] == [2, 3, 1, 2, 5]
 
 
 def test_a_refused_build_changes_nothing(project):

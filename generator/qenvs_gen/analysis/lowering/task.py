@@ -170,7 +170,8 @@ def _refuse_unused_controls(task: TaskContext, call: Expr) -> None:
     model, readers = task.model, ("hamiltonian", "dissipators", *READ_A_STEP)
     fields = [f for f in (*model.result.children[1:], *call.children[1:]) if f.value.key in readers]
     is_missing = any(place[-1] in readers for place in task.damaged | model.damaged)
-    if is_missing or any(field.is_broken for field in fields):
+    is_declared_twice = not task.own_controls.keys().isdisjoint(model.controls)
+    if is_missing or is_declared_twice or any(field.is_broken for field in fields):
         return
     used = set().union(*(field.variables for field in fields))
     where = f" in {task.source.text_of('id')}" if model.name else ""
