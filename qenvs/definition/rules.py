@@ -43,6 +43,8 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
 
     def require_limits(value: object, reader: str = "A dissipator") -> None:
         for name in variable_names(value):
+            if name not in physics.variables:
+                raise ValueError(f"{reader} reads {name}. Put it among the model's `variables`.")
             if physics.variables[name].min is None or physics.variables[name].max is None:
                 raise no_limits(name, reader)
 

@@ -1,7 +1,7 @@
 """Sizes past which a task is refused, so that a slip ends in a message and not in a hang."""
 
 LOOP = 100_000  # entries of one range or list
-ARRAY_ENTRIES = 1_000_000  # of one array or repeated list, and of all variables together
+ARRAY_ENTRIES = 1_000_000  # of one array, and of all variables together
 CONTROLS = 4_096
 POWER = 1_000  # whole power of an operator
 SYSTEMS = 64

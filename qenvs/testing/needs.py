@@ -1,5 +1,6 @@
 """Why a property may not apply. Each gives the reason, or None where it does apply."""
 
+from qenvs.definition.boundary import shown_outcome
 from qenvs.definition.stages import MeasureStage
 from qenvs.envs.differentiability import omitted_term
 from qenvs.expressions.deferred import symbols_of
@@ -17,6 +18,15 @@ def observables(tested: TaskUnderTest) -> str | None:
 
 def draws(tested: TaskUnderTest) -> str | None:
     return None if tested.task.draws else "the task has no `random`"
+
+
+def variables(tested: TaskUnderTest) -> str | None:
+    return None if tested.task.variables else "the task has no variables"
+
+
+def the_time_mode(tested: TaskUnderTest) -> str | None:
+    """A delay is refused for the same reason."""
+    return shown_outcome(tested.task)
 
 
 def shots(tested: TaskUnderTest) -> str | None:

@@ -1,7 +1,7 @@
 """Expected values from dense matrices on the whole space, with none of the planning."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import dynamiqs as dq  # at once: it changes a setting of JAX, after which everything compiles again
@@ -13,9 +13,11 @@ from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
 from qenvs.engines.amplitudes.generator import depends_on_time
 from qenvs.expressions.deferred import TIME, Symbol, in_order, timed_inputs
+from qenvs.expressions.entries import owner_of
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import enclosures
 from qenvs.numerics.backend import JAX, dense
+from qenvs.operators.arrays import entry_of
 from qenvs.operators.tensor import Tensor
 from qenvs.testing.budget import compiled
 
@@ -89,6 +91,27 @@ def controls(physics: Physics, values: Any, role: Any = "control") -> dict[Symbo
     return {Symbol(role, name): u for name, u in zip(physics.controls, values, strict=True)}
 
 
+def kept(task: Task, values: Mapping[str, Any], role: Any = "variable") -> dict[Symbol, Any]:
+    """The variables' `values` as bindings, with the entries that the task reads one by one."""
+    found = {Symbol(role, name): np.asarray(value) for name, value in values.items()}
+    for key in task.symbols if found else ():
+        owner, place = owner_of(key)
+        if owner in found and place is not None:
+            found[key] = found[owner][..., place]
+    return found
+
+
+def assigned(task: Task, name: str, value: object, bindings: Bindings) -> np.ndarray:
+    """What the variable holds once `value` is assigned to it."""
+    variable = task.variables[name]
+    parts = evaluate([entry_of(part) for part in (value, variable.min, variable.max)], bindings)
+    return np.clip(np.broadcast_to(np.real(parts[0]) + 0.0, variable.shape), *parts[1:])
+
+
+def starts(task: Task, drawn: Bindings) -> dict[str, np.ndarray]:
+    return {name: assigned(task, name, each.start, drawn) for name, each in task.variables.items()}
+
+
 def operators(physics: Physics, bindings: Bindings) -> list[np.ndarray]:
     """The Hamiltonian, then each jump operator times the root of its rate."""
     rates = evaluate([rate for _, rate in physics.jumps], bindings)
@@ -102,6 +125,7 @@ def operators(physics: Physics, bindings: Bindings) -> list[np.ndarray]:
 def stepper_work(task: Task, applied: np.ndarray, drawn: Bindings) -> float:
     """The work of a step by dynamiqs, from the fastest frequency or rate in mid-episode."""
     bindings = {**controls(task.model, applied), **drawn, TIME: task.horizon * task.dt / 2}
+    bindings |= kept(task, starts(task, drawn))
     hamiltonian, *jumps = (abs(m).sum(axis=1).max() for m in operators(task.physics, bindings))
     angle, size = task.dt * (hamiltonian + sum(norm**2 for norm in jumps)), task.model.space.size
     product = size**3 * 2 * (1 + len(jumps)) if task.physics.is_open else size**2

@@ -14,7 +14,7 @@ from qenvs.distributions import Distribution, Normal, TruncatedNormal
 from qenvs.envs import Environment
 from qenvs.measurement.outcomes import are_same
 from qenvs.operators.tensor import Tensor
-from qenvs.testing import reference, strategies
+from qenvs.testing import needs, reference, strategies
 from qenvs.testing.budget import compiled
 from qenvs.testing.property import Profile
 from qenvs.testing.pytrees import with_fields
@@ -152,5 +152,6 @@ def choices(tested: TaskUnderTest, profile: Profile, seed: int) -> st.SearchStra
     views: list[dict[str, Any]] = [{"shots": shots}, {"shots": shots, "sampler": "fast"}]
     if tested.task.outcome_names:
         history, delay = generator.integers([2, 1], [4, 3]).tolist()
+        delay = 0 if needs.the_time_mode(tested) else delay
         views = [{"history": history, "delay": delay}, {"history": 1, "delay": 0}]
     return st.sampled_from([{"order": order} | view for view in views[: 1 + profile.is_thorough]])

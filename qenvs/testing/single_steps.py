@@ -16,7 +16,7 @@ from qenvs.envs.replay import replaying
 from qenvs.expressions.deferred import Symbol
 from qenvs.testing import reference
 from qenvs.testing.budget import WORK, Meter, TooMuchWork, compiled
-from qenvs.testing.dense.walk import DenseStep
+from qenvs.testing.dense.walk import DenseStep, deciding, label_of
 from qenvs.testing.pytrees import at, copies, in_batches
 from qenvs.testing.task_under_test import Named, Pulse, TaskUnderTest, per_task
 
@@ -62,7 +62,7 @@ def dense_step(
 ) -> DenseStep:
     applied = reference.amplitudes(tested.task, action[None], state.applied)[0]
     place = int(state.step), float(state.t)
-    return DenseStep(tested.task, applied, tested.drawn(state), *place, meter)
+    return DenseStep(tested.task, applied, tested.drawn(state) | tested.kept(state), *place, meter)
 
 
 def dry_run(tested: TaskUnderTest, walk: Callable[[DenseStep, np.ndarray], object]) -> float:
@@ -122,11 +122,14 @@ def listed(
 
 
 def _extended(tested: TaskUnderTest, before: Records, action: np.ndarray, most: int) -> Records:
-    rows, meter, known = [], Meter(EXAMPLE_WORK), dict[float, Any]()
+    rows, meter, known = [], Meter(EXAMPLE_WORK), dict[tuple, Any]()
+    read = [key for key in deciding(tested.task) if key.role == "variable"]
     for parent, (t, done) in enumerate(zip(before.states.t, before.states.done, strict=True)):
-        if not done and t not in known:  # nothing else that a stage reads differs between them
-            known[t] = dense_step(tested, at(before.states, parent), action, meter).records(most)
-        rows += [(parent, *record) for record in ([({}, 1.0)] if done else known[t])]
+        # Nothing else that a stage reads differs between them.
+        case = t, label_of(tested.kept(at(before.states, parent)) if read else {}, read)
+        if not done and case not in known:
+            known[case] = dense_step(tested, at(before.states, parent), action, meter).records(most)
+        rows += [(parent, *record) for record in ([({}, 1.0)] if done else known[case])]
         if len(rows) > most:
             raise TooMuchWork
     parents, records, volumes = zip(*rows, strict=True)

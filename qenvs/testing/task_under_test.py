@@ -15,6 +15,7 @@ from qenvs.envs.loop import prepended, run_steps
 from qenvs.envs.replay import replaying
 from qenvs.envs.task import TaskEnvironment
 from qenvs.expressions.deferred import Symbol
+from qenvs.testing import reference
 from qenvs.testing.budget import WORK, compiled, work_of
 from qenvs.testing.pytrees import to_numpy
 from qenvs.testing.strategies import stretched
@@ -97,6 +98,10 @@ class TaskUnderTest:
             nominal = float(self.env.model.parameter_values()[name])
             found[Symbol("parameter", name)] = nominal + state.offsets[name]
         return to_numpy(found)
+
+    def kept(self, state: EpisodeState, role: str = "variable") -> dict[Symbol, np.ndarray]:
+        """The variables, as `state` holds them."""
+        return reference.kept(self.episode.drawn, state.carries.get("variables", {}), role)
 
     @functools.cached_property
     def typical(self) -> dict[Symbol, np.ndarray]:

@@ -37,6 +37,7 @@ class Unavailable(Exception):
 class Evaluator:
     def __init__(self) -> None:
         self.work, self._has_complained = 0, False
+        self._longest = physical_limits.LOOP  # of a list; one that becomes an array may be longer
 
     def evaluate(self, expr: Expr, variables: Variables) -> Any:
         """The value; a failure is a `SpecError` at the innermost part that failed."""
@@ -106,7 +107,7 @@ class Evaluator:
             case "sum" | "product" | "power":
                 total = child(0)
                 for place, sign in enumerate(expr.value or "^", 1):
-                    total = self._counted(_calculate(sign, total, child(place)))
+                    total = self._counted(_calculate(sign, total, child(place), self._longest))
                 return total
             case "unary":
                 return _UNARY[expr.value](child(0) if expr.value == "not" else _operand(child(0)))
@@ -119,6 +120,12 @@ class Evaluator:
                 return total
             case "if":
                 return language.where(child(0), lambda: child(1), lambda: child(2))
+            case "call" if expr.children[0] == Expr("library", "array"):
+                outer, self._longest = self._longest, physical_limits.ARRAY_ENTRIES
+                try:
+                    return language.array(child(1))
+                finally:
+                    self._longest = outer
             case "call":
                 return self._call(child(0), [child(place) for place in range(1, count)])
             case "member":
@@ -143,7 +150,7 @@ class Evaluator:
         # Term by term, so that the limits hold on the way as in a written-out sum.
         sign, total = ("*", 1) if function is language.prod else ("+", start[0] if start else 0)
         for entry in entries:
-            total = self._counted(_calculate(sign, total, entry))
+            total = self._counted(_calculate(sign, total, entry, self._longest))
         return total
 
     def _compare(
@@ -204,7 +211,7 @@ def _require_real(*values: Any) -> None:
             raise TypeError(f"A real number is needed here, not {describe(value)}.")
 
 
-def _calculate(sign: str, left: Any, right: Any) -> Any:
+def _calculate(sign: str, left: Any, right: Any, longest: int) -> Any:
     if isinstance(left, list) or isinstance(right, list):
         entries, other = (left, right) if isinstance(left, list) else (right, left)
         if (sign, type(other)) not in (("+", list), ("*", int)):
@@ -212,9 +219,7 @@ def _calculate(sign: str, left: Any, right: Any) -> Any:
                 "A list can only be joined or repeated. For a matrix write matrix([...])."
             )
         size = len(entries) * other if sign == "*" else len(entries) + len(other)
-        physical_limits.refuse_above(
-            size, physical_limits.ARRAY_ENTRIES, "This list has {} entries"
-        )
+        physical_limits.refuse_above(size, longest, "This list has {} entries")
     elif sign in ("//", "%"):
         _require_real(left, right)
     else:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from qenvs.definition.schedule import Scheduled
+from qenvs.definition.stages import SetStage
 from qenvs.definition.task import Task
 from qenvs.definition.variables import Numbers
 from qenvs.envs.stages.base import Flow, Stage
@@ -76,11 +77,12 @@ class Assignment(Stage):
     """A `set` stage. An episode that has ended keeps its values."""
 
     def __init__(self, variables: Variables, listed: Scheduled) -> None:
-        self.variables, self.listed = variables, listed
+        assert isinstance(listed.stage, SetStage)
+        self.variables, self.listed, self.assigned = variables, listed, listed.stage.set
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
         acts = flow.running & is_due(self.listed, flow)
-        for name, written in self.listed.stage.set.items():
+        for name, written in self.assigned.items():
             new = self.variables.value(name, written, flow.bindings)
             value = jnp.where(acts, new, flow.bindings[Symbol("variable", name)])
             flow = flow.bound(self.variables.bindings({name: value}))

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage
+from qenvs.definition.stages import STEP_INDEX, EvolveStage, MeasureStage, SetStage
 from qenvs.definition.task import Task
+from qenvs.definition.thresholds import expressions, of_dynamics
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
+from qenvs.expressions.entries import owner_of
 from qenvs.testing import reference
 from qenvs.testing.budget import LOOKUP, Meter, TooMuchWork
 from qenvs.testing.dense.master_equation import MasterEquation
@@ -40,8 +42,29 @@ def read_by(stages: Iterable[object]) -> frozenset[Symbol]:
     return symbols_of(*jax.tree.leaves([vars(stage) for stage in stages]))
 
 
+def deciding(task: Task, first: int = 0) -> list[Symbol]:
+    """The outcomes and variables on which the state depends, from the stage `first` on."""
+    found = set[Symbol]()
+    for stage in reversed(task.stages[first:]):
+        if isinstance(stage, SetStage):
+            for name, value in reversed(list(stage.set.items())):
+                if Symbol("variable", name) in found:
+                    found |= {owner_of(key)[0] for key in symbols_of(value, stage.when)}
+        else:
+            acting = expressions(of_dynamics(task.model)) if isinstance(stage, EvolveStage) else ()
+            found |= {owner_of(key)[0] for key in read_by([stage]) | symbols_of(*acting)}
+    return sorted(key for key in found if key.role in ("outcome", "variable"))
+
+
+def label_of(known: Known, keys: Iterable[Symbol]) -> tuple[bytes, ...]:
+    return tuple((np.asarray(known[key], float) + 0.0).tobytes() for key in keys)
+
+
 class DenseStep:
-    """Step number `index`, from the time `t`, at the controls `applied` and the values `drawn`."""
+    """Step number `index`, from the time `t`, at the controls `applied`.
+
+    `drawn` has the draws, and the variables unless they are at their starts.
+    """
 
     def __init__(
         self, task: Task, applied: np.ndarray, drawn: Known, index: int, t: float, meter: Meter
@@ -50,7 +73,7 @@ class DenseStep:
         self.stages, self.index, self.t = list(task.stages), index, t
         self.known: Known = {Symbol("outcome", name): 0.0 for name in task.outcome_names}
         self.known |= reference.controls(task.model, applied) | {STEP_INDEX: float(index), TIME: t}
-        self.known |= drawn
+        self.known |= reference.kept(task, reference.starts(task, drawn)) | drawn
         self.coarseness = 0.0  # how far a threshold between two points of a lattice moves a mean
         self._instruments: dict[tuple, DenseInstrument] = {}
 
@@ -66,6 +89,8 @@ class DenseStep:
                     evolution = MasterEquation(self.task.model, known, length, self.meter)
                     states = evolution.of(states, {}, 1e-12)
                 known = self._later(place, known)
+            elif isinstance(stage, SetStage):
+                known = self._set(stage, known)
             elif isinstance(stage, MeasureStage) and readings is None:
                 states = self._instrument(place, known).averaged(states, np.zeros(1))
             elif isinstance(stage, MeasureStage) and readings is not None:
@@ -83,6 +108,21 @@ class DenseStep:
                 states = operated(stage, states, self.space, known, self.meter)
         return Followed(states[0], known[TIME], logarithm, magnification)
 
+    def variables(self, readings: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """Their values after the step, which follow from its `readings` without the state."""
+        known = self.known
+        for place, stage in enumerate(self.stages):
+            if isinstance(stage, SetStage):
+                known = self._set(stage, known)
+            elif isinstance(stage, EvolveStage):
+                read = {
+                    Symbol("outcome", m.name): readings[m.name] for m in self.task.model.monitors
+                }
+                known = self._later(place, known) | read
+            elif isinstance(stage, MeasureStage):
+                known = known | {Symbol("outcome", stage.name): readings[stage.name]}
+        return {name: known[Symbol("variable", name)] for name in self.task.variables}
+
     def averaged(self, state: np.ndarray, frequencies: Frequencies, lattice: float) -> np.ndarray:
         """The mean of exp(i Σ k Y) ρ, for each column of `frequencies`. The first is all 0.
 
@@ -92,13 +132,13 @@ class DenseStep:
         count = len(next(iter(frequencies.values())))
         branches = [Branch(np.stack([state + 0j] * count), self.known)]
         for place in range(len(self.stages)):
-            read = sorted(key for key in read_by(self.stages[place + 1 :]) if key.role == "outcome")
+            read = deciding(self.task, place + 1)
             # Branches that no later stage can tell apart go on as one.
             merged: dict[tuple, Branch] = {}
             for branch in branches:
                 for states, known in self._split(place, branch, read, frequencies, lattice):
                     if abs(np.trace(states[0])) > _NEGLIGIBLE:
-                        label = tuple(known[key] for key in (TIME, *read))
+                        label = label_of(known, [TIME, *read])
                         earlier = merged[label].states if label in merged else 0
                         merged[label] = Branch(earlier + states, known)
             branches = list(merged.values())
@@ -110,6 +150,8 @@ class DenseStep:
         for place, stage in enumerate(self.stages):
             if isinstance(stage, EvolveStage):
                 found = [(self._later(place, known), volume) for known, volume in found]
+            elif isinstance(stage, SetStage) and deciding(self.task, place + 1):
+                found = [(self._set(stage, known), volume) for known, volume in found]
             elif isinstance(stage, MeasureStage):
                 before, found, key = found, [], Symbol("outcome", stage.name)
                 for known, volume in before:
@@ -129,6 +171,8 @@ class DenseStep:
             return [branch]
         if isinstance(stage, EvolveStage):
             return list(self._watched(place, branch, read, k, lattice))
+        if isinstance(stage, SetStage):
+            return [Branch(states, self._set(stage, known))]
         if not isinstance(stage, MeasureStage):
             return [Branch(operated(stage, states, self.space, known, self.meter), known)]
         instrument, key = self._instrument(place, known), Symbol("outcome", stage.name)
@@ -175,6 +219,13 @@ class DenseStep:
                 outcomes[key] = known[key] + signal if monitor.monitor == "counting" else mean
             yield Branch(phases[:, None, None] * piece, later | outcomes)
 
+    def _set(self, stage: SetStage, known: Known) -> Known:
+        for name, value in stage.set.items() if self._is_due(stage, known) else ():
+            self.meter.spend(LOOKUP / 20 + 20 * self.task.variables[name].size)
+            new = reference.assigned(self.task, name, value, known)
+            known = known | reference.kept(self.task, {name: new})
+        return known
+
     def _is_due(self, stage: Any, known: Known) -> bool:
         self.meter.spend(LOOKUP / 20)
         return number(stage.when, known) != 0
@@ -195,7 +246,7 @@ class DenseStep:
     def _instrument(self, place: int, known: Known) -> DenseInstrument:
         stage: Any = self.stages[place]
         varying = (key for key in read_by([stage]) if key.role not in ("draw", "parameter"))
-        label = (place, *(known[key] for key in sorted(varying)))
+        label = (place, label_of(known, sorted(varying)))
         if label not in self._instruments:
             self._instruments[label] = DenseInstrument(stage, self.space, known, self.meter)
         return self._instruments[label]

@@ -6,6 +6,7 @@ from qenvs.testing.properties import (
     drawn_values,
     drifting,
     episode_physics,
+    kept_values,
     replays,
     return_gradient,
     shot_noise,
@@ -17,7 +18,7 @@ from qenvs.testing.property import Property
 
 _MODULES = (
     *(declared, episode_physics, transformations, shot_noise, born_rule, replays, return_gradient),
-    *(drawn_values, shown_and_fixed, drifting, under_wrappers),
+    *(drawn_values, shown_and_fixed, kept_values, drifting, under_wrappers),
 )
 PROPERTIES: dict[str, Property] = {
     value.name: value

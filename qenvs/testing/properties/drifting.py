@@ -55,7 +55,7 @@ def _a_reference(tested: TaskUnderTest) -> str | None:
 def _is_fair(tested: TaskUnderTest) -> bool:
     """If a wait can depend on an offset, later offsets are no fair sample of a drift."""
     waits = (s for s in tested.noisy.episode.drawn.stages if isinstance(s, EvolveStage))
-    return not any(key.role in ("outcome", "parameter") for key in read_by(waits))
+    return not any(key.role in ("outcome", "parameter", "variable") for key in read_by(waits))
 
 
 @per_task

@@ -109,7 +109,8 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
     bindings |= {TIME: times, STEP_INDEX: np.maximum(np.arange(last + 1) - 1.0, 0)}
     bindings |= reference.controls(task.model, applied.T)
     bindings |= reference.controls(task.model, np.roll(applied, 1, axis=0).T, "previous")
-    bindings |= tested.drawn(at(states, 0))
+    bindings |= tested.drawn(at(states, 0)) | tested.kept(at(states, slice(last + 1)))
+    bindings |= tested.kept(at(states, np.maximum(np.arange(last + 1) - 1, 0)), "former")
     parts = evaluate([task.reward.gain, task.reward.step, task.reward.final], bindings)
     gain, each_step, final = (np.broadcast_to(np.real(part), last + 1) for part in parts)
     expected = gain[-1] - gain[0] + each_step[1:].sum() + (final[-1] if timesteps.done[-1] else 0)
@@ -157,7 +158,8 @@ def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) ->
     state, applied = ours(step), reference.amplitudes(task, tested.actions(pulse))
     compare = by_dynamiqs if task.step is None else by_stages
     for index in range(step, min(step + _WINDOW, int(states.step[-1]))):
-        state = compare(index, state, tested.drawn(at(states, index + 1)))
+        known = tested.drawn(at(states, index + 1)) | tested.kept(at(states, index))
+        state = compare(index, state, known)
 
 
 @per_task

@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from qenvs.definition.stages import EvolveStage
+from qenvs.definition.stages import EvolveStage, SetStage
 from qenvs.envs.episode import EpisodeState
 from qenvs.expressions.deferred import TIME, Symbol
 from qenvs.testing import needs, single_steps
@@ -19,6 +19,8 @@ _replaying = functools.partial(holds, at="drawn", effort=lambda _: 1 / 3, work=p
 
 def _can_be_listed(tested: TaskUnderTest) -> str | None:
     deciding = read_by(single_steps.measures(tested))
+    if any(key.role == "variable" for key in deciding):
+        deciding |= read_by(s for s in tested.task.stages if isinstance(s, SetStage))
     if TIME in deciding:
         deciding |= read_by(s for s in tested.task.stages if isinstance(s, EvolveStage))
     for monitor in tested.task.model.monitors:

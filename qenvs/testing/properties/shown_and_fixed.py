@@ -16,6 +16,7 @@ from qenvs.envs.episode import Episode
 from qenvs.operators.tensor import Tensor
 from qenvs.testing import needs, reference, set_ups, single_steps
 from qenvs.testing.budget import compiled
+from qenvs.testing.dense.walk import read_by
 from qenvs.testing.property import Profile, drawing, holds, playing
 from qenvs.testing.pytrees import assert_close, assert_same, at, require, to_numpy
 from qenvs.testing.task_under_test import (
@@ -36,10 +37,8 @@ def _first_steps(tested: TaskUnderTest) -> Callable[..., dict[str, tuple]]:
     """In each mode, it gives the draws, the observations from t / T on, and `info`."""
     task = tested.task
     recorded = _HISTORY * (len(task.outcome_names) + tested.env.action_dim)
-    modes: dict[str, tuple[int, dict]] = {
-        "time": (0, {}),
-        "record": (recorded, {"history": _HISTORY}),
-    }
+    modes: dict[str, tuple[int, dict]] = {} if needs.the_time_mode(tested) else {"time": (0, {})}
+    modes["record"] = recorded, {"history": _HISTORY}
     if names := set_ups.measured(tested)[:1]:
         inputs, every = set_ups.inputs(tested), [*names, *task.model.correlations]
         modes["expectations"] = inputs, {"observables": names}
@@ -67,9 +66,12 @@ def _first_steps(tested: TaskUnderTest) -> Callable[..., dict[str, tuple]]:
 
 @holds("shown", drawing("pulse", "seed"), needs=[needs.draws], at="defaults")
 def shown(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
-    """In every mode the observation ends with the shown draws, as they were drawn. No other draw
-    has an entry there or in `info`."""
+    """In every mode the observation ends with the shown draws, as they were drawn, and the shown
+    variables. No other draw has an entry there or in `info`, or changes a shown variable."""
     draws = tested.task.draws
+    kept = sum(variable.size for variable in tested.task.variables.values() if variable.shown)
+    if kept:
+        _compare_shown_variables(tested, pulse, seed, kept)
     found = _first_steps(tested)(tested.actions(pulse)[0], episode_keys(seed, _EPISODES))
     common = 1 + sum(bool(channel.lowpass) for channel in tested.task.channels)  # t / T, filters
     for mode, (values, observations, infos) in found.items():
@@ -78,14 +80,35 @@ def shown(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
         last, where = np.hstack([np.zeros((_EPISODES, 0)), *parts]), f"In the mode {mode}, "
         names = set(tested.task.info_names) if mode == "state" else {"shots_used"}
         for seen, info in zip(observations, infos, strict=True):
-            count, due = seen.shape[1] - 1, common - 1 + last.shape[1]
+            count, due = seen.shape[1] - 1, common - 1 + last.shape[1] + kept
             require(count == due, f"{where}{count} entries follow t / T, and not {due}.")
             scale = np.where(last == 0, 1, abs(last).max(axis=0))
-            assert_close((seen[:, common:] - last) / scale, 0, 1e-13, f"{where}a shown draw")
+            assert_close(
+                (seen[:, common : seen.shape[1] - kept] - last) / scale,
+                0,
+                1e-13,
+                f"{where}a shown draw",
+            )
             if extra := sorted(info.keys() - names):
                 raise AssertionError(f"{where}info holds {extra[0]}.")
             rest = {"observation": seen[:, :common], "info": info}
             assert_same(at(rest, slice(1, None)), at(rest, slice(-1)), f"{where}with other draws, ")
+
+
+def _compare_shown_variables(tested: TaskUnderTest, pulse: Pulse, seed: int, size: int) -> None:
+    """Two episodes with the same actions, shown draws and outcomes, but other hidden draws."""
+    env, task, one = tested.env, tested.task, tested.play(pulse, seed)
+    shown = {n: v for n, v in env.draws(at(one.states, 0)).items() if task.draws[n].shown}
+    outcomes = env.outcomes(one.states)
+    record = {stage.name: outcomes[stage.name][1:] for stage in single_steps.measures(tested)}
+    other = tested.play(pulse, seed + 1, shown, record)
+    # A hidden draw may end an episode or skip a measurement, and a monitor is not replayed.
+    is_alike = one.states.step == other.states.step
+    for key in (key for key in read_by(task.stages) if key.role == "outcome"):
+        is_alike &= np.isclose(outcomes[key.name], env.outcomes(other.states)[key.name], 1e-12, 0)
+    steps = np.logical_and.accumulate(is_alike)
+    found, expected = (each.timesteps.observation[steps, -size:] for each in (other, one))
+    assert_same(found, expected, "With other hidden draws, a shown variable", 1e-9)
 
 
 class _Constants(Parameters):

@@ -95,7 +95,7 @@ def batch(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> None
     assert_same(at(other.timesteps, -1), at(one.timesteps, 0), "In another batch: ", 1e-11)
 
 
-@_wrapped("time-mode")
+@_wrapped("time-mode", needs=[needs.the_time_mode])
 def time_mode(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> None:
     """In the "time" mode, different states give identical observations and `info`."""
     episodes, running = _from_two_states(tested, set_up["order"], _BLIND, pulse, seed)
@@ -126,6 +126,8 @@ def record_mode(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -
                     expected = np.broadcast_to(_earlier(np.append(0, given), block), running.shape)
                     what = f"A command in block {block} of the observation"
                     assert_close(seen[..., column][running], expected[running], 0, what)
+        if needs.the_time_mode(tested):  # the shown variables follow the outcomes
+            seen = seen[..., : -sum(v.size for v in tested.task.variables.values() if v.shown)]
         rest.append(at({"observation": seen, "info": timesteps.info}, running))
     assert_same(rest[1], rest[0], "From another state, and apart from the outcomes, ")
 
@@ -160,7 +162,8 @@ def modes(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> None
     """The mode changes neither the dynamics nor the reward, and `diagnostics` are exact."""
     order, batch = set_up["order"], episode_keys(seed, BATCH)
     exact = play(tested, order, _EXACT, pulse, batch)
-    for observing in (_BLIND, partial_view(tested, set_up)):
+    blind = [] if needs.the_time_mode(tested) else [_BLIND]
+    for observing in (*blind, partial_view(tested, set_up)):
         found = play(tested, order, observing, pulse, batch)
         what = f"In the mode {observing['observation']}, "
         assert_same(_course(tested, found), _course(tested, exact), what, 1e-11)

@@ -94,7 +94,7 @@ def _drawn(spec: ir.Task, actions: np.ndarray | None, episodes: int) -> tuple[An
             env = maker(spec)(noise=False)
             policy = WrittenPolicy(env.task.reference_policy(), env.task, env)
         else:
-            env, policy = maker(spec)(noise=False, observation="time").unwrapped, actions
+            env, policy = maker(spec)(noise=False, observation="record").unwrapped, actions
         count = episodes if varies(env) else 1
         value, error = final_means(env, policy, jax.random.key(0), count)[env.performance_metric]
         score = str(Mean(round(value, 9) + 0.0, round(error, 9)))

@@ -42,7 +42,7 @@ def _drawn(spec: ir.Task, actions: np.ndarray, position: int) -> "Figure":
     from matplotlib.figure import Figure
 
     with jax.enable_x64(True):
-        env, key = maker(spec)(noise=False, observation="time").unwrapped, jax.random.key(0)
+        env, key = maker(spec)(noise=False, observation="record").unwrapped, jax.random.key(0)
         ends = env.reset(key)[0], env.rollout(actions, key)[0]
         states = [dq.ptrace(end.qstate.todm(), position) for end in ends]
         photons = max(float(dq.expect(dq.number(s.shape[0]), s).real) for s in states)
