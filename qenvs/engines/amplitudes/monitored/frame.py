@@ -135,8 +135,7 @@ def by_sparse(matrix: Sparse) -> Product:
     if matrix.nnz > side**2 / 2 and side > _SMALL_SIDE and not matrix.data.imag.any():
         twice = np.stack([matrix.real.toarray()] * 2)  # the real form would be half zeros
         return lambda m: dot(constant(twice), m.reshape(2, side, -1)).reshape(m.shape)
-    product = _by_real(real_form(matrix))
-    return lambda m: product(m.reshape(len(m), -1)).reshape(m.shape)
+    return _by_real(real_form(matrix))
 
 
 def by_diagonal(real: Array, imag: Array | None = None) -> Product:
@@ -185,8 +184,11 @@ def _by_real(matrix: Sparse) -> Product:
     """As a `LinearMap`, but short rows are all gathered, since placing some of them is slow."""
     linear = LinearMap(matrix)
     if linear.width > _MOST_GATHERS or max(matrix.shape) <= 2 * _SMALL_SIDE:
-        return linear
+        return lambda m: linear(m.reshape(len(m), -1)).reshape(-1, *m.shape[1:])
     rows = list(zip(*linear.by_rows(), strict=True))
-    return lambda m: added(
-        [constant(w[:, None]) * m.at[at].get(mode="promise_in_bounds") for at, w in rows]
-    )
+
+    def product(m: Array) -> Array:
+        gathered = [(w, m.at[at].get(mode="promise_in_bounds")) for at, w in rows]
+        return added([jax.lax.broadcast_in_dim(constant(w), g.shape, [0]) * g for w, g in gathered])
+
+    return product

@@ -39,7 +39,7 @@ from qenvs.operators.tensor import Sparse
 # A reading is cut to this Γ t, and to this many photons from the top level on average. Beyond them
 # the law would need many nodes, and the sum over k would cancel.
 _LONGEST, _BRIGHTEST = 0.5, 2.0
-_NEGLIGIBLE = 1e-16  # the chance of the photon numbers that are left out
+_NEGLIGIBLE = 1e-9  # the chance of the photon numbers that are left out
 _LAW_ERROR = 1e-7  # of the mixture's density
 _SHARE = (-1.0) ** np.arange(12) / factorial(np.arange(1, 13))  # (1 − exp(−x)) / x
 _MISMATCH = np.array([1 / 3, -2 / 15, 17 / 315, -62 / 2835])  # (1 − tanh(x) / x) / x², in x²
@@ -77,9 +77,11 @@ class LinearDetector(Detector):
         self._levels, self._lower = np.rint(levels)[:, None], by_sparse(lowering)
         self._into, self._back = by_sparse(vectors.conj().T), by_sparse(vectors)
         self._top = top = int(self._levels.max())
-        rate = sum(each.highest_rate([size], ranges) for each, size in self._group)
-        self.longest = min(_LONGEST, _BRIGHTEST / top) / max(rate, 1e-300)  # time of one reading
-        exposure = rate * min(time, self.longest)
+        rates = [each.highest_rate([size], ranges) for each, size in self._group]
+        self.longest = min(_LONGEST, _BRIGHTEST / top) / max(sum(rates), 1e-300)  # of one reading
+        time = min(time, self.longest)
+        # Earlier monitors of the group leave less light, of which this one takes a larger share.
+        exposure = rates[self._place] * time * math.exp(sum(rates[: self._place]) * time)
         self._photons = 1 + int(np.sum(pdtrc(np.arange(1, top), top * exposure) > _NEGLIGIBLE))
         # Row i of the nth matrix is the bra of level n in the ith copy of the oscillator.
         bras = [Sparse(vectors.conj().T)[np.flatnonzero(self._levels == 0)]]
