@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.parameters import Parameters, positive_number
 from qenvs.definition.task import Task
+from qenvs.definition.unravelling import wrong_mode
 from qenvs.support import limits
 
 if TYPE_CHECKING:
@@ -38,7 +39,7 @@ OBSERVING = (
 )
 RECORDING = ("history", "delay")
 # Also taken by every generated task, unless it has a parameter of that name.
-SHADOWED = (*RECORDING, "tolerance", "sampler")
+SHADOWED = (*RECORDING, "tolerance", "sampler", "trajectories")
 
 
 def build(
@@ -51,6 +52,7 @@ def build(
     from qenvs.envs.by_target import KINDS
     from qenvs.envs.episode import Episode
     from qenvs.models.defined import DefinedModel
+    from qenvs.wrappers.base import flag
 
     values = dict(arguments)
     reward, method = values.pop("reward", None), values.pop("method", None)
@@ -63,10 +65,14 @@ def build(
     options |= recipe.unclaimed
     tolerance = options.pop("tolerance", None)
     tolerance = None if tolerance is None else positive_number(tolerance, "tolerance")
+    sampled = options.pop("trajectories", None)
+    sampled = None if sampled is None else flag(sampled, "trajectories")
     own_model = (model or DefinedModel).from_recipe(recipe)
-    episode = Episode(recipe, own_model, reward, method, tolerance=tolerance)
+    episode = Episode(recipe, own_model, reward, method, tolerance=tolerance, trajectories=sampled)
     env: Environment = KINDS[type(episode.task.target)].from_episode(episode)
     env = observed(_noisy(env, episode.task, noise), options, episode.task.observation)
+    if episode.task.trajectories and (fault := wrong_mode(getattr(env, "observation", "state"))):
+        raise ValueError(fault)
     what = (
         f"An observation would hold {{}} numbers ({8e-9 * env.observation_dim:.2g} GB in float64)"
     )

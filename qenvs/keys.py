@@ -13,13 +13,13 @@ from jax.typing import ArrayLike
 from qenvs.numerics.threefry import fold_in
 
 __all__ = [
-    "GAIN", "OFFSET", "calibration_key", "draw_key", "drift_key", "episode_key", "measurement_key",
-    "monitor_key", "name_tag", "outcome_key", "parameter_key", "policy_key", "probe_key",
-    "readout_key", "reward_key", "shared_key", "step_noise_key",
+    "GAIN", "OFFSET", "calibration_key", "draw_key", "drift_key", "episode_key", "hidden_key",
+    "measurement_key", "monitor_key", "name_tag", "outcome_key", "parameter_key", "policy_key",
+    "probe_key", "readout_key", "reward_key", "shared_key", "step_noise_key",
 ]  # fmt: skip
 GAIN, OFFSET = 0, 1
 _PARAMETERS, _CONTROLS, _MEASUREMENT, _POLICY, _PROBES, _REWARD, _READOUT, _SHARED = range(8)
-_OUTCOMES, _MONITORS, _DRAWS, _DRIFTS = range(8, 12)
+_OUTCOMES, _MONITORS, _DRAWS, _DRIFTS, _HIDDEN = range(8, 13)
 
 
 def _chain(key: Array, *path: ArrayLike) -> Array:
@@ -101,3 +101,11 @@ def draw_key(key: Array, name: str) -> Array:
 def drift_key(key: Array, name: str, step: ArrayLike) -> Array:
     """The change in a drifting parameter before one step: 11, `name_tag(name)`, step."""
     return _chain(key, _DRIFTS, name_tag(name), step)
+
+
+def hidden_key(key: Array, t: ArrayLike, stage: ArrayLike) -> Array:
+    """The hidden samples at place `stage` of the t-th step, or at a reset if t is 0: 12, t, stage.
+
+    Jumps within an `evolve` take its `monitor_key`.
+    """
+    return _chain(key, _HIDDEN, t, stage)

@@ -205,7 +205,8 @@ def make(task_id: str, **kwargs: Any) -> "MadeEnvironment":
         task_id: "namespace/Name-v0"; "package:namespace/Name-v0" imports `package` first.
         kwargs: The spec's parameters; `horizon`, `dt` and `action_bound`; `reward`, the name of a
             quantity; `method`, a dynamiqs solver; `noise=False`, to leave out the spec's noise;
-            `tolerance`, the accuracy of monitored steps; and the options of `ObservationModel`.
+            `tolerance`, the accuracy of monitored steps; `trajectories=True`, to sample a ket where
+            the state would be mixed; and the options of `ObservationModel`.
     """
     package, _, task_id = task_id.rpartition(":")
     if package:

@@ -68,15 +68,16 @@ def rollout_metrics(
     faults = physics_faults(physics, Domain(ranges))
     faults.raise_if_any()
     engine = engine_for(physics, solver=method)
-    evolve = engine.evolver(physics, dt, steps, ranges, faults.undecided)
+    evolve = engine.evolver(physics, dt, steps, ranges, faults.undecided).evolve
+    key = jax.random.key(0)  # nothing is monitored, so nothing is drawn
 
     def step(x: State, k: Array) -> tuple[State, list[Array]]:
         bindings = dict(zip(controls, pulse[k], strict=True)) | {TIME: constant(k) * dt}
-        x = evolve(x, bindings, k, jax.random.key(0)).x  # nothing is monitored, so nothing is drawn
+        x = evolve(x, bindings, k, key).x
         state = engine.storage.qarray(x)
         return x, [_scalar(name, metric(model, state)) for name, metric in metrics.items()]
 
-    _, values = jax.lax.scan(step, engine.prepare({TIME: constant(0)}), jnp.arange(steps))
+    _, values = jax.lax.scan(step, engine.prepare({TIME: constant(0)}, key).x, jnp.arange(steps))
     return constant(jnp.arange(1, steps + 1)) * dt, dict(zip(metrics, values, strict=True))
 
 

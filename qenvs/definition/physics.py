@@ -8,7 +8,16 @@ from typing import Any, Literal, NamedTuple
 
 from qenvs.definition.random import Draw
 from qenvs.definition.variables import Variable
-from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, Symbol, symbol
+from qenvs.expressions.deferred import (
+    TIME,
+    Deferred,
+    Real,
+    Scalar,
+    Symbol,
+    substituted,
+    symbol,
+    symbols_of,
+)
 from qenvs.operators import arrays
 from qenvs.operators.scalars import Operand, whole
 from qenvs.operators.states import real_part
@@ -110,6 +119,17 @@ class Physics:
         ]
 
     @cached_property
+    def decay(self) -> Tensor:
+        """Σ rate L†L, whose mean is the rate of jumps."""
+        terms = (rate * (operator.dag() * operator) for operator, rate in self.jumps)
+        return sum(terms, self.space.operator(0))
+
+    @property
+    def effective_hamiltonian(self) -> Tensor:
+        """What moves a ket between its jumps."""
+        return self.whole_hamiltonian - 0.5j * self.decay if self.jumps else self.whole_hamiltonian
+
+    @cached_property
     def monitors(self) -> list[MonitoredDissipator]:
         """Also those whose rate is 0, which still have an outcome."""
         return [each for each in self.dissipators if isinstance(each, MonitoredDissipator)]
@@ -134,6 +154,21 @@ class Physics:
             else:
                 dissipators.append(Dissipator(operator, rate))
         return replace(self, hamiltonian=hamiltonian, dissipators=dissipators)
+
+    def on_clock(self, start: Real, stretch: Real) -> tuple["Physics", Callable[[Any], Any]]:
+        """The same motion on a clock τ with t = `start` + `stretch` τ, and that substitution."""
+        clock = {TIME: start + stretch * symbol(TIME)}
+
+        def moved(value: Any) -> Any:
+            if TIME not in symbols_of(value):
+                return value
+            is_operator = isinstance(value, Tensor)
+            return value.substituted(clock) if is_operator else substituted(value, clock)
+
+        hamiltonian = stretch * moved(self.whole_hamiltonian)
+        return self.rewritten(
+            hamiltonian, lambda o, r: (moved(o), stretch * moved(r)), moved
+        ), moved
 
     @property
     def is_open(self) -> bool:

@@ -53,7 +53,7 @@ def warn_of_reference(define: Callable[[Parameters], Task], task: Task) -> None:
         clipping("The reference pulse", actions, task.channels),
     )
     for note in filter(None, notes):
-        warnings.warn(note, PulseWarning, stacklevel=4)
+        warnings.warn(note, PulseWarning, stacklevel=3)
 
 
 def _stretching(define: Callable[[Parameters], Task], task: Task) -> str | None:

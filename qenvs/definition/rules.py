@@ -16,6 +16,7 @@ from qenvs.definition.random import domain_of
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
 from qenvs.definition.task import Task
 from qenvs.definition.thresholds import expressions, of_dynamics
+from qenvs.definition.unravelling import unravelling_faults
 from qenvs.definition.variables import no_limits, variable_names, variable_ranges
 from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbols_of
 from qenvs.expressions.intervals import Interval, Ranges
@@ -114,6 +115,8 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
             faults.undecided += _task_observable(task, name, domain)
     if not draws:  # a drawn parameter may make a real number complex on the way
         _outcomes(task, faults, domain)
+    if task.trajectories and not faults:
+        faults += unravelling_faults(task)
     return faults
 
 

@@ -16,6 +16,7 @@ from qenvs.definition.schedule import Schedule
 from qenvs.definition.stages import EvolveStage, MeasureStage, StepStage
 from qenvs.definition.targets import GateTarget, NoTarget, Target
 from qenvs.definition.thresholds import expressions, of_dynamics
+from qenvs.definition.unravelling import nonlinear_names
 from qenvs.definition.variables import Variable, variable_ranges
 from qenvs.expressions.deferred import TIME, Deferred, Scalar, Symbol, is_scalar, symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate
@@ -187,6 +188,7 @@ class Task:
     reference_pulse: PulseShape | None = None
     reference_policy: Callable[[], ReferencePolicy] | None = None
     checks: Sequence[Check] = ()
+    trajectories: bool = False
 
     def __post_init__(self, controls: Sequence[str | Family]) -> None:
         object.__setattr__(self, "variables", {**self.model.variables, **self.variables})
@@ -311,11 +313,14 @@ class Task:
 
     @property
     def info_names(self) -> list[str]:
-        return [*self.reported_observables, *self.target.quantities, *self.quantities]
+        every = [*self.reported_observables, *self.target.quantities, *self.quantities]
+        left_out = nonlinear_names(self) if self.trajectories else ()
+        return [name for name in every if name not in left_out]
 
     @property
     def performance_metric(self) -> str:
-        return self.metric or self.reward.name or (*self.target.quantities, "return")[0]
+        own = [name for name in self.target.quantities if name in self.info_names]
+        return self.metric or self.reward.name or (*own, "return")[0]
 
     def sample(self, pulse: PulseShape) -> np.ndarray:
         """The actions of `pulse`, clipped to the limits."""

@@ -27,7 +27,6 @@ State = NewType("State", object)  # the same pytree for all other code, which ca
 Form = Literal["ket", "density", "propagator", "superoperator"]
 Reading = Callable[[S, Bindings], Array]
 Readings = Callable[[S, Bindings], dict[str, Array]]
-Operation = Callable[[S, Bindings], S]
 
 
 class Storage(abc.ABC, Generic[S]):
@@ -59,21 +58,19 @@ class Storage(abc.ABC, Generic[S]):
 
 
 class Evolved(NamedTuple, Generic[S]):
-    x: S  # conditioned on the signals
-    signals: dict[str, Array]  # by monitor: ∫dy over the evolution, or its clicks
-    score: Array  # the log-probability of what was drawn without a derivative, up to a constant
+    """The state after something has acted on it, and what was drawn on the way."""
+
+    x: S
+    signals: Mapping[str, Array] = {}  # by monitor: ∫dy over an evolution, or its clicks
+    # The log-probability of the clicks and the hidden draws, up to a constant.
+    score: Array | float = 0.0
 
 
-class Evolver(abc.ABC, Generic[S]):
+class Evolver(NamedTuple, Generic[S]):
     """The action of the Hamiltonian, the dissipators and the monitors for a fixed time."""
 
-    @property
-    @abc.abstractmethod
-    def inputs(self) -> Sequence[Deferred]:
-        """What it evaluates. The bindings may hold parts of these that are known already."""
-
-    @abc.abstractmethod
-    def __call__(self, x: S, bindings: Bindings, step: Array, key: Array) -> Evolved[S]: ...
+    inputs: Callable[[], Sequence[Deferred]]  # the bindings may hold known parts of these
+    evolve: Callable[[S, Bindings, Array, Array], Evolved[S]]  # also takes the step and a key
 
 
 class Branches(NamedTuple, Generic[S]):
@@ -83,7 +80,12 @@ class Branches(NamedTuple, Generic[S]):
     chances: Array
     # Takes a report's chance given each outcome, or for a weak measurement its square root, and
     # the report's own chance. If that is 0, the state stays as it was.
-    conditioned: Callable[[Array, Array], S]
+    conditioned: Callable[[Array, Array], Evolved[S]]
+
+
+# Their last argument is the key of any hidden draws.
+Operation = Callable[[S, Bindings, Array], Evolved[S]]
+Measure = Callable[[S, Bindings, Array], Branches[S]]
 
 
 class Born(NamedTuple, Generic[S]):
@@ -106,6 +108,7 @@ class Engine(abc.ABC, Generic[S]):
     """One kind of quantum state, and all that a task does to it or reads from it."""
 
     storage: Storage[S]
+    hides_draws = False  # whether the state rests on draws that no outcome shows
 
     @property
     def is_map(self) -> bool:
@@ -113,7 +116,7 @@ class Engine(abc.ABC, Generic[S]):
         return self.storage.form in ("propagator", "superoperator")
 
     @abc.abstractmethod
-    def prepare(self, bindings: Bindings) -> S:
+    def prepare(self, bindings: Bindings, key: Array) -> Evolved[S]:
         """The state at a reset."""
 
     @abc.abstractmethod
@@ -127,7 +130,7 @@ class Engine(abc.ABC, Generic[S]):
         """Apply gates, channels and resets in a row, each under its `when`."""
 
     @abc.abstractmethod
-    def measurement(self, stage: Scheduled) -> Callable[[S, Bindings], Branches[S]]: ...
+    def measurement(self, stage: Scheduled) -> Measure[S]: ...
 
     @abc.abstractmethod
     def expectation(self, operator: Tensor) -> Reading[S]:
@@ -150,7 +153,7 @@ class Engine(abc.ABC, Generic[S]):
         """Read the eigenvalues of that state, in no order. Zeros may be left out."""
 
     @abc.abstractmethod
-    def outputs(self, inputs: Sequence[Tensor]) -> Operation[S]:
+    def outputs(self, inputs: Sequence[Tensor]) -> Callable[[S, Bindings], S]:
         """Apply a gate's map to each of `inputs`, and stack the results on a first axis."""
 
     def sectors(self, target: GateTarget) -> list[Sector[S]]:

@@ -5,7 +5,8 @@ from typing import Any
 
 def is_random(env: Any) -> bool:
     """Whether the episodes of one pulse differ even without noise and shots."""
-    return bool(env.outcome_names or (env.planned and env.planned.task.draws))
+    own = env.planned
+    return bool(env.outcome_names or (own and (own.task.draws or own.engine.hides_draws)))
 
 
 def varies(env: Any) -> bool:
@@ -16,3 +17,8 @@ def varies(env: Any) -> bool:
 def has_noise(env: Any) -> bool:
     """Whether it randomises the model's parameters or the controls: domain randomisation."""
     return bool((env.planned and env.planned.draws) or getattr(env, "control_errors", None))
+
+
+def has_tails(env: Any) -> bool:
+    """Whether single episodes mean anything. Of sampled trajectories only means do."""
+    return not (env.planned and env.planned.task.trajectories)

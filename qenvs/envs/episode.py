@@ -105,10 +105,12 @@ class Episode:
         draws: Mapping[str, Distribution] | None = None,
         tolerance: float | None = None,
         errors: ErrorRange | None = None,
+        trajectories: bool | None = None,
     ) -> None:
+        self.trajectories = trajectories  # in place of the task's own choice
         self.recipe, self.model, self.reward, self.method = recipe, model, reward, method
         self.draws, self.tolerance, self.errors = dict(draws or {}), tolerance, errors
-        self.task = self.drawn = self._rewarded(recipe.built)
+        self.task = self.drawn = self._overridden(recipe.built)
         faults = task_faults(self.task)
         faults.raise_if_any()
         reach = self._reach_of_draws()
@@ -117,7 +119,7 @@ class Episode:
         faults.undecided += undecided(pending, domain_of(self.task.draws))
         if self.draws:
             drawn, faults = drawn_task(recipe, reach)
-            self.drawn = self._rewarded(drawn)
+            self.drawn = self._overridden(drawn)
         stepped = self.drawn
         if errors:
             stepped = disturbed_task(self.drawn)
@@ -130,7 +132,12 @@ class Episode:
         dynamics = Dynamics(physics, schedule, self.scales, faults, variables)
         is_map = isinstance(self.task.target, GateTarget)
         self.engine = engine = engine_for(
-            physics, dynamics.on_the_state, is_map=is_map, solver=method, tolerance=tolerance
+            physics,
+            dynamics.on_the_state,
+            is_map=is_map,
+            trajectories=self.task.trajectories,
+            solver=method,
+            tolerance=tolerance,
         )
         acting, outcomes = dynamics.acting(engine), self.task.outcome_names
         self.subspace = subspace_stage(self.task.target, engine, dynamics.acting)
@@ -149,7 +156,9 @@ class Episode:
             *([Lookback(objective)] if objective.looks_back else []),
             dynamics.preparation(engine),
             *([self.subspace] if self.subspace else []),
-            *([Replay(outcomes), *acting, Recorder(outcomes)] if outcomes else acting),
+            *([Replay(outcomes)] if outcomes else []),
+            *acting,
+            *([Recorder(outcomes)] if outcomes or engine.hides_draws else []),
             *([Keeper(stepped)] if variables.declared else []),
             objective,
             Observer(engine.storage, self.task.horizon),
@@ -173,13 +182,18 @@ class Episode:
         """The same task, planned for other errors."""
         return Episode(*self._arguments(self.draws, errors))
 
+    def sampling(self, trajectories: bool) -> "Episode":
+        """The same task, with sampled trajectories or without."""
+        return Episode(*self._arguments(self.draws, self.errors)[:-1] + (trajectories,))
+
     def without_noise(self) -> "Episode":
         return Episode(*self._arguments({}, None))
 
     def _arguments(
         self, draws: Mapping[str, Distribution], errors: ErrorRange | None
     ) -> tuple[Any, ...]:
-        return self.recipe, self.model, self.reward, self.method, draws, self.tolerance, errors
+        options = (self.reward, self.method, draws, self.tolerance, errors, self.trajectories)
+        return self.recipe, self.model, *options
 
     def __repr__(self) -> str:
         return repr(self.recipe)
@@ -249,7 +263,9 @@ class Episode:
         if is_due and self.engine.warn_of_float32(self.task, self.scales, self._outputs):
             _warned.add(self.recipe)
 
-    def _rewarded(self, task: Task) -> Task:
+    def _overridden(self, task: Task) -> Task:
+        if self.trajectories not in (None, task.trajectories):
+            task = dataclasses.replace(task, trajectories=not task.trajectories)
         if self.reward is None:
             return task
         return dataclasses.replace(task, reward=Reward.gain_of(self.reward))

@@ -24,7 +24,8 @@ def with_arguments(old: Episode, /, **changes: Any) -> Episode:
         model = cast(DefinedModel, model).from_recipe(recipe)
     elif moved := own.keys() - set(SETTINGS):
         model = model.with_parameters(**{name: own[name] for name in moved})
-    return Episode(recipe, model, reward, method, old.draws, old.tolerance, old.errors)
+    kept = (old.draws, old.tolerance, old.errors, old.trajectories)
+    return Episode(recipe, model, reward, method, *kept)
 
 
 def with_recipe(old: Episode, recipe: BoundDefinition[Task], model: Model) -> Episode:

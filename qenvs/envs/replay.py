@@ -14,6 +14,7 @@ def checked_record(env: Any, outcomes: Any) -> dict[str, Array]:
     """One reading for each step, of each `measure` stage."""
     if not isinstance(outcomes, Mapping):
         raise TypeError(f"outcomes maps each measurement's name to its readings, not {outcomes!r}.")
+    refuse_hidden_draws(env, "replay")
     monitors = [each.name for each in env.planned.task.model.monitors] if env.planned else []
     measures = [name for name in env.outcome_names if name not in monitors]
     for name in outcomes:
@@ -29,6 +30,14 @@ def checked_record(env: Any, outcomes: Any) -> dict[str, Array]:
         raise ValueError(f"The record lacks {', '.join(missing)}; a replay needs them all.")
     shape = (env.horizon,)
     return {name: real_array(outcomes[name], shape, f"The record of {name}") for name in measures}
+
+
+def refuse_hidden_draws(env: Any, what: str) -> None:
+    if env.planned and env.planned.engine.hides_draws:
+        raise ValueError(
+            f"There is no {what} with trajectories: the state also rests on samples that no record "
+            "holds. Make the task with trajectories=False."
+        )
 
 
 def replaying(state: Any, record: dict[str, Array]) -> Any:

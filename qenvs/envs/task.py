@@ -15,6 +15,7 @@ from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.envs.episode import Episode, EpisodeState
 from qenvs.envs.fixed_draws import fixed_draws
 from qenvs.envs.replacing import with_arguments
+from qenvs.envs.replay import refuse_hidden_draws
 from qenvs.envs.shown import shown_names, shown_size
 from qenvs.envs.strength import Share
 from qenvs.models.base import Model
@@ -67,6 +68,7 @@ class TaskEnvironment(Environment):
         return {name: state.record.outcomes[name] for name in self.outcome_names}
 
     def log_probability(self, state: Any) -> Array:
+        refuse_hidden_draws(self, "log_probability")
         if not self.outcome_names:
             return super().log_probability(state)
         return state.record.log_probability

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from qenvs.definition.parameters import positive_count, real_number
 from qenvs.definition.playback import PulseWarning, channels_of, clipping
 from qenvs.envs.base import RETURN, Environment, real_array, required
-from qenvs.envs.chance import has_noise, is_random
+from qenvs.envs.chance import has_noise, has_tails, is_random
 from qenvs.optimize.optimum import Optimum, cautions, judged, optimum_of
 from qenvs.optimize.region import ByChannel, Contradiction, Limits
 from qenvs.optimize.search import Problem, PulseSearch
@@ -117,6 +117,11 @@ def _check(env: Environment, problem: Problem) -> None:
         )
     if is_swept and is_random(env):
         raise ValueError("A sweep needs a task that neither measures nor draws.")
+    if robust in ("cvar", "worst") and not has_tails(env):
+        raise ValueError(
+            f'robust="{robust}" would depend on how trajectories are sampled. Aim at the mean, or '
+            "make the task with trajectories=False."
+        )
     if robust == "worst" and env.outcome_names:
         raise ValueError('The worst record jumps as the pulse moves. Use robust="cvar".')
     if not np.isfinite([env.action_low, env.action_high]).all():

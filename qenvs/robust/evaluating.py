@@ -13,7 +13,7 @@ from jax import Array
 
 from qenvs.definition.parameters import positive_count
 from qenvs.envs.base import Environment, required
-from qenvs.envs.chance import is_random
+from qenvs.envs.chance import has_tails, is_random
 from qenvs.envs.policies import Policy
 from qenvs.envs.unrolling import one_key
 from qenvs.expressions.intervals import EVERYTHING, Interval
@@ -40,18 +40,19 @@ class Evaluation:
 
     `cvar` is the mean of the lowest ceil(n / 10). The intervals are at 95%, and None where `n` is
     too small, or where all episodes agree by chance and the metric has no known range. `values` and
-    `returns` hold each episode's metric and summed reward.
+    `returns` hold each episode's metric and summed reward. With `trajectories`, `cvar`, `min` and
+    `return_min` are None, since they depend on how the losses are sampled.
     """
 
     metric: str
     n: int
     mean: float
-    cvar: float
-    min: float
+    cvar: float | None
+    min: float | None
     mean_interval: tuple[float, float] | None
     cvar_interval: tuple[float, float] | None
     return_mean: float
-    return_min: float
+    return_min: float | None
     nominal: float | None
     nominal_return: float | None
     values: np.ndarray = field(repr=False)
@@ -69,7 +70,7 @@ class Stability:
 
     results: dict[int, Evaluation]
     mean_spread: float
-    cvar_spread: float
+    cvar_spread: float | None
 
 
 def performance_metric(env: Environment) -> str:
@@ -128,7 +129,7 @@ def evaluate(
             f"n = {n} gives point estimates only, and no interval: the mean's needs "
             f"n >= {MEAN_INTERVAL_FROM} and the CVaR's n >= {CVAR_INTERVAL_FROM}."
         )
-    elif n < CVAR_INTERVAL_FROM:
+    elif n < CVAR_INTERVAL_FROM and has_tails(env):
         _warn(
             f"n = {n} gives the CVaR as a point estimate; "
             f"its interval needs n >= {CVAR_INTERVAL_FROM}."
@@ -160,8 +161,9 @@ def stability(
     played = _simulate(player, key, counts[-1], batch_size, devices)
     for n in counts:
         results[n] = _summary(player, played[:, :n], key, metric, interval)
-    spreads = np.ptp([(result.mean, result.cvar) for result in results.values()], axis=0)
-    return Stability(results, *spreads.tolist())
+    tails = [result.cvar for result in results.values() if result.cvar is not None]
+    mean_spread = float(np.ptp([result.mean for result in results.values()]))
+    return Stability(results, mean_spread, float(np.ptp(tails)) if tails else None)
 
 
 def unseen_failures(
@@ -257,17 +259,18 @@ def _summary(
         return bootstrap.guarded_interval(values, share, rng, known())
 
     mean, cvar = bootstrap.mean(values), float(bootstrap.cvar(values))
+    tails = has_tails(player.env)
     name = getattr(metric, "__name__", "custom") if callable(metric) else str(player.metric)
     result = Evaluation(
         metric=name,
         n=n,
         mean=mean,
-        cvar=cvar,
-        min=float(values.min()),
+        cvar=cvar if tails else None,
+        min=float(values.min()) if tails else None,
         mean_interval=interval(mean, bootstrap.MEAN) if n >= MEAN_INTERVAL_FROM else None,
-        cvar_interval=interval(cvar, bootstrap.CVAR) if n >= CVAR_INTERVAL_FROM else None,
+        cvar_interval=interval(cvar, bootstrap.CVAR) if tails and n >= CVAR_INTERVAL_FROM else None,
         return_mean=float(returns.mean()),
-        return_min=float(returns.min()),
+        return_min=float(returns.min()) if tails else None,
         nominal=None,
         nominal_return=None,
         values=values,

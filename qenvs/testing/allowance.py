@@ -7,6 +7,7 @@ from qenvs.testing.statistics import allowed_by_sample
 from qenvs.testing.task_under_test import MOST_STEPS, TaskUnderTest
 
 _FEWEST_EPISODES = 1_024
+_WITHOUT_A_DENSITY_MATRIX = ("checks", "cutoff", "shapes", "lock")
 _OVERDRAFT = 4  # times the profile's work, which a single example may take
 
 
@@ -18,6 +19,8 @@ class Allowance(NamedTuple):
 
 def allowance(prop: Property, tested: TaskUnderTest, profile: Profile) -> Allowance:
     """Episodes give way first, then examples. Thresholds follow the count, so the risk stays."""
+    if tested.episode.engine.hides_draws and prop.name not in _WITHOUT_A_DENSITY_MATRIX:
+        return Allowance(0, 0, "the task cannot be made without trajectories")
     if reason := next(filter(None, (need(tested) for need in prop.needs)), None):
         return Allowance(0, 0, reason)
     wanted = max(1, round(prop.effort(tested) * profile.examples))

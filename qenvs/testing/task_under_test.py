@@ -1,5 +1,6 @@
 """A task at one set of arguments, with the programs that properties share."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
@@ -43,6 +44,11 @@ class TaskUnderTest:
         self, make: Callable[..., Environment], arguments: Mapping[str, Any], noisy: bool = False
     ) -> None:
         self.make, self.arguments, self._whole = make, dict(arguments), make(**arguments)
+        if self._whole.planned and self._whole.planned.task.trajectories:
+            # The properties are those of the density matrix, to which one of them holds the kets.
+            unsampled = functools.partial(make, trajectories=False)
+            with contextlib.suppress(TypeError, ValueError):
+                self._whole, self.make = unsampled(**arguments), unsampled
         env = self._whole.unwrapped
         if not isinstance(env, TaskEnvironment):
             raise TypeError(

@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from qenvs.definition.boundary import shown_outcome
+from qenvs.definition.unravelling import wrong_mode
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array, required
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
@@ -86,6 +87,8 @@ class ObservationModel(Wrapper):
             hint = suggestion(sampler, SAMPLERS, "The samplers are")
             raise ValueError(f"There is no sampler {sampler!r}. {hint}")
         self.env, self.observation = required(env), observation
+        if env.planned and env.planned.task.trajectories and (fault := wrong_mode(observation)):
+            raise ValueError(fault)
         self.with_diagnostics = flag(diagnostics, "diagnostics")
         self.shots = None if shots is None else shot_count(shots, "shots")
         if observables is not None:

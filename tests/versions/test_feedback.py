@@ -26,6 +26,7 @@ def watch(operator="q.a", rate="g", name="c", monitor="homodyne", more=""):
     return f"{{operator: {operator}, rate: {rate}, monitor: {monitor}, as: {name}{more}}}"
 
 
+SAMPLED = {"observation": "{mode: time}", "trajectories": "§"}
 HALF = ", efficiency: 0.5"
 REWRITES = [
     ({"step": "§"}, None, "[{evolve: dt}]"),
@@ -50,8 +51,10 @@ REWRITES = [
     (JUMPS, watch() + ", {operator: q.z, rate: g}", "{operator: q.z, rate: g}, " + watch()),
     (READ | {"observation": "{mode: record§}"}, "", ", history: 2 - 1, delay: 1 - 1"),
     ({"metric": "§", "reward": "{step: z}"}, None, "return"),
+    (SAMPLED, None, "false"),
 ]  # fmt: skip
 CHANGES = [
+    (SAMPLED, "false", "true", "trajectories"),
     (STEP, f"{FLIP}, {LOOK}", f"{LOOK}, {FLIP}", "stages"),
     (STEP, LOOK, "{measure: q.z, as: n}", "stages"),
     (STEP, LOOK, "{measure: -q.z, as: m}", "stages"),

@@ -185,6 +185,7 @@ def _scores(best: "Optimum", aim: str) -> list[tuple[str, str]]:
         rows += [(f"{n} {best.metric} {where}", metric(found[n])) for n in ("mean", "worst")]
     if fresh := best.evaluation:
         lines = {aim: f"{best.fresh_value:.9g}"}
-        lines |= {f"{n} {best.metric}": metric(getattr(fresh, n)) for n in ("mean", "cvar")}
+        known = {"mean": fresh.mean, "cvar": fresh.cvar}
+        lines |= {f"{n} {best.metric}": metric(v) for n, v in known.items() if v is not None}
         rows += [(f"{name}, {fresh.n} fresh episodes", text) for name, text in lines.items()]
     return rows

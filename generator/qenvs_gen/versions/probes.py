@@ -48,7 +48,7 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
     pulse = [[float(f"{u:.3g}") for u in row] for row in actions]
     defaults: Probe = {"arguments": {}}
     probes, others = [], list(_set_ups(spec, env))
-    if env.task.model.monitors:  # its ket may be too large to be probed as a density matrix
+    if _is_unravelled(env.task):  # its ket may be too large to be probed as a density matrix
         others.insert(0, [defaults])
     else:
         probes.append(_observed(make, defaults, pulse))
@@ -123,10 +123,11 @@ def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
     """
 
     def is_large(arguments: dict[str, object]) -> bool:
-        return make(**arguments).planned.engine.storage.stored_numbers > _LARGE_STATE
+        probed = _reproducible(make(**arguments), arguments)
+        return probed.planned.engine.storage.stored_numbers > _LARGE_STATE
 
     moved = set_up["arguments"]
-    if not moved or not is_large(moved):
+    if not (moved or make().task.trajectories) or not is_large(moved):
         return set_up
     sizes = [(n, d.low) for n, d in domains(spec).items() if d.type == "integer" and d.low > 0]
     for change in [*({name: math.ceil(low)} for name, low in sizes), {"horizon": 1}]:
@@ -155,7 +156,7 @@ def _observed(
     parts = np.arange(steps) * len(pulse) // steps
     info, rewards, seen = jit(functools.partial(_play, env))(np.array(pulse)[parts])
     return {key: set_up[key] for key in _SET_UP if key in set_up} | {
-        "observation_dim": (made if made.task.model.monitors else env).observation_dim,
+        "observation_dim": (made if _is_unravelled(made.task) else env).observation_dim,
         "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),
         "rewards": list(map(_rounded, np.bincount(parts, rewards))),
         "info": {name: _rounded(value) for name, value in info.items()},
@@ -165,19 +166,24 @@ def _observed(
 def _reproducible(env: Any, arguments: dict[str, object]) -> Any:
     """`env`, which was made with `arguments`, less what differs between machines or releases.
 
-    A monitor's record depends on the integration scheme, and spectral noise passes through an SVD.
+    A monitor's record and hidden samples depend on the integration scheme, and spectral noise
+    passes through an SVD.
     """
     offsets = env.task.noise().parameters.values() if arguments.get("noise", True) else ()
-    if not env.task.model.monitors and not any(isinstance(o, SpectralNoise) for o in offsets):
+    if not _is_unravelled(env.task) and not any(isinstance(o, SpectralNoise) for o in offsets):
         return env
     recipe = env.episode.recipe
 
     def define(given: Parameters) -> Task:
         task = recipe.define(given)
-        steady = replace(task, noise=lambda: _without_spectra(task.noise()))
+        steady = replace(task, noise=lambda: _without_spectra(task.noise()), trajectories=False)
         return _without_monitors(steady) if task.model.monitors else steady
 
     return language.build(recipe.owner, define, {**recipe.arguments, **arguments})
+
+
+def _is_unravelled(task: Task) -> bool:
+    return bool(task.model.monitors or task.trajectories)
 
 
 def _without_monitors(task: Task) -> Task:

@@ -1,7 +1,7 @@
 """The engine of amplitudes: kets, density matrices and their maps, as real arrays."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -27,20 +27,20 @@ from qenvs.engines.amplitudes.plan import Plan
 from qenvs.engines.amplitudes.sectors import sectors_of
 from qenvs.engines.base import (
     Born,
-    Branches,
     Engine,
     Evolved,
     Evolver,
+    Measure,
     Operation,
     Reading,
     Readings,
     Sector,
 )
-from qenvs.expressions.deferred import Deferred, Symbol
+from qenvs.expressions.deferred import Symbol
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
 from qenvs.numerics.double import in_double
-from qenvs.numerics.kernels import constant, real_dtype
+from qenvs.numerics.kernels import real_dtype
 from qenvs.operators.scaling import Scales
 from qenvs.operators.sites import Sites
 from qenvs.operators.tensor import Tensor
@@ -65,33 +65,48 @@ class Amplitudes(Engine[Array]):
         self.storage = self.layout = self.layouts.narrow
         self.plans: list[Plan] = []  # one for each evolution
 
-    def prepare(self, bindings: Bindings) -> Array:
+    def prepare(self, bindings: Bindings, key: Array) -> Evolved[Array]:
         if self.is_map:
-            return jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype())
-        return self.layout.stored(self.physics.start, bindings)
+            return Evolved(jnp.eye(self.layout.size, self.layout.columns, dtype=real_dtype()))
+        return Evolved(self.layout.stored(self.physics.start, bindings))
 
     def evolver(
         self, physics: Physics, dt: float, horizon: int, ranges: Ranges, claims: Sequence[Claim]
     ) -> Evolver[Array]:
         lifted = Lifted(physics)
-        plan = Plan(
-            lifted.physics,
+        plan = self._plan(lifted.physics, dt, horizon, {**ranges, **lifted.ranges}, claims)
+        self.plans.append(plan)
+
+        def evolve(x: Array, bindings: Bindings, step: Array, key: Array) -> Evolved[Array]:
+            known = lifted.bound(bindings)
+            if not plan.coefficients:  # the other methods take symbols alone
+                known = {name: value for name, value in known.items() if isinstance(name, Symbol)}
+            if physics.monitors:
+                return Evolved(*plan.watch(x, known, step, key))
+            return Evolved(plan.advance(x, known, step))
+
+        return Evolver(lambda: [*lifted.matrices, *plan.coefficients], evolve)
+
+    def _plan(
+        self, physics: Physics, dt: float, horizon: int, ranges: Ranges, claims: Sequence[Claim]
+    ) -> Plan:
+        return Plan(
+            physics,
             dt=dt,
             horizon=horizon,
-            ranges={**ranges, **lifted.ranges},
+            ranges=ranges,
             is_map=self.is_map,
             solver=self.solver,
             claims=claims,
             layout=self.layout,
             tolerance=self.tolerance,
         )
-        self.plans.append(plan)
-        return _Propagator(lifted, plan)
 
     def operation(self, stages: Sequence[Scheduled]) -> Operation[Array]:
-        return in_a_row(stages, self.layouts)
+        apply = in_a_row(stages, self.layouts)
+        return lambda x, bindings, key: Evolved(apply(x, bindings))
 
-    def measurement(self, stage: Scheduled) -> Callable[[Array, Bindings], Branches[Array]]:
+    def measurement(self, stage: Scheduled) -> Measure[Array]:
         return branches(stage, *self.layouts.around([stage]))
 
     def expectation(self, operator: Tensor) -> Reading[Array]:
@@ -113,7 +128,7 @@ class Amplitudes(Engine[Array]):
     def spectrum(self, kept: Sites) -> Readout:
         return self.layout.spectrum(kept)
 
-    def outputs(self, inputs: Sequence[Tensor]) -> Operation[Array]:
+    def outputs(self, inputs: Sequence[Tensor]) -> Reading[Array]:
         def apply(x: Array, bindings: Bindings) -> Array:
             stored = [self.layout.stored(state, bindings) for state in inputs]
             width = max(each.shape[1] for each in stored)  # a mixed input may be several kets
@@ -147,37 +162,17 @@ class Amplitudes(Engine[Array]):
 
     def describe(self) -> dict[str, str]:
         layout = self.layout
-        kind = "kets" if isinstance(layout, Kets) else "a density matrix"
         stored, whole = layout.stored_numbers, 2 * math.prod(layout.shape)
         methods = dict.fromkeys(plan.describe().partition("; ")[2] for plan in self.plans)
         return {
-            "engine": f"amplitudes of {kind}, since {self._reason()}; "
-            f"{stored} real numbers for the {layout.form}'s {whole}",
+            "engine": f"{self._kind()}; {stored} real numbers for the {layout.form}'s {whole}",
             "propagator": "; then ".join(methods) or "no method, since nothing evolves",
         }
 
-    def _reason(self) -> str:
-        if not self.physics.is_open:
-            return "the state stays pure"
+    def _kind(self) -> str:
         if isinstance(self.layout, Kets):
-            return "only the start is mixed"
-        if self.physics.loses_information:
-            return "a channel, a reset or a misreading loses information"
-        return "a dissipator goes unseen" if self.physics.jumps else "the start is mixed"
-
-
-class _Propagator(Evolver[Array]):
-    def __init__(self, lifted: Lifted, plan: Plan) -> None:
-        self.lifted, self.plan = lifted, plan
-
-    @property
-    def inputs(self) -> list[Deferred]:
-        return [*self.lifted.matrices, *self.plan.coefficients]
-
-    def __call__(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Evolved[Array]:
-        bindings = self.lifted.bound(bindings)
-        if not self.plan.coefficients:  # the other methods take symbols alone
-            bindings = {name: value for name, value in bindings.items() if isinstance(name, Symbol)}
-        if self.plan.physics.monitors:
-            return Evolved(*self.plan.watch(x, bindings, step, key))
-        return Evolved(self.plan.advance(x, bindings, step), {}, constant(0))
+            cause = "only the start is mixed" if self.physics.is_open else "the state stays pure"
+            return f"kets, since {cause}"
+        cause = "a dissipator goes unseen" if self.physics.jumps else "the start is mixed"
+        cause = "a stage loses information" if self.physics.loses_information else cause
+        return f"density matrices, since {cause}"

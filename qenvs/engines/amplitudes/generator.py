@@ -40,7 +40,7 @@ class Generator:
     def __init__(
         self, physics: Physics, layout: Layout, dt: float, ranges: Ranges, is_centred: bool = True
     ) -> None:
-        self.layout = layout
+        self.layout, self.is_unitary = layout, isinstance(layout, Kets) and not physics.jumps
         self.constant: Sparse = Sparse((layout.size, layout.size))
         self.terms: list[Sparse] = []
         self.coefficients: list[Deferred] = []
@@ -148,7 +148,10 @@ def _terms(physics: Physics, layout: Layout) -> Iterable[tuple[Any, Sparse]]:
     for coefficient, matrix in hermitian_terms(physics.whole_hamiltonian):
         yield coefficient, layout.commutator(matrix)
     for operator, rate in physics.jumps:
-        assert isinstance(layout, Densities)
+        if not isinstance(layout, Densities):  # between jumps a sampled ket only decays
+            damping = hermitian_terms(operator.dag() * operator)
+            yield from ((rate * c, layout.commutator(-0.5j * matrix)) for c, matrix in damping)
+            continue
         jumps = [
             (rate * c * d.conjugate(), layout.sandwich(a, b))
             for c, a in operator.weighted()

@@ -14,7 +14,7 @@ from qenvs.engines.amplitudes.densities import Densities
 from qenvs.engines.amplitudes.kraus import KrausMaps, kraus_maps
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.narrowing import moved
-from qenvs.engines.base import Branches
+from qenvs.engines.base import Branches, Evolved, Measure
 from qenvs.expressions.deferred import Symbol, symbol
 from qenvs.expressions.evaluation import Backend, Bindings, evaluate
 from qenvs.numerics import kernels
@@ -32,9 +32,7 @@ _RESIDUE = 4 * 2.0**-52
 _Outcomes = tuple[Array, Array, Callable[[Array], Array]]
 
 
-def branches(
-    listed: Scheduled, before: Layout, own: Layout, after: Layout
-) -> Callable[[Array, Bindings], Branches[Array]]:
+def branches(listed: Scheduled, before: Layout, own: Layout, after: Layout) -> Measure[Array]:
     is_weak, is_density = listed.noise is not None, isinstance(own, Densities)
     if listed.observable is None:
         outcomes = _by_kraus_operators(listed.kraus, own)
@@ -43,15 +41,15 @@ def branches(
         spectrum = listed.spectrum if is_grouped else None
         outcomes = _Eigenbasis(listed.observable, spectrum, own, is_weak).outcomes
 
-    def measure(x: Array, bindings: Bindings) -> Branches[Array]:
+    def measure(x: Array, bindings: Bindings, key: Array) -> Branches[Array]:
         x = moved(x, before, own)
         values, chances, weighed = outcomes(x, bindings)
 
-        def conditioned(weights: Array, chance: Array) -> Array:
+        def conditioned(weights: Array, chance: Array) -> Evolved[Array]:
             safe = jnp.where(chance == 0, 1, chance)
             # A weight is a probability only for a density matrix and a sharp outcome.
             normalised = weighed(weights / (safe if is_density and not is_weak else jnp.sqrt(safe)))
-            return moved(jnp.where(chance == 0, x, normalised), own, after)
+            return Evolved(moved(jnp.where(chance == 0, x, normalised), own, after))
 
         if is_weak:
             return Branches(values, jnp.where(chances < 0, 0, chances), conditioned)

@@ -1,7 +1,7 @@
 """Gates, channels and resets in a row, as one function of the stored state."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,19 +14,20 @@ from qenvs.engines.amplitudes.kraus import DiagonalMaps, keeps_structure, kraus_
 from qenvs.engines.amplitudes.layout import Layout
 from qenvs.engines.amplitudes.narrowing import Layouts, moved
 from qenvs.engines.amplitudes.structured.maps import StructuredMap
-from qenvs.engines.base import Operation
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
 from qenvs.operators import trees
 from qenvs.operators.tensor import Tensor
 
+Map = Callable[[Array, Bindings], Array]
 
-def in_a_row(stages: Sequence[Scheduled], layouts: Layouts) -> Operation[Array]:
+
+def in_a_row(stages: Sequence[Scheduled], layouts: Layouts) -> Map:
     def kind(listed: Scheduled) -> tuple[bool, Layout]:
         return isinstance(listed.stage, GateStage), layouts.around([listed])[1]
 
-    parts: list[Operation[Array]] = []
+    parts: list[Map] = []
     for (is_gate, own), members in itertools.groupby(stages, kind):
         group = list(members)
         if is_gate and any(keeps_structure(listed.kraus[0], own) for listed in group):
@@ -42,9 +43,7 @@ def in_a_row(stages: Sequence[Scheduled], layouts: Layouts) -> Operation[Array]:
     return apply
 
 
-def _circuit(
-    gates: Sequence[Scheduled], before: Layout, own: Layout, after: Layout
-) -> Operation[Array]:
+def _circuit(gates: Sequence[Scheduled], before: Layout, own: Layout, after: Layout) -> Map:
     """The gates as one operator, so that small ones join and a density matrix moves once."""
 
     def acting(gate: Scheduled) -> trees.Tree:
@@ -58,7 +57,7 @@ def _circuit(
     return lambda x, bindings: moved(apply(x, bindings), own, after)
 
 
-def _channel(listed: Scheduled, before: Layout, own: Layout, after: Layout) -> Operation[Array]:
+def _channel(listed: Scheduled, before: Layout, own: Layout, after: Layout) -> Map:
     maps = kraus_maps(listed.kraus, own)
 
     def apply(x: Array, bindings: Bindings) -> Array:

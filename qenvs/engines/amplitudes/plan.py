@@ -106,7 +106,11 @@ class Plan:
 
 
 def layout_for(
-    physics: Physics, is_map: bool, solver: "dq.method.Method | None", is_whole: bool = False
+    physics: Physics,
+    is_map: bool,
+    solver: "dq.method.Method | None",
+    is_whole: bool = False,
+    is_sampled: bool = False,
 ) -> Layout:
     sites, size = physics.space.sites, physics.space.size
     # dynamiqs checks the pruning as well, so it is given the whole space.
@@ -116,7 +120,8 @@ def layout_for(
     whole |= is_whole
     is_unitary = not (physics.jumps or physics.monitors or physics.applied or physics.measured)
     can_be_kets = is_unitary and not whole and physics.start.is_constant
-    if physics.is_open and not can_be_kets:
+    is_mixed = physics.is_open and not is_sampled
+    if is_mixed and not can_be_kets:
         if whole:
             reach.refuse_state(size**4 if is_map else size**2)
         rows, cols = (
@@ -126,7 +131,7 @@ def layout_for(
     states = np.arange(size) if whole else reach.reachable_states(physics)
     if is_map:
         return Kets(sites, states, size, "propagator")
-    if physics.is_open:
+    if is_mixed:
         return Kets(sites, states, _columns(physics.start).shape[1], "density")
     return Kets(sites, states, 1, "ket")
 

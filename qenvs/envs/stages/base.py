@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.engines.base import State
+from qenvs.engines.base import Evolved, State
 from qenvs.expressions.deferred import Symbol
 
 T = TypeVar("T")
@@ -39,7 +39,7 @@ class Flow:
     # Sums over this step.
     time_evolved: Array | float = 0.0
     log_probability: Array | float = 0.0  # of the readings of `measure` stages
-    log_of_signals: Array | float = 0.0  # the monitors' likelihood, up to a constant
+    score: Array | float = 0.0  # the log-likelihood of all other draws, up to a constant
 
     @property
     def steps_taken(self) -> Array:
@@ -49,6 +49,10 @@ class Flow:
     def bound(self, bindings: dict[Symbol, Array], **changes: Any) -> "Flow":
         """This with more bindings, and with `changes` to its fields."""
         return replace(self, bindings=self.bindings | bindings, **changes)
+
+    def moved(self, evolved: Evolved[State]) -> "Flow":
+        """This with the state and the score that an engine has given."""
+        return replace(self, x=evolved.x, score=self.score + evolved.score)
 
     def if_running(self, new: T, old: T) -> T:
         """Every change goes through this, since an ended episode must stay as it is."""

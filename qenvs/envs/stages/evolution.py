@@ -1,7 +1,7 @@
 """The Hamiltonian and the dissipators act for a time, and the monitors read."""
 
-from collections.abc import Sequence
-from typing import Any, cast
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,15 +17,12 @@ from qenvs.engines.base import Engine, State
 from qenvs.engines.guards import guarded, moving_a_switch
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.operation import is_due
-from qenvs.expressions import deferred
-from qenvs.expressions.deferred import TIME, Deferred, Real, Symbol, symbol, symbols_of
+from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol
 from qenvs.expressions.evaluation import evaluate, settled_parts
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import constant
 from qenvs.operators import scalars
-from qenvs.operators.scalars import AnyOperand
-from qenvs.operators.tensor import Tensor
 
 _START, _LENGTH = Symbol("clock", "the start of an evolution"), Symbol("clock", "its length")
 
@@ -60,10 +57,9 @@ class Evolution(Stage):
             latest = max(ranges[TIME][1] - longest, 0.0)
             ranges |= {_START: (0.0, latest), _LENGTH: (0.0, longest), TIME: (0.0, dt)}
             stretch = symbol(_LENGTH) if self.is_stretched else 1
-            clock = {TIME: symbol(_START) + stretch * symbol(TIME)}
-            physics, horizon = _on_clock(physics, clock, stretch), 1
-            model_claims = [c.rewritten(lambda v: _substituted(v, clock)) for c in model_claims]
-        self.evolve = engine.evolver(physics, dt, horizon, ranges, model_claims)
+            (physics, moved), horizon = physics.on_clock(symbol(_START), stretch), 1
+            model_claims = [claim.rewritten(moved) for claim in model_claims]
+        self.evolver = engine.evolver(physics, dt, horizon, ranges, model_claims)
         self._switch_movers = _switch_movers(physics, ranges, schedule)
         self._draws = {key for key in schedule.ranges if key.role == "draw"}
         if self._draws:
@@ -75,7 +71,7 @@ class Evolution(Stage):
 
     @property
     def _settled(self) -> list[Deferred]:
-        return settled_parts(self.evolve.inputs, self._draws)
+        return settled_parts(self.evolver.inputs(), self._draws)
 
     def advance(self, flow: Flow, carry: Any) -> tuple[Flow, Any]:
         (length,) = numbers([self.listed.time], flow.bindings)
@@ -90,10 +86,10 @@ class Evolution(Stage):
         bindings |= {key: moving_a_switch(bindings[key]) for key in self._switch_movers}
         key = keys.monitor_key(flow.key, flow.step, self.listed.place)
         x = guarded(flow.x, self.claims, flow.bindings)
-        x, signals, score = self.evolve(x, bindings, step, key)
+        x, signals, score = self.evolver.evolve(x, bindings, step, key)
         x = jax.tree.map(lambda new, old: jnp.where(due, new, old), x, flow.x)
-        score = flow.log_of_signals + jnp.where(flow.running & due, score, 0)
-        flow = flow.bound(self._outcomes(flow, signals, length), log_of_signals=score)
+        score = flow.score + jnp.where(due, score, 0)
+        flow = flow.bound(self._outcomes(flow, signals, length), score=score)
         t = self._end(flow, length)
         return flow.bound({TIME: t}, x=x, t=t, time_evolved=flow.time_evolved + length), carry
 
@@ -104,7 +100,7 @@ class Evolution(Stage):
         return flow.if_running(t - self.time_left, t) if self.time_left else t
 
     def _outcomes(
-        self, flow: Flow, signals: dict[str, Array], length: Array
+        self, flow: Flow, signals: Mapping[str, Array], length: Array
     ) -> dict[Symbol, Array]:
         """The clicks of the step so far, and its mean currents."""
         outcomes, total = {}, flow.time_evolved + length
@@ -128,24 +124,3 @@ def _switch_movers(physics: Physics, ranges: Ranges, schedule: Schedule) -> list
     if smooth_inputs(list(schedule.times.values())) <= fixed:
         fixed |= {_START, _LENGTH}
     return sorted({key for sides in timed for key in sides} - fixed)
-
-
-def _on_clock(physics: Physics, clock: dict[Symbol, Deferred], stretch: Real) -> Physics:
-    def moved(value: AnyOperand) -> AnyOperand:
-        return _substituted(value, clock)
-
-    return physics.rewritten(
-        stretch * moved(physics.whole_hamiltonian),
-        lambda operator, rate: (moved(operator), stretch * moved(rate)),
-        moved,
-    )
-
-
-def _substituted(value: AnyOperand, clock: dict[Symbol, Deferred]) -> AnyOperand:
-    if TIME not in symbols_of(value):
-        return value
-    return (
-        cast(AnyOperand, value.substituted(clock))
-        if isinstance(value, Tensor)
-        else deferred.substituted(value, clock)
-    )

@@ -38,12 +38,13 @@ class Measurement(Stage):
         counts, given = flow.running & due, flow.replayed.get(name)
         given = None if given is None else jnp.where(counts, given, 0)
         key = for_drawing(keys.outcome_key(flow.key, flow.step, self.listed.place))
-        branches = self.measure(guarded(flow.x, self.claims, flow.bindings), flow.bindings)
+        hidden = keys.hidden_key(flow.key, flow.step + 1, self.listed.place)
+        branches = self.measure(guarded(flow.x, self.claims, flow.bindings), flow.bindings, hidden)
         value, weights, chance, log_scale = self.read(branches, flow, key, given)
         logarithm = jnp.where(chance == 0, -jnp.inf, jnp.log(jnp.where(chance == 0, 1, chance)))
+        flow = flow.moved(branches.conditioned(weights, jnp.where(due, chance, 0)))
         return flow.bound(
             {Symbol("outcome", name): jnp.where(due, value, 0)},
-            x=branches.conditioned(weights, jnp.where(due, chance, 0)),
             log_probability=flow.log_probability + jnp.where(counts, logarithm + log_scale, 0),
         ), None
 

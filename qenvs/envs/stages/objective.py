@@ -29,6 +29,7 @@ class Objective(Stage):
     def __init__(self, task: Task, drawn: Task, engine: Engine[State], scales: Scales) -> None:
         self.horizon, self.drawn, self.scales = task.horizon, drawn, scales
         space, start = task.model.space, scales.rescaled(drawn.physics.start)
+        self.reported = task.info_names
         self._output = engine.outputs([start]) if engine.is_map else None
         self._observables = {
             name: engine.expectation(scales.rescaled(space.local_operator(operator)))
@@ -82,7 +83,7 @@ class Objective(Stage):
         bindings |= {key: read(evolved) for key, read in self._reduced.items()}
         for name, value in self.drawn.quantities.items():
             info[name] = bindings[Symbol("measured", name)] = self.numbers([value], bindings)[0]
-        return info, bindings
+        return {name: info[name] for name in self.reported}, bindings
 
     def paid(
         self,

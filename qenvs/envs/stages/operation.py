@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jax import Array
 
+from qenvs import keys
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
 from qenvs.engines.base import Engine, State
@@ -23,8 +24,8 @@ class Preparation(Stage):
         self.engine, self.claims, self.of_draws = engine, claims, of_draws
 
     def start(self, flow: Flow) -> tuple[Flow, None]:
-        x = guarded(self.engine.prepare(flow.bindings), self.of_draws, flow.bindings)
-        return replace(flow, x=x), None
+        flow = flow.moved(self.engine.prepare(flow.bindings, keys.hidden_key(flow.key, 0, 0)))
+        return replace(flow, x=guarded(flow.x, self.of_draws, flow.bindings)), None
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
         return replace(flow, x=guarded(flow.x, self.claims, flow.bindings)), None
@@ -36,11 +37,12 @@ class Operations(Stage):
     def __init__(
         self, engine: Engine[State], stages: Sequence[Scheduled], claims: Sequence[Claim]
     ) -> None:
-        self.apply, self.claims = engine.operation(stages), claims
+        self.apply, self.claims, self.place = engine.operation(stages), claims, stages[0].place
 
     def advance(self, flow: Flow, carry: None) -> tuple[Flow, None]:
         x = guarded(flow.x, self.claims, flow.bindings)
-        return replace(flow, x=self.apply(x, flow.bindings)), None
+        key = keys.hidden_key(flow.key, flow.step + 1, self.place)
+        return flow.moved(self.apply(x, flow.bindings, key)), None
 
 
 class Freeze(Stage):

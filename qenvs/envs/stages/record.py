@@ -45,13 +45,13 @@ class Recorder(Stage):
         self.names = names
 
     def start(self, flow: Flow) -> tuple[Flow, Record]:
-        return flow, Record(self._outcomes(flow), constant(0), constant(0))
+        return flow, Record(self._outcomes(flow), constant(0), constant(flow.score))
 
     def advance(self, flow: Flow, carry: Record) -> tuple[Flow, Record]:
         return flow, Record(
             flow.if_running(self._outcomes(flow), carry.outcomes),
             carry.log_probability + flow.log_probability,
-            carry.log_likelihood + flow.log_probability + flow.log_of_signals,
+            carry.log_likelihood + flow.if_running(flow.log_probability + flow.score, 0.0),
         )
 
     def bindings(self, carry: Record) -> dict[Symbol, Array]:

@@ -9,6 +9,7 @@ from qenvs.testing.properties import (
     kept_values,
     replays,
     return_gradient,
+    sampled_kets,
     shot_noise,
     shown_and_fixed,
     transformations,
@@ -18,7 +19,7 @@ from qenvs.testing.property import Property
 
 _MODULES = (
     *(declared, episode_physics, transformations, shot_noise, born_rule, replays, return_gradient),
-    *(drawn_values, shown_and_fixed, kept_values, drifting, under_wrappers),
+    *(sampled_kets, drawn_values, shown_and_fixed, kept_values, drifting, under_wrappers),
 )
 PROPERTIES: dict[str, Property] = {
     value.name: value

@@ -6,6 +6,7 @@ from pathlib import Path
 from qenvs.definition.claims import Place
 from qenvs.definition.parameters import SETTINGS
 from qenvs.definition.targets import TARGETS
+from qenvs.definition.unravelling import wrong_mode
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.lowering import nodes
@@ -105,6 +106,12 @@ def _task(task: TaskContext, scope: Scope, parameters: tuple[ir.Parameter, ...])
         )
         return Expr("entries", None, tuple(made), source)
 
+    def trajectories(source: Node) -> Expr:
+        mode = task.source.find(["observation"]).get("mode")
+        if source.to_json() is True and (fault := wrong_mode(mode.text if mode else "state")):
+            resolver.refuse((mode or source).at, fault)
+        return nodes.literal(source.to_json() is True, source)
+
     keys: dict[str, nodes.Lowering] = {
         "random": lambda _: nodes.named("given.random"),
         "variables": lambda _: nodes.named("given.variables"),
@@ -125,6 +132,7 @@ def _task(task: TaskContext, scope: Scope, parameters: tuple[ir.Parameter, ...])
         "reference_pulse": lambda node: lower_pulse(node, task),
         "reference_policy": lambda node: lower_policy(node, task),
         "checks": checks,
+        "trajectories": trajectories,
     }
     first = [nodes.field("model", nodes.variable("model"), None, is_needed=True)]
     if task.own_controls:

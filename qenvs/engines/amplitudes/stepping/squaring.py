@@ -7,7 +7,6 @@ import numpy as np
 from jax import Array
 
 from qenvs.engines.amplitudes.generator import Generator
-from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.method import SteadyMethod
 from qenvs.numerics import exponential
 from qenvs.numerics.batch_last import batch_last, unfused
@@ -36,7 +35,7 @@ class Squaring(SteadyMethod):
     def propagate(self, x: Array, weights: Array) -> Array:
         take, layout = jax.checkpoint(self._take), self.generator.layout
         if layout.size <= BATCH_LAST_SIDE:
-            take = batch_last(self._take_kets if isinstance(layout, Kets) else self._take, take)
+            take = batch_last(self._take_unitary if self.generator.is_unitary else self._take, take)
         return take(x, weights)
 
     def _take(self, x: Array, weights: Array) -> Array:
@@ -45,7 +44,7 @@ class Squaring(SteadyMethod):
         x = self.generator.rotate(x)  # first, since XLA would otherwise compute the product twice
         return x + compose(self._squared(change, self.squarings), x)
 
-    def _take_kets(self, x: Array, weights: Array) -> Array:
+    def _take_unitary(self, x: Array, weights: Array) -> Array:
         """For a batch. A degree costs so little here that the fewest squarings are best."""
         squarings, order = self._options[0]
         real, imag = np.split(self._scaled(squarings), 2, axis=1)  # of −i H

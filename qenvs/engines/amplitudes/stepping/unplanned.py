@@ -40,9 +40,9 @@ class DenseExponential(Method):
         return jax.checkpoint(take)(x)
 
     def _slope(self, state: Array, bindings: Bindings) -> Array:
-        half = -1j * dot(dense(self.physics.whole_hamiltonian, bindings), state)
         if isinstance(self.layout, Kets):
-            return half
+            return -1j * dot(dense(self.physics.effective_hamiltonian, bindings), state)
+        half = -1j * dot(dense(self.physics.whole_hamiltonian, bindings), state)
         for operator, rate in self.physics.jumps:
             jump = dense(operator, bindings)
             moved, adjoint = dot(jump, state), jump.conj().T
@@ -106,15 +106,18 @@ class Dynamiqs(Method):
                 return at(0.0)
             return dq.timecallable(at, discontinuity_ts=stops)
 
-        hamiltonian = operator(self.physics.whole_hamiltonian)
         states = self.layout.unpack(jnp.where(valid, x, 1.0))
         times = jnp.array([0.0, self.dt], x.dtype)
         options: dict[str, Any] = {"method": self.method, "progress_meter": False}
         options["gradient"] = dq.gradient.Direct()  # the default has no forward mode
         if isinstance(self.layout, Kets):
-            result = dq.sesolve(hamiltonian, states, times, **options)
+            result = dq.sesolve(
+                operator(self.physics.effective_hamiltonian), states, times, **options
+            )
         else:
             jumps = [operator(value, rate) for value, rate in self.physics.jumps]
             jumps = jumps or [dq.zeros(self.layout.dimension)]
-            result = dq.mesolve(hamiltonian, jumps, states, times, **options)
+            result = dq.mesolve(
+                operator(self.physics.whole_hamiltonian), jumps, states, times, **options
+            )
         return jnp.where(valid, self.layout.pack(result.states.to_jax()[:, -1]), jnp.nan)
