@@ -98,8 +98,8 @@ def _news(task: "Task") -> set[Symbol]:
     for stage in task.stages:
         if isinstance(stage, EvolveStage) and follows(stage.evolve, stage.when):
             news |= {TIME, Symbol("measured", "power")}
-        for name, value in stage.set.items() if isinstance(stage, SetStage) else ():
-            news |= {Symbol("variable", name)} if follows(value, stage.when) else set()
+        for name, assigned in stage.set.items() if isinstance(stage, SetStage) else ():
+            news |= {Symbol("variable", name)} if follows(assigned, stage.when) else set()
     for name, value in task.quantities.items():
         news |= {Symbol("measured", name)} if follows(value) else set()
     return news

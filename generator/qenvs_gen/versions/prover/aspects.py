@@ -60,7 +60,7 @@ def aspects(task: Construct, operators: Operators) -> dict[str, Any]:
         "the early end": numbers.nonzero(own.pop("stop_when", ZERO)),
         "the metric": own.pop("metric", rewarded or firsts.get(target.name, "return")),
         "the noise": own.pop("noise")() if "noise" in own else None,
-        "the sampling of trajectories": own.pop("trajectories", False),
+        "the sampling of trajectories": own.pop("trajectories", ZERO),
         "the observation mode": observing | dict(own.pop("observation", ())),
     }
     return found | {f"the model's {key}": value for key, value in model.items()} | own

@@ -72,6 +72,7 @@ class Behaviour:
             "the quantities": self.quantities,
             "the reward": [task.reward.gain, task.reward.step, task.reward.final],
             "the early end": task.stop_when != 0,
+            "the sampling of trajectories": task.trajectories,
             "the metric": task.performance_metric,
             "the noise": [_drawn(noise.parameters), _drawn(noise.controls)],
             "the observation mode": {**observing, **task.observation},
