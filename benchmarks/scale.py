@@ -12,6 +12,7 @@ from typing import Any
 from workloads import GATE, median_seconds
 
 DICKE = "battery/Dicke-v1"
+BAYES = "sensing/Bayes-v0"
 LONG = {"horizon": 10_000}
 # name: (task, arguments, episodes, whether the return is differentiated)
 CASES: dict[str, tuple[str, dict[str, Any], int, bool]] = {
@@ -26,6 +27,10 @@ CASES: dict[str, tuple[str, dict[str, Any], int, bool]] = {
     "crgate": ("transmon/CRGate-v0", {}, 64, False),
     "crgate-batch-x10": ("transmon/CRGate-v0", {}, 640, False),
     "crgate-horizon-x10": ("transmon/CRGate-v0", {"horizon": 640}, 64, False),
+    # The posterior is a variable with this many entries.
+    "bayes-1000": (BAYES, {"points": 1_000}, 8, False),
+    "bayes-100000": (BAYES, {"points": 100_000}, 8, False),
+    "bayes-999998": (BAYES, {"points": 999_998}, 8, False),
     "xgate-gradient-10000": (GATE, LONG, 1, True),
     "crgate-gradient-10000": ("transmon/CRGate-v0", LONG, 1, True),
     "dicke-200-gradient-10000": (DICKE, {"n_cells": 200, **LONG}, 1, True),
@@ -40,8 +45,9 @@ def report(name: str) -> None:
 
     jax.config.update("jax_enable_x64", True)
     task_id, arguments, episodes, is_gradient = CASES[name]
+    mode = "record" if task_id == BAYES else "expectations"
     started = time.perf_counter()
-    env = qenvs.make(task_id, observation="expectations", **arguments)
+    env = qenvs.make(task_id, observation=mode, **arguments)
 
     def episode(actions: Any) -> Any:
         def step(state: Any, action: Any) -> Any:

@@ -27,6 +27,7 @@ from qenvs.engines.base import State
 from qenvs.engines.choice import engine_for
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
+from qenvs.envs.shown import Shown
 from qenvs.envs.stages.actuator import Actuator, RoundedErrors
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.draws import Draws
@@ -168,6 +169,7 @@ class Episode:
         self.numbers, self.evolved = objective.numbers, objective.evolved
         self.objective, self.filtered = objective.of_target, actuator.filtered
         self.reset, self.step = _compiled(self._reset), _compiled(self._step)
+        self.shown = Shown(self.task.draws, self.task.variables)
         self.info = _compiled(self._info)
         self._warn_of_float32()
 

@@ -16,7 +16,6 @@ from qenvs.envs.episode import Episode, EpisodeState
 from qenvs.envs.fixed_draws import fixed_draws
 from qenvs.envs.replacing import with_arguments
 from qenvs.envs.replay import refuse_hidden_draws
-from qenvs.envs.shown import shown_names, shown_size
 from qenvs.envs.strength import Share
 from qenvs.models.base import Model
 
@@ -153,12 +152,12 @@ class TaskEnvironment(Environment):
 
     @property
     def appended_dim(self) -> int:
-        return len(self.episode.filtered) + shown_size(self.task)
+        return len(self.episode.filtered) + self.episode.shown.size
 
     @property
     def appended_names(self) -> tuple[str, ...]:
         filtered = (f"filtered {self.task.model.controls[k]}" for k in self.episode.filtered)
-        return (*filtered, *shown_names(self.task))
+        return (*filtered, *self.episode.shown.names)
 
     @property
     def observation_names(self) -> tuple[str, ...]:

@@ -9,8 +9,8 @@ from jax import Array
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.envs.base import Environment
-from qenvs.envs.shown import shown_values
-from qenvs.envs.stages.actuator import Actuator, commanded
+from qenvs.envs.shown import Shown
+from qenvs.envs.stages.actuator import commanded, control_bindings
 from qenvs.envs.stages.variables import Entries
 from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.numerics.arrays import real_array
@@ -44,7 +44,14 @@ class WrittenPolicy:
                 f"not hold. Make it with observation={task.observation.get('mode')!r}."
             )
         self.places = {key: names.index(key.name) for key in observed}
-        self.task, self.entries = task, Entries(read)
+        self.ending, self.entries = Shown(task.draws, task.variables), Entries(read)
+        self.families, self.parts = task.model.families, task.laid_out(policy.actions)
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        vars(self).update(fields)
+        if "parts" not in fields:  # a pickle that knows neither variables nor families
+            self.ending, self.entries, self.families = Shown(fields["shown"], {}), Entries(()), {}
+            self.parts = [(self.policy.actions.get(name, 0), 1) for name in self.controls]
 
     def start(self) -> Remembered:
         starts = numbers([entry.start for entry in self.policy.memory.values()], {})
@@ -54,14 +61,14 @@ class WrittenPolicy:
     def __call__(self, memory: Remembered, observation: Any, key: Any) -> tuple[Remembered, Array]:
         seen = real_array(observation, (self.size,), "The observation")
         known = {symbol: seen[place] for symbol, place in self.places.items()}
-        known |= (shown := shown_values(self.task, seen))
+        known |= (shown := self.ending.values(seen))
         known |= self.entries.bindings({k.name: v for k, v in shown.items() if k.role != "draw"})
         known[STEP_INDEX] = constant(memory.step)
-        known |= Actuator(self.task).controls(memory.command, "previous")
+        known |= control_bindings(self.controls, self.families, memory.command, "previous")
         known |= {Symbol("memory", name): value for name, value in memory.entries.items()}
         for name, entry in self.policy.memory.items():
             (known[Symbol("memory", name)],) = numbers([entry.next], known)
-        written, counts = zip(*self.task.laid_out(self.policy.actions), strict=True)
+        written, counts = zip(*self.parts, strict=True)
         wanted = map(jnp.broadcast_to, numbers(list(map(entry_of, written)), known), zip(counts))
         action = commanded(jnp.concatenate(list(wanted)), *self.limits)
         entries = {name: known[Symbol("memory", name)] for name in memory.entries}

@@ -87,6 +87,10 @@ class Deferred:
     __ne__ = _binary(lambda a, b: 1 - apply("equal", a, b))
     __hash__ = object.__hash__
 
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        for name, value in ({"length": 0} | state[1]).items():  # a stored policy may have none
+            setattr(self, name, value)
+
     def __neg__(self) -> Any:
         return combination([(-1, self)])
 

@@ -13,7 +13,6 @@ from qenvs.definition.parameters import is_traced
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.fixed_draws import passed_on
-from qenvs.envs.shown import shown_size
 from qenvs.envs.strength import checked_share
 from qenvs.models.base import Model
 from qenvs.wrappers.base import Wrapper, constant_strength, distribution, flag
@@ -141,7 +140,7 @@ class ParameterRandomization(Wrapper):
         return {name: specs[name].w_ref for name, _ in self.distributions}
 
     def _oracle_place(self, length: int) -> int:
-        return length - (shown_size(self.planned.task) if self.planned else 0)
+        return length - (self.planned.shown.size if self.planned else 0)
 
     def _with_revealed(self, names: tuple[str, ...]) -> tuple[str, ...]:
         at = self._oracle_place(len(names))

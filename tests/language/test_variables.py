@@ -336,6 +336,8 @@ def test_an_environment_and_its_state_are_pickled():
     copied, held = pickle.loads(pickle.dumps((env, state)))
     one, other = (e.step(s, np.array([5.0]))[1] for e, s in ((env, state), (copied, held)))
     assert_close(one.observation, other.observation)
+    policy = pickle.loads(pickle.dumps(qenvs.registry["sensing/Bayes-v0"].reference_policy(env)))
+    assert_close(policy(policy.start(), one.observation, None)[1], one.observation[-1] ** -0.5)
 
 
 def test_a_program_does_not_grow_with_an_array():

@@ -1,7 +1,7 @@
 """From an action to the controls that reach the system."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -44,13 +44,7 @@ class Actuator(Stage):
         return jnp.hstack([_amplitude(c, action[k], before[k], self.task.dt) for k, c in runs])
 
     def controls(self, applied: Array, role: Any = "control") -> dict[Symbol, Array]:
-        names = self.task.model.controls
-        found = dict(zip((Symbol(role, n) for n in names), jnp.unstack(applied), strict=True))
-        for channels in self.task.model.families.values():
-            if len(channels) > WRITTEN_OUT:
-                first, row = names.index(channels[0]), [Symbol(role, name) for name in channels]
-                found[row_symbol(row)] = applied[first : first + len(channels)]
-        return found
+        return control_bindings(self.task.model.controls, self.task.model.families, applied, role)
 
     def _shown(self, flow: Flow, applied: Array) -> tuple[Array, ...]:
         runs = _runs(channel.lowpass is not None for channel in self.task.channels)
@@ -77,6 +71,17 @@ class RoundedErrors(Stage):
             now[k] = _filtered(channel, scale[k] * rounded + shift[k], before.get(k, 0.0), self.dt)
         bindings = {disturbed_symbol(channel.name): now[k] for k, channel in self.channels.items()}
         return flow.bound(bindings), flow.if_running({k: now[k] for k in before}, before)
+
+
+def control_bindings(
+    names: Sequence[str], families: Mapping[str, Sequence[str]], values: Array, role: Any
+) -> dict[Symbol, Array]:
+    """Each channel, and each long family as one array too."""
+    found = dict(zip((Symbol(role, name) for name in names), jnp.unstack(values), strict=True))
+    for channels in (each for each in families.values() if len(each) > WRITTEN_OUT):
+        first, row = names.index(channels[0]), [Symbol(role, name) for name in channels]
+        found[row_symbol(row)] = values[first : first + len(channels)]
+    return found
 
 
 def commanded(action: Array, low: Any, high: Any, values: Sequence[Any]) -> Array:
