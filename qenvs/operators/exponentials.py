@@ -7,7 +7,6 @@ import operator as op
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.linalg import schur
 
@@ -64,11 +63,11 @@ def _of_constant(exponent: Tensor) -> Tensor:
     return exponent.with_terms([(1, vectors @ _diagonal(np.exp(-1j * levels)) @ vectors.conj().T)])
 
 
-def _recorded(exponent: Tensor, function: Callable[..., ArrayLike] | None = None) -> Tensor:
+def _recorded(exponent: Tensor, function: Callable[..., np.ndarray] | None = None) -> Tensor:
     """`function` gives the dense value more quickly than a general exponential does."""
     linear = exponent.as_combination()
 
-    def general(backend: Backend, *weights: np.ndarray) -> ArrayLike:
+    def general(backend: Backend, *weights: np.ndarray) -> np.ndarray:
         return backend.expm(linear.data(backend, *weights))
 
     parts = (linear.data.constant, linear.data.matrices)
@@ -186,7 +185,7 @@ def _along_one_axis(
             for level, own in groups
         )
 
-    def by_eigenvalues(backend: Backend, factor: np.ndarray) -> ArrayLike:
+    def by_eigenvalues(backend: Backend, factor: np.ndarray) -> np.ndarray:
         # Copies, since JAX remembers the type that an array had in the other precision.
         phases = backend.xp.exp(factor * levels.copy())
         if len(vectors) > _PROJECTED_UP_TO:

@@ -8,13 +8,13 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from qenvs.expressions import deferred
-from qenvs.expressions.deferred import Deferred, Symbol, is_scalar
+from qenvs.expressions.deferred import Deferred, Scalar, Symbol, is_scalar
 from qenvs.expressions.evaluation import NUMPY, Backend, Bindings, evaluate
 from qenvs.operators import dense
 from qenvs.operators.sites import Sites, dimension, joined, names, without
@@ -58,7 +58,9 @@ class Tensor:
     __array_ufunc__ = None
 
     @staticmethod
-    def of(matrix: Any, kind: Kind = "operator", sites: Sites = (), space: Sites = ()) -> Tensor:
+    def of(
+        matrix: Sparse | np.ndarray, kind: Kind = "operator", sites: Sites = (), space: Sites = ()
+    ) -> Tensor:
         stored = Sparse(matrix, dtype=complex)
         stored.eliminate_zeros()
         return Tensor(kind, max(stored.shape), {None: stored}, sites, space or sites)
@@ -257,7 +259,7 @@ class Tensor:
             return deferred.node("array", (self.opaque,), lambda b, m: b.xp.trace(m))
         return deferred.combination((complex(m.trace()), c) for c, m in self.weighted())
 
-    def __add__(self, other: Any) -> Any:
+    def __add__(self, other: Tensor | Scalar) -> Tensor:
         if is_scalar(other) and self.kind == "operator":
             other = self.stored_parts()[0].identity() * other
         elif isinstance(other, int | float) and other == 0:
@@ -304,7 +306,7 @@ class Tensor:
             )
         return product.trace() if is_number else product
 
-    def __pow__(self, exponent: Any) -> Any:
+    def __pow__(self, exponent: float) -> Tensor:
         is_whole = isinstance(exponent, int | float) and exponent >= 0 and exponent % 1 == 0
         if self.kind != "operator" or not is_whole:
             raise TypeError(
@@ -314,24 +316,24 @@ class Tensor:
         limits.refuse_above(exponent, limits.POWER, "An operator is raised to the power {}")
         return functools.reduce(operator.mul, [self] * int(exponent), self.identity())
 
-    def __truediv__(self, other: Any) -> Any:
+    def __truediv__(self, other: Scalar) -> Tensor:
         if not is_scalar(other):
             raise TypeError(f"Cannot divide by {describe(other)}; only by a number.")
         return self * (1 / other)
 
-    def __rtruediv__(self, other: Any) -> Any:
+    def __rtruediv__(self, other: Scalar) -> NoReturn:
         raise TypeError(f"Cannot divide by {describe(self)}; only by a number.")
 
-    def __sub__(self, other: Any) -> Any:
+    def __sub__(self, other: Tensor | Scalar) -> Tensor:
         return self + -other
 
-    def __rsub__(self, other: Any) -> Any:
+    def __rsub__(self, other: Tensor | Scalar) -> Tensor:
         return -self + other
 
-    def __neg__(self) -> Any:
+    def __neg__(self) -> Tensor:
         return self * -1
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> Tensor:
         return self
 
     def __bool__(self) -> bool:
@@ -370,7 +372,7 @@ class _PostponedTerms(Mapping[Deferred | None, Sparse]):
         return {atom: total.terms.get(atom, total._zero()) for atom in self._atoms}
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """`value` in a few words, for a message."""
     if isinstance(value, Tensor):
         return "an operator" if value.kind == "operator" else f"a {value.kind}"
@@ -410,7 +412,7 @@ def _meeting(left: Tensor, right: Tensor) -> list[tuple[tuple[Any, Sparse], tupl
     return [(firsts[i], seconds[j]) for i, j in zip(*(columns @ rows.T).nonzero(), strict=True)]
 
 
-def _is_constant(value: Any) -> bool:
+def _is_constant(value: object) -> bool:
     return value.is_constant if isinstance(value, Tensor) else not isinstance(value, Deferred)
 
 

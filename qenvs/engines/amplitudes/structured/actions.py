@@ -22,7 +22,7 @@ from qenvs.engines.amplitudes.structured.axes import (
     on_axes,
 )
 from qenvs.engines.amplitudes.structured.grouping import grouped
-from qenvs.engines.amplitudes.structured.leaves import Numbers
+from qenvs.engines.amplitudes.structured.leaves import Varying
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX, numbers
 from qenvs.numerics.kernels import GATHER_COST, LinearMap
@@ -84,16 +84,16 @@ def _placed(rule: Action, own: Sites, every: Sites) -> Action:
     return Action(lambda b: functools.partial(on_axes, rule.at(b), own=own, every=every), rule.cost)
 
 
-def _diagonal(entries: Numbers, own: Sites, every: Sites) -> Action:
+def _diagonal(entries: Varying, own: Sites, every: Sites) -> Action:
     return Action(lambda b: functools.partial(by_diagonal, entries(b), own=own, every=every), 4)
 
 
-def _small(matrix: Numbers, own: Sites, every: Sites) -> Action:
+def _small(matrix: Varying, own: Sites, every: Sites) -> Action:
     rule = Action(lambda b: functools.partial(by_matrix, matrix(b)), 4 * dimension(own))
     return _placed(rule, own, every)
 
 
-def _matrix(tree: Tree, own: Sites) -> Numbers:
+def _matrix(tree: Tree, own: Sites) -> Varying:
     """Of a small tree, from what it makes of each basis state."""
     side = dimension(own)
     if isinstance(tree, trees.Leaf) and tree.operator.is_constant:

@@ -31,12 +31,12 @@ from qenvs.operators.adjoints import is_unitary_tree
 from qenvs.operators.dense import SMALL_SIDE, refuse_dense
 from qenvs.operators.tensor import Sparse, Tensor
 
-Numbers = Callable[[Bindings], Split]
+Varying = Callable[[Bindings], Split]
 _ALWAYS_GATHERED = 4  # entries of a row, in a large matrix
 _SERIES_BELOW = 1e-5  # the square of an angle
 
 
-def entries_at(operator: Tensor, rows: np.ndarray, columns: np.ndarray) -> Numbers:
+def entries_at(operator: Tensor, rows: np.ndarray, columns: np.ndarray) -> Varying:
     """Its entries at these places, and 0 where a row or a column is −1."""
     coefficients, matrices = zip(*operator.weighted() or [(1, operator.at({}))], strict=True)
     i, j = rows.ravel(), columns.ravel()
@@ -61,7 +61,7 @@ def entries_at(operator: Tensor, rows: np.ndarray, columns: np.ndarray) -> Numbe
     return at
 
 
-def diagonal(leaf: trees.Leaf | trees.Exponential) -> Numbers:
+def diagonal(leaf: trees.Leaf | trees.Exponential) -> Varying:
     """The entries of a diagonal one."""
     states = np.arange(trees.written(leaf).size)
     entries = entries_at(trees.written(leaf), states, states)
