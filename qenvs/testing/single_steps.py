@@ -77,8 +77,11 @@ def dry_run(tested: TaskUnderTest, walk: Callable[[DenseStep, np.ndarray], objec
     return meter.spent
 
 
-def batch_size(numbers: int, work: float) -> int:
-    """For steps that each return so many `numbers`. Filling a batch up must waste little work."""
+def batch_size(numbers: int, work: float = 1.0) -> int:
+    """For steps that each return so many `numbers`.
+
+    Where a few steps are filled up to a batch, the `work` of one keeps the waste small.
+    """
     return max(1, min(_BATCH, _BATCH_NUMBERS // numbers, int(WORK / 200 / work)))
 
 

@@ -57,7 +57,7 @@ def _drawing_step(tested: TaskUnderTest) -> Callable[..., tuple[Columns, np.ndar
 
 
 def _batch_size(tested: TaskUnderTest) -> int:
-    return single_steps.batch_size(2 * tested.space.size**2, _step_work(tested))
+    return single_steps.batch_size(2 * tested.space.size**2)
 
 
 class _Means(NamedTuple):

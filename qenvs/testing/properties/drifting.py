@@ -103,7 +103,7 @@ class _Offsets:
         self.steps, self.is_fair = _steps(tested), _is_fair(tested)
         size = min(_BATCH, max(1, _BATCH_NUMBERS // _size(tested)))
         if not self.is_fair:
-            size = min(size, single_steps.batch_size(tested.entries, tested.noisy.cost))
+            size = min(size, single_steps.batch_size(tested.entries))
         draw = functools.partial(
             _times_and_offsets(tested), strategies.stretched(pulse, self.steps)
         )

@@ -165,5 +165,6 @@ def _estimator(tested: TaskUnderTest, episodes: int, with_gradient: bool) -> Cal
 
     each = jax.vmap(jax.value_and_grad(mean, 1) if with_gradient else mean, (None, 0, 0, 0))
     program = compiled(each, DEFAULT.episodes * _episode_work(tested))
-    size = max(1, single_steps.batch_size(tested.entries, tested.cost) // (2 * episodes))
+    steps = single_steps.batch_size(tested.entries, tested.cost if _can_list(tested) else 1)
+    size = max(1, steps // (2 * episodes))
     return lambda state, *rows: in_batches(functools.partial(program, state), size, *rows)
