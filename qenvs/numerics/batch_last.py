@@ -45,8 +45,13 @@ def differentiated_as(
     plain: Callable[..., Result], fast: Callable[..., Result]
 ) -> Callable[..., Result]:
     """`fast`, which gives way to `plain` wherever it is differentiated."""
-    function = jax.custom_jvp(lambda *arrays: fast(*arrays))
-    function.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+
+    def batch_first(either: Callable[..., Result]) -> Callable[..., Result]:
+        # A reshape moves a batch to the first axis. JAX assumes that both rules put it on one.
+        return lambda *arrays: jax.tree.map(lambda x: x.reshape(1, *x.shape)[0], either(*arrays))
+
+    function = jax.custom_jvp(batch_first(fast))
+    function.defjvp(lambda primals, tangents: jax.jvp(batch_first(plain), primals, tangents))
     return function
 
 

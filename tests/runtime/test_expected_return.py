@@ -235,3 +235,10 @@ def test_the_gradient_passes_through_monitors(tmp_path, monitor, exact):
     step = "{gate: expm(-0.5j * u * q.y)}, {evolve: 1}"
     env = qubit(tmp_path, step, "reward: {step: u}", model, observation="record")
     assert_unbiased(env, reacting, exact, at=jnp.array([1.1, 0.5]))
+
+
+def test_a_batch_is_differentiated_through_a_reset_and_a_table():
+    """The fast form of a small map and the form that is differentiated must batch alike."""
+    env = qenvs.make("sensing/Bayes-v0", points=100, horizon=2, dephasing=0)
+    slope = jax.grad(lambda p: qenvs.expected_return(env, p, jax.random.key(0), 8))
+    assert jax.eval_shape(slope, np.ones((2, 1))).shape == (2, 1)
