@@ -259,6 +259,12 @@ def test_what_would_change_the_task_is_refused(tmp_path, changes, line, cause):
     assert line in result.output
 
 
+def test_a_quantity_that_reads_no_state_may_be_used_in_any_way(tmp_path):
+    rest = {"quantities": {"w": "side + 1"}, "stop_when": "w > 1", "reward": {"step": "w^2 * z"}}
+    env = qenvs.make(built(tmp_path, spec(step=READ, **rest)))
+    assert "w" in env.info(env.reset(KEY)[0])
+
+
 def test_only_means_are_reported(tmp_path):
     env = qenvs.make(built(tmp_path, spec(quantities={"w": "z^2", "v": "2 * z"}, metric="v")))
     state = env.reset(KEY)[0]

@@ -82,7 +82,8 @@ class Jumps:
         self.most_jumps = math.inf if decay.opaque is not None else dt * sum(sizes)  # on average
         self.most_jumps = self.most_jumps if math.isfinite(self.most_jumps) else _UNKNOWN_JUMPS
         read = symbols_of(physics.whole_hamiltonian, decay, *operators, *self.rates)
-        self.symbols = sorted(read.union(*(symbols_of(c.margin()) for c in claims)) - {TIME})
+        read = read.union(*(symbols_of(claim.margin()) for claim in claims))
+        self.symbols = sorted(key for key in read if key.role not in ("time", "traced"))
         stretched, moved = _without_offset(physics, layout).on_clock(symbol(_FROM), symbol(_FOR))
         claims = [claim.rewritten(moved) for claim in claims]
 
