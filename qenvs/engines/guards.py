@@ -13,6 +13,7 @@ from qenvs.engines.base import S
 from qenvs.expressions.deferred import TIME
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
+from qenvs.numerics.derivatives import CustomJvp
 from qenvs.numerics.kernels import real_dtype
 
 _WITHOUT_SIZE = {
@@ -35,7 +36,7 @@ class NoGradient(ValueError):
         )
 
 
-@jax.custom_jvp
+@CustomJvp
 def moving_a_switch(value: Array) -> Array:
     """`value`, which sets the time of a jump, so that it raises if it is differentiated."""
     return value

@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.numerics.derivatives import differentiated_as
+
 Result = TypeVar("Result")
 
 
@@ -39,20 +41,6 @@ def batch_last(
         return results, jax.tree.map(lambda _: True, results)
 
     return differentiated_as(plain, batched)
-
-
-def differentiated_as(
-    plain: Callable[..., Result], fast: Callable[..., Result]
-) -> Callable[..., Result]:
-    """`fast`, which gives way to `plain` wherever it is differentiated."""
-
-    def batch_first(either: Callable[..., Result]) -> Callable[..., Result]:
-        # A reshape moves a batch to the first axis. JAX assumes that both rules put it on one.
-        return lambda *arrays: jax.tree.map(lambda x: x.reshape(1, *x.shape)[0], either(*arrays))
-
-    function = jax.custom_jvp(batch_first(fast))
-    function.defjvp(lambda primals, tangents: jax.jvp(batch_first(plain), primals, tangents))
-    return function
 
 
 def to_last(array: Array, axis: int | None) -> Array:

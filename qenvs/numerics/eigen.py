@@ -2,17 +2,17 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.numerics.derivatives import CustomJvp
 from qenvs.numerics.kernels import dot
 from qenvs.operators.eigen import are_shared
 
 _Eigen = tuple[Array, Array, Array]
 
 
-@jax.custom_jvp
+@CustomJvp
 def eigh(matrix: Array) -> _Eigen:
     """Levels, vectors, and zeros whose derivative is the coupling among equal levels."""
     levels, vectors = jnp.linalg.eigh(matrix)
@@ -29,7 +29,7 @@ def _eigh_slope(primals: tuple[Array], tangents: tuple[Array]) -> tuple[_Eigen, 
     return (levels, vectors, within), (change.diagonal().real, dot(vectors, turn), coupling)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@functools.partial(CustomJvp, nondiff_argnums=(1,))
 def matrix_root(matrix: Array, is_positive: bool = False) -> Array:
     """Of a Hermitian matrix. If it `is_positive`, a negative eigenvalue is rounding."""
     roots, vectors = _roots(matrix, is_positive)

@@ -4,8 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.numerics.derivatives import CustomJvp
 
-@jax.custom_jvp
+
+@CustomJvp
 def likelihood_ratio(log_likelihood: Array) -> Array:
     """p / p₀ at p = p₀. That is 1, so nothing is computed unless it is differentiated."""
     return jnp.ones_like(log_likelihood)

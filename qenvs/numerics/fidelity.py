@@ -4,11 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.numerics.derivatives import CustomJvp
 from qenvs.numerics.eigen import matrix_root
 from qenvs.numerics.kernels import dot
 
 
-@jax.custom_jvp
+@CustomJvp
 def root_fidelity(density: Array, factor: Array) -> Array:
     """Tr √(W† ρ W), from singular values: eigenvalues would lose the small weights of a tail."""
     return jnp.linalg.svdvals(dot(factor.conj().T, square_root_factor(density))).sum()

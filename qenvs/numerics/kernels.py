@@ -14,7 +14,8 @@ from jax.interpreters import ad, batching, mlir
 from jax.typing import ArrayLike
 from scipy import sparse
 
-from qenvs.numerics.batch_last import batch_last, differentiated_as, to_last, unfused
+from qenvs.numerics.batch_last import batch_last, to_last, unfused
+from qenvs.numerics.derivatives import differentiated_as
 from qenvs.operators.tensor import Sparse
 
 _UNROLLED_SIDE = 10  # up to here a library call costs more than the arithmetic

@@ -11,6 +11,7 @@ from jax import Array
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.typing import ArrayLike
 
+from qenvs.numerics.derivatives import CustomJvp
 from qenvs.numerics.kernels import constant
 
 
@@ -67,7 +68,7 @@ def _through_a_call(value: Split) -> Split:
         return _unchanged(value)
 
 
-@jax.custom_jvp
+@CustomJvp
 @jax.jit
 def phase_minus_one(angle: Array) -> Split:
     """exp(i angle) − 1, which is precise near 0. XLA's own sine takes one number at a time."""

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from qenvs.numerics.derivatives import differentiated_as
+
 Carry = TypeVar("Carry")
 Given = TypeVar("Given")
 _FEWEST, _CHUNKS = 64, 16  # episodes in a chunk, and chunks in a large batch
@@ -66,6 +68,4 @@ def uneven_while(
         message = f"A derivative needs over {most:,} turns of one loop. Shorten dt."
         return eqx.error_if(carry, goes_on(carry), message)
 
-    loop = jax.custom_jvp(lambda carry, given: looped(carry, given))
-    loop.defjvp(lambda primals, tangents: jax.jvp(bounded, primals, tangents))
-    return loop(carry, given)
+    return differentiated_as(bounded, looped)(carry, given)

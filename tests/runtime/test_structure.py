@@ -409,3 +409,15 @@ def test_a_large_gate_that_is_not_unitary_is_refused(tmp_path):
     text = CAVITY.replace("LOSS", "").replace("LAST", "gate: q.x").replace("op(0, 1)", "op(1, 1)")
     file = write_spec(tmp_path, "tasks/t/A-v0.yaml", f"spec: 1\nid: t/A-v0{text}")
     assert "The gate is not unitary" in cli("check", file).output
+
+
+@pytest.mark.parametrize("re", [0.3, 0.0])
+def test_two_like_gates_have_the_right_gradient_under_jit(re):
+    # Two gates of two coefficients each make a square batch, whose axes can be confused.
+    env = qenvs.make("cavity/Snap-v0", levels=16, photons=2, horizon=1)
+    pulse = np.random.default_rng(0).uniform(-1, 1, (1, env.action_dim))
+    pulse[0, 0] = re
+    score = jax.jit(lambda actions: env.rollout(actions)[1].sum())
+    nudges = 1e-6 * np.eye(env.action_dim)[:2, None]
+    expected = [(score(pulse + nudge) - score(pulse - nudge)) / 2e-6 for nudge in nudges]
+    np.testing.assert_allclose(jax.jit(jax.grad(score))(pulse)[0, :2], expected, atol=1e-7)

@@ -16,6 +16,7 @@ from jax.scipy.special import erfc
 from scipy.special import gammaln, ndtri, pdtrc
 
 from qenvs.numerics import threefry
+from qenvs.numerics.derivatives import CustomJvp
 from qenvs.numerics.double import in_double
 from qenvs.numerics.kernels import constant, dot, real_dtype, weighted_sum
 
@@ -161,7 +162,7 @@ def _held(clicks: Array, most: float) -> Array:
     return eqx.error_if(clicks, clicks > limit, message)
 
 
-@jax.custom_jvp
+@CustomJvp
 def mixture(weights: Array, means: Array, chosen: Array, normal: Array) -> tuple[Array, Array]:
     """A draw from unit Gaussians at `means`, whose component is `chosen`; and its score."""
     value = total(chosen * means) + normal

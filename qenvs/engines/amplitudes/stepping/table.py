@@ -16,6 +16,7 @@ from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.kets import Kets
 from qenvs.engines.amplitudes.method import SteadyMethod
 from qenvs.numerics.batch_last import batch_last
+from qenvs.numerics.derivatives import CustomJvp, keeping_its_rule
 from qenvs.numerics.kernels import BATCH_LAST_SIDE, added, constant, dot, real_form
 from qenvs.numerics.polynomials import basis_products, chebyshev_sum
 from qenvs.support.threads import one_thread
@@ -56,7 +57,7 @@ class Table(SteadyMethod):
         if layout.size > BATCH_LAST_SIDE:
             take = self._on_state if layout.columns == 1 else self._on_columns
             return jax.checkpoint(take)(x, weights[1:])
-        small = jax.custom_jvp(batch_last(self._on_columns))
+        small = CustomJvp(batch_last(self._on_columns))
         small.defjvp(self._with_tangent)
         return small(x, weights[1:])
 
@@ -80,7 +81,7 @@ class Table(SteadyMethod):
             change, *slopes = chebyshev_sum(*self._terms_with_slopes, xi)
             return change, x + compose(change, x), *(compose(slope, x) for slope in slopes)
 
-        change, moved, *slopes = batch_last(linearised)(*primals)
+        change, moved, *slopes = keeping_its_rule(batch_last(linearised), *primals)
         driven = [each * slope for each, slope in zip(dxi, slopes, strict=True)]
         return moved, added([dx + compose(change, dx), *driven])
 

@@ -5,7 +5,6 @@ That is so if H = r A for a fixed A. It is also so if H = z B + z* B†, and a d
 splitters and a qubit's turns are all of this kind, and so are their conditional forms.
 """
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +15,7 @@ from qenvs.engines.amplitudes.structured.axes import Action, Apply, Blocks, by_e
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX
+from qenvs.numerics.derivatives import CustomJvp
 from qenvs.numerics.kernels import constant, dot, pruned
 from qenvs.numerics.split_complex import Split, phase, phase_minus_one
 from qenvs.operators.spectra import block_eigh, block_labels
@@ -62,7 +62,7 @@ def _multiples(number: Array, factors: np.ndarray) -> Array:
     return dot(number[None], constant(factors[None]))
 
 
-@jax.custom_jvp
+@CustomJvp
 def _off_zero(point: Array) -> Array:
     """The identity. At 0 the angle has no derivative, so one is taken just beside it."""
     return point
