@@ -26,6 +26,7 @@ STRUCTURED = {
 SLOW_CHECKS = [
     "cavity/GKP-v0",
     "feedback/BinomialCode-v0",
+    "feedback/CavityState-v0",
     "feedback/Cooling-v0",
     "feedback/FockState-v0",
     "feedback/HalfParity-v0",

@@ -59,7 +59,15 @@ def statuses(make, *names):
 
 
 def test_the_reference_follows_variables():
-    names = ["variables", "shown", "propagator", "gains", "record-mode", "total-probability"]
+    names = [
+        "shapes",
+        "variables",
+        "shown",
+        "propagator",
+        "gains",
+        "record-mode",
+        "total-probability",
+    ]
     assert statuses(warming(), *names) == dict.fromkeys(names, "passed")
     assert statuses(warming(), "time-mode") == {"time-mode": "skipped"}
 

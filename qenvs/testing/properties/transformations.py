@@ -20,7 +20,8 @@ _STEPS = 3
 def shapes(tested: TaskUnderTest, order: list[str]) -> None:
     """`reset` and `step` give the declared shapes and dtypes, in both precisions and in every
     order of wrappers."""
-    _has_shapes(set_ups.wrapped(tested, order, {"observation": "time"}), np.float64)
+    mode = "record" if needs.the_time_mode(tested) else "time"
+    _has_shapes(set_ups.wrapped(tested, order, {"observation": mode}), np.float64)
     if order == list(strategies.WRAPPERS):
         with jax.enable_x64(False):
             _has_shapes(tested.make(**tested.arguments), np.float32)
