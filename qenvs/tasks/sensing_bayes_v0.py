@@ -61,6 +61,7 @@ def define(given: Parameters) -> Task:
         hamiltonian=omega / 2 * q.z,
         dissipators=[Dissipator(operator=q.z, rate=dephasing / 2)],
         initial_state=space.ket(0),
+        observables={"x": q.x},
     )
 
     return Task(

@@ -75,6 +75,7 @@ def define(given: Parameters) -> Task:
             )
         ),
         initial_state=space.ket(0),
+        observables={**{f"n{i}": q[i].n for i in range(2)}},
     )
 
     return Task(

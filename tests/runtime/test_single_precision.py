@@ -219,3 +219,16 @@ def test_results_that_float32_would_ruin_are_refused_by_default():
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.returncode == 0 and "Use float64" in done.stdout
     assert done.stderr.count("PrecisionWarning: In float32") == 1
+
+
+def test_rounding_does_not_gather_in_a_state_that_every_step_resets():
+    waits, record = np.linspace(150, 200, 20)[:, None], {"side": np.tile([1, -1], 10)}
+
+    def played():
+        env = qenvs.make("sensing/Bayes-v0", dephasing=0, points=200)
+        state, rewards = env.rollout(waits, outcomes=record, draws={"omega": 0.875})
+        return np.array([np.exp(env.log_probability(state) / 20), *rewards])
+
+    exact = played()
+    with jax.enable_x64(False):
+        np.testing.assert_allclose(played(), exact, rtol=0, atol=1e-4)

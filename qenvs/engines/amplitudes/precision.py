@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from qenvs.definition.stages import ResetStage
 from qenvs.definition.task import Task
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.monitored import panels
@@ -103,7 +104,7 @@ def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
     else:
         terms = [(c, plan.dt * size) for c, size in _terms(task, plan, scales)]
         step_norm = sum(scales.magnitude(c) * size for c, size in terms)
-    steps = task.horizon
+    steps = 1 if _starts_afresh(task) else task.horizon
     # A change of less than half the last digit is lost in full, at every step.
     decays = (scales.magnitude(r) * scales.magnitude(jump) ** 2 for jump, r in plan.physics.jumps)
     lost = (min(d * plan.dt, _PER_SLOW_STEP) for d in decays if d * plan.dt < _SLOW)
@@ -125,9 +126,17 @@ def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
             yield Loss(steps * size * excess, cause)
     for channel in task.channels:
         if channel.lowpass is not None:
-            memory = min(steps, channel.lowpass / task.dt)
+            memory = min(task.horizon, channel.lowpass / task.dt)
             cause = f"the lowpass of {channel.name} remembers {memory:,.0f} steps"
             yield Loss(_ROUNDING / 2 * memory, cause)
+
+
+def _starts_afresh(task: Task) -> bool:
+    """Whether every step resets all systems, so that rounding cannot gather in the state."""
+    resets = (stage for stage in task.stages if isinstance(stage, ResetStage))
+    sure = (stage for stage in resets if stage.can_act and not isinstance(stage.when, Deferred))
+    every = set(task.model.space.sites)
+    return any({site for each in s.systems for site in each.sites} == every for s in sure)
 
 
 def _terms(task: Task, plan: Plan, scales: Scales) -> Iterator[tuple[Any, float]]:
