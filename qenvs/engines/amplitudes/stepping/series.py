@@ -39,7 +39,8 @@ class Series(SteadyMethod):
         coefficients = np.where(orders == 0, 1, 2) * jv(orders, angle)
         tails = np.cumsum((abs(coefficients) * growth**orders)[::-1])[::-1]
         needed = int(np.sum(2.5 * tails > tolerance / self.substeps))
-        self.coefficients = coefficients[: max(needed, 2)]
+        # An even count, since the loop takes two terms in a turn.
+        self.coefficients = coefficients[: max(needed + needed % 2, 2)]
         products = self.substeps * len(self.coefficients)
         if products <= limits.STEP_PRODUCTS:
             self.cost = products * (generator.combine.cost * generator.layout.columns + _LOOP_COST)
