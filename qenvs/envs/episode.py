@@ -32,10 +32,10 @@ from qenvs.envs.stages.actuator import Actuator, RoundedErrors
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.draws import Draws
 from qenvs.envs.stages.dynamics import Dynamics
-from qenvs.envs.stages.noise import Drifting, Noise
+from qenvs.envs.stages.noise import Drifting, NoisyParameters
 from qenvs.envs.stages.objective import Lookback, Objective
 from qenvs.envs.stages.observer import Observer
-from qenvs.envs.stages.record import Recorder, Replay
+from qenvs.envs.stages.record import Playback, Recorder
 from qenvs.envs.stages.subspace import subspace_stage
 from qenvs.envs.stages.variables import Keeper, Variables
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
@@ -151,13 +151,13 @@ class Episode:
             actuator,
             *([RoundedErrors(self.task)] if errors else []),
             *([Drifting(drifts)] if drifts else []),
-            Noise(model, self.draws),
+            NoisyParameters(model, self.draws),
             *([Draws(self.drawn.draws, self.scales)] if self.drawn.draws else []),
             *([variables] if variables.declared else []),
             *([Lookback(objective)] if objective.looks_back else []),
             dynamics.preparation(engine),
             *([self.subspace] if self.subspace else []),
-            *([Replay(outcomes)] if outcomes else []),
+            *([Playback(outcomes)] if outcomes else []),
             *acting,
             *([Recorder(outcomes)] if outcomes or engine.hides_draws else []),
             *([Keeper(stepped)] if variables.declared else []),

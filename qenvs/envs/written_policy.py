@@ -11,7 +11,7 @@ from qenvs.definition.task import ReferencePolicy, Task
 from qenvs.envs.base import Environment
 from qenvs.envs.shown import Shown
 from qenvs.envs.stages.actuator import commanded, control_bindings
-from qenvs.envs.stages.variables import Entries
+from qenvs.envs.stages.variables import Binder
 from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.numerics.arrays import real_array
 from qenvs.numerics.backend import numbers
@@ -44,13 +44,13 @@ class WrittenPolicy:
                 f"not hold. Make it with observation={task.observation.get('mode')!r}."
             )
         self.places = {key: names.index(key.name) for key in observed}
-        self.ending, self.entries = Shown(task.draws, task.variables), Entries(read)
+        self.ending, self.entries = Shown(task.draws, task.variables), Binder(read)
         self.families, self.parts = task.model.families, task.laid_out(policy.actions)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         if "parts" not in fields:  # a pickle that knows neither variables nor families
-            self.ending, self.entries, self.families = Shown(fields["shown"], {}), Entries(()), {}
+            self.ending, self.entries, self.families = Shown(fields["shown"], {}), Binder(()), {}
             self.parts = [(self.policy.actions.get(name, 0), 1) for name in self.controls]
 
     def start(self) -> Remembered:

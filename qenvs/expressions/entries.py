@@ -18,7 +18,7 @@ REDUCTIONS = {"sum": "sum", "min": "amin", "max": "amax"}  # as the language and
 
 
 @dataclass(frozen=True)
-class Table:
+class KnownNumbers:
     """Known numbers, as bytes so that equal tables are one node."""
 
     content: bytes
@@ -44,7 +44,7 @@ def table(values: np.ndarray) -> Scalar:
     values = values.astype(complex) if values.imag.any() else values.real.astype(float)
     if (values == values[0]).all():
         return values[0].item()
-    return node("table", (), Table(values.tobytes(), np.iscomplexobj(values)))
+    return node("table", (), KnownNumbers(values.tobytes(), np.iscomplexobj(values)))
 
 
 def stack(entries: Sequence[Scalar]) -> Deferred:

@@ -25,7 +25,7 @@ _RANDOM_POINTS = 6
 _FAR = 10.0
 
 
-class Finding(NamedTuple):
+class ProofResult(NamedTuple):
     """With neither a proof nor a witness, the claim is undecided."""
 
     is_proved: bool
@@ -40,11 +40,11 @@ class Domain:
     values: Mapping[Symbol, Sequence[float]] = field(default_factory=dict)
     work: int = 0
 
-    def nonnegative(self, value: Deferred) -> Finding:
+    def nonnegative(self, value: Deferred) -> ProofResult:
         """NaN breaks only the claim of `finite`."""
         return _Nonnegative(value, self).finding()
 
-    def finite(self, value: Deferred) -> Finding:
+    def finite(self, value: Deferred) -> ProofResult:
         """But for NaN at one instant, as in sin(t) / t, and for one value of a drawn parameter."""
         return _Finite(value, self).finding()
 
@@ -72,10 +72,10 @@ class _Search(abc.ABC):
         return self.margins(points)
 
     @np.errstate(all="ignore")
-    def finding(self) -> Finding:
+    def finding(self) -> ProofResult:
         low, high = self.low[None], self.high[None]
         if self._slack(low, high)[0] >= 0:
-            return Finding(True)
+            return ProofResult(True)
         is_complete = bool(np.isfinite([low, high]).all())
         # An outcome can take any value, so a violation at a moderate one is real.
         is_outcome = np.array([key.role == "outcome" for key in self.keys])
@@ -83,9 +83,9 @@ class _Search(abc.ABC):
         self.high = np.where(is_outcome & np.isinf(self.high), _FAR, self.high)
         low, high = self.low[None], self.high[None]
         if not np.isfinite([low, high]).all():
-            return Finding(False)
+            return ProofResult(False)
         if witness := self._witness(self._first_points(), self.margins):
-            return Finding(False, witness)
+            return ProofResult(False, witness)
         while len(low) and not self.opaque and self.domain.work < _WORK:
             self.domain.work += len(self.nodes) * (3 + len(self.keys))
             low, high = self._split(low, high)
@@ -95,12 +95,12 @@ class _Search(abc.ABC):
             is_stuck = ~self._can_split(low, high).any(axis=1)
             witness = self._witness(points, self.margins)
             if witness := witness or self._witness(high[is_stuck], self.last_look):
-                return Finding(False, witness)
+                return ProofResult(False, witness)
             kept = ~is_stuck & _most_promising(slack, self.margins(points[: len(low)]))
             is_single = (low == high).all(axis=1)  # and that point has just been tried
             is_complete &= bool((kept | is_single).all())
             low, high = low[kept], high[kept]
-        return Finding(is_complete and not len(low))
+        return ProofResult(is_complete and not len(low))
 
     def at(self, points: np.ndarray) -> np.ndarray:
         def values(coordinates: np.ndarray) -> Any:

@@ -47,7 +47,7 @@ def is_surely_unitary(operator: Tensor, tolerance: float) -> bool:
 
 def is_unitary_tree(tree: trees.Tree, tolerance: float = 1e-13) -> bool:
     match tree:
-        case trees.Product(parts) | trees.Choice(options=parts):
+        case trees.Product(parts) | trees.Selection(options=parts):
             return all(is_unitary_tree(part, tolerance) for part in parts)
         case trees.Exponential(exponent):
             return is_surely_hermitian(1j * exponent, 1e-13)

@@ -101,7 +101,7 @@ class Bounded:
 
 
 @dataclass(frozen=True, eq=False)
-class Exponential(Bounded):
+class Exponentiated(Bounded):
     """Of the sum that `Combined` would make of the same matrices and arguments."""
 
     constant: sparse.csr_array

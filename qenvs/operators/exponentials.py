@@ -71,7 +71,7 @@ def _recorded(exponent: Tensor, function: Callable[..., np.ndarray] | None = Non
         return backend.expm(linear.data(backend, *weights))
 
     parts = (linear.data.constant, linear.data.matrices)
-    recorded = dense.Exponential(function or general, exponent.shape, _growth(exponent), *parts)
+    recorded = dense.Exponentiated(function or general, exponent.shape, _growth(exponent), *parts)
     return exponent.with_terms([], opaque=node("array", linear.args, recorded))
 
 

@@ -44,7 +44,7 @@ class Scaled:
 
 
 @dataclass(frozen=True, eq=False)
-class Choice(Sum):
+class Selection(Sum):
     """The option at the place `index`. As a sum, it has each option where that is the chosen."""
 
     index: Deferred
@@ -61,9 +61,9 @@ def tree_of(operator: Tensor) -> Tree:
     return Sum((first, *others)) if others else first
 
 
-def choice(index: Deferred, options: Sequence[Tree]) -> Choice:
+def choice(index: Deferred, options: Sequence[Tree]) -> Selection:
     terms = (Scaled(index == k, option, True) for k, option in enumerate(options))
-    return Choice(tuple(terms), index, tuple(options))
+    return Selection(tuple(terms), index, tuple(options))
 
 
 def product(*trees: Tree) -> Product:
@@ -78,7 +78,7 @@ def _read(value: Deferred, like: Tensor, is_adjoint: bool) -> Tree:
     def read(place: int) -> Tree:
         return _read(value.args[place], like, is_adjoint)
 
-    if isinstance(function, dense.Combined | dense.Exponential):
+    if isinstance(function, dense.Combined | dense.Exponentiated):
         weighted = [(1, function.constant), *zip(value.args, function.matrices, strict=True)]
         linear = like.with_terms(weighted).dag() if is_adjoint else like.with_terms(weighted)
         return Leaf(linear) if isinstance(function, dense.Combined) else Exponential(linear)

@@ -189,7 +189,7 @@ def offset_of_the_step_before(patch):
     def stale(result, stage, _, carry):
         return result[0].bound(stage.bindings(result[1] | carry)), result[1]
 
-    after(patch, noise.Noise, "advance", stale)
+    after(patch, noise.NoisyParameters, "advance", stale)
 
 
 def slow(*case):

@@ -93,5 +93,5 @@ def test_a_stage_that_reads_a_stale_entry_is_found(monkeypatch):
     def stale(found, _, values, *__):
         return found if len(values) > 1 else {k: v for k, v in found.items() if "[" not in k.name}
 
-    after(monkeypatch, variables.Entries, "bindings", stale)
+    after(monkeypatch, variables.Binder, "bindings", stale)
     assert statuses(warming(), "propagator") == {"propagator": "failed"}

@@ -45,7 +45,7 @@ def _keeps(part: Any) -> bool:
 
 
 class Drifting(Stage):
-    """Samples each drift at the start of a step, and hands it to `Noise`."""
+    """Samples each drift at the start of a step, and hands it to `NoisyParameters`."""
 
     carry_name = "drift"
 
@@ -77,7 +77,7 @@ def fixed_name(parameter: str) -> str:
     return f"offset of {parameter}"
 
 
-class Noise(Stage):
+class NoisyParameters(Stage):
     """Carries each noisy parameter's offset from its nominal value, as the last step had it."""
 
     carry_name = "offsets"

@@ -19,7 +19,7 @@ class Record(NamedTuple):
     log_likelihood: Array
 
 
-class Replay(Stage):
+class Playback(Stage):
     """Opens a step with no outcomes. In a replay it carries the readings of every step."""
 
     carry_name = "replay"

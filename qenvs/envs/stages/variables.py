@@ -24,7 +24,7 @@ from qenvs.operators.scaling import Scales
 Values = dict[str, Array]
 
 
-class Entries:
+class Binder:
     """Binds variables, and those of their entries that are `read` one by one."""
 
     def __init__(self, read: Iterable[Symbol]) -> None:
@@ -50,7 +50,7 @@ class Variables(Stage):
     carry_name = "variables"
 
     def __init__(self, task: Task, scales: Scales) -> None:
-        self.declared, self.scales, self.entries = task.variables, scales, Entries(task.symbols)
+        self.declared, self.scales, self.entries = task.variables, scales, Binder(task.symbols)
 
     def start(self, flow: Flow) -> tuple[Flow, Values]:
         starts = {n: self.value(n, each.start, flow.bindings) for n, each in self.declared.items()}

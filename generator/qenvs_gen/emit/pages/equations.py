@@ -50,7 +50,7 @@ _SIGNALS = {
 }
 
 
-class Equation(NamedTuple):
+class ShownFormula(NamedTuple):
     kind: str  # chooses the sentence that the page puts before it
     name: str  # of the outcome or the parameter, if it has one
     formula: str
@@ -81,7 +81,7 @@ def equations(spec: ir.Task, written: Document) -> dict[str, list[Any]]:
         "lets": _lets(spec, written, of_the_policy + [node for _, node in actions]),
         "stages": list(map(_stage, task.entries("step"))),
         "drifts": [
-            Equation(entry.kind(_DRIFT), name, _joined(entry, *_clauses(entry, _DRIFT)))
+            ShownFormula(entry.kind(_DRIFT), name, _joined(entry, *_clauses(entry, _DRIFT)))
             for name, entry in (noise.items("parameters") if noise else ())
             if len(entry.value) > 1  # a static offset has one key
         ],
@@ -107,23 +107,25 @@ def _dissipator(entry: Node) -> str:
     return f"{latex.over('sum', parse_loop(loop))} {term}" if loop else term
 
 
-def _monitor(source: Node) -> Equation:
+def _monitor(source: Node) -> ShownFormula:
     kind, operator = source.text_of("monitor"), latex.factor(parse(source.value["operator"]))
     jump = rf"L = \sqrt{{{_typeset(source.value['rate'])}}} \, {operator}"
     share = _typeset(source.value["efficiency"]) if source.get("efficiency") else "1"
     efficiency = [] if share == r"\eta" else [rf"\eta = {share}"]
-    return Equation(kind, source.text_of("as"), _joined(source, _SIGNALS[kind], jump, *efficiency))
+    return ShownFormula(
+        kind, source.text_of("as"), _joined(source, _SIGNALS[kind], jump, *efficiency)
+    )
 
 
-def _stage(source: Node) -> Equation:
+def _stage(source: Node) -> ShownFormula:
     if source.get("set"):
         lines = [
             rf"{latex.head(name)} &\leftarrow {_typeset(n)}" for name, n in source.items("set")
         ]
         formula = r"\begin{aligned} " + " \\\\\n".join(lines) + r" \end{aligned}"
-        return Equation("set", "", _joined(source, formula, *_clauses(source, _STAGE)))
+        return ShownFormula("set", "", _joined(source, formula, *_clauses(source, _STAGE)))
     kind = "weak" if source.get("noise") else source.kind(_STAGE)
-    return Equation(kind, source.text_of("as"), _joined(source, *_clauses(source, _STAGE)))
+    return ShownFormula(kind, source.text_of("as"), _joined(source, *_clauses(source, _STAGE)))
 
 
 def _memory(name: str, entry: Node) -> str:

@@ -14,8 +14,8 @@ from qenvs.engines.amplitudes.reach import pattern
 from qenvs.engines.amplitudes.structured import leaves
 from qenvs.engines.amplitudes.structured.alike import is_small_gate, small_gates
 from qenvs.engines.amplitudes.structured.axes import (
-    Action,
     Apply,
+    KetMap,
     by_diagonal,
     by_matrix,
     by_rows,
@@ -40,13 +40,13 @@ _MOST_LISTED_ROWS = 2_000_000  # of all the options of a choice
 _WORTH_SKIPPING = 20_000  # multiply-adds for one ket
 
 
-def action(tree: Tree, every: Sites) -> Action:
+def action(tree: Tree, every: Sites) -> KetMap:
     """For kets with an axis for each of `every`."""
     small, planned = small_gates(tree), _planned(tree, every)
-    return Action(lambda bindings: planned.at({**bindings, **small(bindings)}), planned.cost)
+    return KetMap(lambda bindings: planned.at({**bindings, **small(bindings)}), planned.cost)
 
 
-def _planned(tree: Tree, every: Sites) -> Action:
+def _planned(tree: Tree, every: Sites) -> KetMap:
     own = trees.support(tree)
     if isinstance(tree, trees.Leaf | trees.Exponential):
         return _leaf(tree, every)
@@ -59,14 +59,14 @@ def _planned(tree: Tree, every: Sites) -> Action:
         case trees.Product(factors):
             conditioned = _conditioned(factors, every)
             return conditioned or _in_turn([_planned(f, every) for f in grouped(tree, every)])
-        case trees.Choice():
+        case trees.Selection():
             return _choice(tree, every)
         case trees.Sum():
             return _sum([_planned(term, every) for term in grouped(tree, every)])
     return _scaled(tree, _planned(tree.tree, every), every)
 
 
-def _leaf(leaf: trees.Leaf | trees.Exponential, every: Sites) -> Action:
+def _leaf(leaf: trees.Leaf | trees.Exponential, every: Sites) -> KetMap:
     own = trees.written(leaf).sites
     if is_small_gate(leaf):
         place = _diagonal if trees.is_diagonal(leaf) else _small
@@ -80,16 +80,16 @@ def _leaf(leaf: trees.Leaf | trees.Exponential, every: Sites) -> Action:
     return _placed(leaves.of_exponential(leaf), own, every)
 
 
-def _placed(rule: Action, own: Sites, every: Sites) -> Action:
-    return Action(lambda b: functools.partial(on_axes, rule.at(b), own=own, every=every), rule.cost)
+def _placed(rule: KetMap, own: Sites, every: Sites) -> KetMap:
+    return KetMap(lambda b: functools.partial(on_axes, rule.at(b), own=own, every=every), rule.cost)
 
 
-def _diagonal(entries: Varying, own: Sites, every: Sites) -> Action:
-    return Action(lambda b: functools.partial(by_diagonal, entries(b), own=own, every=every), 4)
+def _diagonal(entries: Varying, own: Sites, every: Sites) -> KetMap:
+    return KetMap(lambda b: functools.partial(by_diagonal, entries(b), own=own, every=every), 4)
 
 
-def _small(matrix: Varying, own: Sites, every: Sites) -> Action:
-    rule = Action(lambda b: functools.partial(by_matrix, matrix(b)), 4 * dimension(own))
+def _small(matrix: Varying, own: Sites, every: Sites) -> KetMap:
+    rule = KetMap(lambda b: functools.partial(by_matrix, matrix(b)), 4 * dimension(own))
     return _placed(rule, own, every)
 
 
@@ -122,15 +122,15 @@ def _by_control(exponent: Tensor) -> Tree | None:
     return None
 
 
-def _in_turn(steps: Sequence[Action]) -> Action:
+def _in_turn(steps: Sequence[KetMap]) -> KetMap:
     def at(bindings: Bindings) -> Apply:
         each = [step.at(bindings) for step in steps]
         return lambda x: functools.reduce(lambda moved, apply: apply(moved), each, x)
 
-    return Action(at, sum(step.cost for step in steps))
+    return KetMap(at, sum(step.cost for step in steps))
 
 
-def _conditioned(factors: Sequence[Tree], every: Sites) -> Action | None:
+def _conditioned(factors: Sequence[Tree], every: Sites) -> KetMap | None:
     """|i⟩⟨j| on one system, times factors on others: those act on the slice j alone."""
     for place, factor in enumerate(factors):
         others = trees.Product((*factors[:place], *factors[place + 1 :]))
@@ -143,7 +143,7 @@ def _conditioned(factors: Sequence[Tree], every: Sites) -> Action | None:
     return None
 
 
-def _on_a_slice(dyad: Tensor, inner: Action, every: Sites) -> Action:
+def _on_a_slice(dyad: Tensor, inner: KetMap, every: Sites) -> KetMap:
     entry, axis = dyad.matrix.tocoo(), 1 + every.index(dyad.sites[0])
     row, column, weight = int(entry.row[0]), int(entry.col[0]), complex(entry.data[0])
     padding = [(0, 0)] * (1 + len(every))
@@ -159,18 +159,18 @@ def _on_a_slice(dyad: Tensor, inner: Action, every: Sites) -> Action:
 
         return on_slice
 
-    return Action(at, inner.cost / dyad.size)
+    return KetMap(at, inner.cost / dyad.size)
 
 
-def _sum(terms: Sequence[Action]) -> Action:
+def _sum(terms: Sequence[KetMap]) -> KetMap:
     def at(bindings: Bindings) -> Apply:
         each = [term.at(bindings) for term in terms]
         return lambda x: functools.reduce(Split.plus, [apply(x) for apply in each])
 
-    return Action(at, sum(term.cost for term in terms))
+    return KetMap(at, sum(term.cost for term in terms))
 
 
-def _scaled(tree: trees.Scaled, inner: Action, every: Sites) -> Action:
+def _scaled(tree: trees.Scaled, inner: KetMap, every: Sites) -> KetMap:
     def at(bindings: Bindings) -> Apply:
         apply, (factor,) = inner.at(bindings), evaluate([tree.factor], bindings, JAX)
         if not tree.is_choice:
@@ -181,10 +181,10 @@ def _scaled(tree: trees.Scaled, inner: Action, every: Sites) -> Action:
             apply = functools.partial(jax.lax.cond, is_taken, apply, lambda x: x)
         return lambda x: apply(x).map(lambda part: jnp.where(factor != 0, part, 0))
 
-    return Action(at, inner.cost + 4)
+    return KetMap(at, inner.cost + 4)
 
 
-def _choice(tree: trees.Choice, every: Sites) -> Action:
+def _choice(tree: trees.Selection, every: Sites) -> KetMap:
     """One matrix if the options share their systems, else the chosen rows, or each in turn."""
     own, supports = trees.support(tree), list(map(trees.support, tree.options))
     known = [o.operator for o in tree.options if isinstance(o, trees.Leaf) and o.operator.terms]
@@ -201,10 +201,10 @@ def _choice(tree: trees.Choice, every: Sites) -> Action:
         apply, (index,) = inner.at(bindings), numbers([tree.index], bindings)
         return lambda x: apply(x).map(lambda part: part + 0 * index)  # so that a NaN shows
 
-    return Action(at, inner.cost)
+    return KetMap(at, inner.cost)
 
 
-def _chosen_alone(tree: trees.Choice, own: Sites) -> Action:
+def _chosen_alone(tree: trees.Selection, own: Sites) -> KetMap:
     """Of small gates on different systems. The rows of the chosen one are looked up."""
     matrices, numbered, count = [], [], 1  # the number 0 is for padding
     for option in tree.options:
@@ -232,4 +232,4 @@ def _chosen_alone(tree: trees.Choice, own: Sites) -> Action:
             return functools.partial(by_rows, table.at(index), sources[index])
         return functools.partial(by_rows, entries(bindings, wanted[index]).stored(), sources[index])
 
-    return Action(at, 4 * GATHER_COST * columns.shape[1])
+    return KetMap(at, 4 * GATHER_COST * columns.shape[1])

@@ -26,7 +26,7 @@ _WRITTEN_OUT_UP_TO = 2  # states
 _WORTH_BLOCKS = 3  # times fewer products, which pay for two gathers
 
 
-class Action(NamedTuple):
+class KetMap(NamedTuple):
     """`at` works out what the bindings decide, and gives the function that applies it."""
 
     at: Callable[[Bindings], Apply]

@@ -11,9 +11,9 @@ from scipy import sparse
 
 from qenvs.engines.amplitudes.reach import pattern
 from qenvs.engines.amplitudes.structured.axes import (
-    Action,
     Apply,
     Blocks,
+    KetMap,
     by_entries,
     by_matrix,
     by_rows,
@@ -72,10 +72,10 @@ def diagonal(leaf: trees.Leaf | trees.Exponential) -> Varying:
     return lambda bindings: Split.of(jnp.exp(jax.lax.complex(*entries(bindings))))
 
 
-def of_operator(operator: Tensor) -> Action:
+def of_operator(operator: Tensor) -> KetMap:
     if operator.opaque is not None:
         refuse_dense(operator.size)
-        return Action(
+        return KetMap(
             lambda bindings: functools.partial(by_matrix, Split.of(dense(operator, bindings))),
             4 * operator.size,
         )
@@ -85,13 +85,13 @@ def of_operator(operator: Tensor) -> Action:
     is_filled = len(columns) > _ALWAYS_GATHERED or operator.size <= widest
     if is_filled and (blocks := Blocks(links)).side <= widest:
         entries = entries_at(operator, blocks.rows, blocks.columns)
-        return Action(lambda b: functools.partial(blocks.applied, entries(b)), 4 * blocks.side)
+        return KetMap(lambda b: functools.partial(blocks.applied, entries(b)), 4 * blocks.side)
     entries = entries_at(operator, np.indices(columns.shape)[1], np.where(is_entry, columns, -1))
     cost = 4 * GATHER_COST * len(columns)
-    return Action(lambda b: functools.partial(by_rows, entries(b), columns), cost)
+    return KetMap(lambda b: functools.partial(by_rows, entries(b), columns), cost)
 
 
-def of_exponential(leaf: trees.Exponential) -> Action:
+def of_exponential(leaf: trees.Exponential) -> KetMap:
     exponent, links = leaf.exponent, pattern(leaf.exponent)
     if is_unitary_tree(leaf):
         hops = sparse.triu(links, 1) + sparse.tril(links, -1)
@@ -107,10 +107,10 @@ def of_exponential(leaf: trees.Exponential) -> Action:
         exponentials = jax.vmap(expm)(jax.lax.complex(*entries(bindings)))
         return functools.partial(blocks.applied, Split.of(exponentials))
 
-    return Action(at, 4 * blocks.side)
+    return KetMap(at, 4 * blocks.side)
 
 
-def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> Action:
+def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> KetMap:
     """exp(−i H), where H joins each state to at most one other.
 
     On a pair, H is its mean m plus a part K whose square is a number ω². So the exponential is
@@ -135,7 +135,7 @@ def _in_pairs(hamiltonian: Tensor, rows: np.ndarray, columns: np.ndarray) -> Act
             stay, move = stay.times(mean), move.times(mean)
         return lambda x: by_entries(stay, x).plus(by_entries(move, taken(x, partners)))
 
-    return Action(at, 8 + 2 * GATHER_COST)
+    return KetMap(at, 8 + 2 * GATHER_COST)
 
 
 def _of_root(square: Array) -> tuple[Array, Array]:

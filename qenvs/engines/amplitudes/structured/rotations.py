@@ -11,7 +11,7 @@ from jax import Array
 from scipy.sparse.csgraph import breadth_first_order
 
 from qenvs.engines.amplitudes.generator import hermitian_terms
-from qenvs.engines.amplitudes.structured.axes import Action, Apply, Blocks, by_entries
+from qenvs.engines.amplitudes.structured.axes import Apply, Blocks, KetMap, by_entries
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.numerics.backend import JAX
@@ -25,7 +25,7 @@ _ROUNDING = 1e-14
 _NEAR_ZERO = {8: 1e-11, 4: 1e-6}  # radians, by the bytes in a float
 
 
-def _rotated(amplitude: Deferred | complex, axis: Sparse, charges: np.ndarray | None) -> Action:
+def _rotated(amplitude: Deferred | complex, axis: Sparse, charges: np.ndarray | None) -> KetMap:
     """`amplitude` is r or z, `axis` is A or B + B†, and `charges` is the diagonal of N."""
     levels, found = block_eigh(axis if axis.imag.count_nonzero() else axis.real)
     blocks, top = Blocks(axis), float(abs(levels).max())
@@ -54,7 +54,7 @@ def _rotated(amplitude: Deferred | complex, axis: Sparse, charges: np.ndarray | 
 
         return apply
 
-    return Action(at, blocks.side * (4 if is_real else 8) + 12)
+    return KetMap(at, blocks.side * (4 if is_real else 8) + 12)
 
 
 def _multiples(number: Array, factors: np.ndarray) -> Array:
@@ -74,7 +74,7 @@ def _beside_zero(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return point + jnp.where(abs(point).max() < least, 2 * least, 0), tangents[0]
 
 
-def rotation(hamiltonian: Tensor) -> Action | None:
+def rotation(hamiltonian: Tensor) -> KetMap | None:
     """For a Hermitian operator that is not diagonal; None unless it is proved of such a form."""
     terms = hermitian_terms(hamiltonian)
     largest = [matrix / abs(matrix).max() for _, matrix in terms]
