@@ -7,6 +7,7 @@ import numpy as np
 
 from qenvs.expressions.deferred import Deferred, Symbol, in_order, node, symbol
 from qenvs.expressions.evaluation import NUMPY, Backend
+from qenvs.operators import dense
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,9 @@ def generic_value(matrix: Deferred) -> np.ndarray | None:
     rng, found = np.random.default_rng(0), dict[Deferred, Any]()
     for each in nodes:
         if each.op == "array":
-            found[each] = each.data(NUMPY, *(found[argument] for argument in each.args))
+            # Branches get unrelated weights too, since what cancels in their sum does not vanish.
+            function = dense.scaled if each.data is dense.kept_if else each.data
+            found[each] = function(NUMPY, *(found[argument] for argument in each.args))
         else:
             found[each] = np.asarray(rng.uniform(0.5, 1))
     return found[matrix]

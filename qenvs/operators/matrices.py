@@ -124,7 +124,7 @@ def outer(left: Tensor, right: Tensor) -> Tensor:
 
 def plain(value: Tensor) -> Tensor:
     """`value` on its whole space, forgetting the systems."""
-    return replace(value.on(value.space), sites=(), space=())
+    return replace(value.on(value.space), sites=(), space=(), summands=(), choice=None)
 
 
 def trimmed(value: Tensor) -> Tensor:

@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qenvs.expressions.deferred import Deferred
+from qenvs.expressions.deferred import Deferred, in_order
+from qenvs.expressions.functions import ops_where
 from qenvs.operators import dense
 from qenvs.operators.scalars import only_where
 from qenvs.operators.sites import Sites, dimension
 from qenvs.operators.tensor import Tensor
+
+_PARTIAL = {"divide", "power", "index", *ops_where(lambda row: row.breaks in ("poles", "cuts"))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +133,13 @@ def is_surely_diagonal(operator: Tensor) -> bool:
     return operator.opaque is None and all(
         matrix.count_nonzero() == np.count_nonzero(matrix.diagonal()) for matrix in matrices
     )
+
+
+def may_be_undefined(*values: Deferred | Tensor | None) -> bool:
+    """Whether they hold a function that is not finite everywhere, as a division is."""
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    nodes = in_order([*values, *(node for each in tensors for node in (each.opaque, *each.terms))])
+    return any(n.op in _PARTIAL or (n.op == "whole_power" and n.data < 0) for n in nodes)
 
 
 def numbers_in(tree: Tree) -> Iterator[Deferred | Tensor]:

@@ -19,7 +19,9 @@ from qenvs.expressions.deferred import Symbol
 from qenvs.numerics.split_complex import Split, phase_minus_one
 from qenvs.operators import matrices, scalars, trees
 from qenvs.operators.choices import pick
+from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.operators.systems import Levels, Space
+from qenvs.operators.tensor import Tensor
 from tests.support import built, cli, some_slow, write_spec
 
 SIZES = {"q": 2, "c": 7, "r": 2, "d": 6}
@@ -284,6 +286,43 @@ def test_a_skipped_gate_that_is_not_finite_leaves_those_like_it_alone(tmp_path):
   - {gate: "expm(-1j * u * s[i].z)", for: "i in range(3)"}"""
     env = qenvs.make(built(tmp_path, LAYER.replace("STEP", step)), observation="time")
     assert env.info(env.rollout(np.zeros((1, 1)))[0])["first"] == pytest.approx(np.cos(0.8))
+
+
+def test_an_option_that_is_not_finite_leaves_the_gradient_of_another_alone(tmp_path):
+    body = {
+        "model": {
+            "systems": {"q": {"levels": 2}, "c": {"levels": 17}},
+            "controls": ["u", "v"],
+            "initial_state": "ket(0, 0)",
+            "observables": {"z": "q.z"},
+        },
+        "step": [
+            {"gate": "expm(-1j * v * q.x)"},
+            {"gate": "expm((c.adag - c.a) / u) if u > 0.1 else q.z"},
+        ],
+        "horizon": 1,
+        "action_bound": 1,
+        "reward": "z",
+    }
+    env = qenvs.make(built(tmp_path, body))
+    slopes = jax.jit(jax.grad(lambda p: env.rollout(p)[1].sum()))(jnp.array([[0, 0.3]]))
+    np.testing.assert_allclose(slopes, [[0, -2 * np.sin(0.6)]], atol=1e-12)
+
+
+def test_a_system_on_which_two_branches_cancel_is_not_trimmed():
+    space = Space.of(q=Levels(2), r=Levels(2))
+    drawn = Tensor("operator", 2, opaque=DrawnArray(2, 2).named(Symbol("draw", "turn")))
+    on_q, z = space.local_operator(matrices.kron(drawn, matrices.gates.I)), space["r"].z
+    either = scalars.where(OURS.u > 0, lambda: on_q * (1 + z), lambda: on_q * (1 - z))
+    assert matrices.trimmed(on_q).sites == space.sites[:1]
+    assert matrices.trimmed(either).sites == space.sites
+
+
+def test_a_plain_matrix_forgets_the_systems_of_its_summands():
+    space = Space.of(c=Levels(5), d=Levels(5))
+    total = matrices.kron(space["c"].n + matrices.plus_hc(space["d"].a))
+    found = matrices.expm(1j * total).matrix.toarray()
+    np.testing.assert_allclose(found, expm(1j * total.matrix.toarray()), atol=1e-13)
 
 
 def test_a_final_reward_of_a_large_state_is_paid_once_with_its_gradient(tmp_path):

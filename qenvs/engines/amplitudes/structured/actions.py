@@ -171,6 +171,8 @@ def _sum(terms: Sequence[KetMap]) -> KetMap:
 
 
 def _scaled(tree: trees.Scaled, inner: KetMap, every: Sites) -> KetMap:
+    is_partial = tree.is_choice and trees.may_be_undefined(*trees.numbers_in(tree.tree))
+
     def at(bindings: Bindings) -> Apply:
         apply, (factor,) = inner.at(bindings), evaluate([tree.factor], bindings, JAX)
         if not tree.is_choice:
@@ -179,7 +181,12 @@ def _scaled(tree: trees.Scaled, inner: KetMap, every: Sites) -> KetMap:
             # Within a batch it is skipped only if no episode takes it.
             is_taken = eqxi.unvmap_any(factor != 0)
             apply = functools.partial(jax.lax.cond, is_taken, apply, lambda x: x)
-        return lambda x: apply(x).map(lambda part: jnp.where(factor != 0, part, 0))
+
+        def if_taken(x: Split) -> Split:
+            return x.map(lambda part: jnp.where(factor != 0, part, 0))
+
+        # A NaN in an option that is not taken would reach the state's gradient, as 0 × NaN.
+        return lambda x: if_taken(apply(if_taken(x) if is_partial else x))
 
     return KetMap(at, inner.cost + 4)
 
