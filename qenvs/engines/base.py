@@ -15,6 +15,7 @@ from qenvs.definition.task import Task
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
+from qenvs.operators.scalars import Operand
 from qenvs.operators.scaling import Scales
 from qenvs.operators.sites import Sites
 from qenvs.operators.tensor import Tensor
@@ -165,7 +166,7 @@ class Engine(abc.ABC, Generic[S]):
         return read
 
     @abc.abstractmethod
-    def warn_of_float32(self, task: Task, scales: Scales, outputs: Mapping[str, object]) -> bool:
+    def warn_of_float32(self, task: Task, scales: Scales, outputs: Mapping[str, Operand]) -> bool:
         """Warn if float32 would spoil the state or `outputs`, and say whether it did."""
 
     @property

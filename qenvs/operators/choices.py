@@ -3,14 +3,18 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, overload
 
-from qenvs.expressions.deferred import Deferred, apply, is_scalar, node
+from qenvs.expressions.deferred import Deferred, Scalar, apply, is_scalar, node
 from qenvs.operators import scalars
 from qenvs.operators.arrays import WRITTEN_OUT, Vector, entry_of, entrywise
 from qenvs.operators.tensor import Tensor, describe
 
 
+@overload
+def pick(options: Sequence[Tensor], index: Scalar) -> Tensor: ...
+@overload
+def pick(options: object, index: object) -> Any: ...
 def pick(options: Any, index: Any) -> Any:
     """`options[index]`."""
     if isinstance(options, Vector):

@@ -160,7 +160,8 @@ def _normal_axis(exponent: Tensor) -> tuple[Deferred, np.ndarray, np.ndarray] | 
     """For c M with one deferred number and a normal matrix: c, and M's eigenvalues and vectors."""
     if len(exponent.terms) != 1 or exponent.is_constant or exponent.size > _DIAGONALISED_UP_TO:
         return None
-    ((factor, axis),) = exponent.weighted()
+    ((factor, axis),) = exponent.terms.items()
+    assert factor is not None
     triangle, vectors = schur(axis.toarray(), output="complex")
     levels = triangle.diagonal()
     if abs(triangle - np.diag(levels)).max() > 1e-14 * abs(levels).max():

@@ -1,6 +1,7 @@
 """The language's functions of operators, and its plain matrices."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
@@ -71,7 +72,7 @@ def _by_eigenvalues(name: str, backend: Backend, operator: Hermitian) -> Dense:
 sin, cos, sqrt = (functools.partial(call, name) for name in ("sin", "cos", "sqrt"))
 
 
-def matrix(rows: Any) -> Tensor:
+def matrix(rows: Sequence[Sequence[Scalar]]) -> Tensor:
     """A plain square matrix from a list of rows."""
     square = isinstance(rows, list) and rows and all(isinstance(row, list) for row in rows)
     if not square or any(len(row) != len(rows) for row in rows):

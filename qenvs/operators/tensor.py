@@ -8,9 +8,10 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, Literal, NoReturn, TypeAlias, overload
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from qenvs.expressions import deferred
@@ -22,6 +23,7 @@ from qenvs.support import limits
 
 Kind = Literal["operator", "ket", "bra"]
 Sparse: TypeAlias = sparse.csr_array
+Term: TypeAlias = tuple[Scalar, Sparse]  # a coefficient and its matrix
 _SUMMED_UP_TO = 100_000  # entries of all terms together, when each is made dense
 _SPREAD_UP_TO = 1_024  # states; on more, a sum is kept as its local summands
 _ALL_PAIRS_UP_TO = 64  # of the terms in a product
@@ -115,7 +117,7 @@ class Tensor:
     def as_combination(self) -> Deferred:
         atoms = tuple(atom for atom in self.terms if atom is not None)
 
-        def summed(backend: Backend, *weights: Any) -> Any:
+        def summed(backend: Backend, *weights: NDArray) -> NDArray:
             dense.refuse_dense(min(self.shape))
             if len(atoms) > 2 and len(atoms) * math.prod(self.shape) > _SUMMED_UP_TO:
                 return self._from_table(backend, weights)
@@ -132,7 +134,7 @@ class Tensor:
             return self
         return self.with_terms([], opaque=self.as_node())
 
-    def _from_table(self, backend: Backend, weights: Iterable[Any]) -> Any:
+    def _from_table(self, backend: Backend, weights: Iterable[NDArray]) -> NDArray:
         """The dense value, without a dense constant for each term."""
         xp, remaining = backend.xp, iter(weights)
         factors = xp.stack([1.0 if atom is None else next(remaining) for atom in self.terms])
@@ -143,7 +145,9 @@ class Tensor:
         places[used] = np.arange(len(used))
         return (factors[:, None] * table).sum(axis=0)[places.reshape(self.shape)]
 
-    def through(self, function: Callable[..., Any], *others: Any, **changes: Any) -> Tensor:
+    def through(
+        self, function: Callable[..., object], *others: Tensor | Scalar, **changes: Any
+    ) -> Tensor:
         """`function(backend, own dense value, *others)`: now if all are constant, else later."""
         args = [
             value.as_node() if isinstance(value, Tensor) else value for value in (self, *others)
@@ -154,7 +158,7 @@ class Tensor:
         result = deferred.node("array", deferred.apply("arguments", *args).args, function)
         return self.with_terms([], opaque=result, **changes)
 
-    def with_terms(self, weighted: Iterable[tuple[Any, Sparse]], **changes: Any) -> Tensor:
+    def with_terms(self, weighted: Iterable[Term], **changes: Any) -> Tensor:
         """The sum of coefficient × matrix over `weighted`, placed like this tensor."""
         terms: dict[Deferred | None, Sparse] = {}
         for coefficient, matrix in weighted:
@@ -166,7 +170,7 @@ class Tensor:
         changes = {"summands": (), "choice": None} | changes
         return replace(self, terms={a: m for a, m in terms.items() if m.nnz}, **changes)
 
-    def weighted(self) -> list[tuple[Any, Sparse]]:
+    def weighted(self) -> list[Term]:
         return [(1 if atom is None else atom, matrix) for atom, matrix in self.terms.items()]
 
     def local_summands(self) -> tuple[Tensor, ...]:
@@ -253,7 +257,7 @@ class Tensor:
 
         return self._mapped(Tensor.dag, flipped)
 
-    def trace(self) -> Any:
+    def trace(self) -> Scalar:
         """The trace over its own sites."""
         if self.opaque is not None:
             return deferred.node("array", (self.opaque,), lambda b, m: b.xp.trace(m))
@@ -277,8 +281,12 @@ class Tensor:
         terms = left.weighted() + right.weighted()
         return left.with_terms(terms, summands=summands if len(summands) > 1 else ())
 
-    def __mul__(self, other: Any) -> Any:
-        if is_scalar(other):
+    @overload
+    def __mul__(self, other: Scalar) -> Tensor: ...
+    @overload
+    def __mul__(self, other: Tensor) -> Any: ...  # a number if they are a bra and a ket
+    def __mul__(self, other: Tensor | Scalar) -> Tensor | Scalar:
+        if not isinstance(other, Tensor) and is_scalar(other):
             if self.opaque is not None:
                 return self.through(dense.scaled, other)
             return self._mapped(
@@ -402,7 +410,7 @@ def _by_sites(summands: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     return tuple(by_sites.values())
 
 
-def _meeting(left: Tensor, right: Tensor) -> list[tuple[tuple[Any, Sparse], tuple[Any, Sparse]]]:
+def _meeting(left: Tensor, right: Tensor) -> list[tuple[Term, Term]]:
     """The pairs of their terms whose matrices can have a product other than 0."""
     firsts, seconds = left.weighted(), right.weighted()
     if len(firsts) * len(seconds) <= _ALL_PAIRS_UP_TO:

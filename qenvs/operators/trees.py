@@ -10,7 +10,7 @@ from qenvs.expressions.functions import ops_where
 from qenvs.operators import dense
 from qenvs.operators.scalars import only_where
 from qenvs.operators.sites import Sites, dimension
-from qenvs.operators.tensor import Tensor
+from qenvs.operators.tensor import Tensor, Term
 
 _PARTIAL = {"divide", "power", "index", *ops_where(lambda row: row.breaks in ("poles", "cuts"))}
 
@@ -82,7 +82,8 @@ def _read(value: Deferred, like: Tensor, is_adjoint: bool) -> Tree:
         return _read(value.args[place], like, is_adjoint)
 
     if isinstance(function, dense.Combined | dense.Exponentiated):
-        weighted = [(1, function.constant), *zip(value.args, function.matrices, strict=True)]
+        weighted: list[Term] = [(1, function.constant)]
+        weighted += zip(value.args, function.matrices, strict=True)
         linear = like.with_terms(weighted).dag() if is_adjoint else like.with_terms(weighted)
         return Leaf(linear) if isinstance(function, dense.Combined) else Exponential(linear)
     if isinstance(function, dense.Placed) and function.onto == like.sites:

@@ -41,6 +41,7 @@ from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
 from qenvs.numerics.double import in_double
 from qenvs.numerics.kernels import real_dtype
+from qenvs.operators.scalars import Operand
 from qenvs.operators.scaling import Scales
 from qenvs.operators.sites import Sites
 from qenvs.operators.tensor import Tensor
@@ -147,7 +148,7 @@ class Amplitudes(Engine[Array]):
         # A ket's rounding enters its probabilities squared, and a density matrix's in full.
         return in_double(read) if isinstance(self.layout, Kets) else read
 
-    def warn_of_float32(self, task: Task, scales: Scales, outputs: Mapping[str, object]) -> bool:
+    def warn_of_float32(self, task: Task, scales: Scales, outputs: Mapping[str, Operand]) -> bool:
         still = replace(self.physics, hamiltonian=0, dissipators=())
         plans = self.plans or [Plan(still, dt=1, horizon=1, ranges={}, layout=self.layout)]
         losses = precision.losses(task, plans, scales, outputs)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -23,9 +23,9 @@ from qenvs.numerics import kernels
 from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import LinearMap, pruned
 from qenvs.operators.states import real_part
-from qenvs.operators.tensor import Sparse, Tensor
+from qenvs.operators.tensor import Sparse, Tensor, Term
 
-Terms = list[tuple[Any, Sparse]]  # a coefficient is a number, or a deferred one
+Terms = list[Term]
 _EXACT_NORM_UP_TO = 200  # rows
 _CORNER_WORK = 3e6
 
@@ -55,7 +55,7 @@ class Generator:
             self.constant = pruned(self.constant + dt * middle * matrix)
             if half > 0:
                 self.terms.append(dt * half * matrix)
-                self.coefficients.append((coefficient - middle) / half)
+                self.coefficients.append(cast(Deferred, (coefficient - middle) / half))
         self.phase = self._centre() if isinstance(layout, Kets) else 0.0
 
     @property
@@ -144,7 +144,7 @@ def real_terms(terms: Terms) -> Terms:
     return _merged(_real_coefficients(terms))
 
 
-def _terms(physics: Physics, layout: Layout) -> Iterable[tuple[Any, Sparse]]:
+def _terms(physics: Physics, layout: Layout) -> Iterable[Term]:
     for coefficient, matrix in hermitian_terms(physics.whole_hamiltonian):
         yield coefficient, layout.commutator(matrix)
     for operator, rate in physics.jumps:
@@ -162,7 +162,7 @@ def _terms(physics: Physics, layout: Layout) -> Iterable[tuple[Any, Sparse]]:
             yield rate * coefficient, layout.one_sided(-0.5 * matrix)
 
 
-def _real_coefficients(terms: Terms) -> Iterable[tuple[Any, Sparse]]:
+def _real_coefficients(terms: Terms) -> Iterable[Term]:
     for coefficient, matrix in terms:
         for atom, weight in deferred.parts(coefficient).items():
             yield (1.0 if atom is None else real_part(atom)), weight * matrix
@@ -170,13 +170,13 @@ def _real_coefficients(terms: Terms) -> Iterable[tuple[Any, Sparse]]:
                 yield deferred.apply("imag", atom), 1j * weight * matrix
 
 
-def _merged(terms: Iterable[tuple[Any, Sparse]]) -> Terms:
+def _merged(terms: Iterable[Term]) -> Terms:
     """Join the terms that share a coefficient, then those whose matrices are proportional."""
     by_atom: dict[Deferred | None, Sparse] = {}
     for coefficient, matrix in terms:
         for atom, weight in deferred.parts(coefficient).items():
             by_atom[atom] = by_atom.get(atom, 0) + weight * matrix
-    by_direction: dict[object, tuple[Any, Sparse]] = {}
+    by_direction: dict[object, Term] = {}
     for atom, total in by_atom.items():
         matrix = pruned(total)
         if matrix.nnz:

@@ -4,13 +4,14 @@ Such a matrix stays as it is through a step, and its norm is bounded. So each of
 become a symbol, which leaves the operator a sum of constant matrices like any other.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
 
 from qenvs.definition.physics import Physics
-from qenvs.expressions.deferred import FIXED_ROLES, Deferred, Symbol, in_order, node, symbol
+from qenvs.expressions.deferred import FIXED_ROLES, Deferred, Scalar, Symbol, in_order, node, symbol
 from qenvs.expressions.evaluation import NUMPY, Bindings, evaluate
 from qenvs.expressions.intervals import Interval
 from qenvs.numerics.backend import JAX
@@ -18,7 +19,7 @@ from qenvs.numerics.kernels import constant
 from qenvs.operators import dense
 from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.operators.scalars import only_where
-from qenvs.operators.tensor import Sparse, Tensor
+from qenvs.operators.tensor import Sparse, Tensor, Term
 
 _MOST_ENTRIES = 300  # of a Hamiltonian; planning more would take longer than it saves
 _MOST_OF_A_JUMP = 9  # which enters squared
@@ -28,7 +29,7 @@ _MOST_STATES = 256
 class _Part(NamedTuple):
     """`coefficient` × a matrix that is constant, or depends on draws alone."""
 
-    coefficient: Any
+    coefficient: Scalar
     matrix: np.ndarray | Deferred
     sizes: np.ndarray  # a bound on each entry
     norm: float
@@ -110,7 +111,8 @@ def _expanded(current: Deferred, inner: list[list[_Part] | None]) -> list[_Part]
     if isinstance(function, dense.Combined):
         if any(each.op == "array" for each in in_order(current.args)):
             return None
-        weighted = [(1, function.constant), *zip(current.args, function.matrices, strict=True)]
+        weighted: list[Term] = [(1, function.constant)]
+        weighted += zip(current.args, function.matrices, strict=True)
         return [_known(weight, matrix.toarray()) for weight, matrix in weighted if matrix.nnz]
     if isinstance(function, DrawnArray):
         return [_Part(1, current, np.ones((function.rows, function.columns)), 1.0)]
@@ -124,10 +126,10 @@ def _expanded(current: Deferred, inner: list[list[_Part] | None]) -> list[_Part]
     if function is dense.adjoint or isinstance(function, dense.Placed):
         return [_mapped(function, part) for part in first]
     if function in (dense.scaled, dense.kept_if):
-        factor: Any = current.args[1]
-        if any(each.op == "array" for each in in_order([factor])):
+        given = current.args[1]
+        if any(each.op == "array" for each in in_order([given])):
             return None
-        factor = factor if factor.symbols else complex(evaluate([factor], {})[0])
+        factor: Scalar = given if given.symbols else complex(evaluate([given], {})[0])
         if function is dense.kept_if:
             return [p._replace(coefficient=only_where(factor, p.coefficient)) for p in first]
         return [part._replace(coefficient=factor * part.coefficient) for part in first]
@@ -139,18 +141,18 @@ def _expanded(current: Deferred, inner: list[list[_Part] | None]) -> list[_Part]
     return [_product(function, left, right) for left in first for right in second]
 
 
-def _known(coefficient: Any, matrix: np.ndarray) -> _Part:
+def _known(coefficient: Scalar, matrix: np.ndarray) -> _Part:
     return _Part(coefficient, matrix, abs(matrix), float(np.linalg.norm(matrix, 2)))
 
 
-def _mapped(function: Any, part: _Part) -> _Part:
+def _mapped(function: Callable[..., np.ndarray], part: _Part) -> _Part:
     own = part.matrix
     matrix = node("array", (own,), function) if isinstance(own, Deferred) else function(NUMPY, own)
     weight = part.coefficient.conjugate() if function is dense.adjoint else part.coefficient
     return _Part(weight, matrix, function(NUMPY, part.sizes), part.norm)
 
 
-def _product(function: Any, left: _Part, right: _Part) -> _Part:
+def _product(function: Callable[..., np.ndarray], left: _Part, right: _Part) -> _Part:
     coefficient, matrices = left.coefficient * right.coefficient, (left.matrix, right.matrix)
     if not any(isinstance(matrix, Deferred) for matrix in matrices):
         return _known(coefficient, function(NUMPY, *matrices))

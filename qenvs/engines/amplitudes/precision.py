@@ -4,17 +4,18 @@ import math
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from qenvs.definition.stages import ResetStage
 from qenvs.definition.task import Task
 from qenvs.engines.amplitudes.generator import Generator
 from qenvs.engines.amplitudes.monitored import panels
 from qenvs.engines.amplitudes.plan import Plan
-from qenvs.expressions.deferred import TIME, Deferred, in_order
+from qenvs.expressions.deferred import TIME, Deferred, Scalar, in_order
 from qenvs.expressions.functions import LINEAR_NEAR_ZERO, PERIODIC, STEPS
 from qenvs.expressions.intervals import bounds
+from qenvs.operators.scalars import Operand
 from qenvs.operators.scaling import SAME_SIZE, Scales, fixed_power, log_size, norm
 from qenvs.operators.tensor import Tensor
 from qenvs.support.wrong_results import WrongResultWarning
@@ -40,7 +41,9 @@ class Loss(NamedTuple):
     cause: str
 
 
-def losses(task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, Any]) -> list[Loss]:
+def losses(
+    task: Task, plans: list[Plan], scales: Scales, outputs: Mapping[str, Operand]
+) -> list[Loss]:
     """Each source of error. `outputs` holds what an episode computes beside its state, by name."""
     physics = plans[0].physics
     operators = [physics.whole_hamiltonian, *(part for jump in physics.jumps for part in jump)]
@@ -100,6 +103,7 @@ def _of_evolution(task: Task, plan: Plan, scales: Scales) -> Iterator[Loss]:
             # So is a table's static part, which then costs as much as one radian for each piece.
             driven = generator.norms[1:].sum()
             step_norm = min(step_norm, math.hypot(driven, method.tabulated_pieces))
+        terms: list[tuple[Scalar, float]]
         terms = list(zip(generator.coefficients, generator.norms[1:], strict=True))
     else:
         terms = [(c, plan.dt * size) for c, size in _terms(task, plan, scales)]
@@ -139,7 +143,7 @@ def _starts_afresh(task: Task) -> bool:
     return any({site for each in s.systems for site in each.sites} == every for s in sure)
 
 
-def _terms(task: Task, plan: Plan, scales: Scales) -> Iterator[tuple[Any, float]]:
+def _terms(task: Task, plan: Plan, scales: Scales) -> Iterator[tuple[Scalar, float]]:
     """Coefficients, and the norms of what they multiply, where the plan has not listed them."""
     hamiltonian = plan.physics.whole_hamiltonian
     if hamiltonian.opaque is not None:
@@ -148,7 +152,7 @@ def _terms(task: Task, plan: Plan, scales: Scales) -> Iterator[tuple[Any, float]
     yield from ((rate, scales.magnitude(jump) ** 2) for jump, rate in plan.physics.jumps)
 
 
-def _of_arrays(values: list[Any], scales: Scales) -> Iterator[Loss]:
+def _of_arrays(values: Iterable[object], scales: Scales) -> Iterator[Loss]:
     """A function of a whole matrix cannot be looked into, and so cannot be rescaled."""
     for current in in_order(getattr(value, "opaque", value) for value in values):
         for argument in current.args if current.op == "array" else ():
@@ -160,7 +164,7 @@ def _of_arrays(values: list[Any], scales: Scales) -> Iterator[Loss]:
                 yield Loss(math.inf, f"a matrix is computed from a number of size {size:.2g}")
 
 
-def _of_output(name: str, value: Any, scales: Scales) -> Loss:
+def _of_output(name: str, value: Operand | None, scales: Scales) -> Loss:
     relative, culprit = 0.0, ""
     if isinstance(value, Deferred):
         error, culprit = _rounding(value, scales)

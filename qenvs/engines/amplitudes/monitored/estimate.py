@@ -8,14 +8,20 @@ error, which does not grow, since the rates also make the state forget.
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from qenvs.engines.amplitudes.monitored.frame import Operator
 from qenvs.engines.amplitudes.monitored.split_model import SplitModel
+from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.intervals import bounds
+from qenvs.operators.tensor import Sparse
+
+_Matrix: TypeAlias = NDArray | Sparse  # here an NDArray may be JAX's
 
 _MOST_CORNERS = 32
 _DENSE_UP_TO = 100  # states
@@ -23,45 +29,45 @@ _TINY = 1e-30
 
 
 class Errors(NamedTuple):
-    quartic: Any  # of Simpson's rule, for the monitors as the unseen evolution turns them
-    turning: Any  # the same for the midpoint rule, where it is quadratic
-    mixed: Any  # quadratic: each part changes what the other acts on
-    rough: Any  # quadratic in a monitor's own time: see `SplitModel.is_rough`
-    speed: Any  # at which that evolution moves a monitored operator, relative to its size
+    quartic: NDArray  # of Simpson's rule, for the monitors as the unseen evolution turns them
+    turning: NDArray  # the same for the midpoint rule, where it is quadratic
+    mixed: NDArray  # quadratic: each part changes what the other acts on
+    rough: NDArray  # quadratic in a monitor's own time: see `SplitModel.is_rough`
+    speed: NDArray  # at which that evolution moves a monitored operator, relative to its size
 
-    def of_midpoint(self, dt: float) -> Any:
+    def of_midpoint(self, dt: float) -> NDArray:
         return (self.turning + 3 * self.mixed + 4 * self.rough) * (dt / 2) ** 2
 
-    def of_simpson(self, dt: float, panels: Any) -> Any:
+    def of_simpson(self, dt: float, panels: NDArray | int) -> NDArray:
         h = dt / (2 * panels)
         return self.quartic * h**4 + self._quadratic * h**2
 
-    def panels(self, dt: float, tolerance: float, xp: Any = np) -> Any:
+    def panels(self, dt: float, tolerance: float, xp: ModuleType = np) -> NDArray:
         """The fewest with which `of_simpson` meets `tolerance` for every state."""
         half = self._quadratic / (2 * tolerance)
         inverse = half + xp.sqrt(half**2 + self.quartic / tolerance)
         return xp.maximum(xp.ceil(dt / 2 * xp.sqrt(inverse.max())), 1)
 
     @property
-    def _quadratic(self) -> Any:
+    def _quadratic(self) -> NDArray:
         return self.mixed + 4 / 3 * self.rough
 
 
-def errors_at(model: SplitModel, matrices: Sequence[Any], xp: Any = np) -> Errors:
+def errors_at(model: SplitModel, matrices: Sequence[_Matrix], xp: ModuleType = np) -> Errors:
     """`matrices` are the unseen terms and then the watched ones, with the roots of their rates."""
     hamiltonian, *jumps = matrices[: len(model.unseen_terms)]
     monitored = matrices[len(model.unseen_terms) :]
     dt, duration = model.equation.dt, model.equation.dt * model.equation.horizon
 
-    def size(matrix: Any) -> Any:
+    def size(matrix: _Matrix) -> NDArray:
         """Its square bounds ⟨A†A⟩ and ⟨AA†⟩, as a mean over the populations."""
         a = abs(matrix)
         return xp.sqrt(xp.maximum(a.T @ a.sum(axis=1), a @ a.sum(axis=0)))
 
-    def ratio(upper: Any, lower: Any) -> Any:
+    def ratio(upper: NDArray, lower: NDArray) -> NDArray:
         return upper / (lower + 1e-9 * lower.max() + _TINY)
 
-    def gathered(operator: Any) -> Any:
+    def gathered(operator: _Matrix) -> NDArray:
         """An offset c adds the Hamiltonian i (c* L − c L†) / 2, whose angle gathers the error."""
         offset = operator.trace() / operator.shape[0]
         turning = size(offset.conj() * operator - offset * operator.conj().T).max()
@@ -114,7 +120,7 @@ def worst_errors(model: SplitModel) -> Errors:
     spans = {c: bounds(c, model.ranges) for operator, _ in terms for c in operator.coefficients}
     roots = [math.sqrt(max(bounds(rate, model.ranges)[1], 0)) for _, rate in terms]
 
-    def matrix(operator: Operator, root: float, corner: dict[Any, float]) -> Any:
+    def matrix(operator: Operator, root: float, corner: dict[Deferred | float, float]) -> _Matrix:
         weighted = zip(operator.coefficients, operator.matrices, strict=True)
         total = sum((root * corner[c] * m for c, m in weighted), sparse.csr_array((side, side)))
         return total.toarray() if side <= _DENSE_UP_TO else total
@@ -126,7 +132,9 @@ def worst_errors(model: SplitModel) -> Errors:
     return Errors(*np.nan_to_num(np.max(found, axis=0), nan=np.inf, posinf=np.inf))
 
 
-def _corners(spans: dict[Any, tuple[float, float]], most: int) -> Iterator[dict[Any, float]]:
+def _corners(
+    spans: dict[Deferred | float, tuple[float, float]], most: int
+) -> Iterator[dict[Deferred | float, float]]:
     """All of them, or else a fixed choice that has the two with the largest and smallest sizes."""
     ends = [sorted(set(span), key=abs) for span in spans.values()]
     if math.prod(map(len, ends)) <= most:
@@ -138,11 +146,11 @@ def _corners(spans: dict[Any, tuple[float, float]], most: int) -> Iterator[dict[
         yield {key: end[side] for key, end, side in zip(spans, ends, row, strict=True)}
 
 
-def _commutator(a: Any, b: Any) -> Any:
+def _commutator(a: _Matrix, b: _Matrix) -> _Matrix:
     return a @ b - b @ a
 
 
-def _damped(jumps: Sequence[Any], operator: Any) -> Any:
+def _damped(jumps: Sequence[_Matrix], operator: _Matrix) -> _Matrix:
     """The dissipators' action on an observable."""
     total = 0 * operator
     for jump in jumps:

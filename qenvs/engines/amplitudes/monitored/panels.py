@@ -63,7 +63,7 @@ def choose_splitting(equation: Equation, tolerance: float | None) -> tuple[Split
     is_steady = not varies_in_time([*model.unseen_terms, *model.watched_terms])
     if is_steady and is_short and errors.of_midpoint(dt).max() <= tolerance:
         return Midpoint(model, dt, unseen(1)), reason
-    needed = _allowed(errors.panels(dt, tolerance))
+    needed = _allowed(float(errors.panels(dt, tolerance)))
     fewest = max(fewest, in_time(model.unseen_terms, tolerance, errors.speed.max()))
     panels = max(needed, fewest)
     usual = _usual_blocks(model, errors, dt, tolerance, fewest, panels // _WORTH_A_TIER)

@@ -98,7 +98,7 @@ class Unbounded(Splitting):
             made = [
                 jnp.sqrt(abs(r)) * op.dense(now) for (op, _), r in zip(terms, rates, strict=True)
             ]
-            return errors_at(model, made, jnp).panels(self.dt, self.tolerance, jnp)
+            return jnp.asarray(errors_at(model, made, jnp).panels(self.dt, self.tolerance, jnp))
 
         if not varies_in_time(terms):
             return jnp.maximum(needed(0.5), self.fewest)

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from qenvs.engines.amplitudes.generator import hermitian_terms, real_terms
+from qenvs.engines.amplitudes.generator import Terms, hermitian_terms, real_terms
 from qenvs.engines.amplitudes.structured import leaves
-from qenvs.expressions.deferred import Deferred, Symbol, symbol
+from qenvs.expressions.deferred import Symbol, symbol
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.kernels import dot
 from qenvs.numerics.split_complex import Split
@@ -17,10 +17,8 @@ from qenvs.numerics.stacking import stacked
 from qenvs.operators import trees
 from qenvs.operators.adjoints import is_unitary_tree
 from qenvs.operators.dense import SMALL_SIDE
-from qenvs.operators.tensor import Sparse
 
 _Gate = trees.Leaf | trees.Exponential
-_Terms = list[tuple[Deferred | complex, Sparse]]
 
 
 def is_small_gate(leaf: _Gate) -> bool:
@@ -32,7 +30,7 @@ def is_small_gate(leaf: _Gate) -> bool:
 
 
 def small_gates(tree: trees.Tree) -> Callable[[Bindings], dict[_Gate, Split]]:
-    kinds: dict[tuple, dict[_Gate, _Terms]] = defaultdict(dict)
+    kinds: dict[tuple, dict[_Gate, Terms]] = defaultdict(dict)
     for gate in filter(is_small_gate, trees.leaves(tree)):
         terms = _terms(gate)
         kinds[type(gate), *((m.toarray() + 0j).tobytes() for _, m in terms)][gate] = terms
@@ -49,7 +47,7 @@ def small_gates(tree: trees.Tree) -> Callable[[Bindings], dict[_Gate, Split]]:
     return at
 
 
-def _terms(gate: _Gate) -> _Terms:
+def _terms(gate: _Gate) -> Terms:
     """An exponent's have real coefficients, and keep it anti-Hermitian whatever those are."""
     if isinstance(gate, trees.Leaf):
         return gate.operator.weighted()
@@ -58,7 +56,7 @@ def _terms(gate: _Gate) -> _Terms:
     return real_terms(gate.exponent.weighted())
 
 
-def _from_weights(gate: _Gate, terms: _Terms) -> Callable[[Split], Split]:
+def _from_weights(gate: _Gate, terms: Terms) -> Callable[[Split], Split]:
     """Gates like this one, from a row of coefficients for each."""
     if isinstance(gate, trees.Leaf):
         table = np.stack(

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.sparse.csgraph import breadth_first_order
 
-from qenvs.engines.amplitudes.generator import hermitian_terms
+from qenvs.engines.amplitudes.generator import Terms, hermitian_terms
 from qenvs.engines.amplitudes.structured.axes import Apply, Blocks, KetMap, by_entries
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings, evaluate
@@ -90,7 +90,7 @@ def rotation(hamiltonian: Tensor) -> KetMap | None:
     return _rotated(sum(w * c for w, (c, _) in zip(weights, terms, strict=True)), axis, charges)
 
 
-def _weights(part: Sparse, terms: list, is_real: bool) -> list[complex] | None:
+def _weights(part: Sparse, terms: Terms, is_real: bool) -> list[complex] | None:
     """The w for which each term's matrix is w `part` + its adjoint, if there are such."""
     norm = abs(part.multiply(part.conj())).sum()
     weights = [complex(part.conj().multiply(matrix).sum() / norm) for _, matrix in terms]
