@@ -17,6 +17,7 @@ from qenvs.envs.task import TaskEnvironment
 from qenvs.operators.sites import Site, reindex, without
 from qenvs.operators.systems import System
 from qenvs.operators.tensor import Tensor
+from qenvs.support import limits
 
 NOTABLE = 0.01
 _EPISODES, _AT_ONCE = 64, 16  # where episodes differ
@@ -41,9 +42,11 @@ def inexact_cutoffs(episode: Episode) -> dict[System, int]:
     is_known = reach.is_structured(physics) and all(k.opaque is None for k in physics.applied)
     if not ladders or not is_known:
         return dict.fromkeys(ladders, 1)
+    # Sampled kets may be too large for the sharper search through a density matrix.
+    fits = not episode.engine.hides_draws or physics.space.size**2 <= limits.STATE_ENTRIES
     if episode.engine.is_map:
         reached = np.arange(physics.space.size)
-    elif physics.jumps or physics.loses_information:
+    elif fits and (physics.jumps or physics.loses_information):
         reached = np.unique(reach.reachable_entries(physics)[0])
     else:
         reached = reach.reachable_states(physics)

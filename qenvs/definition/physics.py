@@ -1,6 +1,5 @@
 """A model at given parameter values."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -96,9 +95,6 @@ class Physics:
         object.__setattr__(self, "controls", names)
         object.__setattr__(self, "families", {**self.families, **new})
         limits.refuse_above(len(names), limits.CONTROLS, "There are {} controls")
-        for name, count in Counter([*names, *self.families]).most_common(1 if self.families else 0):
-            if count > 1:
-                raise ValueError(f"Two controls are named {name}, one in a family. Rename one.")
 
     @cached_property
     def family_of(self) -> dict[str, str]:

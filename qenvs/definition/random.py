@@ -20,6 +20,7 @@ from qenvs.expressions.deferred import (
 from qenvs.expressions.intervals import Interval, bounds
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
+from qenvs.operators.arrays import Vector
 from qenvs.operators.drawn_arrays import DrawnArray
 from qenvs.operators.sites import Sites, dimension
 from qenvs.operators.states import real_part
@@ -35,6 +36,11 @@ Conditions = list[tuple[Real, str]]  # each with its fault
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Draw(abc.ABC):
     shown: bool = False
+
+    def __post_init__(self) -> None:
+        for key, value in vars(self).items():
+            if isinstance(value, Vector):  # a grid serves as the list of its points
+                object.__setattr__(self, key, list(value))
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,7 +1,8 @@
 """The rules of physics that a definition must meet, for `build` and for `make` alike."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -49,6 +50,11 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
             if physics.variables[name].min is None or physics.variables[name].max is None:
                 raise no_limits(name, reader)
 
+    named = Counter([*physics.controls, *physics.families])
+    if physics.families and (twice := [name for name, count in named.items() if count > 1]):
+        name = min(twice, key=len)  # that one is written in the spec
+        with faults.at("controls", name):
+            raise ValueError(f"Two controls are named {name}, one in a family. Rename one.")
     with faults.at("hamiltonian"):
         require_limits(physics.hamiltonian, "The Hamiltonian")
         hamiltonian = physics.whole_hamiltonian
@@ -120,16 +126,21 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
     return faults
 
 
-def drawn_task(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> tuple[Task, Faults]:
-    """With these parameters deferred, and the rules to guard. Raises if a draw could be invalid."""
-    _try_ends(recipe, reach)
+def drawn_task(
+    recipe: BoundDefinition[Task], reach: Mapping[str, Interval], as_made: Callable[[Task], Task]
+) -> tuple[Task, Faults]:
+    """With these parameters deferred, and the rules to guard. Raises if a draw could be invalid.
+
+    `as_made` applies the options of `make`, since the rules depend on them.
+    """
+    _try_ends(lambda values: as_made(recipe.at(**values)), reach)
     task, conditions = recipe.with_conditions(**{n: varying(n, reach[n]) for n in reach})
     require_no_noise_shown(task)
     nominal = recipe.built
     ranges = {Symbol("parameter", name): span for name, span in reach.items()}
     # The limits, and a target state or gate, stay at their nominal values.
     target = task.target if isinstance(task.target, BatteryTarget) else nominal.target
-    task = replace(task, actions=nominal.actions, target=target)
+    task = as_made(replace(task, actions=nominal.actions, target=target))
     faults = task_faults(task, ranges)
     try:
         faults.raise_if_any()
@@ -139,14 +150,14 @@ def drawn_task(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> 
     return task, faults
 
 
-def _try_ends(recipe: BoundDefinition[Task], reach: Mapping[str, Interval]) -> None:
+def _try_ends(task_at: Callable[[dict[str, float]], Task], reach: Mapping[str, Interval]) -> None:
     """As `make` would take them, which also tries what cannot be deferred."""
     ends = [{name: end} for name in reach for end in reach[name]]
     if 1 < len(reach) <= _CORNERS_UP_TO:
         ends = [dict(zip(reach, c, strict=True)) for c in itertools.product(*reach.values())]
     for values in ends:
         try:
-            task_faults(recipe.at(**values)).raise_if_any()
+            task_faults(task_at(values)).raise_if_any()
         except ValueError as error:
             raise ValueError(f"A draw could reach {values}, which is invalid. {error}") from None
 

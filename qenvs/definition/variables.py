@@ -47,11 +47,15 @@ class Variable:
     def size(self) -> int:
         return self.length or 1
 
-    @property
-    def reach(self) -> Interval:
-        """Where all its entries stay."""
-        low = -math.inf if self.min is None else bounds(entry_of(self.min), {})[0]
-        return low, math.inf if self.max is None else bounds(entry_of(self.max), {})[1]
+    def reach(self, place: int | None = None) -> Interval:
+        """Where the entry at `place` stays, or else all entries."""
+
+        def span(limit: Numbers) -> Interval:
+            is_own = place is not None and isinstance(limit, Vector)
+            return bounds(limit[place] if is_own else entry_of(limit), {})  # type: ignore[index]
+
+        low = -math.inf if self.min is None else span(self.min)[0]
+        return low, math.inf if self.max is None else span(self.max)[1]
 
     def conditions(self, name: str) -> Iterator[tuple[Real, str]]:
         """Raises if it has the wrong kind of parts; what else must hold, each with its fault."""
@@ -122,7 +126,7 @@ def variable_ranges(
     variables: Mapping[str, Variable], read: Iterable[Symbol]
 ) -> dict[Symbol, Interval]:
     """Of each variable, and of the entries and former values among `read`."""
-    reach = {name: variable.reach for name, variable in variables.items()}
     keys = [Symbol("variable", name) for name in variables]
     keys += sorted(key for key in read if key.role in ("variable", "former"))
-    return {key: reach[name] for key in keys if (name := owner_of(key)[0].name) in reach}
+    owned = ((key, *owner_of(key)) for key in keys)
+    return {key: variables[of.name].reach(at) for key, of, at in owned if of.name in variables}

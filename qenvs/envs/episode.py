@@ -119,8 +119,7 @@ class Episode:
         pending = [holds(*each) for each in recipe.parameters.pending]
         faults.undecided += undecided(pending, domain_of(self.task.draws))
         if self.draws:
-            drawn, faults = drawn_task(recipe, reach)
-            self.drawn = self._overridden(drawn)
+            self.drawn, faults = drawn_task(recipe, reach, self._overridden)
         stepped = self.drawn
         if errors:
             stepped = disturbed_task(self.drawn)

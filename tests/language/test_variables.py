@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import qenvs
+from qenvs import robust
 from qenvs.distributions import Normal
 from qenvs.wrappers import ParameterRandomization
-from tests.language.specimens import KEY, assert_close, play, qubit
+from tests.language.specimens import KEY, assert_close, play, qubit, qubit_file
 from tests.support import built, cli, write_spec
 
 PULSE = np.array([[0.4], [-1.1], [0.7]])
@@ -76,6 +77,27 @@ def test_a_rate_and_a_time_read_variables(tmp_path):
     assert_close(env.info(last(env))["fidelity"], np.exp(-decay))
 
 
+def test_each_entry_has_its_own_limits(tmp_path):
+    model = """
+    variables: {x: {start: "array([1, 0])", min: "array([0, -9])", max: "array([1, 9])"}}
+    hamiltonian: x[1] * q.z
+    dissipators: [{operator: q.a, rate: "x[0]"}]
+    initial_state: ket(1)
+    """
+    env = made(tmp_path, """step: [set: {x: x + u}, evolve: "2 - x[0]"]""", model)
+    rates = np.array([1, 0, 0.7])
+    assert_close(env.info(last(env))["fidelity"], np.exp(-rates @ (2 - rates)))
+
+
+def test_a_draw_chooses_from_an_array(tmp_path):
+    task = """
+    let: {grid: "linspace(0, 1, 5)"}
+    random: {r: {choice: grid, weights: grid == 0.75}}
+    """
+    env = made(tmp_path, task)
+    assert env.draws(env.reset(KEY)[0])["r"] == 0.75
+
+
 def test_the_reward_and_the_early_end_see_both_values(tmp_path):
     task = """
     variables: {x: {start: 2}, v: {start: "array([1, 2])"}}
@@ -130,6 +152,23 @@ def test_make_holds_the_boundary(tmp_path):
         ParameterRandomization(qenvs.make(task_id, observation="record", delay=0), {"w": Normal(1)})
     with pytest.raises(ValueError, match="below its min"):
         qenvs.make(task_id, low=0.1)
+
+
+def test_a_sweep_moves_a_parameter_as_noise_does(tmp_path):
+    model = {"parameters": {name: {"default": 1, "spread": 1} for name in "vw"}}
+    task = {"variables": {"x": {"start": "w", "shown": True}, "k": {"start": "v"}}}
+    env = made(tmp_path, task | {"quantities": {"a": "k^2"}}, model)
+    assert_close(robust.sweep(env, PULSE, {"v": (1, 3, 3)}, "a").values, [1, 4, 9])
+    with pytest.raises(ValueError, match="x reads w"):
+        robust.sweep(env, PULSE, {"w": (1, 3, 3)})
+
+
+def test_the_build_warns_where_an_observable_hides_a_variable(tmp_path):
+    variables = {"y": {"start": 1}, "z": {"start": 1}}
+    qubit_file(tmp_path, {"variables": variables, "reward": {"step": "y + previous.y"}})
+    result = cli("check", "--specs", tmp_path / "specs")
+    assert result.exit_code == 0 and result.output.count("and not this variable") == 1
+    assert "`y` is the entry of `info`" in result.output
 
 
 def test_an_impossible_record_may_leave_nan(tmp_path):

@@ -13,7 +13,7 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
 import qenvs
-from qenvs import robust, testing
+from qenvs import cutoffs, robust, testing
 from qenvs.engines.amplitudes import jumps, sampled
 from qenvs.optimize import optimize
 from qenvs.testing import runner
@@ -263,6 +263,24 @@ def test_a_quantity_that_reads_no_state_may_be_used_in_any_way(tmp_path):
     rest = {"quantities": {"w": "side + 1"}, "stop_when": "w > 1", "reward": {"step": "w^2 * z"}}
     env = qenvs.make(built(tmp_path, spec(step=READ, **rest)))
     assert "w" in env.info(env.reset(KEY)[0])
+
+
+def test_the_rules_hold_for_every_draw_of_the_noise(tmp_path):
+    model = {"parameters": {"w": {"default": 0, "spread": 1}}}
+    rest = {"quantities": {"a": "z + w * z^2"}, "noise": {"parameters": {"w": {"uniform": 1}}}}
+    task = built(tmp_path, spec(model, trajectories=False, **rest))
+    env = qenvs.make(task, trajectories=True)
+    assert "a" not in env.info(env.reset(KEY)[0])
+    with pytest.raises(ValueError, match="affine in the state"):
+        qenvs.make(task, trajectories=True, reward="a")
+    qenvs.make(task, trajectories=True, reward="a", noise=False)
+
+
+def test_a_cutoff_is_raised_where_no_density_matrix_fits(tmp_path):
+    model = {"systems": {"q": {"levels": 2100}}, "hamiltonian": "u * plus_hc(q.a)"}
+    model |= {"dissipators": [{"operator": "q.a", "rate": 0.1}], "observables": {"z": "q.n"}}
+    env = qenvs.make(built(tmp_path, spec(model, dt=0.01)))
+    assert cutoffs.raised(env).task.model.space.size == 2800
 
 
 def test_only_means_are_reported(tmp_path):

@@ -47,7 +47,8 @@ def model_faults(spec: ir.Model) -> list[Diagnostic]:
     interpreter = Interpreter()
     if physics := interpreter.model(spec):
         _conditions(interpreter)
-        _report(interpreter, rules.physics_faults(_patched(physics)), spec.source.find)
+        faults = rules.physics_faults(_patched(physics))
+        _report(interpreter, faults, partial(_locate_in_model, spec))
     return interpreter.faults
 
 
@@ -147,12 +148,20 @@ def _report(interpreter: Interpreter, faults: Faults, locate: Callable[[Place], 
     interpreter.failed += [place for place, _ in faults]
 
 
+def _control(name: str | int, *owners: Node) -> Node | None:
+    written = (node for owner in owners for node, _ in control_entries(owner))
+    return next((node for node in written if node.name == name), None)
+
+
+def _locate_in_model(spec: ir.Model, place: Place) -> Node:
+    return (place[0] == "controls" and _control(place[1], spec.source)) or spec.source.find(place)
+
+
 def _locate(spec: ir.Task, place: Place) -> Node:
     own = spec.source.get(str(place[0]))
-    if place[0] == "actions" and not (own and own.get(str(place[1]))):
+    if place[0] == "controls" or (place[0] == "actions" and not (own and own.get(str(place[1])))):
         owners = [spec.source] if spec.model.name else [spec.source, spec.model.source]
-        names = (name for owner in owners for name, _ in control_entries(owner))
-        return next((name for name in names if name.name == place[1]), spec.source.find(["model"]))
+        return _control(place[1], *owners) or spec.source.find(["model"])
     if place[0] == "variables" and place[1] not in spec.source.names("variables"):
         return spec.model.source.find(place)
     if own and isinstance(own.value, list) and len(place) > 1:

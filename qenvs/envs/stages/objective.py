@@ -29,7 +29,7 @@ class Objective(Stage):
     def __init__(self, task: Task, drawn: Task, engine: Engine[State], scales: Scales) -> None:
         self.horizon, self.drawn, self.scales = task.horizon, drawn, scales
         space, start = task.model.space, scales.rescaled(drawn.physics.start)
-        self.reported = task.info_names
+        self.reported = drawn.info_names
         self._output = engine.outputs([start]) if engine.is_map else None
         self._observables = {
             name: engine.expectation(scales.rescaled(space.local_operator(operator)))

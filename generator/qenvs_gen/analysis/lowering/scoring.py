@@ -16,6 +16,7 @@ class Scoring:
     def __init__(self, task: TaskContext) -> None:
         self.task, self.resolver = task, task.resolver
         self.known: list[str] = []  # the quantities so far
+        self._variables = dict(task.variables)  # less those of which it has warned
         time = task.running["t"]
         scope = task.scope.explaining(
             [*task.outcomes.plain, *task.stems], _ONLY_A_STEP.format("outcomes")
@@ -69,7 +70,12 @@ class Scoring:
         task = self.task
         # A battery's `purity` is no name of the user's, so it doesn't hide the function.
         is_the_targets = name in task.of_the_target and not (is_called and name in self.functions)
-        if is_the_targets or name in self.known or task.observables.has(name):
+        is_of_the_state = is_the_targets or task.observables.has(name)
+        if is_of_the_state and (variable := self._variables.pop(name, None)) and variable.at:
+            where = "In `quantities`, the reward and `stop_when`"
+            message = f"{where}, `{name}` is the entry of `info` and not this variable. Rename it."
+            self.resolver.warn(variable.at, message)
+        if is_of_the_state or name in self.known:
             return task.value(function, name)
         if name in self.with_controls:
             return None
