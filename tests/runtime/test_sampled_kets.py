@@ -260,7 +260,7 @@ def test_what_would_change_the_task_is_refused(tmp_path, changes, line, cause):
 
 
 def test_a_quantity_that_reads_no_state_may_be_used_in_any_way(tmp_path):
-    rest = {"quantities": {"w": "side + 1"}, "stop_when": "w > 1", "reward": {"step": "w^2 * z"}}
+    rest = {"quantities": {"w": "t + 1"}, "stop_when": "w > 4", "reward": {"step": "w^2 * z"}}
     env = qenvs.make(built(tmp_path, spec(step=READ, **rest)))
     assert "w" in env.info(env.reset(KEY)[0])
 

@@ -151,7 +151,7 @@ def test_gradient_in_a_rate_is_finite_at_zero():
         ("transmon/XGate-v0", {}, "constant within a step, and the next method would cost"),
         ("transmon/XGate-v0", {"method": dq.method.Tsit5()}, "Tsit5, because method= asks for it"),
         ("fluxonium/XGate-v0", {}, "because the model varies with t"),
-        ("feedback/Hold-v0", {}, "because a dissipator is monitored"),
+        ("feedback/Hold-v0", {}, "because that keeps the estimated error of splitting"),
     ],
 )
 def test_a_plan_says_why_it_chose_its_method(task, kwargs, reason):
