@@ -12,6 +12,7 @@ from qenvs.support import limits
 if TYPE_CHECKING:
     from qenvs.envs import Environment
     from qenvs.models.defined import DefinedModel
+    from qenvs.numerics.arrays import DynamiqsMethod
 
 
 class TaskArguments(TypedDict, total=False):
@@ -21,7 +22,7 @@ class TaskArguments(TypedDict, total=False):
     dt: float
     action_bound: float
     reward: str
-    method: Any
+    method: "DynamiqsMethod"
     noise: bool
     observation: str
     shots: int | None

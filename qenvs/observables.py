@@ -1,24 +1,22 @@
 """Real scalars of a ket (n, 1) or a density matrix (n, n), under `jit`, `vmap` and `grad` too."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array
 
-from qenvs.numerics.arrays import to_array
+from qenvs.numerics.arrays import QArrayLike, to_array
 from qenvs.numerics.fidelity import root_fidelity, square_root_factor
 from qenvs.numerics.kernels import constant, dot
 
 __all__ = ["energy", "ergotropy", "fidelity"]
 
 
-def energy(state: Any, hamiltonian: Any) -> Array:
+def energy(state: QArrayLike, hamiltonian: QArrayLike) -> Array:
     """Tr[H ρ], for a `hamiltonian` of shape (n, n)."""
     density, operator = _same_size(_density(state), _matrix(hamiltonian))
     return (operator.T * density).sum().real
 
 
-def ergotropy(state: Any, hamiltonian: Any) -> Array:
+def ergotropy(state: QArrayLike, hamiltonian: QArrayLike) -> Array:
     """The most energy that a unitary can take out: Tr[H ρ] − Σ r_k e_k.
 
     The populations r_k of ρ fall as the levels e_k of H rise.
@@ -30,7 +28,7 @@ def ergotropy(state: Any, hamiltonian: Any) -> Array:
     return energy(density, operator) - passive
 
 
-def fidelity(state: Any, target: Any) -> Array:
+def fidelity(state: QArrayLike, target: QArrayLike) -> Array:
     """(Tr √(√σ ρ √σ))², which is |⟨φ|ψ⟩|² for two kets."""
     state, target = _same_size(_matrix(state), _matrix(target))
     if target.shape[1] == 1:
@@ -45,14 +43,14 @@ def passive_energy(populations: Array, levels: Array) -> Array:
     return dot(jnp.sort(populations)[::-1], levels[: len(populations)])
 
 
-def _matrix(value: Any) -> Array:
+def _matrix(value: QArrayLike) -> Array:
     matrix = constant(to_array(value)).astype(jnp.result_type(complex))
     if matrix.ndim != 2 or matrix.shape[1] not in (1, len(matrix)):
         raise ValueError(f"Expected a ket or a square matrix, not shape {matrix.shape}; use vmap.")
     return matrix
 
 
-def _density(state: Any) -> Array:
+def _density(state: QArrayLike) -> Array:
     matrix = _matrix(state)
     return dot(matrix, matrix.conj().T) if matrix.shape[1] == 1 else matrix
 

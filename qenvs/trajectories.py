@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,10 +19,11 @@ from qenvs.engines.choice import engine_for
 from qenvs.expressions.deferred import TIME, Symbol
 from qenvs.expressions.subdivision import Domain
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import DynamiqsMethod, QArray
 from qenvs.numerics.kernels import constant
 
 __all__ = ["rollout_metrics"]
-Metric = Callable[[Model, Any], ArrayLike]
+Metric = Callable[[Model, QArray], ArrayLike]
 
 
 def rollout_metrics(
@@ -32,7 +32,7 @@ def rollout_metrics(
     *,
     dt: float,
     metrics: Mapping[str, Metric],
-    method: Any = None,
+    method: DynamiqsMethod = None,
 ) -> tuple[Array, dict[str, Array]]:
     """The times dt, 2 dt, ..., and each `metric(model, state)` at those times.
 

@@ -17,6 +17,7 @@ from qenvs.engines.base import State, Storage
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import run_steps
 from qenvs.envs.replay import checked_record, replaying
+from qenvs.numerics.arrays import QArray, QArrayLike
 from qenvs.numerics.arrays import real_array as real_array
 from qenvs.numerics.kernels import real_dtype
 
@@ -48,11 +49,11 @@ class EnvState(eqx.Module):
     step: Array
     key: Array
 
-    def __init__(self, qstate: Any, t: Array, step: Array, key: Array) -> None:
+    def __init__(self, qstate: QArrayLike, t: Array, step: Array, key: Array) -> None:
         self.stored, self.t, self.step, self.key = qstate, t, step, key
 
     @property
-    def qstate(self) -> Any:
+    def qstate(self) -> QArray:
         """The ket, density matrix or accumulated map, as a `QArray` on the whole space."""
         stored = self.stored
         return stored.layout.qarray(stored.values) if isinstance(stored, Packed) else stored

@@ -19,7 +19,16 @@ from qenvs.envs.episode import Episode
 from qenvs.envs.replacing import replaceable
 from qenvs.envs.task import TaskEnvironment
 from qenvs.models.base import Model
-from qenvs.numerics.arrays import Dims, dims_of, require_dims, to_array, to_tensor
+from qenvs.numerics.arrays import (
+    Dims,
+    DynamiqsMethod,
+    QArray,
+    QArrayLike,
+    dims_of,
+    require_dims,
+    to_array,
+    to_tensor,
+)
 from qenvs.numerics.backend import dense
 from qenvs.numerics.kernels import constant, dot
 from qenvs.operators.scalars import whole
@@ -33,18 +42,18 @@ class StateTransfer(TaskEnvironment):
     def __init__(
         self,
         model: Model,
-        target: Any,
+        target: QArrayLike,
         horizon: int = 20,
         dt: float = 0.1,
         action_bound: float = 2.0,
-        method: Any = None,
+        method: DynamiqsMethod = None,
     ) -> None:
         state, dims = to_tensor(target, "The target"), dims_of(target, "The target")
         aim = functools.partial(_state_target, state, dims=dims)
         self.episode = _episode(self, model, aim, (horizon, dt, action_bound), "fidelity", method)
 
     @property
-    def target(self) -> Any:
+    def target(self) -> QArray:
         import dynamiqs as dq
 
         assert isinstance(self.task.target, StateTarget)
@@ -63,7 +72,7 @@ class BatteryCharging(TaskEnvironment):
         dt: float = 0.1,
         action_bound: float = 2.0,
         reward: str = "energy",
-        method: Any = None,
+        method: DynamiqsMethod = None,
     ) -> None:
         self.episode = _episode(
             self, model, _battery_target, (horizon, dt, action_bound), reward, method
@@ -81,11 +90,11 @@ class GateControl(TaskEnvironment):
     def __init__(
         self,
         model: Model,
-        target: Any,
+        target: QArrayLike,
         horizon: int = 16,
         dt: float = 2.0,
         action_bound: float = 2 * math.pi * 0.05,
-        method: Any = None,
+        method: DynamiqsMethod = None,
         subspace: Sequence[int] | None = None,
     ) -> None:
         gate, dims = to_tensor(target, "The target"), dims_of(target, "The target")
@@ -116,15 +125,15 @@ class GateControl(TaskEnvironment):
     def map_dim(self) -> int:
         return self.episode.engine.storage.shape[0]
 
-    def fidelity(self, qstate: Any) -> Array:
+    def fidelity(self, qstate: QArrayLike) -> Array:
         """The average gate fidelity of `qstate`, a map of shape (map_dim, map_dim)."""
         return self._of_map(qstate)["fidelity"]
 
-    def leakage(self, qstate: Any) -> Array:
+    def leakage(self, qstate: QArrayLike) -> Array:
         """The mean population that the map `qstate` takes out of the subspace."""
         return self._of_map(qstate)["leakage"]
 
-    def evolved_state(self, qstate: Any) -> Any:
+    def evolved_state(self, qstate: QArrayLike) -> QArray:
         """The map `qstate` applied to the initial state."""
         import dynamiqs as dq
 
@@ -136,21 +145,21 @@ class GateControl(TaskEnvironment):
             evolved = dot(whole, start)
         return dq.asqarray(evolved, dims=self.task.model.space.dims)
 
-    def step_propagator(self, action: ArrayLike) -> Any:
+    def step_propagator(self, action: ArrayLike) -> QArray:
         """The map of a first step with `action`, held to its limits as in `step`."""
         if self.task.draws:
             raise ValueError("This task has `random`, so a step's map differs between episodes.")
         nominal = self.unobserved(noise=False)
         return nominal.step(nominal.reset(jax.random.PRNGKey(0))[0], action)[0].qstate
 
-    def _of_map(self, qstate: Any) -> dict[str, Array]:
+    def _of_map(self, qstate: QArrayLike) -> dict[str, Array]:
         for part in (self.gate.unitary(), *self.gate.kets(self.task.model.space)):
             _fixed(part)
         return self.episode.objective(
             self.episode.engine.storage.from_array(self._whole(qstate)), {}
         )
 
-    def _whole(self, qstate: Any) -> Array:
+    def _whole(self, qstate: QArrayLike) -> Array:
         storage, values = self.episode.engine.storage, constant(to_array(qstate) + 0j)
         if values.shape != storage.shape:
             raise ValueError(
@@ -184,7 +193,7 @@ def _episode(
     aim: Callable[..., Target],
     timing: tuple,
     reward: str,
-    method: Any,
+    method: DynamiqsMethod,
 ) -> Episode:
     if not isinstance(model, Model):
         raise TypeError(f"model must be a qenvs.models.Model, not {model!r}.")

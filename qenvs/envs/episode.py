@@ -41,6 +41,7 @@ from qenvs.envs.stages.variables import Keeper, Variables
 from qenvs.expressions.deferred import TIME, Symbol, symbols_of
 from qenvs.expressions.intervals import Ranges
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import DynamiqsMethod
 from qenvs.numerics.kernels import constant, real_dtype
 
 _warned: weakref.WeakSet[BoundDefinition] = weakref.WeakSet()  # adding draws plans a recipe again
@@ -102,7 +103,7 @@ class Episode:
         recipe: BoundDefinition[Task],
         model: Model,
         reward: str | None = None,
-        method: Any = None,
+        method: DynamiqsMethod = None,
         draws: Mapping[str, Distribution] | None = None,
         tolerance: float | None = None,
         errors: ErrorRange | None = None,

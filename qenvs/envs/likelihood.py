@@ -23,9 +23,9 @@ def scoring(env: Environment, shots: bool) -> Environment:
 
     `shots` says whether anything reacts to the observations.
     """
-    is_bent = may_reward_observations(env)  # a user's wrapper may pay any function of a reward
+    is_nonlinear = may_reward_observations(env)  # a user's wrapper may pay any function of a reward
     return map_environments(
-        lambda part: part._scoring(shots, is_bent) if hasattr(part, "_scoring") else part, env
+        lambda part: part._scoring(shots, is_nonlinear) if hasattr(part, "_scoring") else part, env
     )
 
 

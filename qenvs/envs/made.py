@@ -6,6 +6,7 @@ from typing import Any
 from qenvs.definition.task import Task
 from qenvs.envs.base import Environment
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import DynamiqsMethod
 
 
 class MadeEnvironment(Environment):
@@ -18,7 +19,7 @@ class MadeEnvironment(Environment):
     duration: float
     model: Model
     task: Task
-    method: Any
+    method: DynamiqsMethod
     reward: str | None
     observable_names: tuple[str, ...]
     shots_per_step: int

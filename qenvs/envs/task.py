@@ -18,6 +18,7 @@ from qenvs.envs.replacing import with_arguments
 from qenvs.envs.replay import refuse_hidden_draws
 from qenvs.envs.strength import Share
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import DynamiqsMethod
 
 
 class TaskEnvironment(Environment):
@@ -101,7 +102,7 @@ class TaskEnvironment(Environment):
         return self.episode.model
 
     @property
-    def method(self) -> Any:
+    def method(self) -> DynamiqsMethod:
         """The dynamiqs method, or None for the built-in propagator."""
         return self.episode.method
 

@@ -16,7 +16,7 @@ from qenvs.measurement.measurables import Measurables, engine_for_any_state
 from qenvs.measurement.probes import checked_probes
 from qenvs.measurement.readout import errors_by_name
 from qenvs.models.base import Model
-from qenvs.numerics.arrays import to_array
+from qenvs.numerics.arrays import QArrayLike, to_array
 from qenvs.numerics.kernels import constant
 
 
@@ -91,7 +91,7 @@ class Instrument:
         entries, log_likelihoods = self._on_each_input(measure, state)
         return entries.ravel(), log_likelihoods.sum()
 
-    def probabilities(self, qstate: Any) -> list[Array]:
+    def probabilities(self, qstate: QArrayLike) -> list[Array]:
         """Of each observable's eigenvalues, in any state of the whole space."""
         state, space = constant(to_array(qstate) + 0j), self.measurables.space
         if state.shape not in ((size := space.size, 1), (size, size)):

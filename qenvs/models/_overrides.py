@@ -11,6 +11,7 @@ from qenvs.expressions.deferred import Symbol, symbols_of
 from qenvs.models._linear import driven, linear_parts
 from qenvs.models._reading import OPERATORS, read_members
 from qenvs.models.base import Model
+from qenvs.numerics.arrays import QArrayLike
 from qenvs.operators import matrices
 from qenvs.operators.sites import Sites, dimension
 from qenvs.operators.systems import Space
@@ -66,7 +67,7 @@ def overridden_battery(
 
 
 def _reduced(
-    operator: Tensor, sites: Sites, state: Any, resolve: Callable[[list[Any]], list[Any]]
+    operator: Tensor, sites: Sites, state: QArrayLike, resolve: Callable[[list[Any]], list[Any]]
 ) -> tuple[Any, Any]:
     """For an operator on the whole space, whose structure is unknown ahead."""
     import dynamiqs as dq

@@ -14,7 +14,7 @@ from qenvs.definition.physics import Dissipator, Physics
 from qenvs.definition.targets import BatteryTarget
 from qenvs.models._linear import driven
 from qenvs.models._reading import OPERATORS, read_members
-from qenvs.numerics.arrays import common_dims, to_array
+from qenvs.numerics.arrays import DynamiqsMethod, QArray, QArrayLike, common_dims, to_array
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.operators.tensor import Tensor
 from qenvs.support.fields import hide_inherited_methods
@@ -81,7 +81,7 @@ class Model(eqx.Module):
         """The operator (dim, dim) of the stored energy."""
         raise NotImplementedError(f"{type(self).__name__} has no battery Hamiltonian.")
 
-    def battery_reduced(self, state: Any) -> tuple[Any, Any]:
+    def battery_reduced(self, state: QArrayLike) -> tuple[QArray, QArray]:
         """The battery's state and its Hamiltonian, with everything else traced out."""
         return state, self.battery_hamiltonian()
 
@@ -122,7 +122,14 @@ class Model(eqx.Module):
         pairs = zip(amplitudes, self.controls(), strict=True)
         return sum((dq.pwc(times, u, drive) for u, drive in pairs), dq.constant(self.drift()))
 
-    def evolve(self, state: Any, hamiltonian: Any, duration: Any, *, method: Any = None) -> Any:
+    def evolve(
+        self,
+        state: QArrayLike,
+        hamiltonian: QArrayLike,
+        duration: float,
+        *,
+        method: DynamiqsMethod = None,
+    ) -> QArray:
         """`state` after `duration` under `hamiltonian` and the model's jumps, by dynamiqs.
 
         A ket stays a ket unless there are jumps. Environments have a propagator of their own, and
@@ -190,7 +197,7 @@ class Model(eqx.Module):
         return read["battery_hamiltonian"][None]
 
     def _reducer(self, values: dict[str, Any]) -> Callable[..., tuple[Any, Any]]:
-        def reduce(state: Any, resolve: Callable[[list[Any]], list[Any]]) -> tuple[Any, Any]:
+        def reduce(state: QArrayLike, resolve: Callable[[list[Any]], list[Any]]) -> tuple[Any, Any]:
             drawn = dict(zip(values, resolve(list(values.values())), strict=True))
             own, energy = (self.with_parameters(**drawn) if drawn else self).battery_reduced(state)
             parts = {"The reduced state": own, "The Hamiltonian of battery_reduced": energy}

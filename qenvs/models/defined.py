@@ -23,7 +23,7 @@ from qenvs.models._linear import NO_PARTS, linear_parts
 from qenvs.models._overrides import overridden_battery, overridden_physics
 from qenvs.models._reading import OPERATORS
 from qenvs.models.base import Model
-from qenvs.numerics.arrays import to_array
+from qenvs.numerics.arrays import QArray, QArrayLike, to_array
 from qenvs.operators import scalars
 from qenvs.operators.sites import Sites
 from qenvs.operators.tensor import Tensor
@@ -150,7 +150,7 @@ class DefinedModel(Model):
                 _finding_battery.reset(token)
         return _qarray(physics.space.operator(self._defined_battery(physics, {}).operator))
 
-    def battery_reduced(self, state: Any) -> tuple[Any, Any]:
+    def battery_reduced(self, state: QArrayLike) -> tuple[QArray, QArray]:
         import dynamiqs as dq
 
         from qenvs.numerics.backend import JAX

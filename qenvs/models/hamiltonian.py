@@ -15,7 +15,7 @@ from qenvs.models._linear import STATED_PARTS, driven
 from qenvs.models._overrides import systems_at
 from qenvs.models._reading import placed, plain_space
 from qenvs.models.defined import DefinedModel
-from qenvs.numerics.arrays import Dims, common_dims, dims_of, require_dims, to_tensor
+from qenvs.numerics.arrays import Dims, QArrayLike, common_dims, dims_of, require_dims, to_tensor
 from qenvs.operators import scalars
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
@@ -35,17 +35,17 @@ class HamiltonianModel(DefinedModel):
 
     def __init__(
         self,
-        drift: Any,
+        drift: QArrayLike,
         controls: Sequence[Any],
         jump_ops: Sequence[Any] = (),
-        initial_state: Any = None,
+        initial_state: "QArrayLike | None" = None,
         observables: Mapping[str, Any] | None = None,
-        battery_hamiltonian: Any = None,
+        battery_hamiltonian: "QArrayLike | None" = None,
         dims: Sequence[int] | None = None,
         parameters: Mapping[str, tuple] | None = None,
         *,
         battery_subsystems: Sequence[int] | None = None,
-        subsystem_hamiltonian: Any = None,
+        subsystem_hamiltonian: "QArrayLike | None" = None,
     ) -> None:
         if self._overrides("define"):
             raise TypeError(
@@ -131,7 +131,7 @@ class _Parts:
         )
 
 
-def _dims(drift: Any, dims: Any) -> Dims:
+def _dims(drift: QArrayLike, dims: Any) -> Dims:
     if dims is None:
         return dims_of(drift, "drift") or (to_tensor(drift, "drift").size,)
     if not isinstance(plain(dims), Iterable):

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,13 @@ from qenvs.expressions.deferred import traced
 from qenvs.numerics.kernels import real_dtype
 from qenvs.operators.tensor import Kind, Tensor
 
+if TYPE_CHECKING:  # dynamiqs takes seconds to import
+    import dynamiqs as dq
+
 Dims = tuple[int, ...]
+QArray: TypeAlias = "dq.QArray"
+QArrayLike: TypeAlias = "dq.QArrayLike"  # also nested lists and QuTiP's objects
+DynamiqsMethod: TypeAlias = "dq.method.Method | None"
 
 
 def eagerly(*inputs: Any) -> AbstractContextManager:

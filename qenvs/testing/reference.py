@@ -16,6 +16,7 @@ from qenvs.expressions.deferred import TIME, Symbol, in_order, timed_inputs
 from qenvs.expressions.entries import owner_of
 from qenvs.expressions.evaluation import Bindings, evaluate
 from qenvs.expressions.intervals import enclosures
+from qenvs.numerics.arrays import QArrayLike
 from qenvs.numerics.backend import JAX, dense
 from qenvs.operators.arrays import entry_of
 from qenvs.operators.tensor import Tensor
@@ -46,7 +47,7 @@ def density(state: np.ndarray) -> np.ndarray:
     return state @ state.conj().swapaxes(-1, -2) if state.shape[-1] == 1 else state
 
 
-def expectation(operator: Any, state: np.ndarray) -> float:
+def expectation(operator: QArrayLike, state: np.ndarray) -> float:
     moved = operator @ state
     return float((np.vdot(state, moved) if state.shape[1] == 1 else np.trace(moved)).real)
 
@@ -187,7 +188,7 @@ def stops(
     raise ValueError(f"The reference would need over {_MOST_STOPS:,} stops in a step.")
 
 
-def _solve(hamiltonian: Any, jumps: list[Any], state: Array, times: Array) -> Array:
+def _solve(hamiltonian: QArrayLike, jumps: list[QArrayLike], state: Array, times: Array) -> Array:
     method = dq.method.Dopri8(rtol=1e-13, atol=1e-13, max_steps=1_000_000)
     options: Any = {"method": method, "progress_meter": False}
     if state.shape[1] == 1 and not jumps:

@@ -19,6 +19,7 @@ from qenvs.measurement.binomial import shot_count
 from qenvs.measurement.instrument import Instrument
 from qenvs.measurement.multinomial import SAMPLERS
 from qenvs.measurement.reward import RewardEstimator
+from qenvs.numerics.arrays import QArrayLike
 from qenvs.numerics.estimates import with_derivative_of
 from qenvs.numerics.kernels import constant
 from qenvs.support.suggest import suggestion
@@ -155,7 +156,7 @@ class ObservationModel(Wrapper):
         measured = self.instrument.entry_names if self.instrument else recorded
         return (*measured, "t/T", *self.appended_names)
 
-    def outcome_probabilities(self, qstate: Any) -> list[Array]:
+    def outcome_probabilities(self, qstate: QArrayLike) -> list[Array]:
         """For each measured observable, the Born probabilities of its eigenvalues, rising.
 
         `qstate` is a ket or a density matrix. For a gate, give `env.evolved_state` of its map.

@@ -135,4 +135,9 @@ def test_without_a_fault_the_same_model_passes():
     results = testing.check(ladder)
     skipped = {r.property.name: r.message for r in results if r.status != "passed"}
     absent = re.compile("measures nothing|has no monitor|has no `random`|drifts")
-    assert {name for name in skipped if not absent.search(skipped[name])} == {"checks", "cutoff", "trajectories", "variables"}
+    assert {name for name in skipped if not absent.search(skipped[name])} == {
+        "checks",
+        "cutoff",
+        "trajectories",
+        "variables",
+    }
