@@ -40,6 +40,10 @@ N = A.dag() * A
 STATIC, JUMPS = 0.1 * N + 0.025 * N * (N - 1), [LOSS**0.5 * A, GAIN**0.5 * A.dag()]
 DRIVE = qutip.coefficient(np.append(PULSE, PULSE[-1]), tlist=EDGES, order=0)
 PROBLEM = [STATIC, [A + A.dag(), DRIVE]], qutip.basis(LEVELS, 0), EDGES[::EVERY], JUMPS
+DYNAMIQS = {
+    "EulerJump": (lambda dt: dq.method.EulerJump(dt=dt), (25, 50, 100, 200, 400, 800)),
+    "Event": (lambda dt: dq.method.Event(dtmax=dt), (10, 20, 40, 80)),
+}
 
 
 def ours():
@@ -49,7 +53,7 @@ def ours():
     pulses = np.broadcast_to(PULSE[:, None], (EPISODES, STEPS, 1))
     rewards = jax.jit(jax.vmap(lambda pulse, key: env.rollout(pulse, key)[1]))
     play = rewards.lower(pulses, keys).compile()
-    return lambda: np.cumsum(play(pulses, keys), axis=1)[:, EVERY - 1 :: EVERY]
+    return lambda: np.asarray(play(pulses, keys)).cumsum(axis=1)[:, EVERY - 1 :: EVERY]
 
 
 def mcsolve():
@@ -96,12 +100,13 @@ def main() -> int:
     print("| Solver | Seconds | Largest miss, in standard errors |\n|---|---:|---:|")
     others = [timed("QuTiP mcsolve", mcsolve(), exact)]  # first, since it forks
     own = timed("qenvs", ours(), exact, repeats=3)
-    others.append(timed("dynamiqs Event", jssesolve(dq.method.Event()), exact))
-    for parts in (25, 50, 100, 200, 400, 800):
-        euler = jssesolve(dq.method.EulerJump(dt=DT / parts))
-        others.append(timed(f"dynamiqs EulerJump, dt / {parts}", euler, exact))
-        if others[-1] < np.inf:
-            break
+    for name, (method, divisions) in DYNAMIQS.items():
+        for parts in divisions:  # the coarsest that is right
+            others.append(
+                timed(f"dynamiqs {name}, dt / {parts}", jssesolve(method(DT / parts)), exact)
+            )
+            if others[-1] < np.inf:
+                break
     print(f"\n{min(others) / own:.1f} times the fastest of the others; the goal is {GOAL}.")
     return int(not min(others) / own >= GOAL)
 
