@@ -70,7 +70,8 @@ def jssesolve(method):
     a, n = dq.destroy(LEVELS), dq.number(LEVELS)
     static = 0.075 * n + 0.025 * n @ n
     hamiltonian = static + dq.pwc(jnp.asarray(EDGES), jnp.asarray(PULSE), a + a.dag())
-    operators, times = [LOSS**0.5 * a, GAIN**0.5 * a.dag()], tuple(EDGES[::EVERY].tolist())
+    operators, times = [LOSS**0.5 * a, GAIN**0.5 * a.dag()], EDGES[::EVERY]
+    times = jnp.asarray(times) if isinstance(method, dq.method.Event) else tuple(times.tolist())
 
     def solve(keys):
         given = (hamiltonian, operators, dq.fock(LEVELS, 0), times, keys)
@@ -83,7 +84,7 @@ def jssesolve(method):
 
 
 def timed(name, play, exact, repeats=1):
-    """The least seconds, or infinity if the result is wrong."""
+    """The least seconds, and whether the result is right."""
     seconds = []
     for _ in range(repeats):
         started = time.perf_counter()
@@ -91,24 +92,25 @@ def timed(name, play, exact, repeats=1):
         seconds.append(time.perf_counter() - started)
     miss = np.max(abs(photons.mean(axis=0) - exact) / photons.std(axis=0) * EPISODES**0.5)
     print(f"| {name} | {min(seconds):.2f} | {miss:.1f} |", flush=True)
-    return min(seconds) if miss < 4 else np.inf
+    return min(seconds), miss < 4
 
 
 def main() -> int:
     jax.config.update("jax_enable_x64", True)
     exact = qutip.mesolve(*PROBLEM, e_ops=[N], options={"max_step": DT / 4}).expect[0][1:]
     print("| Solver | Seconds | Largest miss, in standard errors |\n|---|---:|---:|")
-    others = [timed("QuTiP mcsolve", mcsolve(), exact)]  # first, since it forks
-    own = timed("qenvs", ours(), exact, repeats=3)
+    seconds, is_right = timed("QuTiP mcsolve", mcsolve(), exact)  # first, since it forks
+    fastest = seconds if is_right else np.inf
+    own, is_own_right = timed("qenvs", ours(), exact, repeats=3)
     for name, (method, divisions) in DYNAMIQS.items():
-        for parts in divisions:  # the coarsest that is right
-            others.append(
-                timed(f"dynamiqs {name}, dt / {parts}", jssesolve(method(DT / parts)), exact)
-            )
-            if others[-1] < np.inf:
+        for parts in divisions:
+            play = jssesolve(method(DT / parts))
+            seconds, is_right = timed(f"dynamiqs {name}, dt / {parts}", play, exact)
+            fastest = min(fastest, seconds) if is_right else fastest
+            if seconds >= fastest:  # finer steps would only be slower
                 break
-    print(f"\n{min(others) / own:.1f} times the fastest of the others; the goal is {GOAL}.")
-    return int(not min(others) / own >= GOAL)
+    print(f"\n{fastest / own:.1f} times the fastest of the others; the goal is {GOAL}.")
+    return int(not (is_own_right and GOAL <= fastest / own < np.inf))
 
 
 if __name__ == "__main__":

@@ -26,7 +26,7 @@ from qenvs.expressions.deferred import TIME, Deferred, Symbol, symbol, symbols_o
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges, bounds
 from qenvs.numerics.backend import numbers
-from qenvs.numerics.kernels import constant, dot, real_dtype, weighted_sum
+from qenvs.numerics.kernels import BATCH_LAST_SIDE, constant, dot, real_dtype, weighted_sum
 from qenvs.numerics.sampling import at_quantile, from_uniform
 from qenvs.numerics.threefry import fold_in, for_drawing
 from qenvs.numerics.uneven_loop import uneven_while
@@ -88,7 +88,10 @@ class Jumps:
         claims = [claim.rewritten(moved) for claim in claims]
 
         def in_pieces(count: int) -> tuple[float, int, Plan]:
-            clock = {_FROM: (0.0, horizon * dt), _FOR: (0.0, dt / count), TIME: (0.0, 1.0)}
+            # Lengths about 0 leave the generator no constant part, which halves a sparse product.
+            is_sparse = layout.size > BATCH_LAST_SIDE and TIME not in read
+            lengths = (-dt / count if is_sparse else 0.0, dt / count)
+            clock = {_FROM: (0.0, horizon * dt), _FOR: lengths, TIME: (0.0, 1.0)}
             plan = planned(stretched, 1.0, 1, {**ranges, **clock}, claims)
             return (count + self.most_jumps) * plan.method().cost, count, plan
 
