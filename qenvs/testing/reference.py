@@ -106,7 +106,8 @@ def assigned(task: Task, name: str, value: object, bindings: Bindings) -> np.nda
     """What the variable holds once `value` is assigned to it."""
     variable = task.variables[name]
     parts = evaluate([entry_of(part) for part in (value, variable.min, variable.max)], bindings)
-    return np.clip(np.broadcast_to(np.real(parts[0]) + 0.0, variable.shape), *parts[1:])
+    low = -np.inf if parts[1] is None else parts[1]  # NumPy 2.0 needs one of the limits
+    return np.clip(np.broadcast_to(np.real(parts[0]) + 0.0, variable.shape), low, parts[2])
 
 
 def starts(task: Task, drawn: Bindings) -> dict[str, np.ndarray]:

@@ -23,6 +23,7 @@ def run(home, *options):
         "--json",
     ]
     own = {name: value for name, value in os.environ.items() if "COMPILATION_CACHE" not in name}
+    own.pop("TF_CPP_MIN_LOG_LEVEL", None)  # importing JAX set it in this process
     own |= {"XDG_CACHE_HOME": str(home)}
     done = subprocess.run(command, cwd=home, env=own, capture_output=True, text=True, check=True)
     return json.loads(done.stdout), done.stderr

@@ -55,5 +55,7 @@ def main(no_cache: bool) -> None:
     folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "qenvs-gen")
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    # On each hit, the XLA of JAX 0.10.0 logs a false error about the processor.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     # An entry that cannot be read or written is compiled as if there were no cache.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

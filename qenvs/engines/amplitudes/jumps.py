@@ -102,6 +102,8 @@ class Jumps:
 
     def __call__(self, x: Array, bindings: Bindings, step: Array, key: Array) -> Evolved[Array]:
         start = constant(jnp.minimum(step, self.horizon - 1)) * self.dt
+        if jax.random.key_impl(key) == jax.random.key_impl(jax.random.key(0)):
+            key = jax.random.key_data(key)  # JAX 0.10.0 cannot transpose a loop with a typed key
         given = _Given([constant(bindings[name]) for name in self.symbols], start, key)
         zero, never, none = constant(0), constant(np.inf), jnp.zeros((), jnp.uint32)
         hazard, _ = _drawn(key, none, jnp.ones(1))
