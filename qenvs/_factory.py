@@ -39,6 +39,7 @@ OBSERVING = (
     *("probes", "reward_shots", "readout_error", "share_shots"),
 )
 RECORDING = ("history", "delay")
+_OF_SHOTS = ("shots", "reward_shots", "readout_error")
 # Also taken by every generated task, unless it has a parameter of that name.
 SHADOWED = (*RECORDING, "tolerance", "sampler", "trajectories")
 
@@ -69,7 +70,14 @@ def build(
     sampled = options.pop("trajectories", None)
     sampled = None if sampled is None else flag(sampled, "trajectories")
     own_model = (model or DefinedModel).from_recipe(recipe)
-    episode = Episode(recipe, own_model, reward, method, tolerance=tolerance, trajectories=sampled)
+    asked = _asked(options, recipe.built.observation)
+    shows_state = asked.get("observation", "state") == "state"
+    reads_amplitudes = shows_state or method is not None or not asked.keys().isdisjoint(_OF_SHOTS)
+    planned = (None, tolerance, None, sampled, not reads_amplitudes)
+    episode = Episode(recipe, own_model, reward, method, *planned)
+    if shows_state and not episode.engine.storage.has_amplitudes:
+        needs = 'The observation "state" needs amplitudes. Choose expectations, record or time.'
+        raise ValueError(limits.beyond_amplitudes(episode.task.model.space.size, needs))
     env: Environment = KINDS[type(episode.task.target)].from_episode(episode)
     env = observed(_noisy(env, episode.task, noise), options, episode.task.observation)
     if episode.task.trajectories and (fault := wrong_mode(getattr(env, "observation", "state"))):
@@ -86,6 +94,14 @@ def observed(
     env: "Environment", options: Mapping[str, Any], defaults: Mapping[str, Any]
 ) -> "Environment":
     """`env` in an `ObservationModel`, if `options` or a spec's `defaults` ask for anything."""
+    if not (given := _asked(options, defaults)):
+        return env
+    from qenvs.wrappers.observation import ObservationModel
+
+    return ObservationModel(env, **given)
+
+
+def _asked(options: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     given = {k: v for k, v in options.items() if v is not None and v is not False}
     if "mode" in defaults:
         given.setdefault("observation", defaults["mode"])
@@ -94,11 +110,7 @@ def observed(
         given["shots"] = defaults["shots"]
     if given.get("observation") == "record":
         given = {name: defaults[name] for name in RECORDING if name in defaults} | given
-    if not given:
-        return env
-    from qenvs.wrappers.observation import ObservationModel
-
-    return ObservationModel(env, **given)
+    return given
 
 
 def _noisy(env: "Environment", task: Task, wanted: Any) -> "Environment":

@@ -44,6 +44,7 @@ from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.arrays import of_list
 from qenvs.operators.choices import pick
 from qenvs.operators.matrices import call, dag, diag, expm, gates, kron, matrix, plus_hc
+from qenvs.operators.qubits.kets import stabilized
 from qenvs.operators.scalars import (
     both,
     either,
@@ -71,7 +72,7 @@ __all__ = [
     "either", "entropy", "expm", "gates", "gibbs", "kron", "matrix", "max", "measured",
     "measured_before", "min", "negation", "outcome", "pi", "pick", "plus_hc", "previous", "prod",
     "purity", "range", "remembered", "step_index", "sum", "tensor", "time", "unit", "where",
-    "Family", "SetStage", "Variable", "array", "earlier", "linspace",
+    "Family", "SetStage", "Variable", "array", "earlier", "linspace", "stabilized",
 ]  # fmt: skip
 __all__ += list(FUNCTIONS)
 

@@ -10,13 +10,23 @@ from scipy.linalg import qr
 
 from qenvs.definition.thresholds import expressions
 from qenvs.definition.variables import variable_names
-from qenvs.expressions.deferred import TIME, Deferred, Real, Scalar, combination, in_order, node
+from qenvs.expressions.deferred import (
+    TIME,
+    Deferred,
+    Real,
+    Scalar,
+    combination,
+    in_order,
+    is_complex,
+    node,
+)
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.intervals import bounds
 from qenvs.expressions.subdivision import Domain, Point
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_hermitian, is_surely_zero
 from qenvs.operators.drawn_arrays import DrawnArray
+from qenvs.operators.qubits.forms import PauliForm
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor
 
@@ -61,6 +71,10 @@ class Faults(list[tuple[Place, str]]):
         """Raise at a point that breaks one of `claims`, and keep those that are undecided."""
         self.undecided += undecided(claims, domain)
 
+    def raise_first(self) -> None:
+        del self[1:]
+        self.raise_if_any()
+
     def raise_if_any(self) -> None:
         if self:
             lines = (f"{'.'.join(map(str, place))}: {message}" for place, message in self)
@@ -93,7 +107,13 @@ def undecided(claims: Iterable[Claim], domain: Domain) -> list[Claim]:
 def require_finite(value: Tensor | Scalar | None, domain: Domain) -> None:
     """What is not decided needs no guard: a NaN spreads to the state."""
     parts: list[object] = [value]
-    if isinstance(value, Tensor):
+    if isinstance(value, PauliForm):
+        parts = list(value.words.values())
+        if not all(
+            isinstance(part, Deferred) or np.isfinite(part) for part in value.words.values()
+        ):
+            raise ValueError("This holds a number that is not finite.")
+    elif isinstance(value, Tensor):
         matrices = (matrix for part in value.stored_parts() for matrix in part.terms.values())
         if not all(np.isfinite(matrix.data).all() for matrix in matrices):
             raise ValueError("This holds a number that is not finite.")
@@ -117,6 +137,11 @@ def hermitian(operator: Tensor, what: str) -> list[Claim]:
         f"{what} is not Hermitian: it differs from its adjoint by {{}}. "
         "plus_hc(A) adds the missing A†."
     )
+    if isinstance(operator, PauliForm):
+        weights = operator.words.values()
+        scale = combination((1, scalars.abs(weight)) for weight in weights)
+        errors = (weight - weight.conjugate() for weight in weights if is_complex(weight))
+        return [Claim(-scalars.abs(error), scale, tolerance, fault) for error in errors]
     if is_surely_hermitian(operator, tolerance):
         return []
     if operator.opaque is not None:

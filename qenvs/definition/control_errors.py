@@ -14,6 +14,7 @@ from qenvs.expressions.deferred import Deferred, Symbol, in_order, node, symbol,
 from qenvs.expressions.functions import DECISIONS, PERIODIC
 from qenvs.expressions.intervals import Interval
 from qenvs.operators.dense import Bounded
+from qenvs.operators.qubits.forms import PauliForm
 from qenvs.operators.tensor import Tensor
 
 Value = TypeVar("Value")
@@ -92,6 +93,8 @@ def errors_reach(task: Task) -> bool:
 
 def _rewritten(value: Value, replacement: Callable[[Deferred], Deferred | None]) -> Value:
     """With each part that has a `replacement` replaced, outside indices and conditions."""
+    if isinstance(value, PauliForm):
+        return value.rewritten(lambda coefficient: _rewritten(coefficient, replacement))  # type: ignore[return-value]
     if isinstance(value, Tensor):
         terms = ((_rewritten(c, replacement), matrix) for c, matrix in value.weighted())
         return value.with_terms(terms, opaque=_rewritten(value.opaque, replacement))  # type: ignore[return-value]

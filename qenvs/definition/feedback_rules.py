@@ -1,12 +1,13 @@
 """The rules of stages, of what they read, and of policies."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 
 from qenvs.definition import claims, operations
 from qenvs.definition.claims import Claim, Faults, Place
+from qenvs.definition.instructions import Flip
 from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.stages import EvolveStage, MeasureStage, ResetStage, SetStage
@@ -28,9 +29,10 @@ from qenvs.expressions.deferred import (
 from qenvs.expressions.evaluation import Backend
 from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
-from qenvs.operators.adjoints import is_surely_unitary
+from qenvs.operators.adjoints import is_surely_unitary, is_surely_zero
 from qenvs.operators.arrays import entry_of
 from qenvs.operators.completeness import excesses
+from qenvs.operators.matrices import gates
 from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.operators.trees import numbers_in, tree_of
@@ -38,13 +40,14 @@ from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 
 _TOLERANCE = 1e-8
+_INCOMPLETE = "The Kraus operators are not complete: Σ K†K"
 _DETAILS = ("when", "to", "noise", "readout_error")  # the fields of a stage beside its main one
 
 
 def stage_faults(task: Task, schedule: Schedule, faults: Faults) -> None:
     faults += schedule.errors
     _names(task, faults)
-    domain, known = schedule.domain, list[str]()
+    domain, known = schedule.domain, set[str]()
     scheduled = {each.place: each for each in schedule.stages}
     for place, stage in enumerate(task.stages):
         if isinstance(stage, SetStage):
@@ -52,13 +55,13 @@ def stage_faults(task: Task, schedule: Schedule, faults: Faults) -> None:
         elif each := scheduled.get(place):
             faults.of_stages[place] = _guards(each, task, domain, known, faults)
         if isinstance(stage, MeasureStage):
-            known.append(stage.name)
+            known.add(stage.name)
         elif isinstance(stage, EvolveStage):
-            known += [monitor.name for monitor in task.model.monitors]
+            known |= {monitor.name for monitor in task.model.monitors}
 
 
 def _guards(
-    each: Scheduled, task: Task, domain: Domain, known: list[str], faults: Faults
+    each: Scheduled, task: Task, domain: Domain, known: set[str], faults: Faults
 ) -> list[Claim]:
     """The rules of a stage that stay undecided. The first that it breaks goes to `faults`."""
     left, reported = list[Claim](), len(faults)
@@ -73,7 +76,7 @@ def _guards(
 
 
 def _assignments(
-    stage: SetStage, place: int, task: Task, domain: Domain, known: list[str], faults: Faults
+    stage: SetStage, place: int, task: Task, domain: Domain, known: set[str], faults: Faults
 ) -> None:
     """They need no guards: a wrong index, like a division by 0, leaves NaN."""
     with faults.at("step", place, "when"):
@@ -93,7 +96,7 @@ def _undecided_if(acts: Real, own: list[Claim], domain: Domain) -> list[Claim]:
     return claims.undecided((c._replace(value=_where(acts, c.value)) for c in own), domain)
 
 
-def require_earlier(value: object, known: list[str], task: Task) -> None:
+def require_earlier(value: object, known: Container[str], task: Task) -> None:
     for role, name in sorted(symbols_of(*expressions(value))):
         if role == "outcome" and name not in known:
             if name in task.outcome_names:
@@ -143,7 +146,7 @@ def _names(task: Task, faults: Faults) -> None:
         for k, each in enumerate(entries)
         if isinstance(each, MeasureStage | MonitoredDissipator)
     ]
-    taken = [*task.model.controls, *task.all_observables, *task.info_names]
+    taken = {*task.model.controls, *task.all_observables, *task.info_names}
     for place, _ in owners[limits.OUTCOMES :][:1]:
         with faults.at(*place):
             limits.refuse_above(len(owners), limits.OUTCOMES, "A step has {} outcomes")
@@ -153,7 +156,7 @@ def _names(task: Task, faults: Faults) -> None:
                 raise ValueError("A gate target has no state to measure. Use a state target.")
             if name in taken:
                 raise ValueError(f"The name {name} is taken. Give the outcome another one.")
-        taken.append(name)
+        taken.add(name)
 
 
 def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[Claim]:
@@ -165,12 +168,14 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
             claims.require_finite(value if value is None else _where(each.when, value), domain)
     if key == "evolve" and each.time is not None:
         yield Claim(each.time, 0.0, 0.0, "A time cannot be negative, and this one is -{}.")
-    elif key == "gate" and not is_surely_unitary(each.kraus[0], _TOLERANCE):
+    elif key == "channel" and each.instructions:
+        yield from _of_a_pauli_channel(each, domain)
+    elif key == "gate" and each.kraus and not is_surely_unitary(each.kraus[0], _TOLERANCE):
         yield from _complete(each, claims.NOT_UNITARY, domain)
-    elif key == "to" and isinstance(stage, ResetStage):
+    elif key == "to" and isinstance(stage, ResetStage) and not each.instructions:
         yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
     elif key in ("channel", "measure") and each.kraus:
-        yield from _complete(each, "The Kraus operators are not complete: Σ K†K", domain)
+        yield from _complete(each, _INCOMPLETE, domain)
     elif key == "measure" and each.observable is not None:
         yield from claims.hermitian(each.observable, "The measured operator")
         yield from _fixed_eigenvalues(each) if noise is None else ()
@@ -188,6 +193,17 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
             yield Claim(-scalars.abs(real_part(1j * entry)), 1.0, _TOLERANCE, imaginary)
         yield from (Claim(real_part(entry), 1.0, _TOLERANCE, fault) for entry in row)
         yield Claim(-scalars.abs(scalars.sum(row) - 1), 1.0, _TOLERANCE, fault)
+
+
+def _of_a_pauli_channel(each: Scheduled, domain: Domain) -> list[Claim]:
+    (flip,) = each.instructions
+    assert isinstance(flip, Flip)
+    for weight in expressions(getattr(each.stage, "channel", ())):
+        claims.require_finite(_where(each.when, weight), domain)
+    excess, fault = scalars.sum(flip.chances) - 1, claims.not_identity(_INCOMPLETE)
+    if isinstance(excess, Deferred) and is_surely_zero(gates.I * excess, _TOLERANCE, 1.0):
+        return []
+    return [Claim(-scalars.abs(excess), 1.0, _TOLERANCE, fault)]
 
 
 def _is_proved_complete(each: Scheduled, domain: Domain) -> bool:
@@ -217,6 +233,13 @@ def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
     operator, spectrum = each.observable, each.spectrum
     if operator is None or spectrum is None or operator.is_constant:
         return []
+    fault = "The eigenvalues of a measured operator depend on parameters alone; these move by {}."
+    if all(option.is_constant for option in operations.options(operator)):
+        whole = spectrum.values[spectrum.labels]
+        spectra = (operations.Spectrum.of(option, {}) for option in operations.options(operator))
+        each_whole = (np.repeat(s.values[s.labels], len(whole) // len(s.labels)) for s in spectra)
+        moved = max(abs(own - whole).max() for own in each_whole)
+        return [Claim(-moved, float(abs(whole).max()), 10 * operations.RESOLUTION, fault)]
     expected, first = (
         spectrum.values[spectrum.labels],
         np.searchsorted(spectrum.labels, spectrum.labels),
@@ -228,7 +251,6 @@ def _fixed_eigenvalues(each: Scheduled) -> list[Claim]:
         # A copy, since JAX remembers the type that an array had in the other precision.
         return abs(levels - (levels[first.copy()] if is_drawn else expected.copy())).max()
 
-    fault = "The eigenvalues of a measured operator depend on parameters alone; these move by {}."
     value = -real_part(node("array", (operator.as_node(),), departure))
     return [Claim(value, float(abs(expected).max()), 10 * operations.RESOLUTION, fault)]
 

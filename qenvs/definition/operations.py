@@ -9,9 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from qenvs.definition.stages import ChannelStage, GateStage, MeasureStage, ResetStage, StepStage
-from qenvs.expressions.deferred import Deferred, Scalar, combination, is_scalar, node
+from qenvs.expressions.deferred import Deferred, Scalar, combination, is_scalar, node, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.operators import matrices
+from qenvs.operators.qubits.forms import PauliChoice
 from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import joined
 from qenvs.operators.spectra import block_eigh, factor
@@ -46,23 +47,29 @@ class Spectrum:
         return [like.with_terms([(1, Sparse(part @ part.conj().T))]) for part in parts]
 
 
-def kraus_operators(stage: StepStage, space: Space) -> list[Tensor]:
-    """Those of `stage`, on the systems that any of them touches; none for an observable."""
+def listed_operators(stage: StepStage) -> Sequence[Operand]:
+    """The gate or the Kraus operators that are written in it."""
     listed: Sequence[Operand]
     match stage:
         case GateStage():
-            listed = [stage.gate]
+            return [stage.gate]
         case ChannelStage(channel=listed):
             if not isinstance(listed, list | tuple) or not listed:
                 raise TypeError(f"A channel is a list of Kraus operators, not {describe(listed)}.")
         case MeasureStage(measure=list() | tuple() as listed):
             if not listed:
                 raise ValueError("A measurement needs at least one Kraus operator.")
-        case ResetStage():
-            listed = _resetting(stage, space)
         case _:
             return []
     limits.refuse_above(len(listed), limits.KRAUS_OPERATORS, "This stage has {} Kraus operators")
+    return listed
+
+
+def kraus_operators(stage: StepStage, space: Space) -> list[Tensor]:
+    """Those of `stage`, on the systems that any of them touches; none for an observable."""
+    listed = _resetting(stage, space) if isinstance(stage, ResetStage) else listed_operators(stage)
+    if not listed:
+        return []
     local = [space.local_operator(operator) for operator in listed]
     sites = functools.reduce(joined, (operator.sites for operator in local))
     return [operator.on(sites) for operator in local]
@@ -72,6 +79,22 @@ def observable(stage: StepStage, space: Space) -> Tensor | None:
     if not isinstance(stage, MeasureStage) or isinstance(stage.measure, list | tuple):
         return None
     return space.local_operator(stage.measure)  # type: ignore[arg-type]
+
+
+def options(operator: Tensor) -> Sequence[Tensor]:
+    """The entries of the list that it is picked from, or else itself."""
+    if isinstance(operator, PauliChoice):
+        return [each for option in operator.options for each in options(option)]
+    return operator.choice[1] if operator.choice else [operator]
+
+
+def require_no_controls(observable: Tensor) -> None:
+    read = symbols_of(*options(observable))
+    if controls := sorted(key.name for key in read if key.role == "control"):
+        raise ValueError(
+            f"A measured operator cannot depend on the control {controls[0]}, except as an entry "
+            "of a list. Turn the state with a gate first, or give a list of Kraus operators."
+        )
 
 
 def loses_information(stage: StepStage) -> bool:

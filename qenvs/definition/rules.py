@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qenvs.definition import claims, feedback_rules
+from qenvs.definition import circuit, claims, feedback_rules
 from qenvs.definition.bound import BoundDefinition
 from qenvs.definition.boundary import boundary_faults, require_no_noise_shown
-from qenvs.definition.claims import Claim, Faults
+from qenvs.definition.claims import Claim, Faults, Place
 from qenvs.definition.parameters import real_number, varying
 from qenvs.definition.physics import Physics
 from qenvs.definition.random import domain_of
@@ -25,9 +25,11 @@ from qenvs.expressions.subdivision import Domain
 from qenvs.operators import scalars
 from qenvs.operators.adjoints import is_surely_unitary
 from qenvs.operators.arrays import entry_of, length_of
+from qenvs.operators.qubits.kets import StabiliserKet
 from qenvs.operators.spectra import block_eigh
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor, describe
+from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 
 _CORNERS_UP_TO = 3  # drawn parameters; more are tried one at a time
@@ -55,6 +57,9 @@ def physics_faults(physics: Physics, domain: Domain | None = None) -> Faults:
         name = min(twice, key=len)  # that one is written in the spec
         with faults.at("controls", name):
             raise ValueError(f"Two controls are named {name}, one in a family. Rename one.")
+    if not space.fits_amplitudes and (dynamics := circuit.dynamics_faults(physics)):
+        faults += _beyond_amplitudes(dynamics, space)
+        return faults
     with faults.at("hamiltonian"):
         require_limits(physics.hamiltonian, "The Hamiltonian")
         hamiltonian = physics.whole_hamiltonian
@@ -110,7 +115,8 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
             faults.undecided += require_state(space.state(task.initial_state), domain)
         elif task.model.initial_state is None and not isinstance(task.target, GateTarget):
             raise ValueError("There is no initial_state. Give one in the model or the task.")
-    _target(task, faults, domain)
+    if space.fits_amplitudes or isinstance(task.target, StateTarget):
+        _target(task, faults, domain)
     for name, variable in task.variables.items():
         with faults.at("variables", name, "start"):
             claims.undecided(claims.indices(variable.start), domain)
@@ -121,9 +127,15 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
             faults.undecided += _task_observable(task, name, domain)
     if not draws:  # a drawn parameter may make a real number complex on the way
         _outcomes(task, faults, domain)
+    if not space.fits_amplitudes and not faults:
+        faults += _beyond_amplitudes(circuit.task_faults(task), space)
     if task.trajectories and not faults:
         faults += unravelling_faults(task)
     return faults
+
+
+def _beyond_amplitudes(faults: Faults, space: Space) -> list[tuple[Place, str]]:
+    return [(place, limits.beyond_amplitudes(space.size, message)) for place, message in faults]
 
 
 def drawn_task(
@@ -273,6 +285,8 @@ def _rate(rate: Scalar, domain: Domain | None) -> Iterator[Claim]:
 
 def require_state(state: Tensor, domain: Domain | None = None) -> list[Claim]:
     """Raises unless it is a state; the claims that are undecided, if it is not constant."""
+    if isinstance(state, StabiliserKet):
+        return []
     tolerance, domain = _tolerance(state.rounding), domain or Domain({})
     claims.require_finite(state, domain)
     if not state.is_constant:

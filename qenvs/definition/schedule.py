@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from qenvs.definition import operations
 from qenvs.definition.claims import Faults
 from qenvs.definition.distribution import Clock
+from qenvs.definition.instructions import Instruction, Reading, instructions
 from qenvs.definition.operations import Spectrum
 from qenvs.definition.parameters import real_number
 from qenvs.definition.physics import Physics
@@ -34,6 +35,8 @@ class Scheduled:
     observable: Tensor | None = None
     spectrum: Spectrum | None = None
     confusion: list[list[Scalar]] | None = None
+    # In a space too large for amplitudes, these stand for its operators.
+    instructions: Sequence[Instruction] = ()
 
     @property
     def noise(self) -> Real | None:
@@ -91,6 +94,8 @@ class Schedule:
         when, space = 1.0 * (stage.when != 0), self.physics.space
         if isinstance(stage, EvolveStage):
             return Scheduled(place, stage, when, time=self._time(stage))
+        if not space.fits_amplitudes:
+            return self._as_instructions(place, stage, when)
         if isinstance(stage, ResetStage):
             operations.reset_state(replace(stage, to=None), space)
             self._key = () if stage.to is None else ("to",)
@@ -105,16 +110,33 @@ class Schedule:
             self._key = ("noise",)
             raise ValueError("`noise` makes the measurement of one operator weak, not of a list.")
         limits.refuse_above(len(readings), limits.KRAUS_OPERATORS, "This has {} outcomes")
+        is_drawn = any(key.role == "parameter" for key in symbols_of(observable))
+        confusion = self._reports(stage, when, readings, stage.noise is not None or is_drawn)
+        return Scheduled(place, stage, when, None, kraus, observable, spectrum, confusion)
+
+    def _as_instructions(self, place: int, stage: StepStage, when: Real) -> Scheduled:
+        space, confusion = self.physics.space, None
+        try:
+            own = instructions(place, stage, when, space, self.values)
+        except ValueError as fault:
+            raise ValueError(limits.beyond_amplitudes(space.size, str(fault))) from None
+        if isinstance(stage, MeasureStage) and isinstance(own[0], Reading):
+            confusion = self._reports(stage, when, own[0].values, is_continuous=False)
+        return Scheduled(place, stage, when, confusion=confusion, instructions=own)
+
+    def _reports(
+        self, stage: MeasureStage, when: Real, readings: Sequence[float], is_continuous: bool
+    ) -> list[list[Scalar]] | None:
+        """Notes what its outcome can be, and gives its confusion matrix."""
         key = Symbol("outcome", stage.name)
-        if stage.noise is not None or any(s.role == "parameter" for s in symbols_of(observable)):
+        if is_continuous:
             self._reads(key, EVERYTHING)
         else:
             possible = list(readings) if stage.can_act else []
             possible += [] if stage.can_act and not symbols_of(when) else [0.0]
             self._reads(key, (min(possible), max(possible)), possible)
         self._key = ("readout_error",)
-        confusion = operations.confusion(stage, len(readings))
-        return Scheduled(place, stage, when, None, kraus, observable, spectrum, confusion)
+        return operations.confusion(stage, len(readings))
 
     def _time(self, stage: EvolveStage) -> Real:
         time = stage.evolve
@@ -131,11 +153,7 @@ class Schedule:
 
     def _spectrum(self, observable: Tensor) -> Spectrum:
         """At a point that is as good as any; a rule holds the eigenvalues to it everywhere."""
-        if controls := sorted(s.name for s in observable.symbols if s.role == "control"):
-            raise ValueError(
-                f"A measured operator cannot depend on the control {controls[0]}. Turn the state "
-                "with a gate first, or give a list of Kraus operators."
-            )
+        operations.require_no_controls(observable)
         if any(key.role == "traced" for key in observable.symbols):
             raise TypeError("A measured operator cannot depend on a traced parameter.")
         return Spectrum.of(observable, {key: self._typical(key) for key in observable.symbols})

@@ -203,11 +203,13 @@ class Task:
         if start is None and isinstance(self.target, GateTarget):
             start = self.target.kets(self.model.space)[0]
         acting, space = [stage for stage in self.stages if stage.can_act], self.model.space
+        # A stabiliser circuit has no matrices, and needs none.
+        planned = acting if space.fits_amplitudes else []
         return replace(
             self.model,
             initial_state=start,
-            applied=[k for stage in acting for k in operations.kraus_operators(stage, space)],
-            measured=[o for s in acting if (o := operations.observable(s, space)) is not None],
+            applied=[k for stage in planned for k in operations.kraus_operators(stage, space)],
+            measured=[o for s in planned if (o := operations.observable(s, space)) is not None],
             loses_information=any(map(operations.loses_information, acting)),
         )
 
@@ -220,7 +222,7 @@ class Task:
     def stages(self) -> Sequence[StepStage]:
         return [EvolveStage(evolve=self.dt)] if self.step is None else self.step
 
-    @property
+    @cached_property
     def outcome_names(self) -> tuple[str, ...]:
         """Those of the stages in order, then those of the monitors."""
         measures = [stage for stage in self.stages if isinstance(stage, MeasureStage)]
@@ -235,11 +237,18 @@ class Task:
 
     def schedule(self, draws: Ranges | None = None) -> Schedule:
         """`draws` has the range of each parameter that is deferred here."""
+        return self._scheduled(draws) if draws else self._nominal_schedule
+
+    @cached_property
+    def _nominal_schedule(self) -> Schedule:
+        return self._scheduled({})
+
+    def _scheduled(self, draws: Ranges) -> Schedule:
         controls, drawn = (
             {Symbol("control", c.name): c for c in self.channels},
             domain_of(self.draws),
         )
-        ranges = {key: c.applied_range for key, c in controls.items()} | dict(draws or {})
+        ranges = {key: c.applied_range for key, c in controls.items()} | dict(draws)
         ranges |= variable_ranges(self.variables, self.symbols if self.variables else ())
         values = {key: c.values for key, c in controls.items() if c.values and not c.lowpass}
         domain = Domain({**ranges, **drawn.ranges}, {**values, **drawn.values})

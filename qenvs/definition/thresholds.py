@@ -15,7 +15,7 @@ _WITH_COMPLEX_CUTS = ops_where(lambda row: row.breaks == "cuts") | {"power"}
 def expressions(value: object) -> Iterator[Deferred]:
     """The deferred numbers and arrays in a number, an operator, or lists and mappings of those."""
     if isinstance(value, Tensor):
-        yield from expressions([*value.terms, value.opaque])
+        yield from value.atoms
     elif isinstance(value, Vector | Mapping):
         yield from expressions(value.entry if isinstance(value, Vector) else [*value.values()])
     elif isinstance(value, list | tuple):

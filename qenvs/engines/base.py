@@ -28,12 +28,14 @@ State = NewType("State", object)  # the same pytree for all other code, which ca
 Form = Literal["ket", "density", "propagator", "superoperator"]
 Reading = Callable[[S, Bindings], Array]
 Readings = Callable[[S, Bindings], dict[str, Array]]
+MATCH = 1e-6  # of the largest reading: a record that went through float32 still replays
 
 
 class Storage(abc.ABC, Generic[S]):
     """The meaning of a stored state. It is hashable, and is pickled with the state."""
 
     form: Form  # of what a user sees
+    has_amplitudes = True  # or else that is empty, and `qarray` raises
 
     @property
     @abc.abstractmethod
@@ -89,6 +91,24 @@ Operation = Callable[[S, Bindings, Array], Evolved[S]]
 Measure = Callable[[S, Bindings, Array], Branches[S]]
 
 
+class Played(NamedTuple, Generic[S]):
+    """The state after a segment, and for each of its outcomes the value and the log-probability."""
+
+    x: S
+    values: Array
+    logarithms: Array
+    score: Array | float  # as in `Evolved`
+
+
+class Segment(NamedTuple, Generic[S]):
+    """Stages in a row, from the one at `place`, of which none reads an outcome of another."""
+
+    place: int
+    outcomes: Sequence[str]
+    # Also takes the key of the hidden draws, that of the outcome at a place, and a replay's values.
+    play: Callable[[S, Bindings, Array, Callable[[Array], Array], Array | None], Played[S]]
+
+
 class Born(NamedTuple, Generic[S]):
     """The probabilities of a projective measurement that leaves the state alone."""
 
@@ -100,7 +120,7 @@ class Born(NamedTuple, Generic[S]):
 class Sector(NamedTuple, Generic[S]):
     """Some of a gate's own inputs, which a smaller engine steps apart from the whole map."""
 
-    engine: "Engine[S]"
+    engine: "StagewiseEngine[S]"
     from_map: Callable[[S], S]
     as_map: Callable[[S], S]  # it agrees with the whole map on these inputs, and is 0 beside them
 
@@ -127,15 +147,15 @@ class Engine(abc.ABC, Generic[S]):
         """Plan `horizon` steps of `dt`, for symbols within `ranges`. A broken claim raises."""
 
     @abc.abstractmethod
-    def operation(self, stages: Sequence[Scheduled]) -> Operation[S]:
-        """Apply gates, channels and resets in a row, each under its `when`."""
-
-    @abc.abstractmethod
-    def measurement(self, stage: Scheduled) -> Measure[S]: ...
-
-    @abc.abstractmethod
     def expectation(self, operator: Tensor) -> Reading[S]:
         """Read a Hermitian operator, on any of the systems."""
+
+    def expectations(
+        self, operators: Sequence[Tensor]
+    ) -> Callable[[S, Bindings], Array | list[Array]]:
+        """Read several, as one array if that is quicker."""
+        readings = [self.expectation(operator) for operator in operators]
+        return lambda x, bindings: [read(x, bindings) for read in readings]
 
     @abc.abstractmethod
     def probabilities(self, vectors: Tensor, outcomes: np.ndarray) -> Born[S]:
@@ -153,9 +173,9 @@ class Engine(abc.ABC, Generic[S]):
     def spectrum(self, kept: Sites) -> Callable[[S], Array]:
         """Read the eigenvalues of that state, in no order. Zeros may be left out."""
 
-    @abc.abstractmethod
     def outputs(self, inputs: Sequence[Tensor]) -> Callable[[S, Bindings], S]:
         """Apply a gate's map to each of `inputs`, and stack the results on a first axis."""
+        raise TypeError("This state is no map.")
 
     def sectors(self, target: GateTarget) -> list[Sector[S]]:
         """Split a gate's inputs, if that may save work."""
@@ -177,3 +197,20 @@ class Engine(abc.ABC, Generic[S]):
     @abc.abstractmethod
     def describe(self) -> dict[str, str]:
         """The engine and its propagator in words, each with the reason for choosing it."""
+
+
+class StagewiseEngine(Engine[S]):
+    """It takes a step's stages as they come."""
+
+    @abc.abstractmethod
+    def operation(self, stages: Sequence[Scheduled]) -> Operation[S]:
+        """Apply gates, channels and resets in a row, each under its `when`."""
+
+    @abc.abstractmethod
+    def measurement(self, stage: Scheduled) -> Measure[S]: ...
+
+
+class CircuitEngine(Engine[S]):
+    """It has compiled all stages that act on the state, however many, into a few segments."""
+
+    segments: Sequence[Segment[S]]

@@ -16,6 +16,7 @@ from qenvs.distributions import Distribution
 from qenvs.engines.base import State, Storage
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import run_steps
+from qenvs.envs.outcomes import Held
 from qenvs.envs.replay import checked_record, replaying
 from qenvs.numerics.arrays import QArray, QArrayLike
 from qenvs.numerics.arrays import real_array as real_array
@@ -127,6 +128,10 @@ class Environment(eqx.Module):
     def outcomes(self, state: Any) -> dict[str, Array]:
         """The outcomes of the step that led to `state`: a scalar for each of `outcome_names`."""
         return {}
+
+    def _held_outcomes(self, state: Any) -> Held:
+        """The same, in the form that is quickest to pass on."""
+        return self.outcomes(state)
 
     def draws(self, state: Any) -> dict[str, Array]:
         """The episode's values of the spec's `random`, by name. A ket has one axis."""

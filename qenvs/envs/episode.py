@@ -23,8 +23,8 @@ from qenvs.definition.stages import STEP_INDEX
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Reward, Task
 from qenvs.distributions import Distribution
-from qenvs.engines.base import State
-from qenvs.engines.choice import engine_for
+from qenvs.engines.base import CircuitEngine, Engine, State
+from qenvs.engines.choice import engine_for, stabiliser_for
 from qenvs.envs.base import EnvState, Packed, TimeStep
 from qenvs.envs.rescaling import rescaled_physics, scales_of
 from qenvs.envs.shown import Shown
@@ -95,7 +95,8 @@ class Episode:
 
     `task` is nominal, and gives the timing, the limits and a target state or gate. `drawn` is
     the same task with the parameters in `draws` deferred, and gives everything physical.
-    `errors` says how far the controls with `values` can be disturbed.
+    `errors` says how far the controls with `values` can be disturbed. With
+    `may_drop_amplitudes`, a stabiliser circuit runs on a tableau even where amplitudes would fit.
     """
 
     def __init__(
@@ -108,7 +109,9 @@ class Episode:
         tolerance: float | None = None,
         errors: ErrorRange | None = None,
         trajectories: bool | None = None,
+        may_drop_amplitudes: bool = False,
     ) -> None:
+        self.may_drop_amplitudes = may_drop_amplitudes
         self.trajectories = trajectories  # in place of the task's own choice
         self.recipe, self.model, self.reward, self.method = recipe, model, reward, method
         self.draws, self.tolerance, self.errors = dict(draws or {}), tolerance, errors
@@ -132,7 +135,9 @@ class Episode:
         self._variables = variables = Variables(stepped, self.scales)
         dynamics = Dynamics(physics, schedule, self.scales, faults, variables)
         is_map = isinstance(self.task.target, GateTarget)
-        self.engine = engine = engine_for(
+        stabiliser = stabiliser_for(stepped, schedule, self.scales.rescaled, may_drop_amplitudes)
+        self.engine: Engine[State]
+        self.engine = engine = stabiliser or engine_for(
             physics,
             dynamics.on_the_state,
             is_map=is_map,
@@ -141,6 +146,7 @@ class Episode:
             tolerance=tolerance,
         )
         acting, outcomes = dynamics.acting(engine), self.task.outcome_names
+        self.recorder = recorder = Recorder(outcomes, in_a_row=isinstance(engine, CircuitEngine))
         self.subspace = subspace_stage(self.task.target, engine, dynamics.acting)
         actuator = Actuator(self.task)
         drifts = {
@@ -157,9 +163,9 @@ class Episode:
             *([Lookback(objective)] if objective.looks_back else []),
             dynamics.preparation(engine),
             *([self.subspace] if self.subspace else []),
-            *([Playback(outcomes)] if outcomes else []),
+            *([Playback(recorder)] if outcomes else []),
             *acting,
-            *([Recorder(outcomes)] if outcomes or engine.hides_draws else []),
+            *([recorder] if outcomes or engine.hides_draws else []),
             *([Keeper(stepped)] if variables.declared else []),
             objective,
             Observer(engine.storage, self.task.horizon),
@@ -186,7 +192,8 @@ class Episode:
 
     def sampling(self, trajectories: bool) -> "Episode":
         """The same task, with sampled trajectories or without."""
-        return Episode(*self._arguments(self.draws, self.errors)[:-1] + (trajectories,))
+        same = self._arguments(self.draws, self.errors)
+        return Episode(*same[:-2] + (trajectories, self.may_drop_amplitudes))
 
     def without_noise(self) -> "Episode":
         return Episode(*self._arguments({}, None))
@@ -195,7 +202,7 @@ class Episode:
         self, draws: Mapping[str, Distribution], errors: ErrorRange | None
     ) -> tuple[Any, ...]:
         options = (self.reward, self.method, draws, self.tolerance, errors, self.trajectories)
-        return self.recipe, self.model, *options
+        return self.recipe, self.model, *options, self.may_drop_amplitudes
 
     def __repr__(self) -> str:
         return repr(self.recipe)

@@ -24,7 +24,7 @@ def with_arguments(old: Episode, /, **changes: Any) -> Episode:
         model = cast(DefinedModel, model).from_recipe(recipe)
     elif moved := own.keys() - set(SETTINGS):
         model = model.with_parameters(**{name: own[name] for name in moved})
-    kept = (old.draws, old.tolerance, old.errors, old.trajectories)
+    kept = (old.draws, old.tolerance, old.errors, old.trajectories, old.may_drop_amplitudes)
     return Episode(recipe, model, reward, method, *kept)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jax import Array
 
+from qenvs.envs.outcomes import ALL, as_row
 from qenvs.numerics.arrays import real_array
 from qenvs.support.suggest import suggestion
 
@@ -29,7 +30,9 @@ def checked_record(env: Any, outcomes: Any) -> dict[str, Array]:
     if missing := [name for name in measures if name not in outcomes]:
         raise ValueError(f"The record lacks {', '.join(missing)}; a replay needs them all.")
     shape = (env.horizon,)
-    return {name: real_array(outcomes[name], shape, f"The record of {name}") for name in measures}
+    record = {name: real_array(outcomes[name], shape, f"The record of {name}") for name in measures}
+    in_a_row = env.planned and env.planned.recorder.in_a_row
+    return {ALL: as_row(record, measures)} if in_a_row else record
 
 
 def refuse_hidden_draws(env: Any, what: str) -> None:

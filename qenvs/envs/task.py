@@ -14,6 +14,7 @@ from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, real_array
 from qenvs.envs.episode import Episode, EpisodeState
 from qenvs.envs.fixed_draws import fixed_draws
+from qenvs.envs.outcomes import Held, by_name
 from qenvs.envs.replacing import with_arguments
 from qenvs.envs.replay import refuse_hidden_draws
 from qenvs.envs.strength import Share
@@ -65,7 +66,11 @@ class TaskEnvironment(Environment):
         return self.task.outcome_names
 
     def outcomes(self, state: Any) -> dict[str, Array]:
-        return {name: state.record.outcomes[name] for name in self.outcome_names}
+        return by_name(state.record.outcomes, self.outcome_names) if self.outcome_names else {}
+
+    def _held_outcomes(self, state: Any) -> Held:
+        is_plain = type(self).outcomes is TaskEnvironment.outcomes and self.outcome_names
+        return state.record.outcomes if is_plain else self.outcomes(state)
 
     def log_probability(self, state: Any) -> Array:
         refuse_hidden_draws(self, "log_probability")

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 from qenvs.envs.base import Environment, required
 from qenvs.envs.fixed_draws import fixed_draws, passed_on
 from qenvs.envs.loop import Transition, prepended, run_steps
+from qenvs.envs.outcomes import Held, by_name
 from qenvs.envs.policies import Agent, Policy, prepared
 
 
@@ -22,15 +23,20 @@ class Trajectory(eqx.Module):
         observations: Shape (horizon + 1, observation_dim), from the reset on.
         actions: Shape (horizon, action_dim), as the policy gave them, before any clipping.
         rewards: Shape (horizon,).
-        outcomes: For each of `env.outcome_names`, its reading in every step, of shape (horizon,).
         state: The last state.
     """
 
     observations: Array
     actions: Array
     rewards: Array
-    outcomes: dict[str, Array]
+    _outcomes: Held
     state: Any
+    _names: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def outcomes(self) -> dict[str, Array]:
+        """For each of `env.outcome_names`, its reading in every step, of shape (horizon,)."""
+        return by_name(self._outcomes, self._names)
 
 
 def unroll(
@@ -74,11 +80,16 @@ def _unroll(
 ) -> Trajectory:
     def record(step: Transition) -> tuple:
         seen = step.timestep
-        return seen.observation, step.action, seen.reward, seen.done, env.outcomes(step.state)
+        return seen.observation, step.action, seen.reward, seen.done, env._held_outcomes(step.state)
 
     start = env.reset(key, **passed_on(draws))
     run = run_steps(env, policy, key, record, start=start, freeze=True)
     later, actions, rewards, done, outcomes = run.records
     had_ended = prepended(start[1].done, done)[:-1]
-    outcomes = {name: jnp.where(had_ended, 0, outcomes[name]) for name in env.outcome_names}
-    return Trajectory(prepended(start[1].observation, later), actions, rewards, outcomes, run.state)
+    held = {name: jax.vmap(_unless)(had_ended, each) for name, each in outcomes.items()}
+    observations = prepended(start[1].observation, later)
+    return Trajectory(observations, actions, rewards, held, run.state, tuple(env.outcome_names))
+
+
+def _unless(has_ended: Array, readings: Array) -> Array:
+    return jnp.where(has_ended, 0, readings)

@@ -13,6 +13,7 @@ from qenvs.envs.shown import Shown
 from qenvs.envs.stages.actuator import commanded, control_bindings
 from qenvs.envs.stages.variables import Binder
 from qenvs.expressions.deferred import Symbol, symbols_of
+from qenvs.expressions.entries import row_binding
 from qenvs.numerics.arrays import real_array
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.kernels import constant
@@ -43,14 +44,15 @@ class WrittenPolicy:
                 f"The policy reads {', '.join(missing)}, which this environment's observation does "
                 f"not hold. Make it with observation={task.observation.get('mode')!r}."
             )
-        self.places = {key: names.index(key.name) for key in observed}
+        first = {name: place for place, name in reversed(list(enumerate(names)))}
+        self.places = {key: first[key.name] for key in observed}
         self.ending, self.entries = Shown(task.draws, task.variables), Binder(read)
-        self.families, self.parts = task.model.families, task.laid_out(policy.actions)
+        self.parts = task.laid_out(policy.actions)
 
     def __setstate__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
         if "parts" not in fields:  # a pickle that knows neither variables nor families
-            self.ending, self.entries, self.families = Shown(fields["shown"], {}), Binder(()), {}
+            self.ending, self.entries = Shown(fields["shown"], {}), Binder(())
             self.parts = [(self.policy.actions.get(name, 0), 1) for name in self.controls]
 
     def start(self) -> Remembered:
@@ -60,11 +62,14 @@ class WrittenPolicy:
 
     def __call__(self, memory: Remembered, observation: Any, key: Any) -> tuple[Remembered, Array]:
         seen = real_array(observation, (self.size,), "The observation")
-        known = {symbol: seen[place] for symbol, place in self.places.items()}
+        known: dict[Symbol, Array] = {}
+        for role in _OBSERVED:
+            if own := {key.name: place for key, place in self.places.items() if key.role == role}:
+                known |= row_binding(role, own, seen[np.array(list(own.values()))])
         known |= (shown := self.ending.values(seen))
         known |= self.entries.bindings({k.name: v for k, v in shown.items() if k.role != "draw"})
         known[STEP_INDEX] = constant(memory.step)
-        known |= control_bindings(self.controls, self.families, memory.command, "previous")
+        known |= control_bindings(self.controls, memory.command, "previous")
         known |= {Symbol("memory", name): value for name, value in memory.entries.items()}
         for name, entry in self.policy.memory.items():
             (known[Symbol("memory", name)],) = numbers([entry.next], known)

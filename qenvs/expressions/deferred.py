@@ -31,7 +31,7 @@ class Symbol(NamedTuple):
         "memory",
         "variable",
         "former",  # a variable, before this step
-        "row",  # several other symbols as one array
+        "row",  # the symbols of another role as one array
         "frequency",
         "clock",  # when a stage's evolution starts, and how long it takes
     ]

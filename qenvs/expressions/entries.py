@@ -6,9 +6,10 @@ numbers, "stack" of deferred ones, and "whole" of a symbol that is bound to an a
 `REDUCTIONS` and "entry" make a number of one.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -55,9 +56,29 @@ def stack(entries: Sequence[Scalar]) -> Deferred:
     return node("stack", tuple(places), repeats)
 
 
-def row_symbol(keys: Sequence[Symbol]) -> Symbol:
-    """If this is bound too, a stack of `keys` takes its value and is not put together again."""
-    return Symbol("row", " ".join(f"{role} {name}" for role, name in keys))
+@dataclass(frozen=True)
+class Row:
+    """The values of many symbols of one role, as one array. It is bound to their `row_key`."""
+
+    names: tuple[str, ...]
+    values: Any  # an array of either backend
+
+    @cached_property
+    def places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
+
+    def of(self, names: Sequence[str]) -> Any:
+        first, *_ = places = [self.places[name] for name in names]
+        is_run = places == list(range(first, first + len(places)))
+        return self.values[..., slice(first, places[-1] + 1) if is_run else np.array(places)]
+
+
+def row_key(role: str) -> Symbol:
+    return Symbol("row", role)
+
+
+def row_binding(role: str, names: Iterable[str], values: object) -> dict[Symbol, Any]:
+    return {row_key(role): Row(tuple(names), values)}
 
 
 def entry_symbol(key: Symbol, place: int) -> Symbol:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import expm
 
 from qenvs.expressions.deferred import Deferred, Symbol, in_order
-from qenvs.expressions.entries import REDUCTIONS, row_symbol
+from qenvs.expressions.entries import REDUCTIONS, row_key
 from qenvs.expressions.functions import COMPARISONS
 
 Bindings = Mapping[Any, Any]  # by `Symbol`
@@ -57,11 +57,17 @@ def settled_parts(values: Sequence[Deferred], draws: Set[Symbol]) -> list[Deferr
 def _value(current: Deferred, args: list[Any], bindings: Bindings, backend: Backend) -> Any:
     xp, op = backend.xp, current.op
     if op == "symbol":
+        if current.data not in bindings and (row := bindings.get(row_key(current.data.role))):
+            return row.values[..., row.places[current.data.name]]
         return xp.asarray(bindings[current.data])
     if op in ("table", "stack", "whole", "entry", *REDUCTIONS.values()):
         return _of_entries(current, args, bindings, xp)
-    if current.length:
-        args = _aligned(current, args)
+    return operated(current, _aligned(current, args) if current.length else args, backend)
+
+
+def operated(current: Deferred, args: list[Any], backend: Backend) -> Any:
+    """The operation of a node that acts on each entry, or on matrices."""
+    xp, op = backend.xp, current.op
     if op == "linear":
         constant, *weights = current.data
         terms = [a if w == 1 else w * a for w, a in zip(weights, args, strict=True)]
@@ -103,8 +109,10 @@ def _of_entries(current: Deferred, args: list[Any], bindings: Bindings, xp: Modu
             return xp.broadcast_to(args[0], (*args[0].shape[:-1], current.length))
         case "stack":
             keys = [argument.data for argument in current.args if argument.op == "symbol"]
-            if len(keys) == current.length and (row := row_symbol(keys)) in bindings:
-                return bindings[row]
+            roles = {key.role for key in keys}
+            row = bindings.get(row_key(*roles)) if len(roles) == 1 else None
+            if row and len(keys) == current.length and all(k.name in row.places for k in keys):
+                return row.of([key.name for key in keys])
             distinct = xp.stack(xp.broadcast_arrays(*args), axis=-1)
             return distinct[..., np.array(current.data)] if current.data else distinct
         case "entry":

@@ -39,14 +39,21 @@ class Domain:
     ranges: Ranges
     values: Mapping[Symbol, Sequence[float]] = field(default_factory=dict)
     work: int = 0
+    # A loop makes the same claim in every round.
+    _found: dict[tuple[type, Deferred], ProofResult] = field(default_factory=dict)
 
     def nonnegative(self, value: Deferred) -> ProofResult:
         """NaN breaks only the claim of `finite`."""
-        return _Nonnegative(value, self).finding()
+        return self._finding(_Nonnegative, value)
 
     def finite(self, value: Deferred) -> ProofResult:
         """But for NaN at one instant, as in sin(t) / t, and for one value of a drawn parameter."""
-        return _Finite(value, self).finding()
+        return self._finding(_Finite, value)
+
+    def _finding(self, search: "type[_Search]", value: Deferred) -> ProofResult:
+        if (search, value) not in self._found:
+            self._found[search, value] = search(value, self).finding()
+        return self._found[search, value]
 
 
 class _Search(abc.ABC):

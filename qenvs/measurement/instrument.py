@@ -65,7 +65,7 @@ class Instrument:
         if shots or errors:
             self.estimator = Estimator(engine, operators, self.groups, errors, sampler)
         else:
-            self._exact = [engine.expectation(operator) for operator in operators.values()]
+            self._exact = engine.expectations(list(operators.values()))
         inputs = 1 if self.probes is None else len(self.probes)
         self.size, self.cost = inputs * len(operators), inputs * len(self.groups) * (shots or 0)
 
@@ -127,7 +127,7 @@ class Instrument:
     def _measure(self, x: State, state: Any, probe: Array | None) -> Array:
         if self.estimator is None:
             bindings = self.source.bindings(state) if isinstance(self.source, Episode) else {}
-            return jnp.stack([read(x, bindings) for read in self._exact])
+            return jnp.asarray(self._exact(x, bindings))
         if self.shots is None:
             return self.estimator.means(x)
         return self.estimator.estimates(x, self.shots, *self.leaves(state.key, state.step, probe))

@@ -55,7 +55,8 @@ class Measurables:
         if not listed:
             raise ValueError('There is no observable to measure. observation="time" needs none.')
         operators = {name: self.space.local_operator(self.declared[name]) for name in listed}
-        self._refuse_repeats(operators)
+        if self.space.fits_amplitudes:
+            self._refuse_repeats(operators)
         return operators
 
     def _refuse_repeats(self, operators: dict[str, Tensor]) -> None:

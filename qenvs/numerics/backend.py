@@ -10,9 +10,11 @@ import numpy as np
 from jax import Array
 
 from qenvs.expressions.deferred import Deferred
+from qenvs.expressions.entries import Row
 from qenvs.expressions.evaluation import Backend, Bindings, evaluate
 from qenvs.expressions.functions import BY_OP
 from qenvs.expressions.spans import EVERYTHING
+from qenvs.expressions.together import with_long_stacks
 from qenvs.numerics.double import in_double
 from qenvs.numerics.eigen import eigh, matrix_root
 from qenvs.numerics.exponential import expm
@@ -21,6 +23,7 @@ from qenvs.operators.eigen import ROUNDED, Hermitian, Precise
 from qenvs.operators.tensor import Tensor
 
 _SINGLE, _GOLDEN_ANGLE = float(np.finfo(np.float32).eps), 2.4
+jax.tree_util.register_dataclass(Row, data_fields=["values"], meta_fields=["names"])
 
 
 def _guarded(
@@ -116,4 +119,5 @@ def dense(value: Tensor, bindings: Bindings) -> Array:
 
 def numbers(values: list[Any], bindings: Bindings) -> list[Array]:
     """The real values of deferred numbers."""
-    return [constant(value.real) for value in evaluate(values, bindings, JAX)]
+    known = with_long_stacks(values, bindings, JAX)
+    return [constant(value.real) for value in evaluate(values, known, JAX)]

@@ -35,6 +35,13 @@ def words(key: Array, counter: ArrayLike) -> tuple[Array, Array]:
     return first, second
 
 
+def random_words(key: Array, count: int) -> Array:
+    """So many random 32-bit words, two from each hash."""
+    if not _is_threefry(key):
+        return jax.random.bits(key, (count,), jnp.uint32)
+    return jnp.concatenate(words(key, np.arange(-(-count // 2), dtype=np.uint32)))[:count]
+
+
 def for_drawing(key: Array) -> Array:
     """A key with which `jax.random`'s samplers give the same draws as with `key`."""
     if not _is_threefry(key) or not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]

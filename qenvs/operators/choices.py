@@ -8,6 +8,7 @@ from typing import Any, overload
 from qenvs.expressions.deferred import Deferred, Scalar, apply, is_scalar, node
 from qenvs.operators import scalars
 from qenvs.operators.arrays import WRITTEN_OUT, Vector, entry_of, entrywise
+from qenvs.operators.qubits.forms import PauliChoice
 from qenvs.operators.tensor import Tensor, describe
 
 
@@ -41,13 +42,16 @@ def pick(options: Any, index: Any) -> Any:
         if not is_scalar(option) and not isinstance(option, Tensor):
             raise TypeError(f"The index is {index!r}, so it cannot pick {describe(option)}.")
     checked, count = node("index", (index,), len(options)), len(options)
+    place = checked + count * (checked < 0)
+    if (choice := PauliChoice.among(place, list(options))) is not None:
+        return choice
     # An index outside the list is NaN, and through this so is the result.
     is_valid = 1 + apply("multiply", 0, checked)
     taken = [(checked == k) + (checked == k - count) for k in range(count)]
     picked = is_valid * scalars.sum(map(scalars.only_where, taken, options))
     if not isinstance(picked, Tensor) or picked.kind != "operator":
         return picked
-    return _recorded(picked, checked + count * (checked < 0), options)
+    return _recorded(picked, place, options)
 
 
 def _recorded(picked: Tensor, place: Deferred, options: Sequence[Tensor | complex]) -> Tensor:

@@ -18,6 +18,7 @@ from qenvs.operators.arrays import Vector
 from qenvs.operators.drawn_arrays import generic_value
 from qenvs.operators.eigen import Dense, Hermitian, Precise
 from qenvs.operators.exponentials import exponential, of_diagonal
+from qenvs.operators.qubits import forms
 from qenvs.operators.scalars import Same
 from qenvs.operators.sites import Sites, dimension, reindex, without
 from qenvs.operators.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
@@ -39,6 +40,8 @@ def expm(value: Same) -> Same:
     """The matrix exponential."""
     if is_scalar(value):
         return scalars.exp(value)
+    if isinstance(value, forms.PauliForm) and (found := forms.exponential(value)) is not None:
+        return found  # type: ignore[return-value]
     return exponential(require_operator(value, "expm"))  # type: ignore[return-value]
 
 
@@ -161,7 +164,7 @@ def _trimmed_opaque(value: Tensor) -> Tensor:
 def require_operator(value: object, function: str) -> Tensor:
     if not isinstance(value, Tensor) or value.kind != "operator":
         raise TypeError(f"{function} takes an operator, not {describe(value)}.")
-    return value
+    return value.with_matrix() if isinstance(value, forms.PauliForm) else value
 
 
 def _first_block(value: Tensor, kept: Sites) -> np.ndarray:

@@ -16,6 +16,7 @@ from qenvs.expressions.entries import table
 from qenvs.expressions.functions import FUNCTIONS
 from qenvs.operators.arrays import WRITTEN_OUT, Vector, entrywise, require_length
 from qenvs.operators.dense import kept_if
+from qenvs.operators.qubits.forms import PauliChoice
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits
 
@@ -138,6 +139,8 @@ def where(condition: Any, chosen: Callable[[], Any], other: Callable[[], Any]) -
     if not all(is_scalar(value) or isinstance(value, Tensor) for value in (first, second)):
         raise TypeError(f"The condition is {condition!r}, so it cannot choose a level or a list.")
     holds = condition != 0
+    if (choice := PauliChoice.among(holds, [second, first])) is not None:
+        return choice
     return only_where(holds, first) + only_where(1 - holds, second)
 
 

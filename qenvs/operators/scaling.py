@@ -12,6 +12,7 @@ from typing import NamedTuple, cast
 from qenvs.expressions.deferred import Deferred, apply, combination, in_order, node
 from qenvs.expressions.functions import COMPARISONS, LINEAR_NEAR_ZERO
 from qenvs.expressions.intervals import Ranges, bounds
+from qenvs.operators.qubits.forms import PauliForm, WithoutMatrix
 from qenvs.operators.scalars import AnyOperand, Operand
 from qenvs.operators.tensor import Sparse, Tensor
 
@@ -43,6 +44,8 @@ class Scales:
 
     def size(self, value: Operand) -> float:
         """About the largest magnitude of a number, or the norm of an operator; not a bound."""
+        if isinstance(value, PauliForm):
+            return log_size(sum(map(self.magnitude, value.words.values())))
         if isinstance(value, Tensor):
             if value.opaque is not None:
                 return 0.0
@@ -74,6 +77,9 @@ class Scales:
         return value
 
     def _rescaled_tensor(self, value: Tensor) -> Tensor:
+        if isinstance(value, WithoutMatrix):
+            is_deferred = isinstance(value, PauliForm) and not value.is_constant
+            return value.rewritten(self.rescaled) if is_deferred else value  # type: ignore[attr-defined]
         opaque, atoms = self.rescaled(value.opaque), list(map(self.rescaled, value.terms))
         if opaque is value.opaque and all(a is b for a, b in zip(atoms, value.terms, strict=True)):
             return value

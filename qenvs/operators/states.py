@@ -1,6 +1,8 @@
 """The language's functions that make states."""
 
 import functools
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +15,7 @@ from qenvs.operators.adjoints import is_surely_hermitian
 from qenvs.operators.dense import Bounded
 from qenvs.operators.eigen import Dense, Eigen, Hermitian, Precise, refused_if
 from qenvs.operators.matrices import outer, require_operator
+from qenvs.operators.qubits.kets import StabiliserKet
 from qenvs.operators.sites import dimension, names, without
 from qenvs.operators.spectra import block_eigh
 from qenvs.operators.tensor import Sparse, Tensor, describe
@@ -33,6 +36,8 @@ def unit(state: Tensor) -> Tensor:
     """A ket divided by its norm, or a density matrix by its trace."""
     if not isinstance(state, Tensor) or state.kind == "bra":
         raise TypeError(f"unit takes a ket or a density matrix, not {describe(state)}.")
+    if isinstance(state, StabiliserKet):
+        return state
     if state.kind == "ket":
         size = scalars.sqrt(real_part(state.dag() * state))
     else:
@@ -49,10 +54,17 @@ def tensor(first: Tensor, *others: Tensor) -> Tensor:
         if not isinstance(factor, Tensor) or not factor.sites or factor.kind == "bra":
             raise TypeError(f"tensor joins states such as q.ket(0), not {describe(factor)}.")
     sites = [site for factor in factors for site in factor.sites]
-    if twice := {site for site in sites if sites.count(site) > 1}:
+    if twice := [site for site, count in Counter(sites).items() if count > 1]:
         raise ValueError(f"tensor is given more than one state of {names(sorted(twice))}.")
     if any(factor.kind == "operator" for factor in factors):
         factors = [local_state(dm(factor)) for factor in factors]
+    return side_by_side(factors)
+
+
+def side_by_side(factors: Sequence[Tensor]) -> Tensor:
+    """The joint state of states of one kind."""
+    if dimension(site for factor in factors for site in factor.sites) > limits.DIMENSION:
+        return StabiliserKet.joining(factors)
     return functools.reduce(outer, factors)
 
 

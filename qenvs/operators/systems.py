@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ from scipy import sparse
 
 from qenvs.expressions.deferred import Deferred, Real, Scalar, is_scalar
 from qenvs.operators import matrices, states
+from qenvs.operators.qubits.forms import PauliSum
+from qenvs.operators.qubits.paulis import IDENTITY
 from qenvs.operators.scalars import Operand, whole
 from qenvs.operators.sites import Site, Sites, dimension, names
 from qenvs.operators.tensor import Kind, Sparse, Tensor, describe
@@ -75,21 +78,28 @@ def _shape(size: int, is_spin: bool, level_names: tuple[str, ...], count: float 
         raise ValueError(
             f"A system needs at least 1 level and 1 member, not {min(size, count or size)}."
         )
-    limits.refuse_above(members or 1, limits.SYSTEMS, "This array has {} members")
-    _refuse_dimension(size ** (members or 1))
+    most = limits.CIRCUIT_QUBITS if size == 2 else limits.SYSTEMS
+    limits.refuse_above(members or 1, most, "This array has {} members")
+    _refuse_too_large([size] * (members or 1))
     return Shape(size, is_spin, level_names, members)
 
 
-def _refuse_dimension(size: int) -> None:
-    limits.refuse_above(size, limits.DIMENSION, "The space has {} states", "Use smaller systems.")
+def _refuse_too_large(sizes: Sequence[int]) -> None:
+    if set(sizes) == {2}:
+        limits.refuse_above(len(sizes), limits.CIRCUIT_QUBITS, "The model has {} qubits")
+        return
+    limits.refuse_above(len(sizes), limits.SYSTEMS, "The model has {} systems")
+    remedy = "Use smaller systems. Only a stabiliser circuit, on two levels each, may have more."
+    limits.refuse_above(math.prod(sizes), limits.DIMENSION, "The space has {} states", remedy)
 
 
 class System:
     """One system. Its operators are its attributes: `a`, `n`, `jz`, `proj(k)` and so on."""
 
-    def __init__(self, shape: Shape, site: Site, space: Sites) -> None:
+    def __init__(self, shape: Shape, site: Site, space: Sites, has_matrices: bool) -> None:
         self.shape, self.site, self.sites, self._space = shape, site, (site,), space
-        self.has_oscillator_state = False
+        self.has_oscillator_state, self._has_matrices = False, has_matrices
+        self._transitions: dict[tuple[int, int, int], Tensor] = {}
 
     def __repr__(self) -> str:
         return f"the system {self.site.name}"
@@ -133,7 +143,10 @@ class System:
     def op(self, row: Level, column: Level) -> Tensor:
         """|row⟩⟨column|."""
         (i, left), (j, right) = self._level(row), self._level(column)
-        return self._operator(Sparse(([left * right], ([i], [j])), shape=(self.shape.size,) * 2))
+        if (key := (i, j, left * right)) not in self._transitions:
+            entry = Sparse(([left * right], ([i], [j])), shape=(self.shape.size,) * 2)
+            self._transitions[key] = self._operator(entry)
+        return self._transitions[key]
 
     def proj(self, level: Level) -> Tensor:
         return self.op(level, level)
@@ -175,7 +188,8 @@ class System:
         return index, 1
 
     def _operator(self, values: Sparse) -> Tensor:
-        return Tensor.of(values, "operator", self.sites, self._space)
+        made = Tensor.of(values, "operator", self.sites, self._space)
+        return made if self._has_matrices else PauliSum.of_tensor(made, self._space)
 
     def _state(self, kind: Kind, entries: dict[tuple[int, int], Scalar]) -> Tensor:
         like = Tensor(kind, self.shape.size, sites=self.sites, space=self.sites)
@@ -226,6 +240,7 @@ class Space:
         self.sites: Sites = tuple(site for system in systems.values() for site in system.sites)
         self.dims = tuple(site.size for site in self.sites)
         self.size = dimension(self.sites)
+        self.fits_amplitudes = self.size <= limits.DIMENSION  # or else it is all qubits
 
     @staticmethod
     def of(**shapes: Shape) -> Space:
@@ -235,12 +250,12 @@ class Space:
             for name, shape in shapes.items()
             for i in range(shape.count or 1)
         ]
-        limits.refuse_above(len(members), limits.SYSTEMS, "The model has {} systems")
+        _refuse_too_large([size for _, _, size in members])
         sites = tuple(Site(i, label, size) for i, (_, label, size) in enumerate(members))
-        _refuse_dimension(dimension(sites))
+        fits = dimension(sites) <= limits.DIMENSION
         systems: dict[str, System | SystemArray] = {}
         for name, shape in shapes.items():
-            own = [System(shape, s, sites) for s in sites if members[s.position][0] == name]
+            own = [System(shape, s, sites, fits) for s in sites if members[s.position][0] == name]
             systems[name] = own[0] if shape.count is None else SystemArray(name, own)
         return Space(systems)
 
@@ -270,11 +285,13 @@ class Space:
                 f"{len(self.systems)} and not {len(levels)}. An array takes a list."
             )
         pairs = zip(self.systems.values(), levels, strict=True)
-        return functools.reduce(matrices.outer, (system.ket(level) for system, level in pairs))
+        return states.side_by_side([system.ket(level) for system, level in pairs])
 
     def local_operator(self, value: Operand) -> Tensor:
         """`value` as an operator on the sites that it touches; a number multiplies the identity."""
         if is_scalar(value) and not isinstance(value, bool):
+            if not self.fits_amplitudes:
+                return PauliSum.of_words({IDENTITY: 1}, self.sites) * value
             first = self.sites[:1]
             return Tensor("operator", first[0].size, {}, first, self.sites) + value
         if not isinstance(value, Tensor) or value.kind != "operator":
@@ -289,6 +306,8 @@ class Space:
         """`value` as a ket or density matrix on this space."""
         if not isinstance(value, Tensor) or value.kind == "bra":
             raise TypeError(f"A ket or a density matrix is needed here, not {describe(value)}.")
+        if value.kind == "operator" and not self.fits_amplitudes:
+            raise ValueError(limits.beyond_amplitudes(self.size, "This state is no ket."))
         if value.kind == "operator" and len(value.space) > len(self.sites):
             value = matrices.trimmed(value)
             if set(value.sites) <= set(self.sites):

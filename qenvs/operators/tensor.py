@@ -72,8 +72,13 @@ class Tensor:
         return (1 if self.kind == "bra" else self.size, 1 if self.kind == "ket" else self.size)
 
     @property
+    def atoms(self) -> tuple[Deferred, ...]:
+        """The deferred values that it is made of."""
+        return tuple(each for each in (*self.terms, self.opaque) if each is not None)
+
+    @property
     def symbols(self) -> frozenset[Symbol]:
-        return deferred.symbols_of(self.opaque, *self.terms)
+        return deferred.symbols_of(*self.atoms)
 
     @property
     def is_constant(self) -> bool:

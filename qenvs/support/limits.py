@@ -5,15 +5,21 @@ ARRAY_ENTRIES = 1_000_000  # of one array, and of all variables together
 CONTROLS = 4_096
 POWER = 1_000  # whole power of an operator
 SYSTEMS = 64
+CIRCUIT_QUBITS = 2_048  # of a stabiliser circuit
 DIMENSION = 2**18  # states of the whole space
 DENSE_DIMENSION = 4_096  # side of a matrix that is exponentiated or diagonalised in full
 OPERATOR_ENTRIES = 20_000_000  # stored entries of one operator
 OPERATOR_TERMS = 1_000  # differently controlled terms of one operator
+PAULI_TERMS = 100_000  # of one operator, multiplied out
+LISTED_OPERATORS = 4_096  # that a stage can be, where it does not pick them from a list
+TABLE_ENTRIES = 50_000_000  # that describe the gates or the measurements of a stabiliser circuit
 STATE_ENTRIES = 4_000_000  # real numbers that one episode propagates
 OBSERVATION_ENTRIES = 50_000_000
 READOUT_ENTRIES = 250_000  # of one observable's confusion matrix
-STAGES = 256  # of one step, with loops written out
-OUTCOMES = 64  # of one step, monitors included
+STAGES = 100_000  # of one step, with loops written out
+OUTCOMES = 4_096  # of one step, monitors included
+# Each of these is compiled apart. A stabiliser circuit is compiled in long segments.
+COMPILED_STAGES, COMPILED_OUTCOMES = 1_024, 256
 KRAUS_OPERATORS = 1_024  # of one stage, or distinct eigenvalues that it measures
 HISTORY = 10_000  # blocks of a record, and steps of its delay
 DRAWS = 256  # entries of `random`
@@ -36,5 +42,17 @@ MONITOR_PANELS = 20_000  # of Simpson's rule, in one monitored step
 def refuse_above(size: float, limit: int, what: str, remedy: str = "") -> None:
     """Raise if `size` passes `limit`; `what` holds `{}` where the size goes."""
     if size > limit:
-        shown = f"{size:,.0f}" if size < 10**15 else "more than 10^15"
-        raise ValueError(f"{what.format(shown)}; the limit is {limit:,}. {remedy}".strip())
+        raise ValueError(f"{what.format(_shown(size))}; the limit is {limit:,}. {remedy}".strip())
+
+
+def beyond_amplitudes(states: int, fault: str = "") -> str:
+    """`fault`, and why a space of so many states has no room for it."""
+    cause = (
+        f"The space has {_shown(states)} states; the limit is {DIMENSION:,}, except for a "
+        "stabiliser circuit."
+    )
+    return fault if fault.endswith(cause) else f"{fault} {cause}".strip()
+
+
+def _shown(size: float) -> str:
+    return f"{size:,.0f}" if size < 10**15 else "more than 10^15"

@@ -195,6 +195,41 @@ register_generated(
 )
 
 register_generated(
+    "code/Encoder-v0",
+    f"{__name__}.code_encoder_v0",
+    api=1,
+    description="Build the logical zero of a quantum Hamming code from Hadamard and CNOT gates, in as few as possible. A step is a CNOT from `first` to `second`, or a Hadamard if they are the same qubit. The agent sees the value of each stabiliser of the goal.",
+    model="inline",
+    references=["Zen, Olle, Colmenarez, Puviani, Müller and Marquardt, arXiv:2402.17761 (2024)"],
+    units={},
+    kwargs={
+        "r": "The code has 2^r - 1 qubits; 3 gives Steane's. (default 3; at least 3)",
+        "horizon": "Steps. (default r * 2**r)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+)
+
+register_generated(
+    "code/SurfaceMemory-v0",
+    f"{__name__}.code_surface_memory_v0",
+    api=1,
+    description="Decode a rotated surface code. In each round every qubit depolarises, and every check is read, sometimes wrongly; the last round is read without error. One more step takes the guess of whether the logical bit has flipped. The reference guesses that it has not.",
+    model="inline",
+    references=["Sweke, Kesselring, van Nieuwenburg and Eisert, Mach. Learn. Sci. Technol. 2, 025005 (2021)", "Bausch et al., Nature 635, 834 (2024)"],
+    units={},
+    kwargs={
+        "d": "The distance. (default 5; at least 3)",
+        "p": "Chance of an error on a qubit or a reading. (default 0.02; at least 0; at most 0.5)",
+        "rounds": "(default d; at least 1)",
+        "horizon": "Steps. (default rounds + 1)",
+        "dt": "The length of a step. (default 1)",
+    },
+    has_reference=False,
+    has_policy=True,
+)
+
+register_generated(
     "feedback/BinomialCode-v0",
     f"{__name__}.feedback_binomial_code_v0",
     api=1,

@@ -9,6 +9,7 @@ from jax import Array
 
 from qenvs.definition.parameters import plain, positive_count
 from qenvs.envs.base import Environment
+from qenvs.envs.outcomes import as_row
 from qenvs.envs.stages.actuator import commanded
 from qenvs.numerics.kernels import constant
 from qenvs.operators.scalars import whole
@@ -52,9 +53,8 @@ class History:
     def extended(
         self, past: Past, env: Environment, state: Any, action: Array, moved: Array
     ) -> Past:
-        outcomes = env.outcomes(state)
         newest = {
-            "outcomes": jnp.array([outcomes[name] for name in env.outcome_names], action.dtype),
+            "outcomes": as_row(env._held_outcomes(state), env.outcome_names).astype(action.dtype),
             "commands": commanded(action, env.action_low, env.action_high, env.action_values),
         }
         return {

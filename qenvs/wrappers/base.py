@@ -13,6 +13,7 @@ from qenvs.definition.parameters import real_number
 from qenvs.distributions import Distribution
 from qenvs.envs.base import Environment, TimeStep, required
 from qenvs.envs.fixed_draws import passed_on
+from qenvs.envs.outcomes import Held
 
 
 class WrapperState(eqx.Module):
@@ -72,6 +73,14 @@ class Wrapper(Environment):
 
     def outcomes(self, state: Any) -> dict[str, Array]:
         return self.inner.outcomes(self.inner_state(state))
+
+    def _held_outcomes(self, state: Any) -> Held:
+        if (
+            type(self).outcomes is Wrapper.outcomes
+            and self.outcome_names == self.inner.outcome_names
+        ):
+            return self.inner._held_outcomes(self.inner_state(state))
+        return self.outcomes(state)
 
     def log_probability(self, state: Any) -> Array:
         return self.inner.log_probability(self.inner_state(state))

@@ -9,6 +9,7 @@ from typing import Any
 from qenvs import language
 from qenvs.expressions.deferred import is_scalar
 from qenvs.operators.arrays import Vector, entry_of
+from qenvs.operators.qubits.forms import WithoutMatrix
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits as physical_limits
 from qenvs_gen.syntax import limits
@@ -174,7 +175,9 @@ class Evaluator:
 
     def _counted(self, value: Any) -> Any:
         self.work += 1
-        if isinstance(value, Tensor):
+        if isinstance(value, WithoutMatrix):
+            self.work += len(vars(value).get("words", ())) // 100
+        elif isinstance(value, Tensor):
             stored = (m.nnz // 500 for part in value.stored_parts() for m in part.terms.values())
             self.work += _OPERATOR_WORK // 5 * len(value.terms) + sum(stored)
         elif isinstance(value, list | range):

@@ -55,6 +55,7 @@ LIBRARY = {
     **_functions("tensor", 1, math.inf, "any"),
     **_functions("gibbs", 2, 2, "operator"),
     **_functions("eigenstate dressed", 2, 2, "ket"),
+    **_functions("stabilized", 1, 1, "ket"),
     **_functions("eigenvalue", 2, 2, "number"),
 }
 OF_OPERATORS_TOO = [name for name, row in FUNCTIONS.items() if row.takes_operators]

@@ -27,7 +27,6 @@ from qenvs.engines.amplitudes.plan import Plan
 from qenvs.engines.amplitudes.sectors import sectors_of
 from qenvs.engines.base import (
     Born,
-    Engine,
     Evolved,
     Evolver,
     Measure,
@@ -35,6 +34,7 @@ from qenvs.engines.base import (
     Reading,
     Readings,
     Sector,
+    StagewiseEngine,
 )
 from qenvs.expressions.deferred import Symbol
 from qenvs.expressions.evaluation import Bindings
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
     from dynamiqs.method import Method
 
 
-class Amplitudes(Engine[Array]):
+class Amplitudes(StagewiseEngine[Array]):
     """`layout` holds all that a step of `stages` can reach. Between steps less may be stored."""
 
     def __init__(

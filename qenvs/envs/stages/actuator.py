@@ -1,7 +1,7 @@
 """From an action to the controls that reach the system."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -13,9 +13,8 @@ from qenvs.definition.control_errors import disturbed_symbol
 from qenvs.definition.task import Channel, Task
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.expressions.deferred import Symbol
-from qenvs.expressions.entries import row_symbol
+from qenvs.expressions.entries import row_binding
 from qenvs.numerics.kernels import clip, constant
-from qenvs.operators.arrays import WRITTEN_OUT
 
 T = TypeVar("T")
 _SINGLY = 16  # channels; so few numbers fuse better with what reads them than an array does
@@ -44,7 +43,7 @@ class Actuator(Stage):
         return jnp.hstack([_amplitude(c, action[k], before[k], self.task.dt) for k, c in runs])
 
     def controls(self, applied: Array, role: Any = "control") -> dict[Symbol, Array]:
-        return control_bindings(self.task.model.controls, self.task.model.families, applied, role)
+        return control_bindings(self.task.model.controls, applied, role)
 
     def _shown(self, flow: Flow, applied: Array) -> tuple[Array, ...]:
         runs = _runs(channel.lowpass is not None for channel in self.task.channels)
@@ -73,15 +72,10 @@ class RoundedErrors(Stage):
         return flow.bound(bindings), flow.if_running({k: now[k] for k in before}, before)
 
 
-def control_bindings(
-    names: Sequence[str], families: Mapping[str, Sequence[str]], values: Array, role: Any
-) -> dict[Symbol, Array]:
-    """Each channel, and each long family as one array too."""
+def control_bindings(names: Sequence[str], values: Array, role: Any) -> dict[Symbol, Array]:
+    """Each channel, and if they are many, all as one array too."""
     found = dict(zip((Symbol(role, name) for name in names), jnp.unstack(values), strict=True))
-    for channels in (each for each in families.values() if len(each) > WRITTEN_OUT):
-        first, row = names.index(channels[0]), [Symbol(role, name) for name in channels]
-        found[row_symbol(row)] = values[first : first + len(channels)]
-    return found
+    return found | row_binding(role, names, values) if len(names) > _SINGLY else found
 
 
 def commanded(action: Array, low: Any, high: Any, values: Sequence[Any]) -> Array:

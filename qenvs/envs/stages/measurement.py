@@ -12,7 +12,7 @@ from qenvs import keys
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.stages import MeasureStage
-from qenvs.engines.base import Branches, Engine, State
+from qenvs.engines.base import MATCH, Branches, StagewiseEngine, State
 from qenvs.engines.guards import guarded
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.envs.stages.operation import is_due
@@ -22,13 +22,13 @@ from qenvs.numerics.kernels import constant, dot
 from qenvs.numerics.sampling import at_quantile, categorical, from_uniform
 from qenvs.numerics.threefry import for_drawing
 
-_MATCH = 1e-6  # of the largest reading: a record that went through float32 still replays
-
 
 class Measurement(Stage):
     """A `measure` stage with finitely many outcomes, which may be misread."""
 
-    def __init__(self, engine: Engine[State], listed: Scheduled, claims: Sequence[Claim]) -> None:
+    def __init__(
+        self, engine: StagewiseEngine[State], listed: Scheduled, claims: Sequence[Claim]
+    ) -> None:
         assert isinstance(listed.stage, MeasureStage)
         self.listed, self.name, self.claims = listed, listed.stage.name, claims
         self.measure = engine.measurement(listed)
@@ -62,7 +62,7 @@ class Measurement(Stage):
         picked = constant(np.arange(len(values)) == index)
         value, chance = dot(picked, values), dot(picked, reported)
         if given is not None:
-            chance = jnp.where(abs(value - given) > _MATCH * abs(values).max(), 0, chance)
+            chance = jnp.where(abs(value - given) > MATCH * abs(values).max(), 0, chance)
         # A NaN must show, wherever it came from.
         spoilt = 0 * jax.lax.stop_gradient(chance + (0 if given is None else given))
         weights = picked if confusion is None else dot(confusion, picked)

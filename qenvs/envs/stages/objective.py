@@ -31,10 +31,9 @@ class Objective(Stage):
         space, start = task.model.space, scales.rescaled(drawn.physics.start)
         self.reported = drawn.info_names
         self._output = engine.outputs([start]) if engine.is_map else None
-        self._observables = {
-            name: engine.expectation(scales.rescaled(space.local_operator(operator)))
-            for name, operator in drawn.reported_observables.items()
-        }
+        operators = {n: space.local_operator(o) for n, o in drawn.reported_observables.items()}
+        self._names = list(operators)
+        self._observables = engine.expectations([*map(scales.rescaled, operators.values())])
         self.of_target: Readings[State] = lambda x, bindings: {}
         if isinstance(drawn.target, BatteryTarget):
             self.of_target = of_battery(drawn.target, space, engine, scales)
@@ -77,7 +76,7 @@ class Objective(Stage):
     ) -> tuple[dict[str, Array], dict[Symbol, Array]]:
         """`info`, and `bindings` with its entries added."""
         evolved = self.evolved(x, bindings)
-        info = {name: read(evolved, bindings) for name, read in self._observables.items()}
+        info = dict(zip(self._names, self._observables(evolved, bindings), strict=True))
         info |= self.of_target(x if judged is None else judged, bindings)
         bindings = bindings | {Symbol("measured", name): value for name, value in info.items()}
         bindings |= {key: read(evolved) for key, read in self._reduced.items()}

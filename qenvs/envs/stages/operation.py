@@ -8,7 +8,7 @@ from jax import Array
 from qenvs import keys
 from qenvs.definition.claims import Claim
 from qenvs.definition.schedule import Scheduled
-from qenvs.engines.base import Engine, State
+from qenvs.engines.base import Engine, StagewiseEngine, State
 from qenvs.engines.guards import guarded
 from qenvs.envs.stages.base import Flow, Stage
 from qenvs.expressions.deferred import Deferred
@@ -35,7 +35,7 @@ class Operations(Stage):
     """Gates, channels and resets in a row. `claims` are their rules that could not be proved."""
 
     def __init__(
-        self, engine: Engine[State], stages: Sequence[Scheduled], claims: Sequence[Claim]
+        self, engine: StagewiseEngine[State], stages: Sequence[Scheduled], claims: Sequence[Claim]
     ) -> None:
         self.apply, self.claims, self.place = engine.operation(stages), claims, stages[0].place
 

@@ -1,0 +1,1 @@
+"""Operators and states of qubits without their matrices: Pauli products, Cliffords and tableaux."""
