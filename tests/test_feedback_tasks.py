@@ -11,7 +11,7 @@ import qenvs
 from tests import fixed_pulses, reference_scores
 from tests.support import some_slow
 
-KINDS = ("feedback", "random", "variables")
+KINDS = ("feedback", "random", "variables", "clifford")
 FILES = [Path(__file__).parent / "data" / f"{kind}_cases.json" for kind in KINDS]
 CASES = [case for file in FILES for case in json.loads(file.read_text())]
 REPLAYS = [case for case in CASES if "rewards" in case]
@@ -60,6 +60,9 @@ def assert_case(case, episodes):
             "with_previous": now * before,
         }.items():
             assert_mean(values, moments[moment], case["slack"], f"{name} {moment}")
+    for first, second, exact in case.get("products", []):
+        both = outcomes[first].astype(float) * outcomes[second]
+        assert_mean(both, exact, case["slack"], f"{first} {second}")
 
 
 @pytest.mark.parametrize("case", REPLAYS, ids=label)

@@ -198,7 +198,7 @@ register_generated(
     "code/Encoder-v0",
     f"{__name__}.code_encoder_v0",
     api=1,
-    description="Build the logical zero of a quantum Hamming code from Hadamard and CNOT gates, in as few as possible. A step is a CNOT from `first` to `second`, or a Hadamard if they are the same qubit. The agent sees the value of each stabiliser of the goal.",
+    description="Build the logical zero of a quantum Hamming code from Hadamard and CNOT gates, in as few as possible. A step is a CNOT from the first qubit to the second, or a Hadamard if they are the same. The agent sees the value of each stabiliser of the goal. The reference takes the X checks in turn: a Hadamard on one qubit of the check, then a CNOT from it to each of the others.",
     model="inline",
     references=["Zen, Olle, Colmenarez, Puviani, Müller and Marquardt, arXiv:2402.17761 (2024)"],
     units={},
@@ -207,7 +207,26 @@ register_generated(
         "horizon": "Steps. (default r * 2**r)",
         "dt": "The length of a step. (default 1)",
     },
+    has_reference=True,
+)
+
+register_generated(
+    "code/Repetition-v0",
+    f"{__name__}.code_repetition_v0",
+    api=1,
+    description="Keep a logical bit alive in a ring of qubits, round by round. In a round the agent flips any qubits it likes, every qubit flips at random, and the parity of each pair of neighbours is read, sometimes wrongly. Each qubit's Z is a logical Z, and the return is the chance that one of them, read in a random round, gives the bit back. The reference flips a qubit when both of its checks fire, so it never mends two errors side by side.",
+    model="inline",
+    references=["Kelly et al., Nature 519, 66 (2015)", "Lang and Büchler, SciPost Phys. 4, 007 (2018)"],
+    units={},
+    kwargs={
+        "d": "The distance, which is the number of qubits. (default 7; at least 3)",
+        "p": "Chance that a qubit flips in a round. (default 0.02; at least 0; at most 0.5)",
+        "misread": "Chance that a check is reported wrongly. (default p; at least 0; at most 0.5)",
+        "horizon": "Steps. (default 40)",
+        "dt": "The length of a step. (default 1)",
+    },
     has_reference=False,
+    has_policy=True,
 )
 
 register_generated(
@@ -221,7 +240,7 @@ register_generated(
     kwargs={
         "d": "The distance. (default 5; at least 3)",
         "p": "Chance of an error on a qubit or a reading. (default 0.02; at least 0; at most 0.5)",
-        "rounds": "(default d; at least 1)",
+        "rounds": "Rounds of noise and readings. (default d; at least 1)",
         "horizon": "Steps. (default rounds + 1)",
         "dt": "The length of a step. (default 1)",
     },

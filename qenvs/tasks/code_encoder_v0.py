@@ -8,6 +8,7 @@ from typing import Unpack
 from qenvs.envs import Environment
 from qenvs.language import (
     Action,
+    Check,
     GateStage,
     Levels,
     Parameters,
@@ -25,6 +26,7 @@ from qenvs.language import (
     range,
     sqrt,
     sum,
+    time,
     where,
 )
 
@@ -64,12 +66,21 @@ def define(given: Parameters) -> Task:
             lambda: q[i].proj(0) + q[i].proj(1) * q[j].x,
         )
 
+    t = time()
     first = control("first")
     second = control("second")
     horizon = given.horizon(r * 2**r)
     dt = given.dt(1)
     duration = horizon * dt
     moves = [[move(i, j) for j in range(n)] for i in range(n)]
+    weight = 2 ** (r - 1)
+
+    def served(m: Value) -> Value:
+        return m // weight % r
+
+    def member(k: Value, j: Value) -> Value:
+        return (2 * (j // 2**k) + 1) * 2**k + j % 2**k - 1
+
     met = measured("met")
     model = Physics(
         space=space,
@@ -94,6 +105,29 @@ def define(given: Parameters) -> Task:
         stop_when=met > 1 - 1 / (2 * n),
         metric="met",
         observation={"mode": "expectations"},
+        reference_pulse=lambda: {
+            "first": member(served(t // dt), 0),
+            "second": member(served(t // dt), t // dt % weight),
+        },
+        checks=[
+            Check(
+                name="the reference meets the r checks that the start misses, in half of the steps",
+                episodes=2,
+                expect=lambda: {"met": 1, "return": r / n - 1 / 2},
+            ),
+            Check(
+                name="it does so for the code of 15 qubits too",
+                arguments=lambda: {"r": 4},
+                episodes=2,
+                expect=lambda: {"met": 1, "return": r / n - 1 / 2},
+            ),
+            Check(
+                name="a Hadamard on a pivot makes every Z check through it random",
+                arguments=lambda: {"horizon": 1},
+                pulse=lambda: {"first": 0, "second": 0},
+                expect=lambda: {"met": (n - r - (weight - 1)) / n, "s0": 0, "s2": 0, "s5": 1},
+            ),
+        ],
     )
 
 
@@ -105,8 +139,10 @@ class Arguments(TaskArguments, total=False):
 
 def make(**arguments: Unpack[Arguments]) -> Environment:
     """Build the logical zero of a quantum Hamming code from Hadamard and CNOT gates, in as few as
-    possible. A step is a CNOT from `first` to `second`, or a Hadamard if they are the same
-    qubit. The agent sees the value of each stabiliser of the goal.
+    possible. A step is a CNOT from the first qubit to the second, or a Hadamard if they are the
+    same. The agent sees the value of each stabiliser of the goal. The reference takes the X
+    checks in turn: a Hadamard on one qubit of the check, then a CNOT from it to each of the
+    others.
 
     r: The code has 2^r - 1 qubits; 3 gives Steane's. (default 3; at least 3)
 

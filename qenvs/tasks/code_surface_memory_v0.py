@@ -97,7 +97,17 @@ def define(given: Parameters) -> Task:
             Check(
                 name="without decoding, the flips along one row add up",
                 episodes=4096,
-                expect=lambda: {"logical": (1 - 4 * p / 3) ** (d * rounds)},
+                expect=lambda: {
+                    "logical": (1 - 4 * p / 3) ** (d * rounds),
+                    "return": (1 + (1 - 4 * p / 3) ** (d * rounds)) / 2,
+                },
+            ),
+            Check(
+                name="without noise the bit stays, so a guess that it flipped is wrong",
+                arguments=lambda: {"d": 3, "p": 0},
+                pulse=lambda: {"guess": 1},
+                episodes=2,
+                expect=lambda: {"logical": 1, "return": 0},
             ),
         ],
         trajectories=True,
@@ -119,7 +129,7 @@ def make(**arguments: Unpack[Arguments]) -> Environment:
 
     d: The distance. (default 5; at least 3)
     p: Chance of an error on a qubit or a reading. (default 0.02; at least 0; at most 0.5)
-    rounds: (default d; at least 1)
+    rounds: Rounds of noise and readings. (default d; at least 1)
 
     References:
     - Sweke, Kesselring, van Nieuwenburg and Eisert, Mach. Learn. Sci. Technol. 2, 025005
