@@ -15,6 +15,7 @@ from qenvs.definition.task import Task
 from qenvs.expressions.deferred import Deferred
 from qenvs.expressions.evaluation import Bindings
 from qenvs.expressions.intervals import Ranges
+from qenvs.operators.qubits.paulis import Word
 from qenvs.operators.scalars import Operand
 from qenvs.operators.scaling import Scales
 from qenvs.operators.sites import Sites
@@ -28,6 +29,8 @@ State = NewType("State", object)  # the same pytree for all other code, which ca
 Form = Literal["ket", "density", "propagator", "superoperator"]
 Reading = Callable[[S, Bindings], Array]
 Readings = Callable[[S, Bindings], dict[str, Array]]
+# From a key for each experiment and the number of a shot, the signs [experiment, product].
+Shots = Callable[[Array, Array], Array]
 MATCH = 1e-6  # of the largest reading: a record that went through float32 still replays
 
 
@@ -214,3 +217,7 @@ class CircuitEngine(Engine[S]):
     """It has compiled all stages that act on the state, however many, into a few segments."""
 
     segments: Sequence[Segment[S]]
+
+    @abc.abstractmethod
+    def shots(self, experiments: Sequence[Sequence[Word]]) -> Callable[[S], Shots]:
+        """Sample lists of commuting Pauli products, all of one length. The state stays."""

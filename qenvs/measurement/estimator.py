@@ -109,8 +109,11 @@ class Estimator:
         counts = {name: self._marginals[name](joint[:, None])[:, 0] for name in self.names}
         if self._confusions:
             wrong = np.array([self.names.index(name) for name in self._confusions])
+            true, matrices = [counts[n] for n in self._confusions], [*self._confusions.values()]
             own, sampler = readout_keys[wrong], self._draw.sampler
-            counts |= misread(counts, self._confusions, own, most, sampler)
+            reported = misread(jnp.concatenate(true), matrices, own, most, sampler)
+            parts = jnp.split(reported, np.cumsum([len(each) for each in true])[:-1])
+            counts.update(zip(self._confusions, parts, strict=True))
         return joint, counts
 
     def _averaged(self, counts: Mapping[str, Array], shots: int) -> Array:

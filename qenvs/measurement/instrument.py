@@ -13,11 +13,13 @@ from qenvs.engines.base import State
 from qenvs.envs.episode import Episode
 from qenvs.measurement.estimator import Estimator, commuting_groups
 from qenvs.measurement.measurables import Measurables, engine_for_any_state
+from qenvs.measurement.pauli_estimator import estimator_for
 from qenvs.measurement.probes import checked_probes
 from qenvs.measurement.readout import errors_by_name
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import QArrayLike, to_array
 from qenvs.numerics.kernels import constant
+from qenvs.support import limits
 
 
 class Instrument:
@@ -63,7 +65,8 @@ class Instrument:
         errors = errors_by_name(readout_error, self.names)
         self.estimator, self._operators, engine = None, operators, self.measurables.engine
         if shots or errors:
-            self.estimator = Estimator(engine, operators, self.groups, errors, sampler)
+            design = (operators, self.groups, errors, sampler, shots)
+            self.estimator = estimator_for(engine, self.measurables.space.sites, *design)
         else:
             self._exact = engine.expectations(list(operators.values()))
         inputs = 1 if self.probes is None else len(self.probes)
@@ -93,7 +96,11 @@ class Instrument:
 
     def probabilities(self, qstate: QArrayLike) -> list[Array]:
         """Of each observable's eigenvalues, in any state of the whole space."""
-        state, space = constant(to_array(qstate) + 0j), self.measurables.space
+        space = self.measurables.space
+        if not space.fits_amplitudes:
+            needs = "outcome_probabilities takes the amplitudes of a state."
+            raise ValueError(limits.beyond_amplitudes(space.size, needs))
+        state = constant(to_array(qstate) + 0j)
         if state.shape not in ((size := space.size, 1), (size, size)):
             raise ValueError(
                 f"A state has shape ({size}, 1) or ({size}, {size}), not {state.shape}."

@@ -1,18 +1,22 @@
 """What there is to measure in an environment."""
 
+import bisect
+import functools
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from qenvs.definition.physics import Physics
-from qenvs.engines.base import Engine, State
+from qenvs.engines.base import CircuitEngine, Engine, State
 from qenvs.engines.choice import engine_for
 from qenvs.envs.episode import Episode
 from qenvs.measurement.outcomes import are_same, resolution
 from qenvs.models.base import Model
 from qenvs.numerics.arrays import to_array
 from qenvs.numerics.kernels import constant
+from qenvs.operators.qubits.cliffords import as_form
 from qenvs.operators.systems import Space
 from qenvs.operators.tensor import Tensor
 from qenvs.support.suggest import suggestion
@@ -55,27 +59,42 @@ class Measurables:
         if not listed:
             raise ValueError('There is no observable to measure. observation="time" needs none.')
         operators = {name: self.space.local_operator(self.declared[name]) for name in listed}
-        if self.space.fits_amplitudes:
-            self._refuse_repeats(operators)
+        if not self.space.fits_amplitudes:
+            operators = {name: as_form(each, self.space.sites) for name, each in operators.items()}
+        self._refuse_repeats(operators)
         return operators
 
     def _refuse_repeats(self, operators: dict[str, Tensor]) -> None:
-        # Equal operators have equal expectations in any state, which spares most comparisons.
-        ket = np.random.default_rng(0).normal(size=(self.space.size, 2)) @ np.array([1, 1j])
-        ket /= np.linalg.norm(ket)
-        seen: dict[str, float] = {}
+        seen: list[tuple[float, str]] = []  # rising
         for name, operator in operators.items():
             if not operator.is_constant:
                 continue
-            mean = np.vdot(ket, self.space.operator(operator).matrix @ ket).real
-            near = 1e4 * resolution(operator)
-            for other, its_mean in seen.items():
-                if abs(mean - its_mean) <= near and are_same(operator, operators[other]):
+            mark, near = self._fingerprint(operator)
+            for its_mark, other in seen[bisect.bisect_left(seen, (mark - near, "")) :]:
+                if its_mark > mark + near:
+                    break
+                if are_same(operator, operators[other]):
                     raise ValueError(
                         f"{other} and {name} are the same operator, and would count its shots "
                         "twice. Choose one of them with observables=(...)."
                     )
-            seen[name] = mean
+            bisect.insort(seen, (mark, name))
+
+    def _fingerprint(self, operator: Tensor) -> tuple[float, float]:
+        """A number that equal operators share, which spares most comparisons; and its tolerance."""
+        if isinstance(self.engine, CircuitEngine):
+            form = as_form(operator, self.space.sites)
+            terms = (
+                c * (zlib.crc32(repr(word).encode()) / 2**32) for word, c in form.words.items()
+            )
+            return complex(sum(terms)).real, 1e4 * resolution(form)  # type: ignore[arg-type]
+        mean = np.vdot(self._ket, self.space.operator(operator).matrix @ self._ket).real
+        return mean, 1e4 * resolution(operator)
+
+    @functools.cached_property
+    def _ket(self) -> np.ndarray:
+        ket = np.random.default_rng(0).normal(size=(self.space.size, 2)) @ np.array([1, 1j])
+        return ket / np.linalg.norm(ket)
 
 
 def engine_for_any_state(space: Space, is_mixed: bool) -> Engine[State]:

@@ -1,11 +1,15 @@
 """The distinct eigenvalues of observables, alone or measured together."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from qenvs.expressions.deferred import Scalar
+from qenvs.operators.qubits import paulis
+from qenvs.operators.qubits.forms import PauliForm, PauliSum
 from qenvs.operators.sites import joined
 from qenvs.operators.spectra import block_eigh
 from qenvs.operators.tensor import Sparse, Tensor
@@ -59,14 +63,31 @@ def resolution(observable: Tensor) -> float:
 
 
 def commute(a: Tensor, b: Tensor) -> bool:
-    if not set(a.sites) & set(b.sites):
+    if isinstance(a, PauliForm) and isinstance(b, PauliForm):
+        if not a.qubits & b.qubits:
+            return True
+        commutator: Tensor = _commutator(a, b)
+    elif set(a.sites) & set(b.sites):
+        commutator = a * b - b * a
+    else:
         return True
-    return _norm(a * b - b * a) <= max(_precision(a), _precision(b)) * _norm(a) * _norm(b)
+    return _norm(commutator) <= max(_precision(a), _precision(b)) * _norm(a) * _norm(b)
 
 
 def are_same(a: Tensor, b: Tensor) -> bool:
-    sites = joined(a.sites, b.sites)
-    return _norm(a.on(sites) - b.on(sites)) <= max(resolution(a), resolution(b))
+    if not (isinstance(a, PauliForm) or isinstance(b, PauliForm)):
+        sites = joined(a.sites, b.sites)
+        a, b = a.on(sites), b.on(sites)
+    return _norm(a - b) <= max(resolution(a), resolution(b))
+
+
+def _commutator(a: PauliForm, b: PauliForm) -> PauliSum:
+    total: dict[paulis.Word, Scalar] = {}
+    for (first, c), (second, d) in itertools.product(a.words.items(), b.words.items()):
+        if paulis.anticommute(first, second):
+            word, phase = paulis.times(first, second)
+            total[word] = total.get(word, 0) + 2 * phase * c * d
+    return PauliSum.of_words(total, a.space)
 
 
 def _precision(observable: Tensor) -> float:
@@ -74,4 +95,6 @@ def _precision(observable: Tensor) -> float:
 
 
 def _norm(operator: Tensor) -> float:
+    if isinstance(operator, PauliForm):
+        return float(np.abs(np.array(list(operator.words.values()), complex)).sum())
     return float(abs(operator.matrix).sum(axis=1).max())

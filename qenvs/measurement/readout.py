@@ -55,20 +55,17 @@ def confusion(error: Any, name: str, outcomes: int) -> np.ndarray:
 
 
 def misread(
-    counts: Mapping[str, Array],
-    confusions: Mapping[str, np.ndarray],
-    keys: Array,
-    shots: int,
-    sampler: str,
-) -> dict[str, Array]:
-    """The shots of each true outcome, spread over the reported ones. There is a key a matrix."""
-    rows = sparse.block_diag([sparse.csr_array(m) for m in confusions.values()], format="csr")
-    sizes = np.array([len(matrix) for matrix in confusions.values()])
+    true: Array, confusions: Sequence[np.ndarray], keys: Array, shots: int, sampler: str
+) -> Array:
+    """The shots of each true outcome, spread over the reported ones.
+
+    The counts of all matrices lie end to end, and there is a key a matrix.
+    """
+    rows = sparse.block_diag([sparse.csr_array(m) for m in confusions], format="csr")
+    sizes = np.array([len(matrix) for matrix in confusions])
     owners, starts = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes
     reported = rows.indices - starts[owners[rows.indices]]
     spread = Multinomials(np.split(reported, rows.indptr[1:-1]), sampler)
     leaves = jax.vmap(fold_in)(keys[owners], np.arange(len(owners)) - starts[owners])
-    true = jnp.concatenate([counts[name] for name in confusions])
     moved = spread(leaves, constant(rows.data), jnp.nan_to_num(true), shots)
-    totals = (0 * true).at[rows.indices].add(moved)
-    return dict(zip(confusions, jnp.split(totals, starts[1:]), strict=True))
+    return (0 * true).at[rows.indices].add(moved)

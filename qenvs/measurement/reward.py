@@ -1,11 +1,13 @@
 """A task's reward, from estimates in place of exact values."""
 
+from collections import defaultdict
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy import sparse
 
 from qenvs import keys
 from qenvs.definition.targets import BatteryTarget, GateTarget, StateTarget
@@ -13,12 +15,14 @@ from qenvs.engines.amplitudes.generator import hermitian_terms
 from qenvs.engines.base import State
 from qenvs.envs.episode import Episode
 from qenvs.envs.quantities import power
-from qenvs.expressions.deferred import Symbol, degree, symbols_of
+from qenvs.expressions.deferred import Deferred, Scalar, Symbol, degree, parts, symbols_of
 from qenvs.expressions.evaluation import Bindings, evaluate
-from qenvs.measurement.estimator import Estimator, log_likelihood, share
+from qenvs.measurement.estimator import log_likelihood, share
 from qenvs.measurement.multinomial import Multinomials
+from qenvs.measurement.pauli_estimator import estimator_for
 from qenvs.numerics.backend import JAX
 from qenvs.numerics.kernels import constant
+from qenvs.operators.qubits.forms import PauliForm, PauliSum
 from qenvs.operators.spectra import factor
 from qenvs.operators.tensor import Tensor
 
@@ -44,7 +48,8 @@ class RewardEstimator:
         self._estimator = None
         if self._operators:
             groups = [[name] for name in self._operators]
-            self._estimator = Estimator(episode.engine, self._operators, groups, {}, sampler)
+            design = (self._operators, groups, {}, sampler, shots)
+            self._estimator = estimator_for(episode.engine, task.model.space.sites, *design)
         self.cost = shots * (len(self._chances) + len(self._operators))
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -69,8 +74,8 @@ class RewardEstimator:
             likelihood += of_means
         for name, terms in self._sums.items():
             weights = evaluate([weight for weight, _ in terms], bindings, JAX)
-            parts = (w * means[k] for w, (_, k) in zip(weights, terms, strict=True))
-            found[name] = sum(parts, 0 * state.t)
+            weighed = (w * means[k] for w, (_, k) in zip(weights, terms, strict=True))
+            found[name] = sum(weighed, 0 * state.t)
         if "power" in self._derived and "power" not in episode.drawn.quantities:
             found["power"] = power(found["energy"], state.t)
         values = {Symbol("measured", name): value for name, value in found.items()}
@@ -140,15 +145,33 @@ class RewardEstimator:
         if operator.opaque is not None:
             raise _refusal(name, "its eigenbasis changes with a drawn parameter")
         self._sums[name] = []
-        for weight, matrix in hermitian_terms(self.episode.scales.rescaled(operator)):
+        for weight, term in _constant_terms(self.episode.scales.rescaled(operator)):
             self._sums[name].append((weight, len(self._operators)))
-            self._operators[f"{name}[{len(self._operators)}]"] = operator.with_terms([(1, matrix)])
+            self._operators[f"{name}[{len(self._operators)}]"] = term
 
     def _is_pure(self) -> bool:
         task = self.episode.task
         assert isinstance(task.target, StateTarget)
         goal = task.target.placed(task.model.space)
         return goal.kind == "ket" or factor(goal.matrix, goal.rounding).shape[1] == 1
+
+
+def _constant_terms(operator: Tensor) -> list[tuple[Scalar, Tensor]]:
+    """Constant Hermitian operators, and the real weights with which they add up to this one."""
+    if not isinstance(operator, PauliForm):
+        return [(w, operator.with_terms([(1, matrix)])) for w, matrix in hermitian_terms(operator)]
+    # A diagonal matrix of the products' coefficients splits in the same way.
+    words = list(operator.words)
+    rows: dict[Deferred | None, np.ndarray] = defaultdict(lambda: np.zeros(len(words), complex))
+    for place, coefficient in enumerate(operator.words.values()):
+        for atom, weight in parts(coefficient).items():
+            rows[atom][place] = weight
+    diagonals = {atom: sparse.diags_array(row, format="csr") for atom, row in rows.items()}
+    terms: list[tuple[Scalar, Tensor]] = []
+    for factor_of_term, matrix in hermitian_terms(Tensor("operator", len(words), diagonals)):
+        own = {word: c for word, c in zip(words, matrix.diagonal().tolist(), strict=True) if c}
+        terms.append((factor_of_term, PauliSum.of_words(own, operator.space)))
+    return terms
 
 
 def _refusal(what: str, reason: str) -> ValueError:

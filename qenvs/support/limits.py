@@ -16,6 +16,9 @@ TABLE_ENTRIES = 50_000_000  # that describe the gates or the measurements of a s
 STATE_ENTRIES = 4_000_000  # real numbers that one episode propagates
 OBSERVATION_ENTRIES = 50_000_000
 READOUT_ENTRIES = 250_000  # of one observable's confusion matrix
+# Shots on a stabiliser state: an experiment lists its eigenspaces, or is read shot by shot.
+PAULI_GENERATORS, PROJECTOR_TERMS = 12, 2**18
+SAMPLED_PRODUCTS, SAMPLED_SIGNS = 8_192, 100_000_000  # the second over all shots
 STAGES = 100_000  # of one step, with loops written out
 OUTCOMES = 4_096  # of one step, monitors included
 # Each of these is compiled apart. A stabiliser circuit is compiled in long segments.

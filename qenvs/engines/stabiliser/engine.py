@@ -32,9 +32,11 @@ from qenvs.engines.base import (
     Reading,
     Readings,
     Segment,
+    Shots,
 )
 from qenvs.engines.stabiliser import chance
 from qenvs.engines.stabiliser.chance import Flips, Misreadings, Rescale
+from qenvs.engines.stabiliser.shots import shots_of
 from qenvs.engines.stabiliser.storage import Kept, StabiliserStorage, T
 from qenvs.engines.stabiliser.tableaux import Products, projected
 from qenvs.expressions.deferred import Deferred
@@ -177,6 +179,9 @@ class Stabiliser(CircuitEngine[Kept[T]], abc.ABC):
             return {"fidelity": chance + x.fault}
 
         return read
+
+    def shots(self, experiments: Sequence[Sequence[Word]]) -> Callable[[Kept[T]], Shots]:
+        return shots_of(experiments, self.storage)
 
     def probabilities(self, vectors: Tensor, outcomes: np.ndarray) -> Born[Kept[T]]:
         possible, exact, resolved = self._amplitudes.probabilities(vectors, outcomes)
