@@ -129,7 +129,9 @@ def happen(chances: Array, key: Array, count: int) -> Array:
 
 
 def hidden_coins(key: Array, count: int) -> Array:
-    return unpacked(random_words(key, -(-count // WORD)), count)
+    # One word of each hash: XLA never finishes compiling a gather from both words of a single one.
+    needed = -(-count // WORD)
+    return unpacked(random_words(key, 2 * needed)[:needed], count)
 
 
 def coin(key: Array) -> Array:
