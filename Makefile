@@ -8,7 +8,7 @@ PYTEST := pytest -q -n auto --maxprocesses 4
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-jumps bench-scale bench-draws bench-training peer-api
+.PHONY: run test lint api test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-jumps bench-stim bench-scale bench-draws bench-training peer-api
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -40,7 +40,7 @@ test-floors: $(FLOORS)/.ready
 
 # Every table is printed, even if a row of an earlier one is short of its goal.
 bench:
-	$(MAKE) --keep-going bench-peer $(if $(ONLY),,bench-dynamiqs bench-by-hand bench-jumps)
+	$(MAKE) --keep-going bench-peer $(if $(ONLY),,bench-dynamiqs bench-by-hand bench-jumps bench-stim)
 
 # For some rows only: make bench ONLY="qubit dicke4"
 bench-peer: $(VENV)/.compiled .venv-peer/.ready
@@ -54,6 +54,9 @@ bench-by-hand: $(READY)
 
 bench-jumps: $(READY)
 	$(BIN)/python benchmarks/jumps.py
+
+bench-stim: $(VENV)/.compiled
+	$(BIN)/python benchmarks/beside_stim.py $(ONLY)
 
 peer-api: $(READY) .venv-peer/.ready
 	$(BIN)/python benchmarks/peer_api.py .venv-peer/bin/python
