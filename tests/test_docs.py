@@ -35,6 +35,8 @@ SPECS = [
     "page", [p for p in PAGES if blocks(p, "python") and p != TUTORIAL], ids=lambda p: p.name
 )
 def test_python_samples_run(page, tmp_path, monkeypatch, float32):
+    if "import pymatching" in page.read_text("utf-8"):
+        pytest.importorskip("pymatching")  # it is among no user's extras
     monkeypatch.chdir(tmp_path)
     for _, text in blocks(page, "yaml"):
         if task := re.match(r"spec: 1\nid: (.*)", text):

@@ -1,11 +1,17 @@
-"""The built-in codes, against calculations on classical bits."""
+"""The built-in codes, against calculations on classical bits, and the example that decodes one."""
+
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import qenvs
+import qenvs_gen
 from tests.test_builtin_specs import quoted
 from tests.test_feedback_tasks import assert_mean, sample
+
+ROOT = Path(__file__).parents[2]
 
 
 def local_rule(d=7, p=0.02, misread=0.02, horizon=40):
@@ -34,3 +40,27 @@ def test_the_local_rule_follows_its_markov_chain_at_other_settings():
     finals, _ = sample(env, qenvs.registry["code/Repetition-v0"].reference_policy(env), 8192)
     for name, exact in local_rule(**settings).items():
         assert_mean(finals[name], exact, 0, name)
+
+
+def test_checks_read_through_ancillas_are_random_once_and_then_repeat(optimised):
+    """Its segment has 48 readings: a count whose coins XLA could fail to compile."""
+    spec = ROOT / "benchmarks/specs/tasks/benchmark/SurfaceCircuit-v0.yaml"
+    env = qenvs.make(qenvs_gen.load(spec), d=5, p=1e-12, horizon=2)
+    finals, outcomes = sample(env, np.zeros((2, 1)), 1024)
+    first, second = np.array([outcomes[f"s{k}"] for k in range(24)]).T
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_array_equal(first[:, 12:], 1)
+    np.testing.assert_array_equal(finals["logical"], 1)
+    coins = first[:, :12]
+    assert_mean(coins[:, :, None] * coins[:, None], np.eye(12), 0, "products of X checks")
+
+
+def test_the_example_errs_as_often_as_plain_matching_does(tmp_path, capsys, float32):
+    pytest.importorskip("pymatching")
+    main = runpy.run_path(str(ROOT / "examples/decode_surface_code.py"))["main"]
+    plot, episodes = tmp_path / "plot.svg", 30_000
+    main([*f"--distances 3 5 --chances 0.02 --episodes {episodes} --plot".split(), str(plot)])
+    rows = capsys.readouterr().out.splitlines()[2:]
+    for row, known in zip(rows, (0.0196, 0.0125), strict=True):
+        assert abs(float(row.split("|")[3]) - known) < 4 * np.sqrt(known / episodes)
+    assert "d = 5" in plot.read_text("utf-8")
