@@ -24,6 +24,7 @@ from qenvs.definition.task import Task
 from qenvs.definition.units import channel_units
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.loop import Transition, prepended, run_steps
+from qenvs.envs.outcomes import as_row
 from qenvs.envs.policies import Agent, Policy, prepared
 from qenvs.envs.task import TaskEnvironment
 from qenvs.support.files import write_file
@@ -33,7 +34,9 @@ __all__ = ["file_format", "plot_episode", "plot_learning_curve", "plot_sweep"]
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a51a3", "#666666")
 _INK, _GREY = "#222222", "#888888"
 _STRIPS = 8  # more channels than this share them
+_CHANNELS = 24  # further ones are left out
 _RECORD_STRIPS = 4  # further outcomes are left out
+_RASTER_FROM = 8  # outcomes, which are then the rows of one image
 _STEP = "step"
 _STYLE: Any = {
     **{"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False},
@@ -80,18 +83,21 @@ def plot_episode(
     if metric is None or metric not in info:
         raise ValueError(f"The metric {metric!r} is not in env.info(state): {sorted(info)}.")
     times, axis = _abscissa(task, clock[: steps + 1], units)
-    record = {name: outcomes[name][:steps] for name in env.outcome_names[:_RECORD_STRIPS]}
+    record = dict(zip(env.outcome_names, outcomes[:steps].T, strict=True))
+    above = 1 if len(record) >= _RASTER_FROM else min(len(record), _RECORD_STRIPS)
     observables = {name: info[name] for name in task.reported_observables if name != metric}
 
     with _figure((10, 5), title, path) as figure:
         halves = figure.add_gridspec(1, 2, wspace=0.04)
-        strips = _column(halves[0], len(record) + min(env.action_dim, _STRIPS))
-        if record:
-            _draw_record(strips, task, times, record)
-        _draw_pulse(
-            strips[len(record) :], task, times, pulse[:steps], applied[1 : steps + 1], units
-        )
-        strips[len(record)].set_title("Controls" if isinstance(policy, Agent) else "Pulse")
+        strips = _column(halves[0], above + min(env.action_dim, _STRIPS))
+        if len(record) >= _RASTER_FROM:
+            _draw_raster(strips[0], times, record)
+        elif record:
+            _draw_record(strips[:above], task, times, record)
+        _draw_pulse(strips[above:], task, times, pulse[:steps], applied[1 : steps + 1], units)
+        heading = "Controls" if isinstance(policy, Agent) else "Pulse"
+        left_out = f" ({_CHANNELS} of {env.action_dim})" if env.action_dim > _CHANNELS else ""
+        strips[above].set_title(heading + left_out)
         panels = _column(halves[1], 2 if observables else 1)
         if observables:
             heading = "Observables, given the record" if record else "Observables"
@@ -213,7 +219,8 @@ def _play(env: Environment, policy: Array | Agent, key: Array) -> Any:
         return env.info(state), state.applied, state.done, state.t
 
     def record(step: Transition) -> Any:
-        return read(step.state), (step.action, step.timestep.reward, env.outcomes(step.state))
+        outcomes = as_row(env._held_outcomes(step.state), env.outcome_names)
+        return read(step.state), (step.action, step.timestep.reward, outcomes)
 
     start = env.reset(key)
     later, of_steps = run_steps(env, policy, key, record, start=start).records
@@ -232,7 +239,7 @@ def _abscissa(task: Task, clock: np.ndarray, units: Mapping[str, str]) -> tuple[
 def _draw_record(
     strips: list[Axes], task: Task, times: np.ndarray, record: Mapping[str, np.ndarray]
 ) -> None:
-    shown, total = len(record), len(task.outcome_names)
+    shown, total = len(strips), len(record)
     strips[0].set_title(f"Record ({shown} of {total} outcomes)" if shown < total else "Record")
     monitors = {each.name: each.monitor for each in task.model.monitors}
     for axes, (name, readings) in zip(strips, record.items(), strict=False):
@@ -250,6 +257,17 @@ def _draw_record(
         axes.set_ylabel(name)
 
 
+def _draw_raster(axes: Axes, times: np.ndarray, record: Mapping[str, np.ndarray]) -> None:
+    names, rows = list(record), np.array(list(record.values()))
+    edges = np.arange(len(names) + 1) - 0.5
+    image = axes.pcolormesh(times, edges, rows, cmap="Greys_r", rasterized=True)
+    axes.figure.colorbar(image, axes.inset_axes((1.02, 0, 0.025, 1)), ticks=MaxNLocator(2))
+    named = np.linspace(0, len(names) - 1, 5).round().astype(int)
+    axes.set_yticks(named, [names[k] for k in named])
+    axes.invert_yaxis()
+    axes.set_title(f"Record ({len(names)} outcomes)")
+
+
 def _column(place: SubplotSpec, rows: int) -> list[Axes]:
     return list(place.subgridspec(rows, 1).subplots(sharex=True, squeeze=False)[:, 0])
 
@@ -264,7 +282,7 @@ def _draw_pulse(
 ) -> None:
     own_units = channel_units(task, units)
     differs = ~np.isclose(wanted, applied, rtol=1e-5, atol=0).all(axis=0)
-    for k, channel in enumerate(task.channels):
+    for k, channel in enumerate(task.channels[:_CHANNELS]):
         axes, colour = strips[k % len(strips)], _COLOURS[(k + k // _STRIPS) % len(_COLOURS)]
         axes.stairs(applied[:, k], times, fill=True, color=colour, alpha=0.12, linewidth=0)
         drawn = [axes.stairs(applied[:, k], times, baseline=None, color=colour, linewidth=1.6)]

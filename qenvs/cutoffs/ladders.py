@@ -37,10 +37,11 @@ def inexact_cutoffs(episode: Episode) -> dict[System, int]:
     """
     physics = episode.drawn.physics  # a coupling whose nominal value is 0 may be drawn
     ladders = [s for group in episode.task.model.space.members.values() for s in group]
-    ladders = [system for system in ladders if system.is_ladder]
+    if not (ladders := [system for system in ladders if system.is_ladder]):
+        return {}
     tails = {s: 1 for s in ladders if s.has_oscillator_state or _fills(physics.start, s.site)}
     is_known = reach.is_structured(physics) and all(k.opaque is None for k in physics.applied)
-    if not ladders or not is_known:
+    if not is_known:
         return dict.fromkeys(ladders, 1)
     # Sampled kets may be too large for the sharper search through a density matrix.
     fits = not episode.engine.hides_draws or physics.space.size**2 <= limits.STATE_ENTRIES

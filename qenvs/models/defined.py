@@ -115,15 +115,18 @@ class DefinedModel(Model):
         return len(self.controls() if self._overrides("controls") else self._shown().controls)
 
     def drift(self) -> Any:
-        return _qarray(linear_parts(self._shown())[0], refusal=NO_PARTS)
+        return _qarray(linear_parts(self._with_matrices())[0], refusal=NO_PARTS)
 
     def controls(self) -> list[Any]:
-        return [_qarray(drive, refusal=NO_PARTS) for drive in linear_parts(self._shown())[1]]
+        return [
+            _qarray(drive, refusal=NO_PARTS) for drive in linear_parts(self._with_matrices())[1]
+        ]
 
     def hamiltonian(self, controls: Any, t: Any = 0.0) -> Any:
         """H at the given control amplitudes and time, however they enter."""
         is_changed = self._overrides("drift") or self._overrides("controls")
-        physics = self._physics(("drift", "controls"), {}) if is_changed else self._shown()
+        shown = self._with_matrices()
+        physics = self._physics(("drift", "controls"), {}) if is_changed else shown
         keys = [Symbol("control", name) for name in physics.controls]
         bindings = {TIME: t, **dict(zip(keys, controls, strict=True))}
         return _qarray(physics.whole_hamiltonian, bindings)
@@ -132,7 +135,7 @@ class DefinedModel(Model):
         return [_qarray(scalars.sqrt(rate) * operator) for operator, rate in self._shown().jumps]
 
     def initial_state(self) -> Any:
-        return _qarray(self._shown().start)
+        return _qarray(self._with_matrices().start)
 
     def observables(self) -> dict[str, Any]:
         return self._whole(self._shown().observables)
@@ -141,7 +144,7 @@ class DefinedModel(Model):
         return self._whole(self._shown().correlations)
 
     def battery_hamiltonian(self) -> Any:
-        physics = self._shown()
+        physics = self._with_matrices()
         if self._overrides("observables") and not _finding_battery.get():
             token = _finding_battery.set(True)
             try:
@@ -241,6 +244,14 @@ class DefinedModel(Model):
         is_read = any(map(self._overrides, (*OPERATORS, "dim")))
         return self._defined() if is_read else self.physics()
 
+    def _with_matrices(self) -> Physics:
+        if not (shown := self._shown()).space.fits_amplitudes:
+            raise ValueError(
+                f"A model of {len(shown.space.sites):,} qubits has no matrices or amplitudes: it "
+                "runs as a stabiliser circuit. env.info(state) reads its observables."
+            )
+        return shown
+
     def _physics(self, among: tuple[str, ...], values: dict[str, Any]) -> Physics:
         """The recipe at `values`, with those of the methods `among` that are overridden."""
         if values and self._overrides("with_parameters"):  # which may change anything
@@ -281,7 +292,7 @@ class DefinedModel(Model):
         )
 
     def _whole(self, operators: Any) -> dict[str, Any]:
-        space = self._shown().space
+        space = (self._with_matrices() if operators else self._shown()).space
         return {name: _qarray(space.operator(value)) for name, value in operators.items()}
 
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
+from jax.interpreters.partial_eval import dce_jaxpr
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,12 @@ def staged(function: Callable[..., Any], *examples: Any) -> Staged:
 
 
 def largest_array(function: Callable[..., Any], *examples: Any) -> int:
-    """The bytes of the largest array that `function` computes on its way."""
-    equations = _equations(jax.make_jaxpr(function)(*examples).jaxpr)
+    """The bytes of the largest array on which the results of `function` rest; at least 1."""
+    traced = jax.make_jaxpr(function)(*examples).jaxpr
+    # An observation that nothing reads is never computed, and can be far larger than the state.
+    equations = _equations(dce_jaxpr(traced, [True] * len(traced.outvars))[0])
     arrays = [v.aval for e in equations for v in e.outvars if hasattr(v.aval, "dtype")]
-    return max((array.size * array.dtype.itemsize for array in arrays), default=0)
+    return max([1, *(array.size * array.dtype.itemsize for array in arrays)])
 
 
 def _equations(jaxpr: Any) -> Iterator[Any]:

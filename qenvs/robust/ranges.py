@@ -5,9 +5,12 @@ import numpy as np
 from qenvs.definition.targets import BatteryTarget
 from qenvs.engines.amplitudes.generator import hermitian_terms
 from qenvs.envs.episode import Episode
-from qenvs.expressions.deferred import Deferred
+from qenvs.expressions.deferred import Deferred, Scalar
 from qenvs.expressions.intervals import EVERYTHING, Interval, Ranges, bounds
+from qenvs.operators.qubits.forms import PauliForm
+from qenvs.operators.qubits.paulis import IDENTITY
 from qenvs.operators.spectra import block_eigh, block_labels
+from qenvs.operators.states import real_part
 from qenvs.operators.tensor import Sparse, Tensor
 
 _DIAGONALISED_UP_TO = 1024  # states in a block
@@ -32,12 +35,20 @@ def metric_range(episode: Episode, name: str) -> Interval:
 
 
 def _expectations(operator: Tensor, ranges: Ranges) -> Interval:
-    """The sum of each term's bounds, so exact for a constant operator."""
+    """The sum of each term's bounds.
+
+    That is exact for a constant matrix, and for Pauli products that are independent and commute.
+    """
     if operator.opaque is not None:
         return EVERYTHING
+    terms: list[tuple[Scalar, Interval]]
+    if isinstance(operator, PauliForm) and operator.size > _DIAGONALISED_UP_TO:
+        terms = [(real_part(c), (1 if w == IDENTITY else -1, 1)) for w, c in operator.words.items()]
+    else:
+        terms = [(c, _spectrum(matrix)) for c, matrix in hermitian_terms(operator)]
     low = high = 0.0
-    for coefficient, matrix in hermitian_terms(operator):
-        ends = [c * e if e else 0.0 for c in bounds(coefficient, ranges) for e in _spectrum(matrix)]
+    for coefficient, spectrum in terms:
+        ends = [c * e if e else 0.0 for c in bounds(coefficient, ranges) for e in spectrum]
         low, high = low + min(ends), high + max(ends)
     return low, high
 

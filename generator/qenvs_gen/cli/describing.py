@@ -7,7 +7,7 @@ import click
 import qenvs
 from qenvs_gen.cli.loading import chosen_tasks, make, project_options, registered_tasks
 from qenvs_gen.cli.options import set_option
-from qenvs_gen.cli.printing import print_json, print_table
+from qenvs_gen.cli.printing import abridged, print_json, print_table
 from qenvs_gen.project import Project
 
 
@@ -67,8 +67,9 @@ def show(task_id: str, settings: dict[str, Any], project: Project | None, as_jso
 
 def _in_words(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(f"{key}: {_in_words(entry)}" for key, entry in value.items())
+        return ", ".join(abridged([f"{key}: {_in_words(entry)}" for key, entry in value.items()]))
     if isinstance(value, list | tuple):
+        entries = abridged([_in_words(entry) for entry in value])
         is_numeric = all(isinstance(entry, float) for entry in value)
-        return f"[{', '.join(map(_in_words, value))}]" if is_numeric else "; ".join(value)
+        return f"[{', '.join(entries)}]" if is_numeric else "; ".join(entries)
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -4,6 +4,7 @@ from typing import Any
 
 from qenvs.definition import operations
 from qenvs.definition.distribution import Drift
+from qenvs.definition.instructions import Flip, Gate, Instruction
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet
 from qenvs.definition.schedule import Scheduled
 from qenvs.definition.stages import ChannelStage, EvolveStage, GateStage, MeasureStage, SetStage
@@ -12,15 +13,18 @@ from qenvs.definition.variables import Variable
 from qenvs.distributions import SpectralNoise
 from qenvs.expressions.deferred import Deferred, symbols_of
 from qenvs.operators.arrays import Vector
-from qenvs.operators.sites import names
+from qenvs.operators.qubits.paulis import ones, support
+from qenvs.operators.sites import Sites, names
+from qenvs_gen.cli.printing import abridged
 
-_LISTED = 8  # of a choice's numbers
+_LISTED = 8  # of a choice's numbers, or of a circuit's qubits
 
 
 def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
     """It gives only those that the task has."""
+    sites = task.model.space.sites
     facts: dict[str, Any] = {
-        "step": task.step and [_stage(each) for each in task.schedule().stages],
+        "step": task.step and [_stage(each, sites) for each in task.schedule().stages],
         "monitors": [
             f"{each.monitor} as {each.name}, with efficiency {_value(each.efficiency)}"
             for each in task.model.monitors
@@ -43,9 +47,18 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value}
 
 
-def _stage(each: Scheduled) -> str:
+def _qubits(instruction: Instruction) -> set[int]:
+    if isinstance(instruction, Gate):
+        return {change.row // 2 for gate in instruction.options.listed for change in gate}
+    paulis = instruction.paulis if isinstance(instruction, Flip) else instruction.options.listed
+    return set(ones(support(paulis)))
+
+
+def _stage(each: Scheduled, sites: Sites) -> str:
     stage, operator = each.stage, next(iter(each.kraus), each.observable)
-    systems = "" if operator is None else names(operator.sites)
+    qubits = sorted(set[int]().union(*map(_qubits, each.instructions)))
+    systems = names([sites[q] for q in qubits] if operator is None else operator.sites)
+    systems = f"{len(qubits)} qubits" if len(qubits) > _LISTED else systems
     if isinstance(stage, SetStage):
         words = f"set {', '.join(stage.set)}"
     elif isinstance(stage, EvolveStage):
@@ -102,4 +115,4 @@ def _value(value: Any) -> str:
     earlier = ("previous", "before")
     read = sorted(f"previous.{n}" if role in earlier else n for role, n in symbols_of(value))
     bare = value.args[0] if value.op == "within" else value  # a draw carries its range
-    return read[0] if bare.op == "symbol" else f"f({', '.join(read)})"
+    return read[0] if bare.op == "symbol" else f"f({', '.join(abridged(read))})"

@@ -1,13 +1,17 @@
 """Printing tables, JSON, warnings and errors."""
 
+import itertools
 import json
 import math
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import click
 
 from qenvs_gen.syntax.diagnostics import Diagnostic, SpecError
+
+_LISTED = 32  # entries that a person reads through; --json gives all
 
 
 def print_json(data: Any) -> None:
@@ -52,6 +56,17 @@ def report_failure(error: Exception, as_json: bool) -> None:
         print_json({"ok": False, "error": str(error)})
     else:
         click.echo(f"{click.style('error:', 'red', bold=True)} {error}", err=True)
+
+
+def abridged(entries: Sequence[str]) -> list[str]:
+    """Of a long list, the first and the last of each run that starts with the same word."""
+    if len(entries) <= _LISTED:
+        return list(entries)
+    kept: list[str] = []
+    for _, alike in itertools.groupby(entries, lambda entry: re.split(r"[\d\s]", entry)[0]):
+        run = list(alike)
+        kept += run if len(run) <= 3 else [run[0], f"... {len(run) - 2} more ...", run[-1]]
+    return kept if len(kept) <= _LISTED else [*kept[:_LISTED], f"... {len(entries)} in all"]
 
 
 def count(number: int, noun: str) -> str:

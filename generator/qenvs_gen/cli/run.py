@@ -11,7 +11,7 @@ import qenvs
 from qenvs_gen.cli.loading import chosen_tasks, project_options, refusals
 from qenvs_gen.cli.options import FILE, SEED, plot_option, set_option, sweep_option
 from qenvs_gen.cli.playing import EPISODES, mean_of, played, shown, sweep_report
-from qenvs_gen.cli.printing import print_json, print_table, print_warnings
+from qenvs_gen.cli.printing import abridged, print_json, print_table, print_warnings
 from qenvs_gen.cli.stored_files import Settings, actions_of, read_policy, read_pulse
 from qenvs_gen.project import Project
 
@@ -119,7 +119,10 @@ def run(
         click.echo("\n" + "\n".join(applied.in_words() for applied in all_settings))
     if len(task_ids) == 1 and (only := results[0])["info"]:
         click.echo()
-        print_table(["final info", "value"], ((n, shown(only, n)) for n in only["info"]))
+        listed = (
+            (n, shown(only, n) if n in only["info"] else "") for n in abridged([*only["info"]])
+        )
+        print_table(["final info", "value"], listed)
     if sweep and swept:
         click.echo()
         _print_sweep(swept)
