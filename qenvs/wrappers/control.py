@@ -21,6 +21,7 @@ from qenvs.envs.stages.actuator import commanded
 from qenvs.envs.strength import Share, checked_share, require_scalable, sample
 from qenvs.numerics.kernels import clip, constant
 from qenvs.wrappers.base import Wrapper, WrapperState, constant_strength, distribution, flag
+from qenvs.wrappers.remade import remeasured
 
 
 class ControlErrors(Wrapper):
@@ -80,7 +81,8 @@ class ControlErrors(Wrapper):
         self.control_errors, self.follows_rounding = inside.union(errors), True
         if errors:
             require_reach(env)
-            self.env = planned_for_errors(env, self._range())
+            planned = planned_for_errors(env, self._range())
+            self.env = env if planned is env else remeasured(planned)
 
     def __setstate__(self, fields: dict[str, object]) -> None:
         vars(self).update(fields)

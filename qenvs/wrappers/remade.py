@@ -22,8 +22,15 @@ def rebuilt(env: Environment, change: Callable[[TaskEnvironment], Environment]) 
         raise ValueError(f"{name} is written by hand, so it cannot be made anew.")
 
     def changed(part: Environment) -> Environment:
-        if isinstance(part, ObservationModel):
-            return part._replanned()
         return change(part) if isinstance(part, TaskEnvironment) else part
+
+    return remeasured(map_environments(changed, env))
+
+
+def remeasured(env: Environment) -> Environment:
+    """With its measurements planned again, since the task inside may have another engine now."""
+
+    def changed(part: Environment) -> Environment:
+        return part._replanned() if isinstance(part, ObservationModel) else part
 
     return map_environments(changed, env)

@@ -28,7 +28,7 @@ OBSERVABLES = {
 _X, _Y, _Z = np.array([[0, 1], [1, 0]]), np.array([[0, -1j], [1j, 0]]), np.diag([1, -1])
 
 
-def load(folder, observables=OBSERVABLES, **more):
+def load(folder, observables=OBSERVABLES, parameters=None, **more):
     """A cluster state of 7 qubits with some signs flipped, beside qubits in |1⟩."""
     chain = "q[i].x * (q[i - 1].z if i > 0 else 1) * (q[i + 1].z if i < 6 else 1)"
     spec = {
@@ -36,7 +36,7 @@ def load(folder, observables=OBSERVABLES, **more):
         "id": "test/Shots-v0",
         "description": "A cluster state.",
         "model": {
-            "parameters": {"n": {"default": 40, "type": "int", "min": 8}},
+            "parameters": {"n": {"default": 40, "type": "int", "min": 8}} | (parameters or {}),
             "systems": {"q": {"levels": 2, "count": "n"}},
             "let": {"check(i)": f"(-1 if i % 3 == 1 else 1) * {chain} if i < 7 else -q[i].z"},
             "controls": ["turn"],
@@ -161,6 +161,7 @@ def test_shared_shots_read_one_joint_outcome(tmp_path):
     np.testing.assert_allclose(seen["rest"], seen["x0"] * seen["x2"])
 
 
+@pytest.mark.slow
 def test_leaving_an_observable_out_changes_no_other(make):
     few = first_observations(make(shots=50, observables=["many", "coin"]), 8)
     more = first_observations(make(shots=50, observables=["both", "coin", "ring", "many"]), 8)
@@ -168,6 +169,7 @@ def test_leaving_an_observable_out_changes_no_other(make):
         np.testing.assert_allclose(found, more[name], atol=1e-12)
 
 
+@pytest.mark.slow
 def test_estimated_rewards_have_the_variance_of_their_shots(tmp_path):
     target = {"state": "stabilized([q[0].z, q[1].z] + [check(i) for i in range(2, n)])"}
     make = load(tmp_path, {"total": "sum(q[i].z for i in range(n))"}, target=target,
@@ -181,6 +183,7 @@ def test_estimated_rewards_have_the_variance_of_their_shots(tmp_path):
     assert (paid * 10 % 100 != paid[0] * 10 % 100).any()  # `total` is drawn too
 
 
+@pytest.mark.slow
 def test_a_nan_state_reads_nan(make):
     env = make(shots=5, observables=["coin", "many", "ring"], readout_error={"many": 0.1})
     seen = env.step(env.reset(jax.random.key(0))[0], np.array([np.nan]))[1].observation

@@ -27,6 +27,8 @@ _SCORED_EPISODES = (512, 8192)  # the fewest, for a slow task, and the most
 _TIMED_EPISODES, _FEW_EPISODES = 64, 16
 _USUAL_EPISODES = 64  # of a gradient in `optimize`
 _GRADIENT_COST = 4  # of an episode, beside playing it
+_COMPARED_ON = 8  # times as many episodes as a gradient has
+_FEWEST_ITERATIONS = 100  # of a start that follows a gradient
 _RUN = 2**31  # the seed of the scored episodes, which no search or training has
 
 
@@ -89,12 +91,17 @@ def _seconds_per_episode(env: Environment) -> float:
 def _affordable(env: Environment, episodes: float) -> dict[str, Any]:
     """Options of `optimize`, where its defaults would take longer than playing so many episodes."""
     each = _FEW_EPISODES if is_random(env) else _USUAL_EPISODES if has_noise(env) else 1
+    # On a channel with `values`, an iteration plays every pulse that differs in one sample.
+    neighbours = env.horizon * sum(len(values) for values in env.action_values if values)
+    played = neighbours * (_COMPARED_ON * each if is_random(env) else each)
+    if played * _FEWEST_ITERATIONS > episodes:
+        return {"starts": 1, "iterations": max(1, int(episodes / played)), "episodes": each}
     usual = 300 * _USUAL_EPISODES / each if is_random(env) else 150 if has_noise(env) else 1000
     iterations = int(episodes / _GRADIENT_COST / each)
     if iterations >= 4 * usual:
         return {}
     starts = int(np.clip(iterations // 300, 1, 4))
-    limit = int(np.clip(iterations // starts, 100, 1000))
+    limit = int(np.clip(iterations // starts, _FEWEST_ITERATIONS, 1000))
     return {"starts": starts, "iterations": limit, "episodes": each}
 
 
