@@ -41,7 +41,7 @@ def test_a_drawn_parameter_weighs_an_estimated_reward_and_can_be_swept(tmp_path)
     env = ParameterRandomization(make(reward_shots=10**4), {"w": Uniform(0.5)})
     state, rewards = env.rollout(np.ones((1, 1)), KEY)
     assert abs(state.offsets["w"]) > 0.01
-    assert rewards[0] == pytest.approx(-31 * (1 + state.offsets["w"]), abs=0.05)
+    assert rewards[0] == pytest.approx(-31 * (1 + float(state.offsets["w"])), abs=0.05)
     swept = sweep(make(), np.ones((1, 1)), {"w": (0, 2, 3)}, "field")
     np.testing.assert_allclose(swept.values, [0, -31, -62], atol=1e-12)
 
