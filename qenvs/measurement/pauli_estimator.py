@@ -180,7 +180,7 @@ class PauliEstimator:
         self._places: dict[str, np.ndarray] = {}  # of its eigenvalues, among all that are counted
         for name, values in self.eigenvalues.items():
             self._places[name] = places = len(weighed) + np.arange(len(values))
-            weighed += [(rows[name], *each) for each in zip(places, values, strict=True)]
+            weighed += [(rows[name], *each) for each in zip(places.tolist(), values, strict=True)]
         self._size = column = len(weighed)
         marginals: Entries = []
         joint = 0

@@ -48,8 +48,9 @@ class RewardEstimator:
         self._estimator = None
         if self._operators:
             groups = [[name] for name in self._operators]
-            design = (self._operators, groups, {}, sampler, shots)
-            self._estimator = estimator_for(episode.engine, task.model.space.sites, *design)
+            self._estimator = estimator_for(
+                episode.engine, task.model.space.sites, self._operators, groups, {}, sampler, shots
+            )
         self.cost = shots * (len(self._chances) + len(self._operators))
 
     def __reduce__(self) -> tuple[Any, ...]:

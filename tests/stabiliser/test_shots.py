@@ -117,8 +117,9 @@ def assert_drawn_from(found, values, chances):
     assert np.minimum(*tails).min() > 1e-5
 
 
-def test_one_shot_follows_the_born_rule_and_observables_are_independent(make):
-    seen = first_observations(make(shots=1))
+@pytest.mark.parametrize("n", [40, pytest.param(8, marks=pytest.mark.slow, id="amplitudes")])
+def test_one_shot_follows_the_born_rule_and_observables_are_independent(make, n):
+    seen = first_observations(make(n=n, shots=1))
     for name, found in seen.items():
         assert_drawn_from(found, *born(name))
     noisy = np.corrcoef([found for found in seen.values() if found.std() > 1e-9])

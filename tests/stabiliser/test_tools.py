@@ -14,7 +14,7 @@ from qenvs.distributions import Uniform
 from qenvs.plotting import plot_episode
 from qenvs.robust import episodes, evaluate, sweep
 from qenvs.robust.ranges import metric_range
-from qenvs.wrappers import AutoResetBatch, ControlErrors, ParameterRandomization
+from qenvs.wrappers import AutoResetBatch, ControlErrors, ObservationModel, ParameterRandomization
 from qenvs_gen.project.measuring import _affordable
 from tests.stabiliser.test_shots import load
 from tests.support import cli
@@ -111,3 +111,15 @@ def test_show_abridges_what_its_json_lists(tmp_path, monkeypatch):
 def test_a_baseline_search_plays_no_more_pulses_than_it_can_afford():
     effort = _affordable(qenvs.make(ENCODER, r=3), episodes=1000)
     assert (effort["starts"], effort["iterations"]) == (1, 1000 // (24 * 2 * 7))
+
+
+@pytest.mark.slow
+def test_a_small_tableau_gives_its_ket_to_shots_and_probabilities():
+    env = ObservationModel(qenvs.make(ENCODER, r=3).unwrapped, "expectations", shots=50)
+    on_amplitudes = qenvs.make(ENCODER, r=3, shots=50)
+    assert env.episode.engine.describe() != on_amplitudes.episode.engine.describe()
+    state, seen = env.reset(KEY)
+    np.testing.assert_allclose(seen.observation, on_amplitudes.reset(KEY)[1].observation)
+    # |0...0⟩ meets the 4 checks of Z, and each of the 3 of X is a fair coin.
+    met = env.outcome_probabilities(state.qstate)[-1]
+    np.testing.assert_allclose(met, np.array([0, 0, 0, 0, 1, 3, 3, 1]) / 8, atol=1e-12)
