@@ -19,7 +19,8 @@ class Allowance(NamedTuple):
 
 def allowance(prop: Property, tested: TaskUnderTest, profile: Profile) -> Allowance:
     """Episodes give way first, then examples. Thresholds follow the count, so the risk stays."""
-    if tested.episode.engine.hides_draws and prop.name not in _WITHOUT_A_DENSITY_MATRIX:
+    prop = prop.suited_to(tested)
+    if tested.hides_draws and not tested.is_circuit and prop.name not in _WITHOUT_A_DENSITY_MATRIX:
         return Allowance(0, 0, "the task cannot be made without trajectories")
     if reason := next(filter(None, (need(tested) for need in prop.needs)), None):
         return Allowance(0, 0, reason)

@@ -31,6 +31,8 @@ def listing(tested: TaskUnderTest) -> Callable[..., dict[str, Array]]:
         if tested.task.outcome_names:
             for name, leaf in {"stages": keys.outcome_key, "monitors": keys.monitor_key}.items():
                 found[f"outcomes of {name}"] = jax.vmap(leaf, (None, None, 0))(key, t, places)
+        if tested.hides_draws:
+            found["hidden draws"] = jax.vmap(keys.hidden_key, (None, None, 0))(key, t + 1, places)
         return found | {f"drift of {name}": keys.drift_key(key, name, t) for name in tested.noise}
 
     def of_episode(key: Array, steps: Array) -> dict[str, Array]:

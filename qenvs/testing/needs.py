@@ -1,11 +1,15 @@
 """Why a property may not apply. Each gives the reason, or None where it does apply."""
 
+from collections.abc import Sequence
+
 from qenvs.definition.boundary import shown_outcome
 from qenvs.definition.stages import MeasureStage
 from qenvs.envs.differentiability import omitted_term
 from qenvs.expressions.deferred import symbols_of
-from qenvs.testing.task_under_test import TaskUnderTest
+from qenvs.testing.task_under_test import TaskUnderTest, per_task
+from qenvs.wrappers import ObservationModel
 
+SHOTS = 1_000  # of an estimate in a statistical comparison
 _DENSE_STATES = 1_024
 _DENSE_ENTRIES = 2_500_000
 
@@ -30,9 +34,32 @@ def the_time_mode(tested: TaskUnderTest) -> str | None:
 
 
 def shots(tested: TaskUnderTest) -> str | None:
-    return (
-        "a task that measures takes no shots" if tested.task.outcome_names else observables(tested)
-    )
+    if tested.task.outcome_names:
+        return "a task that measures takes no shots"
+    if tested.hides_draws:
+        return "a task with trajectories takes no shots"
+    if (reason := observables(tested)) or not tested.is_circuit:
+        return reason
+    refusals = (refused_shots(tested, [name]) for name in tested.task.all_observables)
+    return "no observable can take shots on its tableau" if all(refusals) else None
+
+
+@per_task
+def refused_shots(tested: TaskUnderTest, names: Sequence[str]) -> bool:
+    try:
+        ObservationModel(tested.env, "expectations", SHOTS, observables=names)
+    except ValueError:
+        return True
+    return False
+
+
+def chance(tested: TaskUnderTest) -> str | None:
+    return None if tested.hides_draws else outcomes(tested)
+
+
+def no_hidden_draws(tested: TaskUnderTest) -> str | None:
+    reason = "with hidden draws no record is replayed; `born` and `mean-state` test its law"
+    return reason if tested.hides_draws else None
 
 
 def outcomes(tested: TaskUnderTest) -> str | None:
@@ -62,3 +89,7 @@ def a_dense_state(tested: TaskUnderTest) -> str | None:
 def dense_operators(tested: TaskUnderTest) -> str | None:
     too_large = tested.space.size > _DENSE_STATES
     return f"{tested.space.size:,} states are too many for dense matrices" if too_large else None
+
+
+def spectra(tested: TaskUnderTest) -> str | None:
+    return None if tested.is_circuit else dense_operators(tested)

@@ -53,7 +53,8 @@ class Property:
     be replayed. `at` says which arguments the default profile tries; a thorough run tries all,
     unless the property is "fixed" to the defaults. `effort` gives its share of the examples, and
     `work` the operations that one of them takes. With `sampling`, the test also gets the keyword
-    `episodes`: as many as the profile's work allows.
+    `episodes`: as many as the profile's work allows. `on_a_tableau` takes its place where a task
+    runs as a stabiliser circuit.
     """
 
     name: str
@@ -65,6 +66,11 @@ class Property:
     effort: Callable[[TaskUnderTest], float] = lambda _: 1.0
     work: Callable[[TaskUnderTest], float] = lambda _: 0.0
     sampling: Sampling | None = None
+    on_a_tableau: "Property | None" = None
+
+    def suited_to(self, tested: TaskUnderTest) -> "Property":
+        """The form of it that is tried on this task."""
+        return self.on_a_tableau if self.on_a_tableau and tested.is_circuit else self
 
 
 def holds(name: str, examples: Any, **options: Any) -> Callable[[Callable[..., Any]], Property]:

@@ -130,6 +130,8 @@ def _search(subject: Subject, prop: Property, profile: Profile, seed: int) -> Re
     if not chosen:
         return Result(subject, prop, "skipped", allowed[variants[0]].note)
     if prop.at != "all" and not profile.is_thorough:
+        # A smaller circuit may run on amplitudes, which are not what its users get.
+        chosen = [t for t in chosen if t.is_circuit >= variants[0].is_circuit] or chosen
         chosen = [tested for tested in chosen if tested.is_small] or chosen
         chosen = chosen[:2][-1:] if prop.at == "drawn" else chosen[:1]
     tried: list[Result] = []
@@ -160,6 +162,7 @@ def _shortfalls(
 def _keywords(
     prop: Property, tested: TaskUnderTest, profile: Profile, seed: int, allowed: Allowance
 ) -> dict[str, st.SearchStrategy]:
+    prop = prop.suited_to(tested)
     sample = {"episodes": st.just(allowed.episodes)} if prop.sampling else {}
     return {**prop.examples(tested, profile, seed), **sample}
 
@@ -200,7 +203,9 @@ class _Failed(Exception):
 def _attempt(subject: Subject, prop: Property, example: Mapping[str, Any]) -> Result:
     drawn = {name: value for name, value in example.items() if name != "arguments"}
     try:
-        warning = prop.test(subject.bench(example.get("arguments", {})), **drawn)
+        tested = subject.bench(example.get("arguments", {}))
+        prop = prop.suited_to(tested)
+        warning = prop.test(tested, **drawn)
     except TooMuchWork:
         warning = "An example was left out, since its reference would take too long."
     except AssertionError as error:

@@ -13,9 +13,12 @@ from qenvs.definition.task import Noise
 from qenvs.distributions import Distribution, Normal, TruncatedNormal
 from qenvs.envs import Environment
 from qenvs.measurement.outcomes import are_same
+from qenvs.operators.qubits.forms import PauliForm
 from qenvs.operators.tensor import Tensor
 from qenvs.testing import needs, reference, strategies
 from qenvs.testing.budget import compiled
+from qenvs.testing.circuits import observables
+from qenvs.testing.circuits.walk import form_of
 from qenvs.testing.property import Profile
 from qenvs.testing.pytrees import with_fields
 from qenvs.testing.task_under_test import Played, Pulse, TaskUnderTest, per_task, played
@@ -33,6 +36,12 @@ def _declared(tested: TaskUnderTest, name: str) -> Tensor:
 def distinct(tested: TaskUnderTest, names: Sequence[str]) -> list[str]:
     """Leave out repeats of one operator, and those that read a draw: shots refuse both."""
     operators = {name: _declared(tested, name) for name in names}
+    if tested.is_circuit:  # it may have a thousand, too many to compare in pairs
+        first: dict[frozenset, str] = {}
+        for name in (name for name, operator in operators.items() if operator.is_constant):
+            terms = form(tested, name).words.items()
+            first.setdefault(frozenset((w, f"{np.real(np.array(c)):.9g}") for w, c in terms), name)
+        return list(first.values())
     kept: list[str] = []
     for name, operator in operators.items():
         if operator.is_constant and not any(are_same(operator, operators[k]) for k in kept):
@@ -42,8 +51,27 @@ def distinct(tested: TaskUnderTest, names: Sequence[str]) -> list[str]:
 
 @per_task
 def measured(tested: TaskUnderTest) -> list[str]:
-    task = tested.task
-    return distinct(tested, task.default_observables) or distinct(tested, [*task.all_observables])
+    def possible(listed: Sequence[str]) -> list[str]:
+        names = [] if tested.hides_draws else distinct(tested, listed)
+        if tested.is_circuit and not needs.shots(tested) and needs.refused_shots(tested, names):
+            return [name for name in names if not needs.refused_shots(tested, [name])]
+        return names
+
+    return possible(tested.task.default_observables) or possible([*tested.task.all_observables])
+
+
+@per_task
+def form(tested: TaskUnderTest, name: str) -> PauliForm:
+    return form_of(_declared(tested, name), tested.space)
+
+
+@per_task
+def eigenvalues(tested: TaskUnderTest, name: str) -> tuple[np.ndarray | None, float]:
+    """With their resolution. Those of a long sum on a tableau may be too many to list."""
+    if not tested.is_circuit:
+        return spectrum(tested, name).values, spectrum(tested, name).resolution
+    own = form(tested, name)
+    return observables.eigenvalues(own), 1e-9 * float(np.abs(np.array([*own.words.values()])).sum())
 
 
 @per_task

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from qenvs.definition.stages import MeasureStage
 from qenvs.envs import Environment, TimeStep
@@ -31,7 +32,7 @@ class Midway(NamedTuple):
 
     state: EpisodeState
     step: int
-    density: np.ndarray
+    observation: ArrayLike
     actions: np.ndarray  # from this step on
 
 
@@ -53,8 +54,7 @@ def midway(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int) -> Midway:
     """Stop at `step`, or at the last step of an episode that ends before it."""
     states, timesteps = tested.play(pulse, seed)
     step = min(step, int(states.step[-1]) - 1)
-    density = reference.density(tested.dense(timesteps.observation[step]))
-    return Midway(at(states, step), step, density, tested.actions(pulse)[step:])
+    return Midway(at(states, step), step, timesteps.observation[step], tested.actions(pulse)[step:])
 
 
 def dense_step(
@@ -95,14 +95,14 @@ def stepped(
     tested: TaskUnderTest, states: EpisodeState, actions: np.ndarray, readings: Named
 ) -> tuple[EpisodeState, TimeStep]:
     """Take a step from each of a batch of states, replaying the `readings`."""
-    size = batch_size(tested.entries, tested.cost)
+    size = batch_size(tested.numbers, tested.cost)
     step = jax.vmap(functools.partial(replayed, tested.env))
     program = tested.once("stepped", lambda: compiled(step, tested.steps * tested.cost))
-    return in_batches(program, size, states, actions, readings)
+    return in_batches(program, size, states, actions, tested.tape(readings))
 
 
 def most_records(tested: TaskUnderTest) -> int:
-    return int(min(_MOST_RECORDS, WORK / 8 / tested.cost, _MOST_NUMBERS / tested.entries))
+    return int(min(_MOST_RECORDS, WORK / 8 / tested.cost, _MOST_NUMBERS / tested.numbers))
 
 
 @per_task

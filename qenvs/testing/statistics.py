@@ -12,6 +12,7 @@ import numpy as np
 Columns = dict[str, np.ndarray]
 FALSE_ALARM = 1e-15
 _TAIL = 2.0 ** -np.arange(5, 13)
+_MOST_PAIRED = 256  # events
 _LEVELS = np.concatenate([np.arange(1, 16) / 16, _TAIL, 1 - _TAIL])
 
 
@@ -49,7 +50,7 @@ class Estimates:
     def __init__(
         self, found: np.ndarray, values: np.ndarray, chances: np.ndarray, shots: int
     ) -> None:
-        self.found, self.shots, self.mean = found, shots, chances @ values
+        self.found, self.values, self.shots, self.mean = found, values, shots, chances @ values
         self.variance, self.fourth = (chances @ (values - self.mean) ** n for n in (2, 4))
         self.reach, self.rounding = abs(values - self.mean).max(), 1e-10 * abs(values).max()
 
@@ -125,6 +126,44 @@ def assert_independent(columns: Columns, others: Columns | None = None) -> None:
         raise AssertionError(
             f"The noise of {names[owners[first]]} depends on that of {names[owners[second]]}."
         )
+
+
+def assert_alike(columns: Columns, count: int, where: str, seed: int) -> None:
+    """The first `count` rows have the law of the others, which are a reference's.
+
+    A column has few values. Compares how often each comes, alone and in pairs, and how many rare
+    ones come together. Given an event's total, its count in the first rows is hypergeometric.
+    """
+    events = {}
+    for name, values in columns.items():
+        distinct, counts = np.unique(values.round(9), return_counts=True)
+        if np.isnan(distinct).any():
+            raise AssertionError(f"In {where}, {name} is no number.")
+        for value in np.delete(distinct, counts.argmax())[:4]:
+            events[f"{name} is {value:g}"] = values.round(9) == value
+    if not events:
+        return
+    paired = some_of(events, _MOST_PAIRED, seed)
+    if rare := [marks for marks in events.values() if marks.mean() < 0.4]:
+        number = np.sum(rare, axis=0)
+        for level in np.unique(np.quantile(number, [0.1, 0.3, 0.5, 0.7, 0.9], method="lower")):
+            events[f"over {level} of {len(rare)} rare values come"] = number > level
+    names, marks = list(paired), np.array(list(paired.values()), np.float32)
+    every = np.array(list(events.values()))
+    parts = np.s_[:, :count], np.s_[:, count:]
+    alone = [every[part].mean(axis=1) for part in parts]
+    in_pairs = [marks[part] @ marks[part].T / marks[part].shape[1] for part in parts]
+    share = count / every.shape[1]
+    for labels, (found, expected) in ((list(events), alone), (names, in_pairs)):
+        pooled = share * found + (1 - share) * expected
+        limits = allowed(pooled * (1 - pooled), 1.0, count) / (1 - share)
+        for place in np.argwhere(abs(found - expected) > limits)[:1]:
+            what, at = " and ".join(labels[k] for k in place), tuple(place)
+            raise AssertionError(
+                f"In {where}, {what} in a share {found[at]:.4g} of {count:,} episodes, but in "
+                f"{expected[at]:.4g} of the reference's. Chance explains a difference of "
+                f"{limits[at]:.2g} at most."
+            )
 
 
 def some_of(columns: Columns, most: int, seed: int) -> Columns:

@@ -65,7 +65,8 @@ class Subject:
         if (profile, seed) not in self._variants:
             chosen = [self.bench({})]
             waiting = sorted(self._drawn(profile, seed), key=len, reverse=True)
-            if chosen[0].task.outcome_names:  # slow to plan, and often open at any arguments
+            # These are slow to plan, and often open, or closed, at any arguments.
+            if chosen[0].task.outcome_names or chosen[0].is_circuit:
                 waiting = waiting[: _TRIES * profile.variants]
             spare: list[TaskUnderTest] = []
             while waiting and len(chosen) <= profile.variants:

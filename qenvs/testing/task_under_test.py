@@ -8,11 +8,14 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 import jax
 import numpy as np
 from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
 from jax.typing import ArrayLike
 
+from qenvs.engines.base import CircuitEngine
 from qenvs.envs import Environment, TimeStep
 from qenvs.envs.episode import EpisodeState
 from qenvs.envs.loop import prepended, run_steps
+from qenvs.envs.outcomes import ALL
 from qenvs.envs.replay import replaying
 from qenvs.envs.task import TaskEnvironment
 from qenvs.expressions.deferred import Symbol
@@ -44,7 +47,8 @@ class TaskUnderTest:
         self, make: Callable[..., Environment], arguments: Mapping[str, Any], noisy: bool = False
     ) -> None:
         self.make, self.arguments, self._whole = make, dict(arguments), make(**arguments)
-        if self._whole.planned and self._whole.planned.task.trajectories:
+        own = self._whole.planned
+        if own and own.task.trajectories and not isinstance(own.engine, CircuitEngine):
             # The properties are those of the density matrix, to which one of them holds the kets.
             unsampled = functools.partial(make, trajectories=False)
             with contextlib.suppress(TypeError, ValueError):
@@ -62,8 +66,12 @@ class TaskUnderTest:
         )
         self.env, self.episode, self.task = env, env.episode, env.task
         self.space, self.is_open = self.task.model.space, self.task.physics.is_open
+        self.is_circuit = isinstance(env.episode.engine, CircuitEngine)
+        self.hides_draws = env.episode.engine.hides_draws
         self.is_map = env.observation_kind != "state"
         self.entries = env.observation_dim - 1 - env.appended_dim
+        # About as many numbers as a step's results hold.
+        self.numbers = self.entries or len(self.space.sites) ** 2 // 8 + len(env.outcome_names)
         self.is_small = self.entries <= _SMALL
         self._made: dict[Hashable, Any] = {}
 
@@ -78,18 +86,21 @@ class TaskUnderTest:
         """The work of one step."""
         return self.work_of(self.env.step)
 
-    def work_of(self, step: Callable[[EpisodeState, Array], object]) -> float:
-        """The work of a function of a state and an action."""
+    def work_of(self, step: Callable[[EpisodeState, Array], object], prune: bool = False) -> float:
+        """The work of a function of a state and an action; with `prune`, of its results alone."""
         try:
             state = jax.eval_shape(self.env.reset, episode_keys(0, 1)[0])[0]
-            return work_of(jax.make_jaxpr(step)(state, self.env.action_high))
+            program = jax.make_jaxpr(step)(state, self.env.action_high).jaxpr
+            return work_of(
+                dce_jaxpr(program, [True] * len(program.outvars))[0] if prune else program
+            )
         except Exception:  # an example raises the same, and reports it as a finding
             return 1.0
 
     @functools.cached_property
     def steps(self) -> int:
         """How far an episode is followed."""
-        affordable = min(_MOST_NUMBERS / self.entries, WORK / 4 / self.cost)
+        affordable = min(_MOST_NUMBERS / self.numbers, WORK / 4 / self.cost)
         return max(1, min(self.env.horizon, MOST_STEPS, int(affordable)))
 
     @functools.cached_property
@@ -119,6 +130,18 @@ class TaskUnderTest:
     def actions(self, pulse: Pulse) -> np.ndarray:
         return stretched(pulse, self.steps)
 
+    def stirred(self, pulse: Pulse, seed: int) -> Pulse:
+        """With random actions in most steps, since a few held gates make a trivial circuit."""
+        random, actions = np.random.default_rng([seed, 2]), self.actions(pulse)
+        drawn = random.uniform(self.env.action_low, self.env.action_high, actions.shape)
+        return np.where(random.random((len(actions), 1)) < 0.75, drawn, actions).tolist()
+
+    def tape(self, readings: Named) -> Named:
+        """A record as the episode replays it."""
+        if not (readings and self.episode.recorder.in_a_row):
+            return readings
+        return {ALL: np.stack([readings[name] for name in self.task.outcome_names], axis=-1)}
+
     def play(
         self, pulse: Pulse, seed: int = 0, draws: Named | None = None, readings: Named | None = None
     ) -> Played:
@@ -128,7 +151,9 @@ class TaskUnderTest:
             return played(self.env, actions, self.env.reset(key, draws), readings)
 
         program = self.once("play", lambda: compiled(episode, self.steps * self.cost))
-        return program(self.actions(pulse), episode_keys(seed, 1)[0], draws, readings or {})
+        return program(
+            self.actions(pulse), episode_keys(seed, 1)[0], draws, self.tape(readings or {})
+        )
 
     def dense(self, observations: ArrayLike) -> np.ndarray:
         """The ket, density matrix or map that each "state" observation shows."""

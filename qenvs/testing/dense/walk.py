@@ -76,6 +76,9 @@ class DenseStep:
         self.known |= reference.kept(task, reference.starts(task, drawn)) | drawn
         self.coarseness = 0.0  # how far a threshold between two points of a lattice moves a mean
         self._instruments: dict[tuple, DenseInstrument] = {}
+        self._evolutions = {p: s for p, s in enumerate(self.stages) if isinstance(s, EvolveStage)}
+        waits = ((stage.evolve, stage.when) for stage in self._evolutions.values())
+        self.has_a_steady_clock = not symbols_of(*itertools.chain(*waits))
 
     def followed(self, state: np.ndarray, readings: Mapping[str, Any] | None) -> Followed:
         """Conditioned on the `readings`, for a task without monitors. None only counts the work."""
@@ -88,7 +91,7 @@ class DenseStep:
                 if length := self._length(stage, known):
                     evolution = MasterEquation(self.task.model, known, length, self.meter)
                     states = evolution.of(states, {}, 1e-12)
-                known = self._later(place, known)
+                known = self.later(place, known)
             elif isinstance(stage, SetStage):
                 known = self._set(stage, known)
             elif isinstance(stage, MeasureStage) and readings is None:
@@ -118,7 +121,7 @@ class DenseStep:
                 read = {
                     Symbol("outcome", m.name): readings[m.name] for m in self.task.model.monitors
                 }
-                known = self._later(place, known) | read
+                known = self.later(place, known) | read
             elif isinstance(stage, MeasureStage):
                 known = known | {Symbol("outcome", stage.name): readings[stage.name]}
         return {name: known[Symbol("variable", name)] for name in self.task.variables}
@@ -149,7 +152,7 @@ class DenseStep:
         found = [(self.known, 1.0)]
         for place, stage in enumerate(self.stages):
             if isinstance(stage, EvolveStage):
-                found = [(self._later(place, known), volume) for known, volume in found]
+                found = [(self.later(place, known), volume) for known, volume in found]
             elif isinstance(stage, SetStage) and deciding(self.task, place + 1):
                 found = [(self._set(stage, known), volume) for known, volume in found]
             elif isinstance(stage, MeasureStage):
@@ -209,7 +212,7 @@ class DenseStep:
         pieces = np.tensordot(inverse, means.reshape(len(grid), *states.shape), 1)
         if any(monitor.monitor == "homodyne" for monitor in parted):
             self.coarseness += abs(np.trace(pieces[:, 0], axis1=1, axis2=2)).max()
-        later, passed = self._later(place, known), known[TIME] - self.t
+        later, passed = self.later(place, known), known[TIME] - self.t
         for values, piece in zip(itertools.product(*signals), pieces, strict=True):
             phases, outcomes = np.ones(len(states), complex), {}
             for monitor, signal in zip(parted, values, strict=True):
@@ -233,13 +236,12 @@ class DenseStep:
     def _length(self, stage: Any, known: Known) -> float:
         return max(number(stage.evolve, known), 0.0) if self._is_due(stage, known) else 0.0
 
-    def _later(self, place: int, known: Known) -> Known:
+    def later(self, place: int, known: Known) -> Known:
         """After the evolution at `place`."""
-        evolutions = {p: s for p, s in enumerate(self.stages) if isinstance(s, EvolveStage)}
-        if any(symbols_of(stage.evolve, stage.when) for stage in evolutions.values()):
+        if not self.has_a_steady_clock:
             return known | {TIME: known[TIME] + self._length(self.stages[place], known)}
         # A steady clock is a product, as in the episode, so that `when: t >= 0.3` agrees.
-        lengths = {p: self._length(stage, known) for p, stage in evolutions.items()}
+        lengths = {p: self._length(stage, known) for p, stage in self._evolutions.items()}
         left = sum(length for p, length in lengths.items() if p > place)
         return known | {TIME: (self.index + 1) * sum(lengths.values()) - left}
 

@@ -16,6 +16,7 @@ from jax.typing import ArrayLike
 from qenvs.envs.episode import EpisodeState
 from qenvs.testing import leaf_keys, needs, reference, set_ups, single_steps, statistics
 from qenvs.testing.budget import Meter, compiled
+from qenvs.testing.properties import circuit_laws
 from qenvs.testing.property import DEFAULT, Sampling, SharedSample, drawing, holds
 from qenvs.testing.pytrees import in_batches, with_fields
 from qenvs.testing.statistics import Columns
@@ -125,14 +126,14 @@ _sample = SharedSample(
 )
 
 
-@_sample.holds("born")
+@_sample.holds("born", on_a_tableau=circuit_laws.born)
 def born(means: _Means) -> None:
     """The outcomes of a step follow the Born rule, alone and in pairs."""
     for comparison in means.outcomes:
         statistics.assert_mean(*comparison)
 
 
-@_sample.holds("mean-state")
+@_sample.holds("mean-state", on_a_tableau=circuit_laws.mean_state)
 def mean_state(means: _Means) -> None:
     """The mean of the conditioned states is the unconditioned evolution, and each state goes with
     its outcomes as it should."""
@@ -177,6 +178,7 @@ def long_steps(tested: TaskUnderTest, **example: Any) -> None:
     at="drawn",
     effort=lambda _: 1 / 3,
     sampling=Sampling(lambda tested: 2 * _step_work(tested)),
+    on_a_tableau=circuit_laws.outcome_noise,
 )
 def outcome_noise(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int, episodes: int) -> None:
     """From one state, outcomes are independent of those of other steps and episodes, and of every
@@ -230,10 +232,11 @@ def _reference(
     """The mean of each of `_waves` times ρ, and how far a right task may lie from them."""
     meter = Meter(single_steps.EXAMPLE_WORK)
     step = single_steps.dense_step(tested, start.state, start.actions[0], meter)
-    means = step.averaged(start.density, frequencies, _LATTICES[0])
+    density = reference.density(tested.dense(start.observation))
+    means = step.averaged(density, frequencies, _LATTICES[0])
     slack = 1e-5 + step.coarseness / 2
     if step.coarseness:
-        other = step.averaged(start.density, frequencies, _LATTICES[1])
+        other = step.averaged(density, frequencies, _LATTICES[1])
         slack += np.linalg.norm(means - other, "nuc", axis=(1, 2)).max()
     if tested.task.model.monitors:
         slack += max(_MONITORED, tested.episode.tolerance or 0)

@@ -10,6 +10,7 @@ from qenvs.testing.properties import (
     replays,
     return_gradient,
     sampled_kets,
+    shot_counts,
     shot_noise,
     shown_and_fixed,
     transformations,
@@ -18,12 +19,13 @@ from qenvs.testing.properties import (
 from qenvs.testing.property import Property
 
 _MODULES = (
-    *(declared, episode_physics, transformations, shot_noise, born_rule, replays, return_gradient),
-    *(sampled_kets, drawn_values, shown_and_fixed, kept_values, drifting, under_wrappers),
+    *(declared, episode_physics, transformations, shot_counts, shot_noise, born_rule, replays),
+    *(return_gradient, sampled_kets, drawn_values, shown_and_fixed, kept_values, drifting),
+    under_wrappers,
 )
 PROPERTIES: dict[str, Property] = {
     value.name: value
     for module in _MODULES
-    for value in vars(module).values()
-    if isinstance(value, Property)
+    for name, value in vars(module).items()
+    if isinstance(value, Property) and not name.startswith("_")
 }

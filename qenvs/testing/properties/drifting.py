@@ -17,7 +17,7 @@ from qenvs.testing import leaf_keys, single_steps, statistics, strategies
 from qenvs.testing.budget import compiled
 from qenvs.testing.dense.walk import read_by
 from qenvs.testing.drift_laws import DriftLaw, Known
-from qenvs.testing.properties import episode_physics
+from qenvs.testing.properties import circuit_laws, episode_physics
 from qenvs.testing.property import Sampling, SharedSample, drawing, holds
 from qenvs.testing.pytrees import in_batches, with_fields
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, per_task
@@ -103,7 +103,7 @@ class _Offsets:
         self.steps, self.is_fair = _steps(tested), _is_fair(tested)
         size = min(_BATCH, max(1, _BATCH_NUMBERS // _size(tested)))
         if not self.is_fair:
-            size = min(size, single_steps.batch_size(tested.entries))
+            size = min(size, single_steps.batch_size(tested.numbers))
         draw = functools.partial(
             _times_and_offsets(tested), strategies.stretched(pulse, self.steps)
         )
@@ -209,12 +209,35 @@ def independence(sample: _Offsets) -> None:
     statistics.assert_fresh(columns, sample.others)
 
 
+def _a_point(tested: TaskUnderTest, *rest: Any) -> Any:
+    return drawing("pulse", "step", "seed")(tested.noisy, *rest)
+
+
+def _a_noisy_circuit(tested: TaskUnderTest) -> str | None:
+    return None if tested.noisy.is_circuit else "with its drifts it is no stabiliser circuit"
+
+
 @holds(
     "drift-propagator",
-    lambda tested, *rest: drawing("pulse", "step", "seed")(tested.noisy, *rest),
+    _a_point,
+    needs=[_a_drift, _a_noisy_circuit],
+    effort=lambda _: 1 / 3,
+    work=lambda tested: circuit_laws.reference_work(tested.noisy),
+    sampling=Sampling(lambda tested: circuit_laws.SAMPLING.work(tested.noisy)),
+)
+def _of_a_circuit(tested: TaskUnderTest, **example: Any) -> None:
+    """A step has the law that a plain stabiliser simulation gives it at the reported offsets."""
+    sample = circuit_laws.samples(tested.noisy, **example)
+    circuit_laws.compare(sample, sample.everything)
+
+
+@holds(
+    "drift-propagator",
+    _a_point,
     needs=[_a_drift, _a_reference],
     at="defaults",
     work=lambda tested: episode_physics.propagator.work(tested.noisy),
+    on_a_tableau=_of_a_circuit,
 )
 def propagator(tested: TaskUnderTest, **example: Any) -> None:
     """Each step agrees with the dense reference at the offsets that it reports."""

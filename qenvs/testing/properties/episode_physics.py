@@ -18,6 +18,7 @@ from qenvs.operators.spectra import block_eigh
 from qenvs.testing import needs, reference, single_steps
 from qenvs.testing.budget import Meter, compiled
 from qenvs.testing.dense.walk import DenseStep
+from qenvs.testing.properties import circuit_states
 from qenvs.testing.property import drawing, holds, playing
 from qenvs.testing.pytrees import assert_close, at, require
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, per_task
@@ -46,7 +47,7 @@ def _reference_work(tested: TaskUnderTest) -> float:
     return _WINDOW * reference.stepper_work(task, limits, tested.typical)
 
 
-@_of_an_episode("conserved", _a_point)
+@_of_an_episode("conserved", _a_point, on_a_tableau=circuit_states.conserved)
 def conserved(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """A state stays normalised, Hermitian and positive. A map stays unitary, or completely
     positive and trace-preserving."""
@@ -69,7 +70,7 @@ def conserved(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> 
         require(lowest >= -TOLERANCE, f"The {form} is not positive: an eigenvalue is {lowest:.3g}.")
 
 
-@_of_an_episode("quantities", _a_point)
+@_of_an_episode("quantities", _a_point, on_a_tableau=circuit_states.quantities)
 def quantities(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """Fidelity, leakage and purity lie in [0, 1], and ergotropy between 0 and the energy above the
     ground. Each observable in `info` is Tr[O ρ]."""
@@ -123,6 +124,7 @@ def gains(tested: TaskUnderTest, pulse: Pulse) -> None:
     _a_point,
     needs=[needs.a_dense_state, needs.dense_operators, _no_monitor],
     work=lambda tested: playing(1)(tested) + _reference_work(tested),
+    on_a_tableau=circuit_states.propagator,
 )
 def propagator(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int = 0) -> None:
     """The propagator agrees with dynamiqs on the whole space. Stages agree with dense matrices,

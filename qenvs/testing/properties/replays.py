@@ -9,6 +9,7 @@ from qenvs.expressions.deferred import TIME, Symbol
 from qenvs.testing import needs, single_steps
 from qenvs.testing.budget import TooMuchWork, compiled
 from qenvs.testing.dense.walk import read_by
+from qenvs.testing.properties import circuit_states
 from qenvs.testing.property import drawing, holds, playing
 from qenvs.testing.pytrees import assert_close, assert_same, at, with_fields
 from qenvs.testing.task_under_test import Pulse, TaskUnderTest, episode_keys
@@ -30,13 +31,18 @@ def _can_be_listed(tested: TaskUnderTest) -> str | None:
     return None if is_few else "one step has too many records to list"
 
 
-@_replaying("replay", drawing("pulse", "seed"), needs=[needs.measure_stages, needs.a_dense_state])
+@_replaying(
+    "replay",
+    drawing("pulse", "seed"),
+    needs=[needs.measure_stages, needs.no_hidden_draws, needs.a_dense_state],
+)
 def replay(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     """A replayed record gives the states, rewards and log-probability of the episode that drew
     it, whatever the key."""
     (states, timesteps), actions, env = tested.play(pulse, seed), tested.actions(pulse), tested.env
     before, after = at(states, slice(-1)), at(states, slice(1, None))
-    record = {s.name: env.outcomes(after)[s.name] for s in single_steps.measures(tested)}
+    read = env.outcomes(after)
+    record = {s.name: read[s.name] for s in single_steps.measures(tested)}
     if not tested.task.model.monitors:  # which are still drawn from the key
         before = with_fields(before, key=episode_keys(seed + 1, len(actions)))
     again, shown = single_steps.stepped(tested, before, actions, record)
@@ -56,6 +62,7 @@ def replay(tested: TaskUnderTest, pulse: Pulse, seed: int) -> None:
     "total-probability",
     drawing("pulse", "step", "seed"),
     needs=[needs.measure_stages, needs.dense_operators, _can_be_listed],
+    on_a_tableau=circuit_states.total_probability,
 )
 def total_probability(tested: TaskUnderTest, pulse: Pulse, step: int, seed: int) -> None:
     """The probabilities of all records of a few steps sum to 1; weak readings are integrated."""

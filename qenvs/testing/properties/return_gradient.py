@@ -56,7 +56,7 @@ def _continuous_controls(tested: TaskUnderTest) -> str | None:
 
 
 def _can_list(tested: TaskUnderTest) -> bool:
-    if tested.task.model.monitors or needs.dense_operators(tested):
+    if tested.task.model.monitors or tested.is_circuit or needs.dense_operators(tested):
         return False
     return single_steps.has_few_records(tested, math.isqrt(single_steps.most_records(tested)))
 
@@ -69,7 +69,7 @@ def _episode_work(tested: TaskUnderTest) -> float:
 @holds(
     "return-gradient",
     drawing("pulse", "step", "seed", ends=lambda *_: st.sampled_from([True, False])),
-    needs=[needs.outcomes, _continuous_controls, needs.a_dense_state, needs.a_gradient],
+    needs=[needs.chance, _continuous_controls, needs.a_dense_state, needs.a_gradient],
     at="drawn",
     effort=lambda _: 1 / 3,
     sampling=Sampling(_episode_work),
@@ -165,6 +165,6 @@ def _estimator(tested: TaskUnderTest, episodes: int, with_gradient: bool) -> Cal
 
     each = jax.vmap(jax.value_and_grad(mean, 1) if with_gradient else mean, (None, 0, 0, 0))
     program = compiled(each, DEFAULT.episodes * _episode_work(tested))
-    steps = single_steps.batch_size(tested.entries, tested.cost if _can_list(tested) else 1)
+    steps = single_steps.batch_size(tested.numbers, tested.cost if _can_list(tested) else 1)
     size = max(1, steps // (2 * episodes))
     return lambda state, *rows: in_batches(functools.partial(program, state), size, *rows)

@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from qenvs.testing.pytrees import in_batches, require, with_fields
 from qenvs.testing.task_under_test import Named, Pulse, TaskUnderTest, episode_keys, per_task
 
 _STEPS, _BATCH, _MOST_RECORDS, _MOST_PAIRED = 3, 256, 256, 8
+_MIXED_QUBITS, _MIXED_STAGES = 7, 64  # the most of a circuit that gets a density matrix
 _ROUNDING, _MONITORED = 1e-7, 4e-3
 _SLOPE = "the return's derivative"
 
@@ -58,6 +59,32 @@ def _episode_work(tested: TaskUnderTest) -> float:
     return 3 * _STEPS * work_of(jax.make_jaxpr(env.step)(state, env.action_high))
 
 
+@per_task
+def _mixed(tested: TaskUnderTest) -> TaskUnderTest:
+    return TaskUnderTest(lambda: tested.env.from_episode(tested.episode.sampling(False)), {})
+
+
+def _can_be_mixed(tested: TaskUnderTest) -> str | None:
+    if not tested.hides_draws:
+        return "the state is never mixed"
+    if len(tested.space.sites) > _MIXED_QUBITS or len(tested.task.stages) > _MIXED_STAGES:
+        return "the circuit is too large for a density matrix; `mean-state` tests its hidden draws"
+    return None
+
+
+@holds(
+    "trajectories",
+    drawing("pulse", "seed"),
+    needs=[_can_be_mixed],
+    effort=lambda _: 1 / 6,
+    sampling=Sampling(lambda tested: _episode_work(_mixed(tested))),
+)
+def _of_a_circuit(tested: TaskUnderTest, **example: Any) -> None:
+    """A tableau gives the density matrix's mean return, `info` and gradient, and its means and
+    correlations of the outcomes."""
+    trajectories.test(_mixed(tested), **example)
+
+
 @holds(
     "trajectories",
     drawing("pulse", "seed"),
@@ -65,6 +92,7 @@ def _episode_work(tested: TaskUnderTest) -> float:
     at="drawn",
     effort=lambda _: 1 / 6,
     sampling=Sampling(_episode_work),
+    on_a_tableau=_of_a_circuit,
 )
 def trajectories(tested: TaskUnderTest, pulse: Pulse, seed: int, episodes: int) -> None:
     """Sampled trajectories give the density matrix's mean return, `info` and gradient, and its

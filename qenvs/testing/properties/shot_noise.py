@@ -1,7 +1,6 @@
-"""The shot estimator on any state, and the distribution of the estimates that a task reports."""
+"""The distribution of the estimates that a task reports."""
 
-import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
@@ -10,88 +9,19 @@ from jax import Array
 
 from qenvs.envs.episode import EpisodeState
 from qenvs.envs.loop import run_steps
-from qenvs.measurement.binomial import INVERTED_UP_TO
-from qenvs.measurement.estimator import Estimator
-from qenvs.measurement.measurables import Measurables, engine_for_any_state
-from qenvs.measurement.tabulated import TABULATED_UP_TO
 from qenvs.testing import needs, reference, set_ups, statistics
 from qenvs.testing.budget import compiled
+from qenvs.testing.circuits import observables
+from qenvs.testing.properties.circuit_states import tableau_at
 from qenvs.testing.property import DEFAULT, Sampling, SharedSample, drawing, holds, playing
-from qenvs.testing.pytrees import assert_close, at, require, with_fields
-from qenvs.testing.task_under_test import Pulse, TaskUnderTest, episode_keys, per_task
+from qenvs.testing.pytrees import assert_close, at, with_fields
+from qenvs.testing.task_under_test import Played, Pulse, TaskUnderTest, episode_keys, per_task
 from qenvs.wrappers import ObservationModel
 
 Sample = dict[str, statistics.Estimates]
-_REPEATS, _STEPS, _SHOTS = 16, 2, 1_000
+_STEPS, _SHOTS = 2, needs.SHOTS
 _MOST_COLUMNS = 24  # that are compared in pairs
-_BINOMIAL_WORK = 500
-_of_the_estimator = functools.partial(holds, needs=[needs.shots, needs.dense_operators])
-
-
-@per_task
-def _estimator(tested: TaskUnderTest, sampler: str) -> Estimator:
-    declared = Measurables(tested.episode).declared
-    engine = engine_for_any_state(tested.space, is_mixed=False)
-    names = set_ups.distinct(tested, list(declared))
-    operators = {name: tested.space.local_operator(declared[name]) for name in names}
-    return Estimator(engine, operators, [[name] for name in names], {}, sampler)
-
-
-def _counts(
-    tested: TaskUnderTest, ket: np.ndarray, shots: int, seed: int, sampler: str
-) -> dict[str, np.ndarray]:
-    estimator, engine = _estimator(tested, sampler), engine_for_any_state(tested.space, False)
-    most = TABULATED_UP_TO if sampler == "fast" and shots <= TABULATED_UP_TO else INVERTED_UP_TO
-
-    def draw(ket: Array, shots: Array, keys: Array) -> dict[str, Array]:
-        return estimator.counts(engine.storage.from_array(ket), shots, keys, None, most)
-
-    keys = episode_keys(seed, _REPEATS * len(estimator.names)).reshape(_REPEATS, -1, 2)
-    each = jax.vmap(draw, (None, None, 0))
-    return tested.once(("counts", sampler, most), lambda: compiled(each))(ket, shots, keys)
-
-
-@_of_the_estimator("outcomes", drawing())
-def outcomes(tested: TaskUnderTest) -> None:
-    """Only eigenvalues occur, and degenerate ones are one outcome."""
-    for name, found in _estimator(tested, "default").eigenvalues.items():
-        spectrum = set_ups.spectrum(tested, name)
-        sizes = (
-            f"{name} has {len(spectrum.values)} distinct eigenvalues, but {len(found)} outcomes."
-        )
-        require(len(found) == len(spectrum.values), sizes)
-        assert_close(found, spectrum.values, spectrum.resolution, f"An outcome of {name}")
-
-
-@_of_the_estimator("counts", drawing("shots", "seed", "sampler"), at="defaults")
-def counts(tested: TaskUnderTest, shots: int, seed: int, sampler: str) -> None:
-    """Counts are whole numbers that sum to `shots`."""
-    ket = reference.random_ket(tested.space.size, seed)
-    for name, found in _counts(tested, ket, shots, seed, sampler).items():
-        is_whole = (found >= 0) & (found == np.rint(found))
-        require(is_whole.all(), f"A count of {name} is {found.flat[is_whole.argmin()]}.")
-        assert_close(found.sum(axis=1), shots, 0, f"The sum of the counts of {name}")
-
-
-_EIGENSTATES = drawing(
-    *("shots", "seed", "sampler"),
-    observable=lambda tested, *_: st.sampled_from(_estimator(tested, "default").names),
-    outcome=lambda tested, *_: st.integers(0, tested.space.size),
-)
-
-
-@_of_the_estimator("eigenstate", _EIGENSTATES, at="defaults")
-def eigenstate(
-    tested: TaskUnderTest, shots: int, seed: int, sampler: str, observable: str, outcome: int
-) -> None:
-    """Any state in an eigenspace gives its eigenvalue at every shot."""
-    spectrum = set_ups.spectrum(tested, observable)
-    outcome %= len(spectrum.values)
-    vectors = spectrum.vectors[:, spectrum.outcomes == outcome]
-    ket = vectors @ reference.random_ket(vectors.shape[1], seed)
-    found, value = _counts(tested, ket, shots, seed, sampler)[observable], spectrum.values[outcome]
-    own = abs(_estimator(tested, sampler).eigenvalues[observable] - value).argmin()
-    assert_close(found[:, own], shots, 0, f"The count of {observable} = {value:.6g}")
+_BINOMIAL_WORK, _SIGN_WORK = 500, 10
 
 
 @holds("cost", drawing("shots"), needs=[needs.shots], at="defaults")
@@ -108,6 +38,9 @@ def cost(tested: TaskUnderTest, shots: int) -> None:
 
 
 def _episode_work(tested: TaskUnderTest) -> float:
+    if tested.is_circuit:  # a long sum is read shot by shot
+        sizes = (len(set_ups.form(tested, name).words) for name in set_ups.measured(tested))
+        return _STEPS * sum(2 * _BINOMIAL_WORK + (n > 2) * n * _SHOTS * _SIGN_WORK for n in sizes)
     outcomes = sum(len(set_ups.spectrum(tested, name).values) for name in set_ups.measured(tested))
     return _BINOMIAL_WORK * _STEPS * set_ups.inputs(tested) * outcomes
 
@@ -126,7 +59,21 @@ def _observing(tested: TaskUnderTest, shots: int, sampler: str) -> Callable[...,
     )
 
 
-def _estimates(
+def _laws(tested: TaskUnderTest, episode: Played, index: int) -> Iterator[tuple[str, tuple]]:
+    """For each entry of an observation, the values of a shot and their chances."""
+    names, probes, when = set_ups.measured(tested), set_ups.probes(tested), f"after step {index}"
+    if tested.is_circuit:
+        state = tableau_at(tested, episode, index)
+        yield from ((f"{n} {when}", observables.law(set_ups.form(tested, n), state)) for n in names)
+        return
+    exact = tested.dense(episode.timesteps.observation[index])
+    for probe, ket in enumerate([reference.mapped(exact, p) for p in probes or ()] or [exact]):
+        for name in names:
+            spectrum, where = set_ups.spectrum(tested, name), f" on probe {probe}" if probes else ""
+            yield f"{name} {when}{where}", (spectrum.values, spectrum.chances(ket))
+
+
+def estimates(
     tested: TaskUnderTest,
     pulse: Pulse,
     step: int,
@@ -136,32 +83,29 @@ def _estimates(
     episodes: int,
 ) -> Sample:
     """The entries of two observations in a row, by name."""
-    (states, timesteps), probes = tested.play(pulse), set_ups.probes(tested)
-    step, names = min(step, max(0, tested.steps - _STEPS)), set_ups.measured(tested)
+    pulse = tested.stirred(pulse, seed) if tested.is_circuit else pulse
+    states, timesteps = episode = tested.play(pulse)
+    step = min(step, max(0, tested.steps - _STEPS))
     actions, keys = tested.actions(pulse)[step : step + _STEPS], episode_keys(seed, episodes)
     seen, sample = _observing(tested, shots, sampler)(at(states, step), actions, keys), {}
     for later in range(len(actions)):
         if later and timesteps.done[step + later]:
             break  # an ended episode repeats its last observation
-        exact = tested.dense(timesteps.observation[step + 1 + later])
-        inputs = [exact] if probes is None else [reference.mapped(exact, p) for p in probes]
-        for column, (probe, name) in enumerate((p, n) for p in range(len(inputs)) for n in names):
-            spectrum = set_ups.spectrum(tested, name)
-            label = f"{name} after step {step + 1 + later}"
-            sample[f"{label} on probe {probe}" if probes else label] = statistics.Estimates(
-                seen[:, later, column], spectrum.values, spectrum.chances(inputs[probe]), shots
-            )
+        for column, (label, (values, chances)) in enumerate(
+            _laws(tested, episode, step + 1 + later)
+        ):
+            sample[label] = statistics.Estimates(seen[:, later, column], values, chances, shots)
     # `uncorrelated` takes the first few, which differ between examples.
     return {name: sample[name] for name in np.random.default_rng(seed).permutation(list(sample))}
 
 
 _sample = SharedSample(
-    _estimates,
+    estimates,
     drawing(
         *("pulse", "step", "sampler", "seed"),
         shots=lambda _, profile, __: st.sampled_from([_SHOTS, 3][: 1 + profile.is_thorough]),
     ),
-    needs=[needs.shots, needs.a_dense_state, needs.dense_operators],
+    needs=[needs.shots, needs.a_dense_state, needs.spectra],
     at="drawn",
     work=playing(2),
     sampling=Sampling(_episode_work, shots=_SHOTS),

@@ -17,6 +17,7 @@ from qenvs.operators.tensor import Tensor
 from qenvs.testing import needs, reference, set_ups, single_steps
 from qenvs.testing.budget import compiled
 from qenvs.testing.dense.walk import read_by
+from qenvs.testing.properties import circuit_states
 from qenvs.testing.property import Profile, drawing, holds, playing
 from qenvs.testing.pytrees import assert_close, assert_same, at, require, to_numpy
 from qenvs.testing.task_under_test import (
@@ -104,8 +105,9 @@ def _compare_shown_variables(tested: TaskUnderTest, pulse: Pulse, seed: int, siz
     other = tested.play(pulse, seed + 1, shown, record)
     # A hidden draw may end an episode or skip a measurement, and a monitor is not replayed.
     is_alike = one.states.step == other.states.step
+    others = env.outcomes(other.states)
     for key in (key for key in read_by(task.stages) if key.role == "outcome"):
-        is_alike &= np.isclose(outcomes[key.name], env.outcomes(other.states)[key.name], 1e-12, 0)
+        is_alike &= np.isclose(outcomes[key.name], others[key.name], 1e-12, 0)
     steps = np.logical_and.accumulate(is_alike)
     found, expected = (each.timesteps.observation[steps, -size:] for each in (other, one))
     assert_same(found, expected, "With other hidden draws, a shown variable", 1e-9)
@@ -161,6 +163,7 @@ def _sets_of_values(_: TaskUnderTest, profile: Profile, seed: int) -> st.SearchS
     at="drawn",
     effort=lambda _: 1 / 2,
     work=playing(2),
+    on_a_tableau=circuit_states.fixed_draws,
 )
 def fixed_draws(tested: TaskUnderTest, pulse: Pulse, seed: int, drawn_by: int) -> None:
     """With its draws fixed, a task gives the states, rewards and `info` of the same task with

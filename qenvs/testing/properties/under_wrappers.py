@@ -9,9 +9,11 @@ import numpy as np
 from jax import Array
 
 from qenvs import keys
+from qenvs.engines.stabiliser.storage import StabiliserStorage
 from qenvs.envs.episode import EpisodeState
 from qenvs.testing import leaf_keys, needs, reference, set_ups
 from qenvs.testing.budget import compiled
+from qenvs.testing.circuits.states import scrambled
 from qenvs.testing.property import drawing, holds
 from qenvs.testing.pytrees import assert_close, assert_same, at, require
 from qenvs.testing.set_ups import BATCH, Observing, partial_view, play
@@ -112,11 +114,11 @@ def record_mode(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -
     commands = reference.commands(tested.task, set_ups.actions(tested, pulse))
     width, rest = len(names) + tested.env.action_dim, []
     for states, timesteps in episodes:
-        seen = np.array(timesteps.observation)
+        seen, read = np.array(timesteps.observation), tested.env.outcomes(states)
         for block in range(set_up["history"]):
             first = block * width
             for column, name in enumerate(names, first):
-                arrived = _earlier(states.record.outcomes[name], block + set_up["delay"])
+                arrived = _earlier(np.asarray(read[name]), block + set_up["delay"])
                 what = f"{name} in block {block} of the observation"
                 assert_close(seen[..., column][running], arrived[running], 0, what)
                 seen[..., column] = 0
@@ -143,17 +145,19 @@ def info(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> None:
     assert_close(usual["shots_used"], cost, 0, "shots_used")
 
 
-@_wrapped("lattice", needs=[needs.shots, needs.dense_operators])
+@_wrapped("lattice", needs=[needs.shots, needs.spectra])
 def lattice(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> None:
     """With shots, each entry of the observation is a mean of that many eigenvalues."""
     shots, observing = set_up["shots"], partial_view(tested, set_up)
     episodes = play(tested, set_up["order"], observing, pulse, episode_keys(seed, BATCH))
     for column, name in enumerate(observing["observables"] * set_ups.inputs(tested)):
-        spectrum, sums = set_ups.spectrum(tested, name), np.zeros(1)
+        (values, resolution), sums = set_ups.eigenvalues(tested, name), np.zeros(1)
+        if values is None:
+            continue
         for _ in range(shots):
-            sums = np.unique(np.add.outer(sums, spectrum.values))
+            sums = np.unique(np.add.outer(sums, values))
         for value in np.unique(episodes.timesteps.observation[..., column]):
-            is_mean = abs(sums / shots - value).min() <= spectrum.resolution
+            is_mean = abs(sums / shots - value).min() <= resolution
             require(is_mean, f"{name} = {value!r} is no mean of eigenvalues.")
 
 
@@ -161,14 +165,20 @@ def lattice(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> No
 def modes(tested: TaskUnderTest, set_up: SetUp, pulse: Pulse, seed: int) -> None:
     """The mode changes neither the dynamics nor the reward, and `diagnostics` are exact."""
     order, batch = set_up["order"], episode_keys(seed, BATCH)
-    exact = play(tested, order, _EXACT, pulse, batch)
+    # A circuit may have no state to show, so it is played without an observer.
+    unobserved = [name for name in order if name != "observation" or not tested.is_circuit]
+    exact = play(tested, unobserved, _EXACT, pulse, batch)
     blind = [] if needs.the_time_mode(tested) else [_BLIND]
-    for observing in (*blind, partial_view(tested, set_up)):
+    views = [*blind, partial_view(tested, set_up)]
+    if tested.is_circuit:
+        views.append(views[0] | {"diagnostics": True})
+    for observing in views:
         found = play(tested, order, observing, pulse, batch)
         what = f"In the mode {observing['observation']}, "
         assert_same(_course(tested, found), _course(tested, exact), what, 1e-11)
     reported = {name: exact.timesteps.info[name] for name in tested.task.info_names}
-    assert_same(exact.timesteps.info["diagnostics"], reported, "diagnostics", 1e-11)
+    diagnosed = found if tested.is_circuit else exact
+    assert_same(diagnosed.timesteps.info["diagnostics"], reported, "diagnostics", 1e-11)
 
 
 def _from_two_states(
@@ -178,7 +188,10 @@ def _from_two_states(
     env, random = tested.env, np.random.default_rng(seed)
     run = functools.partial(play, tested, order, observing, keys=episode_keys(seed, BATCH))
     stirred = run(random.uniform(env.action_low, env.action_high, (3, env.action_dim)).tolist())
-    usual, other = run(pulse), run(pulse, stored=at(stirred.states.stored, np.s_[:, -1]))
+    stored = at(stirred.states.stored, np.s_[:, -1])
+    if isinstance(stored.layout, StabiliserStorage):  # a few gates leave most qubits as they were
+        stored = scrambled(at(stirred.states.stored, np.s_[:, 0]), random)
+    usual, other = run(pulse), run(pulse, stored=stored)
     # An early end depends on the state, and `done` is meant to show it.
     steps = np.minimum(usual.states.step, other.states.step)
     return [usual, other], steps == np.arange(steps.shape[1])

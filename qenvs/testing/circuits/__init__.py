@@ -1,0 +1,1 @@
+"""A reference for stabiliser circuits, which shares no code with their engines."""
