@@ -254,8 +254,10 @@ def _check(defaults: Interpreter, task: Task, spec: ir.Task, index: int) -> None
     with defaults.at(source.find(["with"])):
         if arguments := task.checks[index].arguments():
             interpreter = Interpreter(arguments)
-            interpreter.work = defaults.work  # one budget for the whole file
-            made, defaults.work = _checked(interpreter, spec), interpreter.work
+            # One budget serves the whole file.
+            interpreter.work, interpreter.allowed = defaults.work, defaults.allowed
+            made = _checked(interpreter, spec)
+            defaults.work, defaults.allowed = interpreter.work, interpreter.allowed
             if made is None or interpreter.faults or interpreter.failed:
                 reasons = " ".join(dict.fromkeys(fault.message for fault in interpreter.faults))
                 raise ValueError(f"With these values the task is not valid. {reasons}")

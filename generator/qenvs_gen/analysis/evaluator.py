@@ -9,7 +9,7 @@ from typing import Any
 from qenvs import language
 from qenvs.expressions.deferred import is_scalar
 from qenvs.operators.arrays import Vector, entry_of
-from qenvs.operators.qubits.forms import WithoutMatrix
+from qenvs.operators.qubits.forms import PauliChoice, PauliProduct, PauliSum, WithoutMatrix
 from qenvs.operators.tensor import Tensor, describe
 from qenvs.support import limits as physical_limits
 from qenvs_gen.syntax import limits
@@ -29,6 +29,8 @@ _UNARY: dict[str, Callable[[Any], Any]] = {
     "not": language.negation,
 }
 _OPERATOR_WORK = 50
+_EXACT = 2**53
+_MULTIPLIED_OUT = 4_096  # pairs of Pauli products; far longer sums stay factors
 
 
 class Unavailable(Exception):
@@ -38,6 +40,7 @@ class Unavailable(Exception):
 class Evaluator:
     def __init__(self) -> None:
         self.work, self._has_complained = 0, False
+        self.allowed = limits.WORK  # it grows with a circuit's qubits and stages
         self._longest = physical_limits.LOOP  # of a list; one that becomes an array may be longer
 
     def evaluate(self, expr: Expr, variables: Variables) -> Any:
@@ -108,7 +111,7 @@ class Evaluator:
             case "sum" | "product" | "power":
                 total = child(0)
                 for place, sign in enumerate(expr.value or "^", 1):
-                    total = self._counted(_calculate(sign, total, child(place), self._longest))
+                    total = self._calculated(sign, total, child(place))
                 return total
             case "unary":
                 return _UNARY[expr.value](child(0) if expr.value == "not" else _operand(child(0)))
@@ -142,6 +145,10 @@ class Evaluator:
         entries = arguments[0] if len(arguments) == 1 else arguments
         if function in (language.min, language.max) and isinstance(entries, list):
             _require_real(*entries)
+        if function is language.stabilized and isinstance(entries, list):
+            self.spend(len(entries) ** 2 // 20)
+        elif function is language.expm and isinstance(entries, PauliSum):
+            self.spend(len(entries.words) ** 2 // 20)
         if function not in (language.sum, language.prod):
             return function(*arguments)
         entries, *start = arguments
@@ -151,8 +158,13 @@ class Evaluator:
         # Term by term, so that the limits hold on the way as in a written-out sum.
         sign, total = ("*", 1) if function is language.prod else ("+", start[0] if start else 0)
         for entry in entries:
-            total = self._counted(_calculate(sign, total, entry, self._longest))
+            total = self._calculated(sign, total, entry)
         return total
+
+    def _calculated(self, sign: str, left: Any, right: Any) -> Any:
+        if isinstance(left, WithoutMatrix) or isinstance(right, WithoutMatrix):
+            self.spend(_pauli_work(sign, left, right))
+        return self._counted(_calculate(sign, left, right, self._longest))
 
     def _compare(
         self, signs: tuple[str, ...], left: Any, child: Callable[[int], Any], place: int
@@ -168,15 +180,17 @@ class Evaluator:
     def _count_inner_lists(self, entries: list[Any]) -> None:
         """Repeating a list of lists is cheap, but whatever reads it pays for every entry."""
         pending = [entries]
-        while pending and self.work <= limits.WORK:
+        while pending and self.work <= self.allowed:
             inner = [entry for entry in pending.pop() if isinstance(entry, list | range)]
             self.work += sum(1 + len(entry) // 10 for entry in inner)
             pending += [entry for entry in inner if isinstance(entry, list)]
 
     def _counted(self, value: Any) -> Any:
         self.work += 1
-        if isinstance(value, WithoutMatrix):
-            self.work += len(vars(value).get("words", ())) // 100
+        if type(value) is int and -_EXACT < value < _EXACT:
+            pass  # by far the most common
+        elif isinstance(value, WithoutMatrix):
+            self.work += _size(value) // 100
         elif isinstance(value, Tensor):
             stored = (m.nnz // 500 for part in value.stored_parts() for m in part.terms.values())
             self.work += _OPERATOR_WORK // 5 * len(value.terms) + sum(stored)
@@ -188,13 +202,36 @@ class Evaluator:
             raise OverflowError
         if self._has_complained:
             raise Unavailable
-        if self.work > limits.WORK:
+        if self.work > self.allowed:
             self._has_complained = True
             raise ValueError(
                 f"Evaluating this spec takes more than the limit of {limits.WORK:,} steps. "
                 "Shorten its loops, and name repeated values under `let`."
             )
         return value
+
+
+def _size(value: object) -> int:
+    """The Pauli products that it stores; a factor or a generator counts as one."""
+    if isinstance(value, PauliChoice):
+        return len(value.options) * _size(value.options[0])
+    parts = ("factors", "generators", "words") if isinstance(value, WithoutMatrix) else ()
+    return next((len(vars(value)[name]) for name in parts if name in vars(value)), 1)
+
+
+def _pauli_work(sign: str, left: object, right: object) -> int:
+    """Of going through their terms. Copying them, which is far quicker, is counted apart."""
+    if sign in "+-":  # a product is multiplied out for it
+        sides = (side for side in (left, right) if isinstance(side, PauliChoice | PauliProduct))
+        return _size(right) // 2 + sum(
+            len(side.words) if isinstance(side, PauliProduct) else _size(side) for side in sides
+        )
+    if isinstance(left, PauliProduct) and isinstance(right, PauliSum):
+        return 0  # it only gains a factor
+    sizes = _size(left), _size(right)
+    if sign == "^" and isinstance(right, int):
+        sizes = sizes[0], sizes[0] * min(abs(right), physical_limits.POWER)
+    return min(sizes[0] * sizes[1], max(*sizes, _MULTIPLIED_OUT)) // 2
 
 
 def _operand(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Running a lowered spec as its generated module would, but on past a fault, and knowing where."""
 
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,12 +12,13 @@ from qenvs.definition.claims import Place
 from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
+from qenvs.operators.systems import Space
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.evaluator import Evaluator, Unavailable, Variables
 from qenvs_gen.syntax import limits
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
 from qenvs_gen.syntax.reading import Node
-from qenvs_gen.syntax.tree import Expr
+from qenvs_gen.syntax.tree import Expr, Limit
 
 _RULE_WORK = 50  # of holding one more observable or dissipator to the rules
 
@@ -85,11 +86,14 @@ class Interpreter(Evaluator):
             if value.form == "construct" and (default := blamed.get(statement.name)):
                 value = replace(value, source=default.source or value.source)
             with self.at(value):
-                self.variables[variable] = self.value(value)
+                self.variables[variable] = made = self.value(value)
+                if variable == "space" and isinstance(made, Space) and not made.fits_amplitudes:
+                    pairs = len(made.sites) ** 2
+                    self.allowed += min(limits.WORK_OF_A_PAIR * pairs, limits.WORK_OF_ALL_PAIRS)
             self.askers += [value] * (len(self.given.pending) - len(self.askers))
         with self.at(result):
             made = self.value(result)
-            return made if self.work <= limits.WORK else None
+            return made if self.work <= self.allowed else None
 
     def _call_defined(self, function: ir.Statement, *arguments: Any) -> Any:
         bound = dict(zip(function.arguments or (), arguments, strict=True))
@@ -146,20 +150,44 @@ class Interpreter(Evaluator):
 
     def _entries(self, expr: Expr, variables: Variables) -> list[Any]:
         made: list[Any] = []
-        for entry in expr.children:
-            failures = len(self.failed)
+        for entry, rounds in self._rounds(expr, variables):
+            failures, subject = len(self.failed), _subject(entry).at
             with self.at(entry, *self._place, "for"):
-                for bound in self.iterations(entry.children[1:], variables):
+                for bound in rounds:
+                    before = self.work
                     self.spend(_RULE_WORK)
-                    if expr.value and len(made) >= expr.value.most:
-                        raise ValueError(f"{expr.value.fault}; the limit is {expr.value.most:,}.")
-                    self.positions[(*self._place, len(made))] = _subject(entry).at
+                    self.positions[(*self._place, len(made))] = subject
                     made.append(self._part(entry.children[0], bound, len(made), allows_none=False))
                     if len(self.failed) > failures:
                         break  # the other rounds would say the same
-            if expr.value and len(made) >= expr.value.most and len(self.failed) > failures:
-                raise Unavailable
+                    if expr.value:
+                        self.allowed += min(self.work - before, limits.WORK_OF_A_STAGE)
         return made
+
+    def _rounds(self, expr: Expr, variables: Variables) -> list[tuple[Expr, Iterable[Variables]]]:
+        """Those of each entry. A list with limits is counted before any entry is evaluated."""
+        lazy = [(entry, self.iterations(entry.children[1:], variables)) for entry in expr.children]
+        if not expr.value:
+            return list(lazy)
+        counts = Counter[Limit]()
+        listed: list[tuple[Expr, Iterable[Variables]]] = []
+        for entry, rounds in lazy:
+            kind = [part.value for part in entry.children[0].children[:1]]
+            own = [limit for limit in expr.value if limit.only in (None, *kind)]
+            kept, before = list[Variables](), self.work
+            with self.at(entry, *self._place, "for"):
+                for bound in rounds:
+                    for limit in own:
+                        counts[limit] += 1
+                        if counts[limit] > limit.most:
+                            raise ValueError(f"{limit.fault}; the limit is {limit.most:,}.")
+                    self.allowed += min(self.work - before, limits.WORK_OF_A_STAGE)
+                    before = self.work
+                    kept.append(bound)
+            if any(counts[limit] > limit.most for limit in own):
+                raise Unavailable
+            listed.append((entry, kept))
+        return listed
 
     def _mapping(self, expr: Expr, variables: Variables) -> dict[str, Any]:
         made: dict[str, Any] = {}

@@ -31,7 +31,7 @@ Form = Literal[
     "lambda",  # value: its argument, if it has one
     "construct",  # children: function, then fields; value: whether a failed one may be None
     "field",  # value: a Field
-    "entries",  # a list of "entry": a value, then the clauses of its loop; value: a Limit
+    "entries",  # a list of "entry": a value, then the clauses of its loop; value: its Limits
     "entry",
     "mapping",  # of "pair": a name, a value, then clauses; value: whether a value may be None
     "pair",
@@ -51,6 +51,7 @@ class Limit(NamedTuple):
 
     most: int
     fault: str
+    only: str | None = None  # the class of the entries that count, unless all do
 
 
 @dataclass(frozen=True)

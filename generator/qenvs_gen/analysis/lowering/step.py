@@ -19,6 +19,10 @@ _KINDS = {
     "measure": "MeasureStage",
     "set": "SetStage",
 }
+_LIMITS = (
+    Limit(limits.STAGES, "A step has too many stages"),
+    Limit(limits.OUTCOMES, "A step has too many outcomes", _KINDS["measure"]),
+)
 _NOT_THE_STATE = "A stage cannot read the state. Measure it, and read the outcome."
 _NOT_YET = "It is read before it is measured. Put its stage first."
 
@@ -59,8 +63,7 @@ def lower_step(source: Node, task: TaskContext) -> Expr:
             resolver.entry(node, outer.explaining(later, _NOT_YET), partial(stage, node))
         )
         later.pop(0)
-    limit = Limit(limits.STAGES, "A step has too many stages")
-    return Expr("entries", limit, tuple(entries), source)
+    return Expr("entries", _LIMITS, tuple(entries), source)
 
 
 def _set(task: TaskContext, value: nodes.Lowering, source: Node) -> Expr:
