@@ -113,6 +113,9 @@ class System:
             if paulis:
                 hint = f"Pauli matrices need 2 levels, and it has {size}."
             raise AttributeError(f"{name} has no member {member!r}. {hint}")
+        if not self._has_matrices and self.site.position:
+            made = self.__dict__[member] = self._moved(getattr(_first_qubit(self.shape), member))
+            return made
         k = np.arange(1.0, size)
         steps = np.sqrt(k * (size - k) if self.shape.is_spin else k)
         down = sparse.diags_array(steps, offsets=1, shape=(size, size))
@@ -143,7 +146,11 @@ class System:
     def op(self, row: Level, column: Level) -> Tensor:
         """|row⟩⟨column|."""
         (i, left), (j, right) = self._level(row), self._level(column)
-        if (key := (i, j, left * right)) not in self._transitions:
+        if (key := (i, j, left * right)) in self._transitions:
+            return self._transitions[key]
+        if not self._has_matrices and self.site.position:
+            self._transitions[key] = self._moved(_first_qubit(self.shape).op(row, column))
+        else:
             entry = Sparse(([left * right], ([i], [j])), shape=(self.shape.size,) * 2)
             self._transitions[key] = self._operator(entry)
         return self._transitions[key]
@@ -191,9 +198,22 @@ class System:
         made = Tensor.of(values, "operator", self.sites, self._space)
         return made if self._has_matrices else PauliSum.of_tensor(made, self._space)
 
+    def _moved(self, of_the_first: Tensor) -> Tensor:
+        """The same operator of this qubit, with no matrix on the way."""
+        assert isinstance(of_the_first, PauliSum)
+        place = self.site.position
+        words = {(x << place, z << place): c for (x, z), c in of_the_first.words.items()}
+        return PauliSum.of_words(words, self._space)
+
     def _state(self, kind: Kind, entries: dict[tuple[int, int], Scalar]) -> Tensor:
         like = Tensor(kind, self.shape.size, sites=self.sites, space=self.sites)
         return matrices.from_entries(entries, like)
+
+
+@functools.lru_cache(maxsize=16)
+def _first_qubit(shape: Shape) -> System:
+    site = Site(0, "q", 2)
+    return System(shape, site, (site,), has_matrices=False)
 
 
 class SystemArray:
