@@ -2,7 +2,9 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import jax
@@ -11,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from qenvs.definition.instructions import NOTHING, Flip, Reading
+from qenvs.definition.stages import STEP_INDEX
 from qenvs.engines.stabiliser.tableaux import WORD, unpacked
 from qenvs.expressions import entries
 from qenvs.expressions.deferred import Deferred, Real, symbols_of
@@ -22,6 +25,41 @@ from qenvs.operators.qubits.paulis import Pauli
 
 Rescale = Callable[[Real], Real]
 _ROUNDING = 1e-6  # by which a chance may lie below 0
+_is_fixed = ContextVar("is_fixed", default=False)
+_MODULUS = 2**13 - 1  # a prime
+
+
+@contextmanager
+def fixed_choices() -> Iterator[None]:
+    """Engines that are planned meanwhile follow `FixedChoices` in place of hidden draws."""
+    token = _is_fixed.set(True)
+    try:
+        yield
+    finally:
+        _is_fixed.reset(token)
+
+
+class FixedChoices:
+    """Numbers between 0 and 1 that stand for the uniform draws of the stages at some places.
+
+    They depend on the place and the step alone. Locks hold their results, so they must not change.
+    """
+
+    def __init__(self, places: Sequence[int], purpose: int) -> None:
+        self.seeds = (2 * np.array(places, np.int32) + purpose) % _MODULUS
+
+    @staticmethod
+    def if_asked_for(places: Sequence[int], purpose: int = 0) -> "FixedChoices | None":
+        return FixedChoices(places, purpose) if _is_fixed.get() else None
+
+    def shares(self, bindings: Bindings) -> Array:
+        step = bindings[STEP_INDEX].astype(jnp.int32) % _MODULUS
+        mixed = (1237 * self.seeds + 4211 * step + 77) % _MODULUS
+        return (constant((mixed * mixed % _MODULUS * mixed + 5) % _MODULUS) + 0.5) / _MODULUS
+
+    def happen(self, chances: Array, bindings: Bindings) -> Array:
+        """Squared, so that a short run holds rare events too."""
+        return self.shares(bindings)[None] ** 2 < chances
 
 
 class Numbers:
@@ -77,20 +115,23 @@ class Flips:
                 self.size += 1
             chances = Numbers([[f.chances[k] for k in own] for f, own in members], rescaled)
             when = Numbers([[flip.when] for flip, _ in members], rescaled)
-            self._groups.append((chances, when, len(members), always_acts, is_drawn))
+            fixed = FixedChoices.if_asked_for([flip.place for flip, _ in members])
+            self._groups.append((chances, when, len(members), always_acts, is_drawn, fixed))
 
     def __call__(self, bindings: Bindings, key: Array) -> Drawn:
         parts, score, fault = [jnp.zeros(0, bool)], constant(0), constant(0)
-        for number, (listed, when, count, always_acts, is_drawn) in enumerate(self._groups):
+        for number, (listed, when, count, always_acts, is_drawn, fixed) in enumerate(self._groups):
             chances = jnp.where((is_due := when(bindings) != 0), listed(bindings), 0)
             below = _running_sums(chances)
             if always_acts:  # rounding must leave no chance that nothing happens
                 below = below.at[-1].set(jnp.where(is_due[0], 1, below[-1]))
-            if is_drawn:
+            if is_drawn and fixed:
+                bits = fixed.happen(below, bindings)
+            elif is_drawn:
                 bits = happen(below, fold_in(key, number), count)
             else:
                 bits = jnp.broadcast_to(below > 0.5, (len(below), count))
-            if is_drawn and listed.can_move:
+            if is_drawn and (fixed or listed.can_move):
                 is_chosen = bits & ~jnp.pad(bits[:-1], ((1, 0), (0, 0)))
                 own = jnp.where(is_chosen, chances, 0).sum(axis=0)
                 score += jnp.log(jnp.where(bits[-1], own, 1 - below[-1])).sum()
@@ -104,6 +145,7 @@ class Misreadings:
         self.chances = Numbers([each.misread for each in readings], rescaled)
         wrong = (chance for each in readings for chance in each.misread)
         self.can_happen = any(isinstance(chance, Deferred) or chance for chance in wrong)
+        self.fixed = FixedChoices.if_asked_for([each.place for each in readings])
 
     def __call__(self, is_low: Array, is_due: Array, bindings: Bindings, key: Array) -> Drawn:
         """Which of the true outcomes are reported as the other one."""
@@ -111,9 +153,12 @@ class Misreadings:
             return Drawn(jnp.zeros_like(is_low), 0.0, 0.0)
         of_low, of_high = both = jnp.where(is_due[None], self.chances(bindings), 0)
         chances = jnp.where(is_low, of_low, of_high)
-        (is_wrong,) = happen(chances[None], key, len(is_low))
+        if self.fixed:
+            (is_wrong,) = self.fixed.happen(chances[None], bindings)
+        else:
+            (is_wrong,) = happen(chances[None], key, len(is_low))
         likelihoods = jnp.log(jnp.where(is_wrong, chances, 1 - chances))
-        score = likelihoods.sum() if self.chances.can_move else 0.0
+        score = likelihoods.sum() if self.fixed or self.chances.can_move else 0.0
         return Drawn(is_wrong, score, _fault_of(both) if self.chances.symbols else 0.0)
 
 

@@ -83,6 +83,7 @@ class Stabiliser(CircuitEngine[Kept[T]], abc.ABC):
         named = [each for each in readings if each.name is not None]
         low, high = (np.array([each.values[end] for each in named]) for end in (0, -1))
         misreadings = Misreadings(named, self.rescaled) if named else None
+        fixed = chance.FixedChoices.if_asked_for([each.place for each in readings], purpose=1)
 
         def play(
             x: Kept[T],
@@ -94,6 +95,8 @@ class Stabiliser(CircuitEngine[Kept[T]], abc.ABC):
             bits, score, fault = flips(bindings, fold_in(hidden, 0))
             if given is not None:
                 coins = (abs(given - low) <= abs(given - high)) & (low != high)
+            elif self.hides_draws and fixed:
+                coins = fixed.shares(bindings) < 0.5
             elif self.hides_draws:
                 coins = chance.hidden_coins(fold_in(hidden, 1), len(readings))
             else:
