@@ -8,7 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NoReturn, TypeAlias, overload
+from typing import Any, Literal, NoReturn, TypeAlias, TypeVar, cast, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ Term: TypeAlias = tuple[Scalar, Sparse]  # a coefficient and its matrix
 _SUMMED_UP_TO = 100_000  # entries of all terms together, when each is made dense
 _SPREAD_UP_TO = 1_024  # states; on more, a sum is kept as its local summands
 _ALL_PAIRS_UP_TO = 64  # of the terms in a product
+_REMEMBERED_UP_TO = 16  # states
+_Method = TypeVar("_Method", bound=Callable[..., Any])
 _ADJOINT: dict[Kind, Kind] = {"operator": "operator", "ket": "bra", "bra": "ket"}
 _PRODUCT: dict[tuple[Kind, Kind], Kind] = {
     ("operator", "operator"): "operator",
@@ -35,6 +37,22 @@ _PRODUCT: dict[tuple[Kind, Kind], Kind] = {
     ("ket", "bra"): "operator",
     ("bra", "ket"): "operator",
 }
+
+
+def _remembered(method: _Method) -> _Method:
+    """A long circuit on a few qubits asks for the same small sums and products over and over."""
+    cached = functools.lru_cache(maxsize=2**13, typed=True)(method)
+
+    def is_small(value: object) -> bool:
+        if type(value) is Tensor:
+            return value.size <= _REMEMBERED_UP_TO and value.is_constant
+        return type(value) in (int, float, complex)
+
+    @functools.wraps(method)
+    def remembering(self: Tensor, other: object) -> object:
+        return (cached if is_small(self) and is_small(other) else method)(self, other)
+
+    return cast(_Method, remembering)
 
 
 @dataclass(frozen=True, eq=False)
@@ -268,6 +286,7 @@ class Tensor:
             return deferred.node("array", (self.opaque,), lambda b, m: b.xp.trace(m))
         return deferred.combination((complex(m.trace()), c) for c, m in self.weighted())
 
+    @_remembered
     def __add__(self, other: Tensor | Scalar) -> Tensor:
         if is_scalar(other) and self.kind == "operator":
             other = self.stored_parts()[0].identity() * other
@@ -290,6 +309,7 @@ class Tensor:
     def __mul__(self, other: Scalar) -> Tensor: ...
     @overload
     def __mul__(self, other: Tensor) -> Any: ...  # a number if they are a bra and a ket
+    @_remembered
     def __mul__(self, other: Tensor | Scalar) -> Tensor | Scalar:
         if not isinstance(other, Tensor) and is_scalar(other):
             if self.opaque is not None:
