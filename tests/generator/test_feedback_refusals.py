@@ -108,11 +108,16 @@ def test_a_fault_is_located_and_explained(tmp_path, changes, cause):
     assert_says(message, cause)
 
 
+STILL = {"hamiltonian": None, "reward": "{step: u}"}
+
+
 @pytest.mark.parametrize(
     ("changes", "limit"),
     [
-        ({"step": "[§{for: i in range(10^5), gate: expm(1j * i * q.x)}]"}, "256"),
-        ({"step": "[{for: i in range(200), measure: q.z, as: '§m{i}'}]"}, "64"),
+        ({"step": "[§{for: i in range(10^5), gate: expm(1j * i * q.x)}]"}, "1,024"),
+        ({"step": "[§{for: i in range(10^5), gate: expm(1j * i * q.x)}]", **STILL}, "1,024"),
+        ({"step": "[gate: q.z, §{for: i in range(10^5), gate: expm(1j * i * q.x)}]"}, "100,000"),
+        ({"step": "[§{for: i in range(4097), measure: q.z, as: 'm{i}'}]"}, "4,096"),
     ],
 )
 def test_a_long_step_is_refused_quickly(tmp_path, changes, limit):

@@ -13,7 +13,7 @@ from qenvs.definition.parameters import Parameters
 from qenvs.definition.physics import Physics
 from qenvs.definition.task import Task
 from qenvs.operators.systems import Space
-from qenvs_gen.analysis import ir
+from qenvs_gen.analysis import ir, long_steps
 from qenvs_gen.analysis.evaluator import Evaluator, Unavailable, Variables
 from qenvs_gen.syntax import limits
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
@@ -149,45 +149,64 @@ class Interpreter(Evaluator):
         return self.evaluate(function, variables)(*arguments, **keywords)
 
     def _entries(self, expr: Expr, variables: Variables) -> list[Any]:
+        if expr.value:
+            return self._stages(expr, variables)
         made: list[Any] = []
-        for entry, rounds in self._rounds(expr, variables):
-            failures, subject = len(self.failed), _subject(entry).at
-            with self.at(entry, *self._place, "for"):
-                for bound in rounds:
-                    before = self.work
-                    self.spend(_RULE_WORK)
-                    self.positions[(*self._place, len(made))] = subject
-                    made.append(self._part(entry.children[0], bound, len(made), allows_none=False))
-                    if len(self.failed) > failures:
-                        break  # the other rounds would say the same
-                    if expr.value:
-                        self.allowed += min(self.work - before, limits.WORK_OF_A_STAGE)
+        for entry in expr.children:
+            self._extend(made, entry, self.iterations(entry.children[1:], variables))
         return made
 
-    def _rounds(self, expr: Expr, variables: Variables) -> list[tuple[Expr, Iterable[Variables]]]:
-        """Those of each entry. A list with limits is counted before any entry is evaluated."""
-        lazy = [(entry, self.iterations(entry.children[1:], variables)) for entry in expr.children]
-        if not expr.value:
-            return list(lazy)
-        counts = Counter[Limit]()
-        listed: list[tuple[Expr, Iterable[Variables]]] = []
-        for entry, rounds in lazy:
-            kind = [part.value for part in entry.children[0].children[:1]]
-            own = [limit for limit in expr.value if limit.only in (None, *kind)]
-            kept, before = list[Variables](), self.work
-            with self.at(entry, *self._place, "for"):
-                for bound in rounds:
-                    for limit in own:
-                        counts[limit] += 1
-                        if counts[limit] > limit.most:
-                            raise ValueError(f"{limit.fault}; the limit is {limit.most:,}.")
-                    self.allowed += min(self.work - before, limits.WORK_OF_A_STAGE)
-                    before = self.work
-                    kept.append(bound)
-            if any(counts[limit] > limit.most for limit in own):
-                raise Unavailable
-            listed.append((entry, kept))
-        return listed
+    def _extend(self, made: list[Any], entry: Expr, rounds: Iterable[Variables]) -> bool:
+        """Whether all rounds went well. After a fault the others would say the same."""
+        failures, subject = len(self.failed), _subject(entry).at
+        with self.at(entry, *self._place, "for"):
+            for bound in rounds:
+                self.spend(_RULE_WORK)
+                self.positions[(*self._place, len(made))] = subject
+                made.append(self._part(entry.children[0], bound, len(made), allows_none=False))
+                if len(self.failed) > failures:
+                    break
+        return len(self.failed) == failures
+
+    def _stages(self, expr: Expr, variables: Variables) -> list[Any]:
+        """They are counted first, so that too long a step is refused before any is evaluated."""
+        counts, made = Counter[Limit](), list[Any]()
+        loops = [(e, self._listed_rounds(e, variables, expr.value, counts)) for e in expr.children]
+        total, few = sum(len(rounds) for _, rounds in loops), long_steps.SAMPLED_ROUNDS
+        for entry, rounds in loops:
+            if not self._extend(made, entry, self._unpaid(rounds[:few])):
+                continue
+            if len(rounds) > few and not self.failed:
+                with self.at(entry, *self._place, "for"):
+                    long_steps.refuse_unless_circuit(self.variables["model"], made[-few:], total)
+                if self.failed:
+                    raise Unavailable
+            self._extend(made, entry, self._unpaid(rounds[few:]))
+        return made
+
+    def _listed_rounds(
+        self, entry: Expr, variables: Variables, every: Iterable[Limit], counts: Counter[Limit]
+    ) -> list[Variables]:
+        kind = [part.value for part in entry.children[0].children[:1]]
+        own, rounds = [limit for limit in every if limit.only in (None, *kind)], list[Variables]()
+        with self.at(entry, *self._place, "for"):
+            for bound in self._unpaid(self.iterations(entry.children[1:], variables)):
+                rounds.append(bound)
+                for limit in own:
+                    counts[limit] += 1
+                    if counts[limit] > limit.most:
+                        raise ValueError(f"{limit.fault}; the limit is {limit.most:,}.")
+        if any(counts[limit] > limit.most for limit in own):
+            raise Unavailable
+        return rounds
+
+    def _unpaid(self, rounds: Iterable[Variables]) -> Iterator[Variables]:
+        """The first steps of each round of a stage do not count against the limit."""
+        before = self.work
+        for bound in rounds:
+            yield bound
+            self.allowed += min(self.work - before, limits.WORK_OF_A_STAGE)
+            before = self.work
 
     def _mapping(self, expr: Expr, variables: Variables) -> dict[str, Any]:
         made: dict[str, Any] = {}
