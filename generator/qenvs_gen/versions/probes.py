@@ -19,6 +19,8 @@ from qenvs.definition.physics import Dissipator
 from qenvs.definition.stages import MeasureStage
 from qenvs.definition.task import Noise, Task
 from qenvs.distributions import Normal, SpectralNoise, TruncatedNormal
+from qenvs.engines.base import CircuitEngine
+from qenvs.engines.stabiliser.chance import fixed_choices
 from qenvs.envs.chance import is_random
 from qenvs.envs.loop import Transition, run_steps
 from qenvs.wrappers import ControlErrors, ParameterRandomization
@@ -35,12 +37,15 @@ TOLERANCE = 1e-8  # absolute, or relative above 1
 _PARTS = 4  # of the pulse, and of the record
 _MOST_STEPS = 1_000
 _LARGE_STATE = 1_000_000  # real numbers; a step of so many takes seconds
-_SET_UP = ("arguments", "errors", FOLLOWS_ROUNDING)
+_MOST_STAGES = 1_000_000  # that a probe goes through, unless it has only `_PARTS` steps
+_MOST_LISTED = 8  # entries of a circuit's `info`; the others count in one sum
+_CIRCUIT = "circuit"  # marks a probe that was played on a stabiliser engine
+_SET_UP = ("arguments", "errors", FOLLOWS_ROUNDING, _CIRCUIT)
 
 
 @jax.enable_x64(True)
 def record(spec: ir.Task, specs: Path) -> locks.Lock:
-    make = maker(spec)
+    make = functools.lru_cache(maxsize=2)(maker(spec))
     env = make()
     # Irrational strides give a pulse with no pattern, and some of it lies beyond the limits.
     shares = (np.arange(_PARTS)[:, None] * 0.618 + np.arange(env.action_dim) * 0.414 + 0.83) % 1
@@ -48,7 +53,9 @@ def record(spec: ir.Task, specs: Path) -> locks.Lock:
     pulse = [[float(f"{u:.3g}") for u in row] for row in actions]
     defaults: Probe = {"arguments": {}}
     probes, others = [], list(_set_ups(spec, env))
-    if _is_unravelled(env.task):  # its ket may be too large to be probed as a density matrix
+    if _is_circuit(env):
+        probes.append(_observed(make, defaults | {_CIRCUIT: True}, pulse))
+    elif _is_unravelled(env.task):  # its ket may be too large to be probed as a density matrix
         others.insert(0, [defaults])
     else:
         probes.append(_observed(make, defaults, pulse))
@@ -127,6 +134,8 @@ def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
         return probed.planned.engine.storage.stored_numbers > _LARGE_STATE
 
     moved = set_up["arguments"]
+    if _is_circuit(make(**moved)):
+        return set_up | {_CIRCUIT: True}
     if not (moved or make().task.trajectories) or not is_large(moved):
         return set_up
     sizes = [(n, d.low) for n, d in domains(spec).items() if d.type == "integer" and d.low > 0]
@@ -137,11 +146,46 @@ def _affordable(spec: ir.Task, make: Make, set_up: Probe) -> Probe:
     return set_up
 
 
+def _is_circuit(env: Any) -> bool:
+    return isinstance(env.episode.engine, CircuitEngine)
+
+
 def _observed(
     make: Make, set_up: Probe, pulse: list[list[float]], jit: Callable = jax.jit
 ) -> Probe:
-    made = make(**set_up["arguments"])
-    env = _reproducible(made, set_up["arguments"])
+    made, is_circuit = make(**set_up["arguments"]), _CIRCUIT in set_up
+    with fixed_choices():
+        env = _disturbed(_reproducible(made, set_up["arguments"], is_circuit), set_up)
+    if getattr(made, "control_errors", None) and any(made.action_values):
+        set_up = set_up | {FOLLOWS_ROUNDING: True}
+    steps = min(env.horizon, _MOST_STEPS, max(_PARTS, _MOST_STAGES // (len(env.task.stages) or 1)))
+    parts = np.arange(steps) * len(pulse) // steps
+    actions = _varied(made, steps) if is_circuit else np.array(pulse)[parts]
+    info, rewards, seen, likelihood = jit(functools.partial(_play, env))(actions)
+    hidden = {}
+    if is_circuit:
+        hidden = {"log_likelihood": _rounded(likelihood)} if env.episode.engine.hides_draws else {}
+        if len(info) > _MOST_LISTED:
+            values = np.array([info[name] for name in sorted(info)])
+            total = (np.cos(np.arange(len(values)) * 2.4) * values).sum()
+            info = {"a weighted sum": total}
+    return {key: set_up[key] for key in _SET_UP if key in set_up} | {
+        "observation_dim": (made if _is_unravelled(made.task) else env).observation_dim,
+        "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),
+        "rewards": list(map(_rounded, np.bincount(parts, rewards))),
+        "info": {name: _rounded(value) for name, value in info.items()},
+        **hidden,
+    }
+
+
+def _varied(env: Any, steps: int) -> np.ndarray:
+    """Another action at each step, since a Clifford gate that is held soon undoes itself."""
+    step, channel = np.ogrid[1 : steps + 1, 1 : env.action_dim + 1]
+    low, high = np.asarray(env.action_low), np.asarray(env.action_high)
+    return low + (high - low) * (step * (step + channel) * 0.6180339887 % 1)
+
+
+def _disturbed(env: Any, set_up: Probe) -> Any:
     if errors := set_up.get("errors"):
         drawn = {name: TruncatedNormal(*sizes) for name, sizes in errors["parameters"].items()}
         size = Normal(errors["controls"])
@@ -150,33 +194,25 @@ def _observed(
         env = ControlErrors(ParameterRandomization(env, drawn))._replaced(
             amplitude_scale=size, offset=offset, step_noise=size, follows_rounding=False
         )
-    if getattr(made, "control_errors", None) and any(made.action_values):
-        set_up = set_up | {FOLLOWS_ROUNDING: True}
-    steps = min(env.horizon, _MOST_STEPS)
-    parts = np.arange(steps) * len(pulse) // steps
-    info, rewards, seen = jit(functools.partial(_play, env))(np.array(pulse)[parts])
-    return {key: set_up[key] for key in _SET_UP if key in set_up} | {
-        "observation_dim": (made if _is_unravelled(made.task) else env).observation_dim,
-        "observations": list(map(_rounded, np.bincount(parts, seen) / steps)),
-        "rewards": list(map(_rounded, np.bincount(parts, rewards))),
-        "info": {name: _rounded(value) for name, value in info.items()},
-    }
+    return env
 
 
-def _reproducible(env: Any, arguments: dict[str, object]) -> Any:
+def _reproducible(env: Any, arguments: dict[str, object], is_circuit: bool = False) -> Any:
     """`env`, which was made with `arguments`, less what differs between machines or releases.
 
     A monitor's record and hidden samples depend on the integration scheme, and spectral noise
-    passes through an SVD.
+    passes through an SVD. A circuit keeps its sampled ket, to be planned with `fixed_choices`.
     """
     offsets = env.task.noise().parameters.values() if arguments.get("noise", True) else ()
     if not _is_unravelled(env.task) and not any(isinstance(o, SpectralNoise) for o in offsets):
         return env
-    recipe = env.episode.recipe
+    recipe, is_sampled = env.episode.recipe, is_circuit and env.task.trajectories
 
     def define(given: Parameters) -> Task:
         task = recipe.define(given)
-        steady = replace(task, noise=lambda: _without_spectra(task.noise()), trajectories=False)
+        steady = replace(
+            task, noise=lambda: _without_spectra(task.noise()), trajectories=is_sampled
+        )
         return _without_monitors(steady) if task.model.monitors else steady
 
     return language.build(recipe.owner, define, {**recipe.arguments, **arguments})
@@ -201,14 +237,15 @@ def _without_spectra(noise: Noise) -> Noise:
     return replace(noise, parameters=offsets)
 
 
-def _play(env: Any, actions: Array) -> tuple[dict[str, Array], Array, Array]:
+def _play(env: Any, actions: Array) -> tuple[dict[str, Array], Array, Array, Array]:
     def record(step: Transition) -> tuple[Array, Array]:
         # One number stands for an observation: a sum in which every entry has its own weight.
         weights = jnp.cos(jnp.arange(env.observation_dim) * 2.4 + step.state.step)
         return step.timestep.reward, (weights * step.timestep.observation).sum()
 
     state, (rewards, seen), _ = run_steps(env, actions, jax.random.key(0), record)
-    return env.info(state), rewards, seen
+    kept = getattr(state, "record", None)
+    return env.info(state), rewards, seen, getattr(kept, "log_likelihood", jnp.nan)
 
 
 def _numbers(probe: Probe) -> Iterator[tuple[str, Any]]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from qenvs_gen.versions.prover.forms import Atom, Form
-from qenvs_gen.versions.prover.values import Repeated
+from qenvs_gen.versions.prover.values import PickedList, Repeated
 
 
 class ComplexTyped(Form):
@@ -27,6 +27,8 @@ class ComplexTyped(Form):
 
 def causes_of(value: Any) -> tuple[Form, ...]:
     """Those of a number, or of all the entries of a list or an array."""
+    if isinstance(value, PickedList):
+        return causes_of(value.lists)
     if isinstance(value, tuple):
         return tuple(cause for entry in value for cause in causes_of(Repeated.of(entry).value))
     value = getattr(value, "entry", value)  # of an array

@@ -14,6 +14,8 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 _MOST_PRODUCTS = 40_000  # of terms; a larger product stays unexpanded
+LONGEST_WORD = 64  # letters; so does a longer one
+_SHORT_WORD, _MOST_LONG_PRODUCTS = 6, 64  # each X of a Pauli product doubles its terms
 _serials = itertools.count()
 
 
@@ -96,7 +98,7 @@ class Form:
     def __mul__(self, other: Form | Fraction | int) -> Form:
         if not isinstance(other, Form):
             return Form((term, weight * other) for term, weight in self.terms.items())
-        if len(self.terms) * len(other.terms) > _MOST_PRODUCTS:
+        if _is_too_large(self, other):
             return self.atom("product", other)
         pairs = itertools.product(self.terms.items(), other.terms.items())
         return Form(
@@ -143,6 +145,18 @@ class Form:
     def atoms(self) -> Iterator[Atom]:
         for monomial, word in self.terms:
             yield from (*(atom for atom, _ in monomial), *word)
+
+
+def _is_too_large(left: Form, right: Form) -> bool:
+    """Whether their product is better left unexpanded."""
+    pairs = len(left.terms) * len(right.terms)
+    if pairs > _MOST_PRODUCTS or left.is_number or right.is_number:
+        return pairs > _MOST_PRODUCTS
+    words = [max((word for _, word in side.terms), key=len) for side in (left, right)]
+    if any(letter.name == "product" for word in words for letter in word):
+        return True
+    length = len(words[0]) + len(words[1])
+    return length > LONGEST_WORD or (length > _SHORT_WORD and pairs > _MOST_LONG_PRODUCTS)
 
 
 def total(forms: Iterable[Form]) -> Form:
@@ -197,6 +211,7 @@ def _product(left: Monomial, right: Monomial) -> Form:
     return reduced(powers)
 
 
+@functools.lru_cache(maxsize=2**16)
 def commute(first: Atom, second: Atom) -> bool:
     """Whether two letters surely do."""
     if first.name == second.name == "member" and first.parts == second.parts:

@@ -60,6 +60,7 @@ class Library:
             "dm": operators.density,
             "unit": operators.unit,
             "tensor": operators.tensor,
+            "stabilized": self._stabilized,
             "matrix": self._matrix,
             "diag": self._diagonal,
         }
@@ -145,6 +146,12 @@ class Library:
             return self.numbers.extreme(name, list(entries))
         self.numbers.defined(name, entries, *causes_of(entries))
         return opaque(f"{name} of", entries, is_number=True)
+
+    def _stabilized(self, products: Any) -> Form:
+        """Their order counts for nothing."""
+        products = tuple(sorted(products, key=hash)) if isinstance(products, tuple) else products
+        self.numbers.defined("stabilized", products)
+        return opaque("stabilized", products)
 
     def _matrix(self, rows: Any) -> Form:
         if is_listed(rows) and all(map(is_listed, rows)):

@@ -85,6 +85,8 @@ class Numbers:
 
     def assume(self, value: Form, strictly: bool = False) -> None:
         """That it is not negative, without which the task is refused."""
+        if (known := value.rational) is not None and known >= 0 and (known or not strictly):
+            return
         # A variable has another value in each stage, so what holds in one is no fact.
         is_steady = all(atom.parts[0] != "variable" for atom in free_in(value))
         if self.guard == ONE and value.rational is None and is_steady:
@@ -119,8 +121,8 @@ class Numbers:
 
     def sign(self, value: Form) -> int:
         """1 if it is surely above 0, 0 if surely not below, and else −1."""
-        if value == ZERO:
-            return 0
+        if (known := value.rational) is not None:
+            return (known > 0) - (known < 0)
         if signs := self._signs_by_facts(value.normalised):
             return max(signs)
         if len(value.terms) == 1 and not any(m for m, _ in value.terms):
@@ -129,7 +131,9 @@ class Numbers:
         return -1 if min(signs) < 0 else max(signs)
 
     def _signs_by_facts(self, value: Form) -> list[int]:
-        gaps = [(value - fact).rational for fact in self.known]
+        constant = ONE.terms.keys()
+        alike = (fact for fact in self.known if fact.terms.keys() ^ value.terms.keys() <= constant)
+        gaps = [(value - fact).rational for fact in alike]
         return [int(gap > 0) for gap in gaps if gap is not None and gap >= 0]
 
     def _sign_of(self, monomial: Monomial) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from qenvs.operators.matrices import gates
 from qenvs_gen.versions.prover.forms import (
+    LONGEST_WORD,
     ONE,
     ZERO,
     Atom,
@@ -24,13 +25,14 @@ from qenvs_gen.versions.prover.values import Loop, Repeated, SystemForm, is_list
 _WRITTEN_OUT = 6  # levels; up to here a system's operators are matrices, and all identities hold
 _HALF = Fraction(1, 2)
 _ADJOINT = {"a": "adag", "adag": "a", "jm": "jp", "jp": "jm", "jz": "jz"}
-_KETS = {"coherent", "dressed", "eigenstate", "kets", "HaarKet"}  # atoms that are surely kets
+_KETS = {"coherent", "dressed", "eigenstate", "kets", "HaarKet", "stabilized"}  # surely kets
 _OPERATORS = {"member", "expm", "gibbs", "thermal", "kron", "diag", "HaarUnitary"}
 
 
 class Operators:
     def __init__(self, numbers: Numbers) -> None:
         self.numbers = numbers
+        self._members: dict[SystemForm, dict[str, Form]] = {}
 
     def element(self, array: SystemForm, index: Form) -> SystemForm:
         numbers, count = self.numbers, array.count
@@ -56,10 +58,15 @@ class Operators:
                 return lambda value: self._named(system, name, value)
             case "x" | "y" | "z":
                 self.numbers.need(ONE - self.numbers.nonzero(system.size - 2))
-        down, up = (self._ladder(system, each) for each in (-1, 1))
         if name == "jz":
             return self._height(system)
-        formulas = {
+        if system not in self._members:
+            self._members[system] = self._of_ladders(system)
+        return self._members[system][name]
+
+    def _of_ladders(self, system: SystemForm) -> dict[str, Form]:
+        down, up = (self._ladder(system, each) for each in (-1, 1))
+        return {
             **dict.fromkeys(["a", "jm"], down),
             **dict.fromkeys(["adag", "jp"], up),
             "n": up * down,
@@ -69,13 +76,16 @@ class Operators:
             "jx": (down + up) * _HALF,
             "jy": I * (down - up) * _HALF,
         }
-        return formulas[name]
 
     def ket(self, system: SystemForm, level: Any) -> Form:
         if system.count is None:
             return self._dyad(system, level, None)
         count = system.count.rational
-        if count is None or (isinstance(level, tuple) and not is_listed(level)):
+        if (
+            count is None
+            or count > LONGEST_WORD
+            or (isinstance(level, tuple) and not is_listed(level))
+        ):
             return self._named(system, "kets", level)
         levels = level if isinstance(level, tuple) else [level] * int(count)
         members = (self.element(system, Form.of(k)) for k in range(int(count)))

@@ -16,6 +16,7 @@ from qenvs_gen.versions.prover.operators import Operators
 from qenvs_gen.versions.prover.values import (
     Construct,
     Loop,
+    PickedList,
     Range,
     Repeated,
     SpaceForm,
@@ -23,11 +24,14 @@ from qenvs_gen.versions.prover.values import (
     are_numbers,
     construct,
     is_listed,
+    leaves,
     opaque,
 )
 
 Variables = ChainMap[str, Any]
 _UNROLLED = 256  # rounds of a loop whose length is known
+_UNROLLED_IN_ALL = 1_024  # with those of the loops around it
+_FEW_ROUNDS = 8  # so many are unrolled anywhere
 _MOST_STEPS = 300_000
 _MOST_FACTORS = 8  # of an operator's power that is multiplied out
 
@@ -39,7 +43,7 @@ class Symbolic:
         self.spec, self.numbers, self.operators = spec, numbers, Operators(numbers)
         self.library = Library(self.operators, spec.model.controls + spec.controls)
         self.variables: Variables = ChainMap({"given": given})
-        self._depth = self._steps = 0
+        self._depth, self._steps, self._rounds_around = 0, 0, 1
 
     def task(self) -> Construct:
         for each in self.spec.program:
@@ -153,8 +157,12 @@ class Symbolic:
     def _looped(self, span: Range, body: Callable[[Form], list[Any]]) -> list[Any]:
         numbers, ends = self.numbers, [end.rational for end in vars(span).values()]
         whole = [int(end) for end in ends if end is not None and end.denominator == 1]
-        if len(whole) == len(ends) and len(range(*whole)) <= _UNROLLED:
-            return [entry for k in range(*whole) for entry in body(Form.of(k))]
+        most, around = min(_UNROLLED, _UNROLLED_IN_ALL // self._rounds_around), self._rounds_around
+        if len(whole) == len(ends) and len(rounds := range(*whole)) <= max(most, _FEW_ROUNDS):
+            self._rounds_around *= len(rounds) or 1
+            found = [entry for k in rounds for entry in body(Form.of(k))]
+            self._rounds_around = around
+            return found
         index, known = Atom("symbol", "index", self._depth, span), numbers.known
         if numbers.sign(span.stride) > 0:
             above = [Form.of(index) - span.start, span.stop - Form.of(index) - 1]
@@ -272,10 +280,13 @@ class Symbolic:
         is_table = is_listed(container) and all(map(is_listed, container))
         if is_table and len(set(map(len, container))) == 1:
             return tuple(self._entry(column, index) for column in zip(*container, strict=True))
-        entries = () if isinstance(container, Range | ArrayForm) else container
-        if not all(isinstance(Repeated.of(entry).value, Form) for entry in entries):
-            raise Unprovable("a parameter picks from a list of lists, texts or systems")
+        found = () if isinstance(container, Range | ArrayForm) else tuple(leaves(container))
+        entries, depths = tuple(entry for entry, _ in found), {depth for _, depth in found}
+        if len(depths) > 1 or not all(isinstance(entry, Form) for entry in entries):
+            raise Unprovable("a parameter picks from a list of uneven lists, texts or systems")
         self.numbers.defined("index", container, index)
+        if depths - {1}:
+            return PickedList(container, index)
         picked = opaque("index", container, index, is_number=are_numbers(entries))
         return typed(picked, "index", container, index)
 

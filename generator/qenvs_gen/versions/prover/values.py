@@ -1,5 +1,6 @@
 """What a symbolic run handles beside forms. A list is a tuple of these, and text is itself."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +67,26 @@ class Repeated:
     @property
     def guard(self) -> Form:
         return product([self.condition, *(loop.is_running for loop in self.loops)])
+
+
+@dataclass(frozen=True)
+class PickedList:
+    """An entry of a list of lists, by an index that is not known."""
+
+    lists: Any
+    index: Form
+
+
+def leaves(value: Any, depth: int = 0) -> Iterator[tuple[Any, int]]:
+    """What nested lists hold in the end, each with the number of indices that lead to it."""
+    if isinstance(value, PickedList):
+        yield from leaves(value.lists, depth - 1)
+    elif isinstance(value, tuple):
+        for entry in value:
+            inner = Repeated.of(entry).value
+            yield from [(None, depth)] if inner == () else leaves(inner, depth + 1)
+    else:
+        yield value, depth
 
 
 def construct(name: str, /, *arguments: Any, **keywords: Any) -> Construct:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qenvs.expressions import deferred
-from qenvs.expressions.deferred import Deferred, Symbol
+from qenvs.expressions.deferred import TIME, Deferred, Symbol
 from qenvs.expressions.evaluation import evaluate
 from qenvs.expressions.functions import COMPARISONS, KINKS, STEPS
 
@@ -16,6 +16,8 @@ Ranges = Mapping[Symbol, Sequence[float]]  # the ends, and any values that occur
 TOLERANCE = 1e-10  # relative; writing the same physics another way changes only the rounding
 _POINTS = 512
 _OPAQUE_POINTS = 12  # where each needs a dense matrix or an array
+_MANY_SYMBOLS = 64  # with more, points are drawn only for those that are read
+_OF_ARRAYS = ("variable", "former")  # roles whose symbols may stand for many
 _CROSSINGS = 8  # that are looked for, of one switch
 
 
@@ -26,6 +28,24 @@ class Function:
     value: Deferred
     controls: Sequence[str]
     quantities: Mapping[str, Any]  # which follow from what is measured
+    table: np.ndarray | None = None  # if given, `value` is a place in it
+
+    @property
+    def symbols(self) -> set[Symbol]:
+        """All that it reads, with its controls by their place."""
+        return set(map(self.placed, deferred.symbols_of(self.value, *self.quantities.values())))
+
+    def placed(self, key: Symbol) -> Symbol:
+        is_control = key.role in ("control", "previous")
+        return Symbol(key.role, str(self.controls.index(key.name))) if is_control else key
+
+    def is_written_as(self, other: "Function") -> bool:
+        return (
+            self.value is other.value
+            and not (self.quantities or other.quantities)
+            and self.controls == other.controls
+            and np.array_equal(self.table, other.table)  # type: ignore[arg-type]
+        )
 
     def bindings(self, points: Mapping[Symbol, Any]) -> dict[Symbol, Any]:
         named = {
@@ -46,7 +66,14 @@ def agree(one: Any, other: Any, ranges: Ranges) -> bool:
         return type(one) is type(other) and one == other
     if isinstance(one, int) and isinstance(other, int):
         return one == other
+    if isinstance(one, float) and isinstance(other, float) and one == other:
+        return True
     functions = [value for value in (one, other) if isinstance(value, Function)]
+    if len(functions) == 2 and one.is_written_as(other):
+        return True
+    if functions and len(ranges) > _MANY_SYMBOLS:
+        read = {TIME}.union(*(each.symbols for each in functions))
+        ranges = {k: marks for k, marks in ranges.items() if k in read or k.role in _OF_ARRAYS}
     points = _points(functions, ranges)
     first, second = np.broadcast_arrays(*(_values(value, points) for value in (one, other)))
     sizes = np.abs(first[np.isfinite(first)])
@@ -57,6 +84,9 @@ def agree(one: Any, other: Any, ranges: Ranges) -> bool:
 def _values(value: Any, points: dict[Symbol, np.ndarray]) -> Any:
     if not isinstance(value, Function):
         return np.asarray(value + 0.0)
+    if value.table is not None:
+        places = _values(dataclasses.replace(value, table=None), points)
+        return np.append(value.table, np.nan)[np.nan_to_num(places, nan=-1).astype(int)]
     if not _is_opaque(value):
         return np.asarray(evaluate([value.value], value.bindings(points))[0])
     rows = (dict(zip(points, row, strict=True)) for row in zip(*points.values(), strict=True))
@@ -70,10 +100,10 @@ def _is_opaque(function: Function) -> bool:
 
 def _indices(function: Function) -> set[Symbol]:
     """What decides an entry of a list."""
-    places = {name: str(place) for place, name in enumerate(function.controls)}
+    if function.table is not None:
+        return function.symbols
     found = (node for node in deferred.in_order([function.value]) if node.op == "index")
-    keys = deferred.symbols_of(*found)
-    return {Symbol(r, places[n] if r in ("control", "previous") else n) for r, n in keys}
+    return set(map(function.placed, deferred.symbols_of(*found)))
 
 
 def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarray]:
@@ -91,6 +121,8 @@ def _points(functions: list[Function], ranges: Ranges) -> dict[Symbol, np.ndarra
     # Between its values an index picks nothing.
     indices = set().union(*map(_indices, functions))
     points = np.where([[key in indices] for key in ranges], marked, points)
+    if any(function.table is not None for function in functions):  # it has no switch between
+        return dict(zip(ranges, points, strict=True))
     if any(map(_is_opaque, functions)):
         return dict(zip(ranges, points[:, :_OPAQUE_POINTS], strict=True))
     for function in functions:

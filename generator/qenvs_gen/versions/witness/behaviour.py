@@ -15,7 +15,7 @@ from qenvs.definition import operations
 from qenvs.definition.distribution import Distribution
 from qenvs.definition.physics import MonitoredDissipator
 from qenvs.definition.random import Between, Choice, Draw, Gaussian, HaarKet, domain_of
-from qenvs.definition.schedule import Scheduled
+from qenvs.definition.schedule import Schedule, Scheduled
 from qenvs.definition.spectral_density import FREQUENCY
 from qenvs.definition.stages import STEP_INDEX, MeasureStage, ResetStage, SetStage
 from qenvs.definition.targets import BatteryTarget, GateTarget, NoTarget
@@ -34,7 +34,7 @@ from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
 from qenvs_gen.versions.witness.agreement import Function, agree
 
-_FAR = 5.0  # stands in for an end that an outcome or a variable does not have, or that a draw moves
+FAR = 5.0  # stands in for an end that an outcome or a variable does not have, or that a draw moves
 
 
 class Behaviour:
@@ -45,7 +45,7 @@ class Behaviour:
 
     def __init__(self, task: Task) -> None:
         self.task, self.space = task, task.model.space
-        self.schedule = task.schedule()
+        self.schedule = self._scheduled()
         self.quantities = {name: self._by_place(value) for name, value in task.quantities.items()}
         noise, shown = task.noise(), [name for name, draw in task.draws.items() if draw.shown]
         observing = {"mode": "state", "shots": None, "history": 1, "delay": 0}
@@ -86,13 +86,13 @@ class Behaviour:
         if task.step is not None:
             found[TIME] = steps / task.horizon * self.schedule.ranges[TIME][1]
         for key in (Symbol("outcome", name) for name in task.outcome_names):
-            ends = np.nan_to_num(self.schedule.ranges[key], posinf=_FAR, neginf=-_FAR)
+            ends = np.nan_to_num(self.schedule.ranges[key], posinf=FAR, neginf=-FAR)
             found[key] = self.schedule.values.get(key, (*ends, 0.0, 1.0, 2.0))
         for key, (low, high) in variable_ranges(task.variables, task.symbols).items():
             middle = min(max(low, 0.0), high)
             found[key] = (
-                middle - _FAR if low == -math.inf else low,
-                middle + _FAR if high == math.inf else high,
+                middle - FAR if low == -math.inf else low,
+                middle + FAR if high == math.inf else high,
             )
         drawn = domain_of(task.draws)
         found |= {**drawn.ranges, **drawn.values}
@@ -104,14 +104,25 @@ class Behaviour:
             found[Symbol("previous", str(place))] = (*applied, 0.0)
         spans: dict[str, Interval] = dict.fromkeys(task.target.quantities, (0.0, 1.0))
         if isinstance(task.target, BatteryTarget):
-            low, high = spans["energy"] = _spectrum(task.target.placed(self.space))
+            low, high = spans["energy"] = self._spectrum(task.target.placed(self.space))
             spans["ergotropy"] = (0.0, high - low)
             spans["power"] = (min(low, 0) / task.dt, max(high, 0) / task.dt)
         for name, operator in task.reported_observables.items():
-            spans[name] = _spectrum(self.space.local_operator(operator))
+            spans[name] = self._spectrum(self.space.local_operator(operator))
         earlier = dict.fromkeys(task.quantities, (0.0, 1.0)) | spans
         found |= {Symbol("before", name): span for name, span in earlier.items()}
         return found | {Symbol("measured", name): span for name, span in spans.items()}
+
+    def _scheduled(self) -> Schedule:
+        return self.task.schedule()
+
+    def _spectrum(self, operator: Tensor) -> Interval:
+        """Gershgorin's bounds."""
+        if not operator.is_constant:
+            return -FAR, FAR
+        diagonal = operator.matrix.diagonal().real
+        radii = abs(operator.matrix).sum(axis=1) - abs(diagonal)
+        return float((diagonal - radii).min()), float((diagonal + radii).max())
 
     def _by_place(self, value: Any) -> Any:
         """With the systems in purity(...) and entropy(...) named by their place."""
@@ -227,6 +238,8 @@ def differences(old: Behaviour, new: Behaviour) -> list[str]:
     """The aspects that differ."""
     if old.space.dims != new.space.dims or len(old.task.channels) != len(new.task.channels):
         return ["the size of the systems" if old.space.dims != new.space.dims else "the controls"]
+    if type(old) is not type(new):  # one is no circuit, so amplitudes fit
+        old, new = Behaviour(old.task), Behaviour(new.task)
     ranges = new.ranges() | old.ranges()
     return [name for name, one in old.aspects.items() if not agree(one, new.aspects[name], ranges)]
 
@@ -263,15 +276,6 @@ def _as_density(state: Tensor) -> Operand:
     if state.kind == "ket":
         return (left.dag() * state) * (state.dag() * right)
     return left.dag() * (state * right)
-
-
-def _spectrum(operator: Tensor) -> Interval:
-    """Gershgorin's bounds."""
-    if not operator.is_constant:
-        return -_FAR, _FAR
-    diagonal = operator.matrix.diagonal().real
-    radii = abs(operator.matrix).sum(axis=1) - abs(diagonal)
-    return float((diagonal - radii).min()), float((diagonal + radii).max())
 
 
 def _drawn(offsets: Mapping[str, Distribution]) -> dict[str, list[Any]]:

@@ -7,11 +7,15 @@ from typing import Any
 from qenvs.definition.parameters import SETTINGS, as_keywords
 from qenvs.definition.rules import task_faults
 from qenvs_gen.analysis import ir
+from qenvs_gen.analysis.interpreter import Interpreter
+from qenvs_gen.syntax import limits
 from qenvs_gen.versions.arguments import Accepted, Arguments, domains, evaluated, sweep
 from qenvs_gen.versions.witness.agreement import agree
 from qenvs_gen.versions.witness.behaviour import Behaviour, differences
+from qenvs_gen.versions.witness.circuit_behaviour import behaviour_of
 
 _LARGEST_SPACE = 4_096  # of a moved size, unless the default is larger
+_MOST_WORK = 300_000  # steps of evaluating large circuits, after which the search ends
 
 
 def difference(old: ir.Task, new: ir.Task) -> str | None:
@@ -20,20 +24,36 @@ def difference(old: ir.Task, new: ir.Task) -> str | None:
     if broken := [r for n in before for r in _narrowings(old, n, before[n], after.get(n))]:
         return "; ".join(broken)
     largest = max(_LARGEST_SPACE, evaluated(old, {})[0].model.space.size)
+    work, too_large = 0, list[Arguments]()
     for moved, old_rest, new_rest in _cases(old, new, before):
+        if work > _MOST_WORK:
+            break
+        if any(sizes.items() <= moved.items() for sizes in too_large):
+            continue
+        interpreter = Interpreter(old_rest | moved)
         try:
-            released, interpreter = evaluated(old, old_rest | moved)
+            released = interpreter.sound_task(old)
             if released.model.space.size > largest:
+                too_large += [moved] if len(moved) == 1 and _is_large(interpreter) else []
                 continue
-            behaviour = Behaviour(released)
+            behaviour = behaviour_of(released)
         except (TypeError, ValueError):
             continue
+        finally:
+            work += interpreter.work if _is_large(interpreter) else 0
         where = f" with {as_keywords(moved)}" if moved else ""
         where += " drawn" if old_rest else ""
         changed = _departure(behaviour, interpreter.given.values, new, new_rest | moved, where)
         if changed and not task_faults(released):
             return changed
     return None
+
+
+def _is_large(interpreter: Interpreter) -> bool:
+    """Whether its task has too many qubits for amplitudes, or a very long step."""
+    space = interpreter.variables.get("space")
+    is_long = interpreter.allowed > 1.1 * limits.WORK
+    return is_long or (space is not None and not space.fits_amplitudes)
 
 
 def _cases(
@@ -53,7 +73,7 @@ def _departure(
 ) -> str | None:
     try:
         task, interpreter = evaluated(spec, arguments)
-        changed = differences(old, Behaviour(task))
+        changed = differences(old, behaviour_of(task))
     except (TypeError, ValueError) as error:
         return f"it can no longer be made{where}: {str(error).rstrip('.')}"
     changed += [
