@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qenvs.definition.circuit import dynamics_faults
 from qenvs.definition.targets import GateTarget
 from qenvs.definition.task import Task
 from qenvs.support.mean import Mean
@@ -29,10 +30,12 @@ class Picture(NamedTuple):
     caption: str  # what its page says of it, such as a score with its standard error
 
 
-def reference_figure(spec: ir.Task, task: Task, path: Path) -> Picture | None:
+def reference_figure(spec: ir.Task, task: Task, path: Path, is_circuit: bool) -> Picture | None:
     """Drawn again only if what it shows has changed, as the spec writes it."""
     sides = (1 + task.physics.is_open) * (1 + isinstance(task.target, GateTarget))
-    episodes = min(_MOST_EPISODES, _MOST_NUMBERS // (task.model.space.size**sides * task.horizon))
+    space = task.model.space
+    numbers = len(space.sites) + len(task.stages) if is_circuit else space.size**sides
+    episodes = min(_MOST_EPISODES, _MOST_NUMBERS // (numbers * task.horizon))
     needed = _FEWEST_EPISODES if task.outcome_names else 1
     if not (task.reference_policy or task.reference_pulse) or episodes < needed:
         return None
@@ -50,6 +53,16 @@ def reference_figure(spec: ir.Task, task: Task, path: Path) -> Picture | None:
         return stamped(path, subject, spec.id, lambda: _drawn(spec, actions, episodes))
     except ValueError:  # past a limit of the solver, which `run` then names
         return None
+
+
+def stabiliser_engine(spec: ir.Task, task: Task) -> str | None:
+    """In words, if that is what `make` gives the task by default."""
+    if set(task.model.space.dims) != {2} or task.step is None or dynamics_faults(task.model):
+        return None
+    from qenvs.engines.base import CircuitEngine
+
+    engine = maker(spec)(noise=False).episode.engine
+    return engine.describe()["engine"] if isinstance(engine, CircuitEngine) else None
 
 
 def digits_of(actions: np.ndarray) -> list[str]:

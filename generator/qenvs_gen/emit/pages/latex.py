@@ -161,6 +161,7 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
         if name in ("sum", "prod") and only.form == "comprehension":
             return f"{over(name, only.children[1:])} {factor(only.children[0])}"
         forms = {
+            "stabilized": rf"\left|P = +1 \text{{ for all }} P \in {_union(only)}\right\rangle",
             "dag": rf"{_bracketed(inner)}^\dagger",
             "plus_hc": rf"{inner} + \mathrm{{h.c.}}",
             "expm": rf"\exp{_bracketed(inner)}",
@@ -172,6 +173,11 @@ def _call(function: Expr, arguments: Sequence[Expr]) -> str:
     if name == "tensor":
         return _bracketed(r" \otimes ".join(map(factor, arguments)))
     return (rf"\{name}" if name in ("min", "max") else typeset(function)) + _bracketed(inner)
+
+
+def _union(lists: Expr) -> str:
+    is_joined = lists.form == "sum" and set(lists.value) == {"+"}
+    return r" \cup ".join(map(typeset, lists.children if is_joined else [lists]))
 
 
 def _function(expr: Expr) -> str | None:
