@@ -245,7 +245,7 @@ def _play(env: Any, actions: Array) -> tuple[dict[str, Array], Array, Array, Arr
 
     state, (rewards, seen), _ = run_steps(env, actions, jax.random.key(0), record)
     kept = getattr(state, "record", None)
-    return env.info(state), rewards, seen, getattr(kept, "log_likelihood", jnp.nan)
+    return env.info(state), rewards, seen, jnp.zeros(()) if kept is None else kept.log_likelihood
 
 
 def _numbers(probe: Probe) -> Iterator[tuple[str, Any]]:
