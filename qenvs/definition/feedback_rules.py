@@ -172,7 +172,7 @@ def _claims(each: Scheduled, key: str, task: Task, domain: Domain) -> Iterator[C
         yield from _of_a_pauli_channel(each, domain)
     elif key == "gate" and each.kraus and not is_surely_unitary(each.kraus[0], _TOLERANCE):
         yield from _complete(each, claims.NOT_UNITARY, domain)
-    elif key == "to" and isinstance(stage, ResetStage) and not each.instructions:
+    elif key == "to" and isinstance(stage, ResetStage) and each.kraus:
         yield from claims.of_a_state(operations.reset_state(stage, task.model.space), _TOLERANCE)
     elif key in ("channel", "measure") and each.kraus:
         yield from _complete(each, _INCOMPLETE, domain)

@@ -19,6 +19,7 @@ from qenvs.operators.qubits.cliffords import (
     gates_in,
     known_words,
     options_of,
+    where_due,
 )
 from qenvs.operators.qubits.decomposition import TOLERANCE
 from qenvs.operators.qubits.forms import PauliChoice, PauliForm
@@ -71,11 +72,15 @@ def instructions(
     """Raises, with the cause, if the stage is no part of a stabiliser circuit."""
 
     def form(operator: Operand) -> PauliForm:
-        return as_form(space.local_operator(operator), space.sites)
+        return as_form(space.local_operator(operator), space.sites, values)
 
     match stage:
+        case MeasureStage() if not stage.can_act:
+            return [Reading(place, 0.0, Options(0, (NOTHING,)), stage.name)]
+        case _ if not stage.can_act:
+            return []
         case GateStage():
-            return [Gate(place, when, each) for each in gates_in(form(stage.gate), values)]
+            return [Gate(place, when, each) for each in _gates(form(stage.gate), when, values)]
         case ChannelStage():
             listed = map(form, operations.listed_operators(stage))
             pairs = [pair for kraus in listed for pair in _weighted_paulis(kraus, values)]
@@ -94,6 +99,20 @@ def instructions(
     return []
 
 
+def zero_unless_lost(chosen: Real) -> Real:
+    """0, but NaN if the place `chosen` is."""
+    return apply("multiply", 0, chosen) if isinstance(chosen, Deferred) else 0
+
+
+def _gates(gate: PauliForm, when: Real, values: Values) -> list[Options[Clifford]]:
+    try:
+        return gates_in(gate, values)
+    except ValueError:  # `when` may rule out what is wrong, as a CNOT from a qubit to itself
+        if not isinstance(when, Deferred):
+            raise
+    return gates_in(where_due(gate, when, values), values)
+
+
 def _weighted_paulis(kraus: PauliForm, values: Values) -> list[tuple[Pauli, Real]]:
     if not isinstance(kraus, PauliChoice) and len(kraus.words) <= 1:
         return [(Pauli.of(word), _squared(weight)) for word, weight in kraus.words.items()]
@@ -101,9 +120,8 @@ def _weighted_paulis(kraus: PauliForm, values: Values) -> list[tuple[Pauli, Real
         chosen, each = kraus.index, [_weighted_paulis(option, values) for option in kraus.options]
     else:
         chosen, each = options_of(kraus, values, _multiple_of_a_pauli)  # type: ignore[assignment]
-    invalid = apply("multiply", 0, chosen) if isinstance(chosen, Deferred) else 0
     return [
-        (pauli, scalars.only_where(chosen == k, chance) + invalid)
+        (pauli, scalars.only_where(chosen == k, chance) + zero_unless_lost(chosen))
         for k, own in enumerate(each)
         for pauli, chance in own
     ]
@@ -186,9 +204,11 @@ def _resetting(place: int, when: Real, state: Tensor, values: Values) -> list[In
     chosen, states = kets.options_of_ket(state, values)
     made: list[Instruction] = []
     for k, generators in enumerate(states):
+        is_taken = chosen == k if k else 1 - (chosen > 0)  # a NaN takes the first, and so shows
         for each in generators:
             if (qubit := support([each])).bit_count() > 1:
                 raise ValueError("This resets to an entangled state, not to Pauli eigenstates.")
             turn = Pauli(qubit, 0) if each.z else Pauli(0, qubit)
-            made.append(Reading(place, when * (chosen == k), Options(0, (each,)), correction=turn))
+            options = Options(zero_unless_lost(chosen), (each,))
+            made.append(Reading(place, when * is_taken, options, correction=turn))
     return made

@@ -104,7 +104,7 @@ def task_faults(task: Task, draws: Ranges | None = None) -> Faults:
             task.channel(name)
     if not faults and task.horizon is not None and task.dt is not None:
         with faults.at("step"):
-            schedule = task.schedule(draws)
+            schedule = task.quick_schedule(draws)
             domain = schedule.domain
             feedback_rules.stage_faults(task, schedule, faults)
     of_the_model = physics_faults(task.model, domain)
@@ -156,7 +156,9 @@ def drawn_task(
     faults = task_faults(task, ranges)
     try:
         faults.raise_if_any()
-        faults.hold((claims.holds(*each) for each in conditions), task.schedule(ranges).domain)
+        faults.hold(
+            (claims.holds(*each) for each in conditions), task.quick_schedule(ranges).domain
+        )
     except ValueError as error:
         raise ValueError(f"A draw could be invalid. {error}") from None
     return task, faults

@@ -35,7 +35,7 @@ class Scheduled:
     observable: Tensor | None = None
     spectrum: Spectrum | None = None
     confusion: list[list[Scalar]] | None = None
-    # In a space too large for amplitudes, these stand for its operators.
+    # In a schedule `as_circuit`, these stand for its operators.
     instructions: Sequence[Instruction] = ()
 
     @property
@@ -45,11 +45,20 @@ class Scheduled:
 
 
 class Schedule:
-    """`errors` has the place of each stage that could not be worked out, and why."""
+    """`errors` has the place of each stage that could not be worked out, and why.
+
+    `as_circuit` gives instructions in place of matrices, and ends at the first error if those fit.
+    """
 
     def __init__(
-        self, physics: Physics, stages: Sequence[StepStage], horizon: int, domain: Domain
+        self,
+        physics: Physics,
+        stages: Sequence[StepStage],
+        horizon: int,
+        domain: Domain,
+        as_circuit: bool = False,
     ) -> None:
+        self.as_circuit = as_circuit or not physics.space.fits_amplitudes
         limits.refuse_above(len(stages), limits.STAGES, "A step has {} stages")
         self.physics, self.horizon, self.errors = physics, horizon, Faults()
         self.ranges: dict[Symbol, Interval] = {**domain.ranges, TIME: (0.0, math.inf)}
@@ -69,6 +78,8 @@ class Schedule:
                 self.errors.append((("step", place, *self._key), str(error)))
                 if isinstance(stage, MeasureStage):
                     self._reads(Symbol("outcome", stage.name), EVERYTHING)
+                if as_circuit and physics.space.fits_amplitudes:
+                    break
         # How long each evolution takes, by its place.
         self.times = {each.place: each.time for each in self.stages if each.time is not None}
         longest = sum(max(bounds(time, self.ranges)[1], 0) for time in self.times.values())
@@ -94,7 +105,7 @@ class Schedule:
         when, space = 1.0 * (stage.when != 0), self.physics.space
         if isinstance(stage, EvolveStage):
             return Scheduled(place, stage, when, time=self._time(stage))
-        if not space.fits_amplitudes:
+        if self.as_circuit:
             return self._as_instructions(place, stage, when)
         if isinstance(stage, ResetStage):
             operations.reset_state(replace(stage, to=None), space)

@@ -1,5 +1,6 @@
 """A task at given parameter values."""
 
+from collections import UserList
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
 from functools import cached_property
@@ -31,6 +32,7 @@ from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
 PulseShape = Callable[[], Mapping[str, Any] | Sequence[Sequence[float]]]
+_FEW_QUBITS = 6
 
 
 def purity(*systems: System | SystemArray) -> Deferred:
@@ -165,6 +167,17 @@ class Check:
     tolerance: float = 1e-8
 
 
+class _Lazy(UserList[Tensor]):
+    """Operators that are worked out when they are first read. A stabiliser engine never does."""
+
+    def __init__(self, make: Callable[[], list[Tensor]]) -> None:
+        self._make = make
+
+    @cached_property
+    def data(self) -> list[Tensor]:  # type: ignore[override]
+        return self._make()
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Task:
     model: Physics
@@ -208,8 +221,12 @@ class Task:
         return replace(
             self.model,
             initial_state=start,
-            applied=[k for stage in planned for k in operations.kraus_operators(stage, space)],
-            measured=[o for s in planned if (o := operations.observable(s, space)) is not None],
+            applied=_Lazy(
+                lambda: [k for s in planned for k in operations.kraus_operators(s, space)]
+            ),
+            measured=_Lazy(
+                lambda: [o for s in planned if (o := operations.observable(s, space)) is not None]
+            ),
             loses_information=any(map(operations.loses_information, acting)),
         )
 
@@ -243,7 +260,20 @@ class Task:
     def _nominal_schedule(self) -> Schedule:
         return self._scheduled({})
 
-    def _scheduled(self, draws: Ranges) -> Schedule:
+    def quick_schedule(self, draws: Ranges | None = None) -> Schedule:
+        """The same; but without matrices if those could be large and all stages are a circuit's."""
+        space = self.model.space
+        if set(space.dims) == {2} and len(space.dims) > _FEW_QUBITS and space.fits_amplitudes:
+            found = self._scheduled(draws, True) if draws else self._nominal_circuit
+            if not found.errors:
+                return found
+        return self.schedule(draws)
+
+    @cached_property
+    def _nominal_circuit(self) -> Schedule:
+        return self._scheduled({}, True)
+
+    def _scheduled(self, draws: Ranges, as_circuit: bool = False) -> Schedule:
         controls, drawn = (
             {Symbol("control", c.name): c for c in self.channels},
             domain_of(self.draws),
@@ -252,7 +282,7 @@ class Task:
         ranges |= variable_ranges(self.variables, self.symbols if self.variables else ())
         values = {key: c.values for key, c in controls.items() if c.values and not c.lowpass}
         domain = Domain({**ranges, **drawn.ranges}, {**values, **drawn.values})
-        return Schedule(self.model, self.stages, self.horizon, domain)
+        return Schedule(self.model, self.stages, self.horizon, domain, as_circuit)
 
     @cached_property
     def channels(self) -> tuple[Channel, ...]:
@@ -297,7 +327,7 @@ class Task:
     @property
     def ranges(self) -> dict[Symbol, Interval]:
         """Where the controls, the time and the outcomes stay during an episode."""
-        return self.schedule().ranges
+        return self.quick_schedule().ranges
 
     @property
     def all_observables(self) -> dict[str, Operand]:

@@ -1,5 +1,6 @@
 """Holding a running episode to the rules that could not be proved ahead."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -10,7 +11,8 @@ from jax import Array
 
 from qenvs.definition.claims import Claim
 from qenvs.engines.base import S
-from qenvs.expressions.deferred import TIME
+from qenvs.expressions import entries
+from qenvs.expressions.deferred import TIME, Real
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
 from qenvs.numerics.derivatives import CustomJvp
@@ -49,9 +51,12 @@ def _refuse(primals: tuple[Array], tangents: tuple[Array]) -> NoReturn:
 
 def guarded(x: S, claims: Sequence[Claim], bindings: Bindings) -> S:
     """`x`, but an error as it is computed if a claim is broken."""
+    by_fault: dict[str, list[Real]] = defaultdict(list)  # a loop makes a claim in every round
     for claim in claims:
-        (margin,) = numbers([claim.margin(100 * float(jnp.finfo(real_dtype()).eps))], bindings)
-        x = eqx.error_if(x, margin < 0, _without_its_size(claim.fault))
+        by_fault[claim.fault].append(claim.margin(100 * float(jnp.finfo(real_dtype()).eps)))
+    for fault, own in by_fault.items():
+        (margins,) = numbers([entries.stack(own)], bindings)
+        x = eqx.error_if(x, (margins < 0).any(), _without_its_size(fault))
     return x
 
 

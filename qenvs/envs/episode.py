@@ -129,13 +129,16 @@ class Episode:
             stepped = disturbed_task(self.drawn)
             drawn_ranges |= disturbed_ranges(self.task, errors)
             faults = _faults_under_errors(stepped, drawn_ranges, faults)
-        schedule = stepped.schedule(drawn_ranges)
+        schedule = stepped.quick_schedule(drawn_ranges)
         self.scales, self._outputs = scales_of(self.drawn, schedule.ranges)
         physics = rescaled_physics(stepped.physics, self.scales)
         self._variables = variables = Variables(stepped, self.scales)
-        dynamics = Dynamics(physics, schedule, self.scales, faults, variables)
         is_map = isinstance(self.task.target, GateTarget)
         stabiliser = stabiliser_for(stepped, schedule, self.scales.rescaled, may_drop_amplitudes)
+        if stabiliser is None and schedule.as_circuit:
+            schedule = stepped.schedule(drawn_ranges)
+            schedule.errors.raise_if_any()
+        dynamics = Dynamics(physics, schedule, self.scales, faults, variables)
         self.engine: Engine[State]
         self.engine = engine = stabiliser or engine_for(
             physics,

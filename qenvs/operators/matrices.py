@@ -18,7 +18,7 @@ from qenvs.operators.arrays import Vector
 from qenvs.operators.drawn_arrays import generic_value
 from qenvs.operators.eigen import Dense, Hermitian, Precise
 from qenvs.operators.exponentials import exponential, of_diagonal
-from qenvs.operators.qubits import forms
+from qenvs.operators.qubits import forms, turns
 from qenvs.operators.scalars import Same
 from qenvs.operators.sites import Sites, dimension, reindex, without
 from qenvs.operators.tensor import Sparse, Tensor, describe, multiplies_densely, refuse_entries
@@ -40,8 +40,9 @@ def expm(value: Same) -> Same:
     """The matrix exponential."""
     if is_scalar(value):
         return scalars.exp(value)
-    if isinstance(value, forms.PauliForm) and (found := forms.exponential(value)) is not None:
-        return found  # type: ignore[return-value]
+    if isinstance(value, forms.PauliForm):
+        found = turns.exponential(value)
+        return forms.by_matrices(exponential, value) if found is None else found  # type: ignore[return-value]
     return exponential(require_operator(value, "expm"))  # type: ignore[return-value]
 
 
@@ -50,6 +51,8 @@ def call(name: str, *values: Any) -> Any:
     row = FUNCTIONS[name]
     if not (row.takes_operators and isinstance(values[0], Tensor)):
         return scalars.call(name, *values)
+    if isinstance(values[0], forms.PauliForm):
+        return forms.by_matrices(functools.partial(call, name), values[0])
     operator, of_number = require_operator(values[0], name), functools.partial(scalars.call, name)
     if operator.opaque is None and not is_surely_hermitian(operator, 1e-11):
         raise ValueError(f"{name} needs a Hermitian operator; this one is not Hermitian.")

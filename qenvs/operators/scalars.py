@@ -150,6 +150,8 @@ def only_where(holds: Scalar, value: Operand) -> Any:
         return apply("where", holds, value, 0) if isinstance(value, Deferred) else holds * value
     if value.opaque is not None:
         return value.through(kept_if, holds)
+    if value.is_postponed:
+        return value.as_sum_of(tuple(only_where(holds, part) for part in value.summands))
     return value.with_terms((only_where(holds, c), matrix) for c, matrix in value.weighted())
 
 

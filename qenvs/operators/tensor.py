@@ -202,13 +202,13 @@ class Tensor:
 
     def stored_parts(self) -> tuple[Tensor, ...]:
         """Operators that add up to this one, and whose matrices exist already."""
-        return self.summands if self._is_postponed else (self,)
+        return self.summands if self.is_postponed else (self,)
 
     @property
-    def _is_postponed(self) -> bool:
+    def is_postponed(self) -> bool:
         return isinstance(self.terms, _PostponedTerms) and self.terms.sites == self.sites
 
-    def _as_sum_of(self, summands: tuple[Tensor, ...]) -> Tensor:
+    def as_sum_of(self, summands: tuple[Tensor, ...]) -> Tensor:
         terms = _PostponedTerms(summands, self.sites)
         limits.refuse_above(len(terms), limits.OPERATOR_TERMS, "This operator has {} terms")
         return replace(self, terms=terms, summands=summands, choice=None)
@@ -218,7 +218,7 @@ class Tensor:
     ) -> Tensor:
         """A linear `function` of it, which passes into its summands and its options."""
         summands = tuple(map(function, self.summands))
-        result = self._as_sum_of(summands) if self._is_postponed else of_terms()
+        result = self.as_sum_of(summands) if self.is_postponed else of_terms()
         choice = self.choice and (self.choice[0], tuple(map(function, self.choice[1])))
         return replace(result, summands=summands, choice=choice)
 
@@ -246,7 +246,7 @@ class Tensor:
             )
         if rest and self.opaque is None and size > _SPREAD_UP_TO:
             placed = replace(self, size=size, sites=sites, space=joined(sites, self.space))
-            return placed._as_sum_of(self.local_summands())
+            return placed.as_sum_of(self.local_summands())
         return self._spread(sites)
 
     def _spread(self, sites: Sites) -> Tensor:
@@ -301,7 +301,7 @@ class Tensor:
         is_local = self.kind == "operator" and bool(self.sites) and bool(other.sites)
         summands = _by_sites(self.local_summands() + other.local_summands()) if is_local else ()
         if len(summands) > 1 and left.size > _SPREAD_UP_TO:
-            return left._as_sum_of(summands)
+            return left.as_sum_of(summands)
         terms = left.weighted() + right.weighted()
         return left.with_terms(terms, summands=summands if len(summands) > 1 else ())
 

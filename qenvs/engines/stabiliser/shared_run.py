@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from qenvs.definition.circuit import Circuit, Segment
-from qenvs.definition.instructions import Flip, Gate, Instruction, Reading
+from qenvs.definition.instructions import Flip, Gate, Instruction, Reading, zero_unless_lost
 from qenvs.definition.stages import STEP_INDEX
 from qenvs.engines.stabiliser.chance import Flips
 from qenvs.engines.stabiliser.parities import padded_width
-from qenvs.expressions.deferred import Deferred, Real, apply, symbols_of
+from qenvs.expressions.deferred import Deferred, Real, symbols_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.operators import scalars
 from qenvs.operators.qubits.cliffords import as_pauli
@@ -56,8 +56,7 @@ def with_flips(segment: Segment) -> list[Instruction]:
         chosen, paulis = gate.options.chosen, [*map(as_pauli, gate.options.listed)]
         if None in paulis or not symbols_of(gate.when, chosen):
             return gate
-        invalid = apply("multiply", 0, chosen) if isinstance(chosen, Deferred) else 0
-        chances = tuple((chosen == k) + invalid for k in range(len(paulis)))
+        chances = tuple((chosen == k) + zero_unless_lost(chosen) for k in range(len(paulis)))
         return Flip(gate.place, gate.when, tuple(paulis), chances, is_drawn=False)  # type: ignore[arg-type]
 
     return [as_flip(each) if isinstance(each, Gate) else each for each in segment]

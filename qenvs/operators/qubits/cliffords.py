@@ -6,14 +6,17 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
-from qenvs.expressions.deferred import Deferred, Real, Symbol, apply, symbol
+import numpy as np
+
+from qenvs.expressions.deferred import Deferred, Real, Symbol, apply, symbol, symbols_of
 from qenvs.expressions.evaluation import evaluate
 from qenvs.operators import trees
 from qenvs.operators.choices import pick
 from qenvs.operators.qubits import paulis
 from qenvs.operators.qubits.decomposition import TOLERANCE
-from qenvs.operators.qubits.forms import PauliChoice, PauliForm, PauliProduct, PauliSum, exponential
+from qenvs.operators.qubits.forms import PauliChoice, PauliForm, PauliProduct, PauliSum
 from qenvs.operators.qubits.paulis import Pauli, Word
+from qenvs.operators.qubits.turns import exponential
 from qenvs.operators.sites import Sites, names
 from qenvs.operators.tensor import Tensor
 from qenvs.support import limits
@@ -21,6 +24,7 @@ from qenvs.support import limits
 T = TypeVar("T")
 Values = Mapping[Symbol, Sequence[float]]  # of the symbols that take only a few
 _UNITARY_WITHIN = 1e-8
+_SMALL_MATRIX = 16  # states
 
 
 class Change(NamedTuple):
@@ -41,13 +45,48 @@ class Options(NamedTuple, Generic[T]):
     listed: tuple[T, ...]
 
 
-def as_form(operator: Tensor, space: Sites) -> PauliForm:
-    """An operator on qubits. Raises if it holds a function of a matrix that cannot be read."""
+def as_form(operator: Tensor, space: Sites, values: Values | None = None) -> PauliForm:
+    """An operator on qubits. Raises if it holds a function of a matrix that cannot be read.
+
+    A small one is worked out for each of the `values`.
+    """
     if isinstance(operator, PauliForm):
         return operator
     if operator.choice is not None:
-        return _chosen(operator.choice[0], [as_form(each, space) for each in operator.choice[1]])
-    return _of_tree(trees.tree_of(operator), space)
+        index, options = operator.choice
+        return _chosen(index, [as_form(each, space, values) for each in options])
+    try:
+        return _of_tree(trees.tree_of(operator), space)
+    except ValueError:
+        if values is None or operator.size > _SMALL_MATRIX:
+            raise
+    chosen, points = points_of(operator, values)
+    found = (Tensor.of(operator.at(point), "operator", operator.sites) for point in points)
+    return _chosen(chosen, [PauliSum.of_tensor(each, space) for each in found])
+
+
+def where_due(gate: PauliForm, when: Real, values: Values) -> PauliForm:
+    """With the identity for each option that is chosen only where `when` is 0."""
+    keys = sorted(symbols_of(gate, when))
+    sizes = [len(values.get(key, ())) for key in keys]
+    if not 0 < math.prod(sizes) <= limits.PAULI_TERMS:
+        return gate
+    grid = np.meshgrid(*(np.array(values[key], float) for key in keys))
+
+    @functools.cache
+    def at_each_point(value: Real) -> np.ndarray:
+        point = {key: axis.ravel() for key, axis in zip(keys, grid, strict=True)}
+        return np.broadcast_to(evaluate([value], point)[0], math.prod(sizes))
+
+    def pruned(form: PauliForm, points: np.ndarray) -> PauliForm:
+        if not len(points) or form.is_constant:
+            return form if len(points) else form.identity()
+        choice = form if isinstance(form, PauliChoice) else _listed(form, values)
+        taken = at_each_point(choice.index)[points]
+        options = [pruned(each, points[taken == k]) for k, each in enumerate(choice.options)]
+        return _chosen(choice.index, options)
+
+    return pruned(gate, np.flatnonzero(at_each_point(when)))
 
 
 def options_of(form: PauliForm, values: Values, read: Callable[[PauliForm], T]) -> Options[T]:
@@ -98,7 +137,8 @@ def known_words(form: PauliForm) -> dict[Word, complex]:
     return dict(paulis.without_residue(form.words, TOLERANCE))  # type: ignore[arg-type]
 
 
-def _chosen(index: Deferred, options: list[PauliForm]) -> PauliChoice:
+def _chosen(index: Real, options: list[PauliForm]) -> PauliChoice:
+    assert isinstance(index, Deferred)
     choice = PauliChoice.among(index, options)
     assert choice is not None
     return choice
@@ -132,7 +172,6 @@ def _listed(form: PauliForm, values: Values) -> PauliChoice:
     for point in points:
         found = map(complex, evaluate(list(words.values()), point))
         options.append(PauliSum.of_words(dict(zip(words, found, strict=True)), form.space))
-    assert isinstance(index, Deferred)
     return _chosen(index, options)
 
 

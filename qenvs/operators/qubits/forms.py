@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 import bisect
-import cmath
 import functools
 import itertools
 import operator
@@ -16,7 +15,7 @@ from qenvs.expressions.deferred import Deferred, Scalar, apply, is_scalar
 from qenvs.operators.qubits import paulis
 from qenvs.operators.qubits.decomposition import matrix_of, words_in
 from qenvs.operators.qubits.paulis import IDENTITY, Pauli, Terms
-from qenvs.operators.sites import Sites
+from qenvs.operators.sites import Sites, without
 from qenvs.operators.tensor import Sparse, Tensor
 from qenvs.support import limits
 
@@ -77,10 +76,16 @@ class PauliForm(WithoutMatrix):
                 f"This needs the matrix of an operator on {len(self.sites)} qubits; the limit is "
                 f"{limits.DENSE_DIMENSION:,} states. Write it as a sum of Pauli products."
             )
-        zero = Tensor("operator", self.size, {}, self.sites, self.space)
-        return zero.with_terms(
-            (c, matrix_of(Pauli.of(w), self.sites)) for w, c in self.words.items()
-        )
+        return self._matrix_on(self.sites)
+
+    def _matrix_on(self, sites: Sites) -> Tensor:
+        zero = Tensor("operator", 2 ** len(sites), {}, sites, self.space)
+        return zero.with_terms((c, matrix_of(Pauli.of(w), sites)) for w, c in self.words.items())
+
+    def _on_amplitudes(self, ket: Tensor) -> Tensor:
+        if self.qubits and without(self.sites, ket.sites):
+            return self.with_matrix() * ket  # which names the qubits that the ket lacks
+        return self._matrix_on(ket.sites) * ket
 
     def stored_parts(self) -> tuple[Tensor, ...]:
         return (self,)
@@ -103,6 +108,8 @@ class PauliForm(WithoutMatrix):
             return self._scaled(other)
         if isinstance(other, WithoutMatrix) and other.kind == "ket":
             return NotImplemented
+        if isinstance(other, Tensor) and other.kind == "ket" and other.sites:
+            return self._on_amplitudes(other)
         right = self._like(other)
         return self.with_matrix() * other if right is None else _product(self, right)
 
@@ -244,43 +251,21 @@ class PauliProduct(PauliForm):
     def _scaled(self, factor: Scalar) -> PauliProduct:
         return PauliProduct.of_factors(self.factors[0]._scaled(factor), *self.factors[1:])
 
+    def _on_amplitudes(self, ket: Tensor) -> Tensor:
+        return functools.reduce(lambda moved, each: each * moved, reversed(self.factors), ket)
+
     def dag(self) -> PauliProduct:
         return PauliProduct.of_factors(*(each.dag() for each in self.factors[::-1]))  # type: ignore[arg-type]
 
 
-def exponential(exponent: PauliForm) -> PauliForm | None:
-    """None unless its terms commute, or are known and all anticommute."""
-    if isinstance(exponent, PauliChoice):
-        options = [exponential(option) for option in exponent.options]
-        return PauliChoice.among(exponent.index, options) if all(map(is_form, options)) else None
-    terms = [(word, c) for word, c in exponent.words.items() if word != IDENTITY]
-    limits.refuse_above(len(terms), limits.CIRCUIT_QUBITS, "This exponent has {} Pauli products")
-    clashes = {paulis.anticommute(a, b) for (a, _), (b, _) in itertools.combinations(terms, 2)}
-    turns: list[tuple[Scalar, Terms]] = [(c, {word: 1}) for word, c in terms]
-    if clashes == {True} and exponent.is_constant:  # the square of such a sum is a number
-        if not (angle := cmath.sqrt(sum(c * c for _, c in terms))):  # type: ignore[arg-type]
-            return None
-        turns = [(angle, {word: c / angle for word, c in terms})]
-    elif True in clashes:
-        return None
-    made: PauliForm = exponent.identity()._scaled(_exp(exponent.words.get(IDENTITY, 0)))
-    factors = (PauliSum.of_words(_turn(*each), exponent.space) for each in turns)
-    return functools.reduce(_product, factors, made)
-
-
-def is_form(value: object) -> bool:
-    return isinstance(value, PauliForm)
-
-
-def _turn(angle: Scalar, axis: Terms) -> Terms:
-    """exp(angle × axis), where the square of `axis` is 1."""
-    rising, falling = _exp(angle), _exp(-angle)
-    odd = {word: c * (rising - falling) / 2 for word, c in axis.items()}
-    return paulis.without_residue({IDENTITY: (rising + falling) / 2, **odd}, 1e-14)
-
-
-def _exp(value: Scalar) -> Scalar:
-    return apply("exp", value) if isinstance(value, Deferred) else cmath.exp(value)
+def by_matrices(function: Callable[[Tensor], Tensor], form: PauliForm) -> Tensor:
+    """`function` of its matrix. As a form again, the result can be a factor of a long product."""
+    if isinstance(form, PauliChoice):
+        options = [by_matrices(function, option) for option in form.options]
+        if (choice := PauliChoice.among(form.index, options)) is not None:
+            return choice
+    found = function(form.with_matrix())
+    return found if found.opaque is not None else PauliSum.of_tensor(found, form.space)
 
 
 def _product(left: PauliForm, right: PauliForm) -> PauliForm:
