@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from qenvs.testing.property import Profile, Property
-from qenvs.testing.statistics import allowed_by_sample
 from qenvs.testing.task_under_test import MOST_STEPS, TaskUnderTest
 
 _FEWEST_EPISODES = 1_024
@@ -38,9 +37,7 @@ def allowance(prop: Property, tested: TaskUnderTest, profile: Profile) -> Allowa
         if work > _OVERDRAFT * profile.work:
             return Allowance(0, 0, "a thousand episodes would take too long")
         if episodes < profile.episodes:
-            seen, usual = (
-                allowed_by_sample(0.25, 1, n * sampling.shots) for n in (episodes, profile.episodes)
-            )
+            seen, usual = map(sampling.threshold, (episodes, profile.episodes))
             cuts.append(
                 f"{episodes:,} of {profile.episodes:,} episodes, which show a bias of {seen:.2g} "
                 f"in a probability of 1/2, in place of {usual:.2g}"

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from qenvs.measurement.multinomial import SAMPLERS
 from qenvs.testing import strategies
 from qenvs.testing.budget import WORK
+from qenvs.testing.statistics import allowed_by_sample
 from qenvs.testing.task_under_test import TaskUnderTest, per_task
 
 Need = Callable[[TaskUnderTest], str | None]  # why a property cannot be tested there, if it cannot
@@ -42,7 +43,8 @@ class Sampling(NamedTuple):
 
     work: Callable[[TaskUnderTest], float]  # of one episode
     times: int = 1  # the profile's episodes, if they are affordable
-    shots: int = 1  # in each
+    # The bias in a probability of 1/2 that so many episodes show.
+    threshold: Callable[[int], float] = functools.partial(allowed_by_sample, 0.25, 1)
 
 
 @dataclass(frozen=True)

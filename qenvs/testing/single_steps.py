@@ -62,7 +62,8 @@ def dense_step(
 ) -> DenseStep:
     applied = reference.amplitudes(tested.task, action[None], state.applied)[0]
     place = int(state.step), float(state.t)
-    return DenseStep(tested.task, applied, tested.drawn(state) | tested.kept(state), *place, meter)
+    known = tested.drawn(state) | tested.kept(state)
+    return DenseStep(tested.episode.drawn, applied, known, *place, meter)
 
 
 def dry_run(tested: TaskUnderTest, walk: Callable[[DenseStep, np.ndarray], object]) -> float:

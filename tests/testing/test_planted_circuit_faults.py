@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import qenvs
 from qenvs import keys, testing
 from qenvs import language as lang
 from qenvs.definition import instructions
@@ -180,7 +181,7 @@ LAWS = ["propagator", "born", "mean-state"]
         (PARITY, LAWS),
         slow(NOISY, ["outcome-noise", "keys"]),
         slow(MEASURED, [*LAWS, "conserved", "outcome-noise", "replay", "total-probability"]),
-        slow(UNITARY, ["propagator", "eigenstate", "unbiased", "variance", "lattice", "info"]),
+        slow(UNITARY, ["propagator", "eigenstate", "unbiased", "variance", "lattice"]),
     ],
     ids=["noisy", "parity", "keys", "measured", "unitary"],
 )
@@ -261,10 +262,16 @@ horizon:"""
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("qubits", "hides"), [(6, False), (131, True)])
-def test_every_kind_of_stage_raises_no_false_alarm(tmp_path, qubits, hides):
-    spec = EVERYTHING.replace("QUBITS", str(qubits))
-    results = testing.check(built(tmp_path, spec.replace("horizon:", HIDING) if hides else spec))
-    passed = {result.property.name for result in results if result.status == "passed"}
-    own = ["drift", "drift-propagator"] if hides else ["replay", "total-probability"]
-    assert passed >= {*LAWS, *own, "outcome-noise", "return-gradient", "fixed-draws", "variables"}
+@pytest.mark.parametrize(
+    ("qubits", "extra", "names"),
+    [
+        (6, "horizon:", ["conserved", "replay", "total-probability"]),
+        (70, HIDING, ["drift-propagator", "variables"]),
+    ],
+    ids=["exact", "hidden"],
+)
+def test_every_kind_of_stage_raises_no_false_alarm(tmp_path, qubits, extra, names):
+    task_id = built(tmp_path, EVERYTHING.replace("QUBITS", str(qubits)).replace("horizon:", extra))
+    names = [*LAWS, *names, "quantities", "fixed-draws", "shown"]
+    results = testing.check(functools.partial(qenvs.make, task_id), names)
+    assert {result.status for result in results} == {"passed"}

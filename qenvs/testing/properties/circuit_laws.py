@@ -153,7 +153,9 @@ def reference_work(tested: TaskUnderTest) -> float:
     return playing(1)(tested) + 4 * dry_run(tested, _PILOT)[0]
 
 
-SAMPLING = Sampling(_episode_work)
+SAMPLING = Sampling(
+    _episode_work, threshold=lambda n: statistics.allowed(0.25, 1, n) * (1 + 1 / _TIMES)
+)
 _OPTIONS: dict[str, Any] = {"effort": lambda _: 1 / 3, "work": reference_work}
 _sample = SharedSample(samples, _EXAMPLES, sampling=SAMPLING, **_OPTIONS)
 

@@ -223,7 +223,9 @@ def _a_noisy_circuit(tested: TaskUnderTest) -> str | None:
     needs=[_a_drift, _a_noisy_circuit],
     effort=lambda _: 1 / 3,
     work=lambda tested: circuit_laws.reference_work(tested.noisy),
-    sampling=Sampling(lambda tested: circuit_laws.SAMPLING.work(tested.noisy)),
+    sampling=circuit_laws.SAMPLING._replace(
+        work=lambda tested: circuit_laws.SAMPLING.work(tested.noisy)
+    ),
 )
 def _of_a_circuit(tested: TaskUnderTest, **example: Any) -> None:
     """A step has the law that a plain stabiliser simulation gives it at the reported offsets."""

@@ -108,7 +108,9 @@ _sample = SharedSample(
     needs=[needs.shots, needs.a_dense_state, needs.spectra],
     at="drawn",
     work=playing(2),
-    sampling=Sampling(_episode_work, shots=_SHOTS),
+    sampling=Sampling(
+        _episode_work, threshold=lambda n: statistics.allowed_by_sample(0.25, 1, n * _SHOTS)
+    ),
 )
 
 

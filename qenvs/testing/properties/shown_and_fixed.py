@@ -102,7 +102,11 @@ def _compare_shown_variables(tested: TaskUnderTest, pulse: Pulse, seed: int, siz
     shown = {n: v for n, v in env.draws(at(one.states, 0)).items() if task.draws[n].shown}
     outcomes = env.outcomes(one.states)
     record = {stage.name: outcomes[stage.name][1:] for stage in single_steps.measures(tested)}
-    other = tested.play(pulse, seed + 1, shown, record)
+    if tested.hides_draws:  # nothing is replayed, so the same key has to give the outcomes
+        drawn = env.draws(at(tested.play(pulse, seed + 1).states, 0))
+        other = tested.play(pulse, seed, drawn | shown)
+    else:
+        other = tested.play(pulse, seed + 1, shown, record)
     # A hidden draw may end an episode or skip a measurement, and a monitor is not replayed.
     is_alike = one.states.step == other.states.step
     others = env.outcomes(other.states)
