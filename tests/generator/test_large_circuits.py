@@ -71,7 +71,7 @@ def test_a_step_past_the_limit_is_refused_before_a_stage_is_evaluated(tmp_path):
             1024,
             "[{for: k in range(4096), gate: 'q[k % n].x', when: 'u[k] > 0'},"
             " {for: k in range(4096), measure: 'q[k % n].z', as: 'm{k}'}]",
-            {"controls": "[{name: u, count: 4096}]"},
+            {"controls": "[{name: u, count: 4096}]", "reward": "z"},
         ),
     ],
     ids=["stages", "outcomes and controls"],
