@@ -1,7 +1,7 @@
 """The stages of a task in their order, and where everything that they read can lie."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from qenvs.definition import operations
@@ -44,6 +44,15 @@ class Scheduled:
         return self.stage.noise if isinstance(self.stage, MeasureStage) else None
 
 
+def _identity(value: object) -> Hashable:
+    """Equal for stages that hold the very same operators and numbers."""
+    if isinstance(value, StepStage):
+        return type(value), *map(_identity, vars(value).values())
+    if isinstance(value, list | tuple):
+        return tuple(map(_identity, value))
+    return (type(value), value) if isinstance(value, int | float | complex) else id(value)
+
+
 class Schedule:
     """`errors` has the place of each stage that could not be worked out, and why.
 
@@ -70,6 +79,7 @@ class Schedule:
             low = 0.0 if monitor.monitor == "counting" else -math.inf
             self._reads(Symbol("outcome", monitor.name), (low, math.inf))
         self.stages: list[Scheduled] = []
+        self._known: dict[Hashable, Sequence[Instruction]] = {}
         for place, stage in enumerate(stages):
             self._key: tuple[str, ...] = ()  # of the field at hand, unless it is the main one
             try:
@@ -127,8 +137,14 @@ class Schedule:
 
     def _as_instructions(self, place: int, stage: StepStage, when: Real) -> Scheduled:
         space, confusion = self.physics.space, None
+        # On a few qubits a long circuit repeats its operators, which are slow to take apart.
+        may_repeat = space.fits_amplitudes and not isinstance(stage, MeasureStage)
+        key = _identity(stage) if may_repeat else place
+        if key in self._known:
+            again = [replace(each, place=place) for each in self._known[key]]
+            return Scheduled(place, stage, when, instructions=again)
         try:
-            own = instructions(place, stage, when, space, self.values)
+            own = self._known[key] = instructions(place, stage, when, space, self.values)
         except ValueError as fault:
             raise ValueError(limits.beyond_amplitudes(space.size, str(fault))) from None
         if isinstance(stage, MeasureStage) and isinstance(own[0], Reading):

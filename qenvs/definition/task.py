@@ -28,6 +28,7 @@ from qenvs.operators.scalars import Operand
 from qenvs.operators.sites import names
 from qenvs.operators.systems import System, SystemArray
 from qenvs.operators.tensor import Tensor, describe
+from qenvs.support import limits
 from qenvs.support.suggest import suggestion
 
 # By control, its amplitude as a function of `t`; or rows of samples. Built only when it is used.
@@ -263,7 +264,8 @@ class Task:
     def quick_schedule(self, draws: Ranges | None = None) -> Schedule:
         """The same; but without matrices if those could be large and all stages are a circuit's."""
         space = self.model.space
-        if set(space.dims) == {2} and len(space.dims) > _FEW_QUBITS and space.fits_amplitudes:
+        is_large = len(space.dims) > _FEW_QUBITS or len(self.stages) > limits.COMPILED_STAGES
+        if set(space.dims) == {2} and is_large and space.fits_amplitudes:
             found = self._scheduled(draws, True) if draws else self._nominal_circuit
             if not found.errors:
                 return found
