@@ -7,11 +7,12 @@ from pathlib import Path
 import pytest
 
 from qenvs.engines.stabiliser import chance
-from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.compile import builtin_models, compile_project
 from qenvs_gen.analysis.document import compiled, document
 from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.versions import probes, prover
 from tests.support import write_spec
+from tests.versions.conftest import Lab
 from tests.versions.test_feedback import verdict
 
 CHAIN = """
@@ -99,6 +100,33 @@ def test_a_choice_among_all_gates_on_131_qubits_is_reviewed(tmp_path):
     for edits, aspect in (CHANGES[6], CHANGES[8]):
         found = verdict(old, chain(tmp_path, 131, ALL_MOVES + edits))
         assert found.reason == f"it changes the {aspect}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [("SurfaceMemory-v0", "x_check", "star"), ("Encoder-v0", "move", "turn")],
+)
+def test_a_name_in_a_built_in_code_may_change(tmp_path, name, old, new):
+    path, both = f"tasks/code/{name}.yaml", []
+    text = (builtin_models().parent / path).read_text("utf-8")
+    for each in (text, text.replace(old, new)):
+        write_spec(tmp_path, path, each)
+        both += compile_project(tmp_path / "specs", check_physics=False).or_raise().tasks.values()
+    assert verdict(*both).kind == "equivalent"
+
+
+@pytest.mark.slow
+def test_a_changed_circuit_is_reported_and_bumped(tmp_path):
+    lab = Lab(tmp_path)
+    chain(lab.folder, 25)
+    lab.git("init", "-b", "main")
+    assert lab.run("lock").exit_code == 0
+    lab.commit()
+    chain(lab.folder, 25, CHANGES[2][0])
+    assert lab.verdicts("main") == {"lab/Chain-v0": "needs a bump"}
+    assert lab.run("bump", "lab/Chain-v0", "--note", "The odd cat.").exit_code == 0
+    assert lab.verdicts("main") == {"lab/Chain-v0": "nothing to do", "lab/Chain-v1": "compatible"}
 
 
 def test_a_lock_pins_a_sampled_circuit_but_not_its_samples(tmp_path, monkeypatch):

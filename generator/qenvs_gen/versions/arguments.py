@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import math
 import random
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,8 @@ Arguments = dict[str, Any]
 _COMBINATIONS = 24
 _SETTINGS = 64  # of the flags and choices together
 _LARGEST_SIZE = 64  # that a threshold in a spec may ask to be tried
+# A review asks often for these of two specs, and a large circuit takes seconds.
+_at_defaults: deque[tuple[ir.Task, tuple[Task, Interpreter]]] = deque(maxlen=2)
 
 
 @dataclass(frozen=True)
@@ -58,8 +61,14 @@ class Accepted:
 
 def evaluated(spec: ir.Task, arguments: Mapping[str, Any]) -> tuple[Task, Interpreter]:
     """Raises ValueError where `make` would."""
+    for known, found in () if arguments else _at_defaults:
+        if known is spec:
+            return found
     interpreter = Interpreter(arguments)
-    return interpreter.sound_task(spec), interpreter
+    found = interpreter.sound_task(spec), interpreter
+    if not arguments:
+        _at_defaults.append((spec, found))
+    return found
 
 
 def domains(spec: ir.Task) -> dict[str, Accepted]:

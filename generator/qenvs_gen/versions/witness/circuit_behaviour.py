@@ -45,7 +45,7 @@ class CircuitBehaviour(Behaviour):
     """Raises unless the task is a stabiliser circuit. A global phase is left to the prover."""
 
     def _scheduled(self) -> Schedule:
-        schedule = self.task.schedule()
+        schedule = self.task.quick_schedule()
         schedule.errors.raise_if_any()
         self.circuit = circuit_of(self.task, schedule)
         return schedule
