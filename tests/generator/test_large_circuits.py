@@ -40,6 +40,7 @@ def test_each_stage_brings_its_own_allowance(tmp_path, monkeypatch, qubits):
     assert_says(result.stderr, "limit of 10,000 steps")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     [

@@ -129,6 +129,7 @@ def test_a_changed_circuit_is_reported_and_bumped(tmp_path):
     assert lab.verdicts("main") == {"lab/Chain-v0": "nothing to do", "lab/Chain-v1": "compatible"}
 
 
+@pytest.mark.slow
 def test_a_lock_pins_a_sampled_circuit_but_not_its_samples(tmp_path, monkeypatch):
     spec = chain(tmp_path, 19)
     lock = probes.record(spec, tmp_path / "specs")
