@@ -50,7 +50,7 @@ def _identity(value: object) -> Hashable:
         return type(value), *map(_identity, vars(value).values())
     if isinstance(value, list | tuple):
         return tuple(map(_identity, value))
-    return (type(value), value) if isinstance(value, int | float | complex) else id(value)
+    return repr(value) if isinstance(value, int | float | complex) else id(value)
 
 
 class Schedule:
