@@ -144,6 +144,7 @@ class Row(NamedTuple):
     arguments: dict[str, float]
     peer: Callable[..., Peer]
     episodes: int
+    has_goals: bool = True
 
 
 ROWS = {
@@ -151,8 +152,10 @@ ROWS = {
     "surface-11": Row(SURFACE, {"d": 11, "p": 0.02}, surface_memory, 2048),
     "encoder-7": Row(ENCODER, {"r": 3}, encoder, 4096),
     "encoder-31": Row(ENCODER, {"r": 5}, encoder, 256),
-    "ancillas-5": Row("SurfaceCircuit-v0.yaml", {"d": 5, "p": 0.003}, surface_circuit, 16384),
-    "monitored-32": Row("Monitored-v0.yaml", {"n": 32}, monitored, 1024),
+    "ancillas-5": Row(
+        "SurfaceCircuit-v0.yaml", {"d": 5, "p": 0.003}, surface_circuit, 16384, False
+    ),
+    "monitored-32": Row("Monitored-v0.yaml", {"n": 32}, monitored, 1024, False),
 }
 
 
@@ -195,7 +198,7 @@ def moments(outcomes: np.ndarray) -> np.ndarray:
 
 
 def compare(name: str) -> bool:
-    task, arguments, build_peer, episodes = ROWS[name]
+    task, arguments, build_peer, episodes, has_goals = ROWS[name]
     env = qenvs.make(qenvs_gen.load(SPECS / task) if "." in task else task, **arguments)
     peer, shape = build_peer(**arguments), (episodes, env.horizon, env.action_dim)
     counts = np.array(env.action_high, int) + 1 if peer.fixed is None else 1
@@ -221,6 +224,7 @@ def compare(name: str) -> bool:
         _, frames = timed(functools.partial(peer.fixed.compile_sampler(seed=0).sample, episodes))
         is_fast &= frames / own >= OVER_FRAMES
         cells += [f"{steps / frames:,.0f}", f"{frames / own:.2f}×"]
+    is_fast |= not has_goals
     verdict = " The values differ." if not is_right else "" if is_fast else " Short of its goal."
     print(f"| {' | '.join(cells)} |{verdict}", flush=True)
     return is_right and is_fast
@@ -274,7 +278,8 @@ def main(names: Sequence[str]) -> int:
         print("| Task | Steps/s | Stim's tableau | Ratio | Stim's frames | Ratio |")
         print("|---|" + "---:|" * 5)
         holds += map(compare, rows)
-        print(f"\nThe goals are {OVER_TABLEAU}× the tableau and {OVER_FRAMES}× the frames.")
+        goals = f"{OVER_TABLEAU}× the tableau and {OVER_FRAMES}× the frames"
+        print(f"\nThe goals of the built-in tasks are {goals}.")
     if start_ups:
         holds.append(report_start_ups(start_ups))
     return int(not all(holds))

@@ -19,6 +19,7 @@ from qenvs.expressions import entries
 from qenvs.expressions.deferred import Deferred, Real, symbols_of
 from qenvs.expressions.evaluation import Bindings
 from qenvs.numerics.backend import numbers
+from qenvs.numerics.batch_last import unfused
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.numerics.threefry import fold_in, for_drawing, random_words
 from qenvs.operators.qubits.paulis import Pauli
@@ -170,7 +171,9 @@ def happen(chances: Array, key: Array, count: int) -> Array:
     words = random_words(key, count + 1).astype(real_dtype())
     uniform = words[:count] + words[count] * 2.0**-WORD
     chances = jax.lax.stop_gradient(chances)
-    return uniform[None] < jnp.where(chances >= 1, jnp.inf, chances * 2.0**WORD)
+    limits = jnp.where(chances >= 1, jnp.inf, chances * 2.0**WORD)
+    # In loops of its own, XLA compares many at a time.
+    return unfused(lambda uniform, limits: uniform[None] < limits, uniform, limits)
 
 
 def hidden_coins(key: Array, count: int) -> Array:

@@ -98,6 +98,8 @@ def _allowed(action: Array, low: float, high: float, values: Sequence[float] | N
     amplitude = clip(action, low, high)
     if values is None:
         return amplitude
+    if tuple(values) == tuple(low + k for k in range(len(values))) and low % 1 == 0:
+        return low + abs(jnp.ceil(amplitude - low - 0.5))  # an index needs no search
     allowed = constant(values)
     distances = abs(jnp.expand_dims(allowed, range(amplitude.ndim)) - amplitude[..., None])
     return jnp.where(jnp.isnan(action), jnp.nan, allowed[jnp.argmin(distances, axis=-1)])
