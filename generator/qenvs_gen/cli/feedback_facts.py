@@ -24,7 +24,7 @@ def feedback_facts(task: Task, env: Any) -> dict[str, Any]:
     """It gives only those that the task has."""
     sites = task.model.space.sites
     facts: dict[str, Any] = {
-        "step": task.step and [_stage(each, sites) for each in task.schedule().stages],
+        "step": task.step and [_stage(each, sites) for each in task.quick_schedule().stages],
         "monitors": [
             f"{each.monitor} as {each.name}, with efficiency {_value(each.efficiency)}"
             for each in task.model.monitors
