@@ -1,6 +1,7 @@
 """Random Clifford tasks, each as a spec and as a program that Stim plays."""
 
 import copy
+import functools
 import math
 import random
 
@@ -22,6 +23,11 @@ EIGENSTATES = [
 ]
 
 
+@functools.cache
+def _compiled(expression):
+    return compile(expression, "spec", "eval")
+
+
 class Run:
     """An episode in Stim. `known` has all that a spec's expressions can read."""
 
@@ -31,12 +37,12 @@ class Run:
         self.known, self.given, self.log_probability = {"tally": 0}, None, 0.0
 
     def value(self, expression):
-        return eval(expression, self.known)
+        return eval(_compiled(expression), self.known)
 
     def is_low(self, pauli, given):
-        mean = self.stim.peek_observable_expectation(pauli)
         if given is None:
             return self.stim.measure_observable(pauli)
+        mean = self.stim.peek_observable_expectation(pauli)
         chance = (1 - mean if given else 1 + mean) / 2
         self.log_probability += math.log(chance) if chance else -math.inf
         if not mean:
@@ -98,9 +104,9 @@ class RandomCircuit:
             run.given = record and {name: record[name][step] for name in record}
             for act in self.acts:
                 act(run)
-            means = {
-                n: run.stim.peek_observable_expectation(o) for n, o in self.observables.items()
-            }
+            # Only the first three are paid, and Stim takes long to read one.
+            read = list(self.observables.items())[: 3 if step < HORIZON - 1 else None]
+            means = {name: run.stim.peek_observable_expectation(each) for name, each in read}
             run.known |= means
             outcomes.append([run.known[name] for name in self.outcomes])
             rewards.append(run.value(self.reward))

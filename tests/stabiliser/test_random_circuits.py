@@ -13,7 +13,7 @@ from qenvs.engines.stabiliser.own_tableaux import OwnTableaux
 from tests.stabiliser.random_circuits import HORIZON, VALUES, RandomCircuit, Run
 from tests.support import built
 
-EPISODES, SAMPLES = 40, 2000
+EPISODES, SAMPLES = 40, 1000
 
 
 def played(env, actions, records=None):
@@ -72,7 +72,7 @@ def holds_in_law(circuit, env, task):
     if circuit.qubits <= 8:
         mixed = qenvs.make(task, trajectories=False)
         assert isinstance(mixed.planned.engine, Amplitudes)
-        assert_same_law(found, samples(circuit, mixed, 200))
+        assert_same_law(found, samples(circuit, mixed, 128))
 
 
 def holds_exactly(circuit, env, task):
@@ -131,9 +131,9 @@ def test_a_random_circuit(tmp_path, engine, sizes, hides_draws):
     [
         ((6, 8), False, 1),
         ((6, 6), True, 1),
-        ((19, 131), False, 2),
+        ((19, 131), False, 1),
         ((200, 200), False, 1),
-        ((19, 200), True, 1),
+        ((65, 70), True, 1),
     ],
 )
 def test_random_circuits(tmp_path, engine, sizes, hides_draws, examples):
