@@ -202,7 +202,7 @@ class RandomCircuit:
         text, taken = self._choice(observable, not self.is_shared)
         stage, errors = {"measure": text, "as": name}, ("0", "0")  # from the lowest outcome
         if self.hides_draws and self.chance.random() < 0.7:
-            errors = self.chance.choice([("0.1", "0.1"), ("0.3", "0"), ("0.1 * u", "0.05")])
+            errors = self.chance.choice([("0.2", "0.2"), ("0.4", "0.1"), ("0.2 * u", "0.3")])
             matrix = [[f"1 - {errors[0]}", errors[0]], [errors[1], f"1 - {errors[1]}"]]
             stage["readout_error"] = errors[0] if errors[0] == errors[1] else matrix
 
@@ -215,7 +215,7 @@ class RandomCircuit:
 
     def _channel(self):
         paulis = [self._product() for _ in range(3)]
-        chances = ["0.04", "0.05 * v", "0.02 * step_index"]
+        chances = ["0.15", "0.08 * v", "0.04 * step_index"]
         kraus = [f"sqrt({c}) * ({written(p)})" for c, p in zip(chances, paulis, strict=True)]
         kraus.insert(self.chance.randrange(4), f"sqrt(1 - {' - '.join(chances)})")
 

@@ -13,7 +13,7 @@ from qenvs.engines.stabiliser.own_tableaux import OwnTableaux
 from tests.stabiliser.random_circuits import HORIZON, VALUES, RandomCircuit, Run
 from tests.support import built
 
-EPISODES, SAMPLES = 40, 1000
+EPISODES, SAMPLES = 40, 3000
 
 
 def played(env, actions, records=None):
