@@ -35,7 +35,10 @@ def played(env, actions, records=None):
         return found
 
     actions_of_all, keys = actions, jax.random.split(jax.random.key(len(actions)), len(actions))
-    return jax.tree.map(np.asarray, jax.jit(jax.vmap(play))(keys, 1.0 * actions, records))
+    # Large batches of density matrices have stalled here, so amplitudes play one at a time.
+    size = None if isinstance(env.planned.engine, Amplitudes) else len(actions)
+    every = jax.jit(lambda *each: jax.lax.map(lambda own: play(*own), each, batch_size=size))
+    return jax.tree.map(np.asarray, every(keys, 1.0 * actions, records))
 
 
 def assert_same(found, expected):
