@@ -1,4 +1,4 @@
-"""The `registry` of tasks, and `make`."""
+"""The `registry` of tasks, `make`, and the suites that generated packages register."""
 
 import importlib
 import inspect
@@ -6,8 +6,8 @@ import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from qenvs.support.suggest import suggestion
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["TaskSpec", "UnknownTask", "make", "register", "registry"]
 API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays supported
+_Returns = TypeVar("_Returns")  # a number or an array
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class TaskSpec:
     `reference_policy(env)` its feedback policy for `env`. Either is None if the task has none.
     `baselines` has the mean returns of "random", "pulse", "reference" and "agent", as far as they
     have been measured. `quadratures` has the pairs of controls, (I, Q), that make one drive.
-    `version_note` says what changed since the version before.
+    `version_note` says what changed since the version before. `lock` is a digest of its behaviour,
+    if it was generated.
     """
 
     id: str
@@ -46,6 +48,46 @@ class TaskSpec:
     baselines: Mapping[str, float] = field(default_factory=dict)
     quadratures: tuple[tuple[str, str], ...] = ()
     version_note: str = ""
+    lock: str = ""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A task in a suite. `steps` is the budget of one seed, and `arguments` go to `make`.
+
+    `zero` and `one` are the mean returns that count as 0 and 1. `lock` is a digest of the task's
+    behaviour: results may be compared where it is the same.
+    """
+
+    id: str
+    steps: int
+    zero: float
+    one: float
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    lock: str = ""
+
+    @property
+    def label(self) -> str:
+        """The id, with its arguments if it has any."""
+        given = ", ".join(f"{name}={value!r}" for name, value in sorted(self.arguments.items()))
+        return f"{self.id}({given})" if given else self.id
+
+    def make(self) -> "MadeEnvironment":
+        return make(self.id, **self.arguments)
+
+    def normalized(self, mean_return: _Returns) -> _Returns:
+        """On the scale from `zero` to `one`, and not clipped to it."""
+        return (cast(Any, mean_return) - self.zero) / (self.one - self.zero)
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Tasks that are scored together. `package` is the one whose import registered it."""
+
+    name: str
+    description: str
+    tasks: tuple[Entry, ...]
+    package: str = field(default="", compare=False)
 
 
 class UnknownTask(KeyError):
@@ -100,6 +142,7 @@ class Registry(Mapping[str, TaskSpec]):
 
 
 registry = Registry()
+suites: dict[str, Suite] = {}
 
 
 def register(
@@ -117,6 +160,7 @@ def register(
     baselines: Mapping[str, float] | None = None,
     quadratures: Sequence[tuple[str, str]] = (),
     version_note: str = "",
+    lock: str = "",
 ) -> None:
     """Make `factory` available to `make`, under an id such as "namespace/Name-v0".
 
@@ -130,12 +174,28 @@ def register(
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
     pairs = tuple((real, imaginary) for real, imaginary in quadratures)
-    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs, version_note)
+    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs, version_note, lock)
     registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details, *later)
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])
     if sys.modules.get("gymnasium"):  # as in gymnasium.make("lab:t/Flip-v0")
         importlib.import_module("qenvs.gym")
+
+
+def register_suite(name: str, description: str, tasks: Sequence[Entry]) -> None:
+    """Register a generated suite, after its package's tasks."""
+    entries, package = with_current_locks(tasks), _being_imported()
+    if name in suites:
+        raise ValueError(
+            f"The suite {name!r} is already registered by {suites[name].package}, and now again "
+            f"by {package}. Give one of them another name or version."
+        )
+    suites[name] = Suite(name, description, entries, package)
+
+
+def with_current_locks(tasks: Sequence[Entry]) -> tuple[Entry, ...]:
+    """Another package's task may have been replaced since the suite was built."""
+    return tuple(replace(e, lock=registry[e.id].lock) if e.id in registry else e for e in tasks)
 
 
 def _being_imported() -> str:
