@@ -73,6 +73,7 @@ class Entry:
         return f"{self.id}({given})" if given else self.id
 
     def make(self) -> "MadeEnvironment":
+        """A new environment of the task, with `arguments`."""
         return make(self.id, **self.arguments)
 
     def normalized(self, mean_return: _Returns) -> _Returns:

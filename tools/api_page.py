@@ -10,7 +10,7 @@ from pathlib import Path
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 SUBMODULES = (
     "registration envs models wrappers distributions keys observables gates pulses robust "
-    "trajectories optimize agents baselines plotting cutoffs gym testing testing.strategies"
+    "trajectories optimize agents baselines suites plotting cutoffs gym testing testing.strategies"
 )
 NAMESPACES = ["qenvs", *(f"qenvs.{name}" for name in SUBMODULES.split()), "qenvs_gen"]
 # Methods through which the layers talk to each other, in types that are not public.

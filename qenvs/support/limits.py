@@ -33,6 +33,7 @@ POLICY_INPUTS = 20_000  # entries of the observation that an agent is trained on
 POLICY_BYTES = 100_000_000
 PULSE_BYTES = 1_000_000_000  # of an archive, unpacked
 TRAINING_STEPS = 10**11
+SUITE_SEEDS = 1_000
 SWEEP_POINTS = 20_000
 SWEEP_PLANS = 64  # values of swept parameters that are not randomisable
 LIMITED_SAMPLES = 2_000  # free numbers of a pulse under an instrument's limits

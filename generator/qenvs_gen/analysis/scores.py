@@ -6,25 +6,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from qenvs.support.mean import Mean
+from qenvs.support.score import Score, finite
 
 FORMAT = 1  # every earlier one stays readable
 Curve = tuple[tuple[float, ...], ...]  # rows of steps, mean return and standard error
-
-
-class Score(NamedTuple):
-    """Where a cutoff is inexact, it has `raised`, or the `obstacle` to that replay."""
-
-    total: Mean  # the return
-    metric: Mean
-    raised: "Score | None" = None  # on the same keys, with more levels
-    levels: str = ""  # those of a score that is another's `raised`, in words
-    obstacle: str = ""
-
-    def as_data(self) -> dict[str, Any]:
-        data = {"return": self.total._asdict(), "metric": self.metric._asdict()}
-        raised = self.raised and self.raised.as_data()
-        given = {"raised": raised, "levels": self.levels, "obstacle": self.obstacle}
-        return data | {name: value for name, value in given.items() if value}
 
 
 class Seed(NamedTuple):
@@ -82,31 +67,19 @@ class Baselines:
 
 def decoded(data: Any) -> Baselines:
     """Raises a LookupError, a TypeError or a ValueError for anything that `encoded` cannot give."""
-    scores = [data[name] and _score(data[name]) for name in ("random", "pulse", "reference")]
+    given = (data[name] for name in ("random", "pulse", "reference"))
+    scores = [each and Score.from_data(each) for each in given]
     if agent := data["agent"]:
         seeds = [
-            Seed(_score(seed), tuple(_numbers(row, 3) for row in seed["curve"]))
+            Seed(Score.from_data(seed), tuple(finite(row, 3) for row in seed["curve"]))
             for seed in agent["seeds"]
         ]
         if not seeds or not all(seed.curve for seed in seeds):
             raise ValueError("its agent has no seed or no curve")
-        (steps,) = _numbers([agent["steps"]], 1)
+        (steps,) = finite([agent["steps"]], 1)
         agent = TrainedAgent(str(agent["algorithm"]), int(steps), tuple(seeds))
     names = (data[name] for name in ("id", "lock", "task", "reference_text"))
     return Baselines(*names, *(part or None for part in (*scores, agent)))
-
-
-def _score(data: Any) -> Score:
-    means = (data["return"], data["metric"])
-    total, metric = (Mean(*_numbers([mean["value"], mean["error"]], 2)) for mean in means)
-    raised = _score(data["raised"]) if "raised" in data else None
-    return Score(total, metric, raised, str(data.get("levels", "")), str(data.get("obstacle", "")))
-
-
-def _numbers(listed: Any, count: int) -> tuple[float, ...]:
-    if len(listed) != count or not all(map(math.isfinite, listed)):
-        raise ValueError(f"{listed} is not {count} finite numbers")
-    return tuple(map(float, listed))
 
 
 def _mean_score(scores: list[Score]) -> Score:

@@ -16,14 +16,16 @@ from qenvs_gen.cli.doctor import doctor
 from qenvs_gen.cli.export import export
 from qenvs_gen.cli.optimize import optimize
 from qenvs_gen.cli.printing import report_failure
+from qenvs_gen.cli.report import report
 from qenvs_gen.cli.run import run
+from qenvs_gen.cli.score import score
 from qenvs_gen.cli.test import test_tasks
 from qenvs_gen.cli.train import train
 from qenvs_gen.cli.versioning import bump, diff, lock
 from qenvs_gen.syntax.diagnostics import ProjectError, SpecError
 
 _COMMANDS = [init, check, build, test_tasks, lock, diff, bump, list_tasks, show, run, optimize]
-_COMMANDS += [export, train, baselines, doctor]
+_COMMANDS += [export, train, baselines, score, report, doctor]
 
 
 class _Commands(click.Group):

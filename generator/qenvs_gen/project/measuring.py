@@ -11,17 +11,16 @@ import jax
 import numpy as np
 
 import qenvs
-from qenvs import agents
 from qenvs.baselines import random_policy
-from qenvs.cutoffs import CutoffWarning, Replay, raised
-from qenvs.cutoffs.replay import Figures, replayed
-from qenvs.envs.base import RETURN, Environment
+from qenvs.cutoffs import raised
+from qenvs.envs.base import Environment
 from qenvs.envs.chance import has_noise, is_random, varies
 from qenvs.envs.policies import Policy
 from qenvs.optimize import optimize
 from qenvs.robust.means import final_means
-from qenvs.support.mean import Mean
-from qenvs_gen.analysis.scores import Baselines, Score, Seed, TrainedAgent
+from qenvs.suites.measuring import doubt, scored, trained
+from qenvs.support.score import Score
+from qenvs_gen.analysis.scores import Baselines, Seed, TrainedAgent
 
 _SCORED_EPISODES = (512, 8192)  # the fewest, for a slow task, and the most
 _TIMED_EPISODES, _FEW_EPISODES = 64, 16
@@ -49,7 +48,8 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
 
     def score(policy: Policy, episodes_differ: bool = True, branch: int = 0) -> Score:
         episodes = int(np.clip(budget.seconds / pace(), *_SCORED_EPISODES))
-        return _score(env, policy, episodes if episodes_differ else 1, branch)
+        key = jax.random.key(_RUN + branch)
+        return scored(env, policy, key, episodes if episodes_differ else 1)
 
     if not known.random:
         known = replace(known, random=score(random_policy(env)))
@@ -68,14 +68,13 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
         known = replace(known, pulse=best)
         yield "best fixed pulse", known
     while is_random(env) and (seed := len(known.agent.seeds) if known.agent else 0) < budget.seeds:
-        with warnings.catch_warnings(action="ignore", category=CutoffWarning):  # `_score` replays
-            known = replace(known, agent=_with_seed(env, known.agent, seed, budget, score))
+        known = replace(known, agent=_with_seed(env, known.agent, seed, budget, score))
         yield f"agent, seed {seed}", known
 
 
 def _best_pulse(env: Environment, initial: jax.Array | None, effort: dict[str, Any]) -> np.ndarray:
     robust = "mean" if has_noise(env) else None
-    # A flat return is the task's own matter, and `_score` replays.
+    # A flat return is the task's own matter, and `scored` replays.
     with warnings.catch_warnings(action="ignore"):
         return optimize(env, robust=robust, initial=initial, **effort).actions
 
@@ -112,15 +111,15 @@ def _with_seed(
     budget: Budget,
     score: Callable[..., Score],
 ) -> TrainedAgent:
+    algorithm = agent.algorithm if agent else budget.algorithm or _default_algorithm(env)
+    steps = agent.steps if agent else budget.steps
+    length = {"steps": steps} if steps else {"seconds": budget.seconds}
+    training = trained(env, algorithm, seed, **length)
+    curve = tuple(tuple(float(f"{x:.5g}") for x in point) for point in training.curve)
+    new = Seed(score(training.policy, True, seed), curve)
     if agent:
-        algorithm, steps, seeds = agent.algorithm, agent.steps, agent.seeds
-        trained = agents.train(env, algorithm, steps=steps, seed=seed)
-    else:
-        algorithm = budget.algorithm or _default_algorithm(env)
-        trained = agents.train(env, algorithm, steps=budget.steps, seconds=budget.seconds)
-        steps, seeds = trained.steps, ()
-    curve = tuple(tuple(float(f"{x:.5g}") for x in point) for point in trained.curve)
-    return TrainedAgent(algorithm, steps, (*seeds, Seed(score(trained.policy, True, seed), curve)))
+        return replace(agent, seeds=(*agent.seeds, new))
+    return TrainedAgent(algorithm, training.steps, (new,))
 
 
 def _default_algorithm(env: Environment) -> str:
@@ -129,40 +128,15 @@ def _default_algorithm(env: Environment) -> str:
     return "ppo" if any(env.action_values) or obstacle(env) else "gradient"
 
 
-def _score(env: Environment, policy: Policy, episodes: int, branch: int) -> Score:
-    names = (RETURN, env.performance_metric or RETURN)
-
-    def play(played: Environment) -> Figures:
-        means = final_means(played, policy, jax.random.key(_RUN + branch), episodes)
-        return {name: means[name] for name in names}
-
-    def stored(figures: Figures) -> Score:
-        found = (figures[name] for name in names)
-        total, metric = (Mean(float(f"{v:.10g}"), float(f"{error:.3g}")) for v, error in found)
-        return Score(total, metric)
-
-    if not np.isfinite(list((own := play(env)).values())).all():
-        raise ArithmeticError("A return or a metric is NaN or infinite.")
-    if (replay := replayed(env, own, play)) is None:
-        return stored(own)
-    if replay.obstacle:
-        return stored(own)._replace(obstacle=replay.obstacle)
-    return stored(own)._replace(raised=stored(replay.raised)._replace(levels=replay.sizes))
-
-
 def doubts(known: Baselines) -> Iterator[str]:
     """A warning for each score that moved in its replay, or that lacks one."""
     env = qenvs.make(known.id)
-    metric = env.task.performance_metric
     for name, score in known.scores.items():
-        result, again = f"{known.id}: the {name} baseline", score.raised
-        if again:
-            own, more = ({RETURN: s.total, metric: s.metric} for s in (score, again))
-            if Replay(own, more).moved:
-                yield f"{result} changes with {again.levels}, so it owes something to a cutoff."
-        elif score.obstacle or _needs_replay(env):
-            why = score.obstacle or "it was stored without a replay. Measure it with --again."
-            yield str(Replay({}, obstacle=why).warning(result))
+        if not (score.raised or score.obstacle) and _needs_replay(env):
+            why = "it was stored without a replay. Measure it with --again."
+            score = score._replace(obstacle=why)
+        if note := doubt(score, f"{known.id}: the {name} baseline"):
+            yield note
 
 
 def _needs_replay(env: Environment) -> bool:
