@@ -12,13 +12,16 @@ from jax.typing import ArrayLike
 from qenvs.envs.base import Environment, required
 from qenvs.numerics.kernels import constant, real_dtype
 from qenvs.numerics.threefry import for_drawing
-from qenvs.registration import registry
+from qenvs.registration import BUILT_IN, Entry, registry, suites
 
 __all__ = ["normalize", "random_policy"]
 
 
 def normalize(task: str | Mapping[str, float], score: ArrayLike) -> Any:
     """A mean return on the scale where 0 is the random policy's and 1 the best baseline's.
+
+    A task that a built-in suite has at its default arguments takes that suite's `zero` and `one`,
+    which never move. Any other takes its baselines as they were last measured.
 
     Args:
         task: An id, whose baselines hold for its default arguments; or mean returns by name, one
@@ -31,6 +34,9 @@ def normalize(task: str | Mapping[str, float], score: ArrayLike) -> Any:
     >>> normalize({"random": 0.2, "pulse": 0.5, "agent": 1.0}, 0.6)
     0.5
     """
+    scores: Any = np.asarray(score) if isinstance(score, list | tuple) else score
+    if isinstance(task, str) and (entry := _built_in_entry(task)):
+        return entry.normalized(scores)
     known = registry[task].baselines if isinstance(task, str) else task
     if "random" not in known:
         raise ValueError(
@@ -41,8 +47,13 @@ def normalize(task: str | Mapping[str, float], score: ArrayLike) -> Any:
     low, high = known["random"], max(known.values())
     if not (np.isfinite(list(known.values())).all() and high > low):
         raise ValueError(f"A scale needs finite baselines, and one above random: {dict(known)}.")
-    scores: Any = np.asarray(score) if isinstance(score, list | tuple) else score
     return (scores - low) / (high - low)
+
+
+def _built_in_entry(task_id: str) -> Entry | None:
+    lock = registry[task_id].lock  # a project's task may have taken a built-in one's id
+    entries = (e for suite in suites.values() if suite.package == BUILT_IN for e in suite.tasks)
+    return next((e for e in entries if (e.label, e.lock) == (task_id, lock)), None)
 
 
 def random_policy(env: Environment) -> Callable[[Array, Array], Array]:

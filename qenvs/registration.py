@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 __all__ = ["TaskSpec", "UnknownTask", "make", "register", "registry"]
 API = 1  # of the code that `qenvs-gen build` writes; every earlier number stays supported
+BUILT_IN = "qenvs.tasks"  # the package of the built-in tasks and suites
 _Returns = TypeVar("_Returns")  # a number or an array
 
 
@@ -138,7 +139,7 @@ class Registry(Mapping[str, TaskSpec]):
         self.watchers.append(watcher)
 
     def _loaded(self) -> dict[str, TaskSpec]:
-        importlib.import_module("qenvs.tasks")
+        importlib.import_module(BUILT_IN)
         return self.entries
 
 

@@ -49,7 +49,8 @@ def test_python_samples_run(page, tmp_path, monkeypatch, float32):
 @pytest.mark.parametrize("text", SPECS)
 def test_spec_samples_build(text, tmp_path):
     spec = yaml.safe_load(text)
-    path = f"tasks/{spec['id']}" if "id" in spec else f"models/{spec['name']}"
+    folders = {"id": "tasks", "name": "models", "suite": "suites"}
+    (path,) = (f"{folder}/{spec[key]}" for key, folder in folders.items() if key in spec)
     write_spec(tmp_path, f"{path}.yaml", text)
     result = cli("build", "--specs", tmp_path / "specs", "--out", tmp_path / "out")
     assert result.exit_code == 0, result.output

@@ -9,9 +9,10 @@ __all__ = ["SpecError", "load"]
 
 
 def load(path: str | PathLike[str]) -> str:
-    """Compile a task's spec and register it in this process; its id. Call again after an edit.
+    """Compile a task or a suite and register it in this process; its id or its name.
 
-    Raises `SpecError` with every fault, and then leaves the version before in place.
+    Call again after an edit. Raises `SpecError` with every fault, and then leaves the version
+    before in place.
     """
     from qenvs_gen.project.unwritten_package import register_file
 

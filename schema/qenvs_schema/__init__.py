@@ -1,10 +1,10 @@
-"""The JSON Schemas (2020-12) of task and model specs."""
+"""The JSON Schemas (2020-12) of task, model and suite specs."""
 
 import json
 from pathlib import Path
 from typing import Any, Literal
 
-Kind = Literal["task", "model"]
+Kind = Literal["task", "model", "suite"]
 
 
 def path(kind: Kind) -> Path:

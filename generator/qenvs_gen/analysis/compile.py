@@ -1,15 +1,19 @@
 """Finding a project's specs, and taking them through every stage up to the intermediate form."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from qenvs.definition.claims import Place
+from qenvs.registration import BUILT_IN, TaskSpec, make, registry
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import checks, ir
+from qenvs_gen.analysis.interpreter import maker
 from qenvs_gen.analysis.lowering.model import LoweredModel, lower_model
 from qenvs_gen.analysis.lowering.resolver import Resolver
 from qenvs_gen.analysis.lowering.task import lower_task
+from qenvs_gen.analysis.suites import SuiteSpec, lower_suite, refused_arguments
 from qenvs_gen.syntax.diagnostics import (
     Diagnostic,
     Position,
@@ -18,7 +22,7 @@ from qenvs_gen.syntax.diagnostics import (
     in_order,
     shown_path,
 )
-from qenvs_gen.syntax.reading import SUFFIXES, Node, load
+from qenvs_gen.syntax.reading import SUFFIXES, Node, load, spec_files
 from qenvs_gen.syntax.validate import validate
 from qenvs_schema import Kind
 
@@ -38,6 +42,8 @@ class Compiled:
     models: dict[str, ir.Model] = field(default_factory=dict)  # the project's own
     tasks: dict[str, ir.Task] = field(default_factory=dict)
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    suites: dict[str, SuiteSpec] = field(default_factory=dict)
+    borrowed: dict[str, TaskSpec] = field(default_factory=dict)  # by suites, from other packages
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -81,7 +87,7 @@ def compile_files(files: Iterable[Path], specs: Path | None, any_name: bool = Fa
     result = Compiled()
     for path in files:
         inside = specs is not None and path.resolve().is_relative_to(specs.resolve())
-        layouts = enumerate(("models/*", "tasks/*/*"), 1)
+        layouts = ((1, "models/*"), (2, "tasks/*/*"), (1, "suites/*"))
         above = (path.resolve().parents[k] for k, shape in layouts if path.resolve().match(shape))
         root = specs if inside else next(above, None)
         compiler = Compiler(root or specs or path.parent, is_placed=bool(root) and not any_name)
@@ -89,6 +95,8 @@ def compile_files(files: Iterable[Path], specs: Path | None, any_name: bool = Fa
         compiled = compiler.finish()
         result.models |= compiled.models
         result.tasks |= compiled.tasks
+        result.suites |= compiled.suites
+        result.borrowed |= compiled.borrowed
         result.diagnostics = in_order(result.diagnostics + compiled.diagnostics)
     return result
 
@@ -96,10 +104,12 @@ def compile_files(files: Iterable[Path], specs: Path | None, any_name: bool = Fa
 class Compiler:
     def __init__(self, specs: Path, check_physics: bool = True, is_placed: bool = True) -> None:
         self.specs, self.check_physics, self.is_placed = specs, check_physics, is_placed
+        self._is_built_in = specs.resolve() == builtin_models().parent.resolve()
         self.result = Compiled()
         self._faults = self.result.diagnostics
         self._shared: dict[Path, LoweredModel | None] = {}
         self._ids: dict[str, Position] = {}
+        self._added: set[Path] = set()
         self._model_files = {
             path.stem: path
             for folder in (builtin_models(), specs / "models")
@@ -108,15 +118,20 @@ class Compiler:
         }
 
     def add(self, path: Path) -> None:
+        self._added.add(path)
         models = (self.specs / "models").resolve()
         is_model = self.is_placed and path.resolve().is_relative_to(models)
         document = None if is_model else self._load(path)
         if is_model or (document and not self.is_placed and document.get("systems")):
             self._model(path)
+        elif document and self._is_suite(document):
+            self.add_suite(document)
         elif document:
             self.add_task(document)
 
     def finish(self) -> Compiled:
+        for suite in self.result.suites.values():
+            self._find_tasks(suite)
         self.result.diagnostics = in_order(self._faults)
         return self.result
 
@@ -151,7 +166,7 @@ class Compiler:
             return None
         source, damaged = valid
         lowered, builtin = lower_model(source, Resolver(self._faults), damaged), builtin_models()
-        if path.parent != builtin or self.specs.resolve() == builtin.parent.resolve():
+        if path.parent != builtin or self._is_built_in:
             self._identify(source.get("name"), "models")
             self.result.models[str(lowered.model.name)] = lowered.model
             self._faults += checks.model_faults(lowered.model) if self.check_physics else []
@@ -176,6 +191,43 @@ class Compiler:
         task = lower_task(source, shared, Resolver(self._faults), damaged, root)
         self.result.tasks[task.id] = task
         self._faults += checks.task_faults(task) if self.check_physics else []
+
+    def _is_suite(self, document: Node) -> bool:
+        is_there = document.at.path.resolve().is_relative_to((self.specs / "suites").resolve())
+        has_its_keys = document.get("suite") or document.get("tasks")
+        return not document.get("model") and bool(is_there or has_its_keys)
+
+    def add_suite(self, document: Node) -> None:
+        if valid := self._validated(document, "suite"):
+            self._identify(valid[0].get("suite"), "suites")
+            suite = lower_suite(valid[0], self._faults)
+            self.result.suites[suite.name] = suite
+
+    def _find_tasks(self, suite: SuiteSpec) -> None:
+        """The project's own come first. A loose file may name any that is registered."""
+        own = spec_files(self.specs, "tasks/*/*")
+        others = {} if self._is_built_in else dict(registry)
+        others = {i: t for i, t in others.items() if t.package == BUILT_IN or not self.is_placed}
+        for entry, node in suite.entries:
+            if entry.id in own:
+                if own[entry.id] not in self._added:
+                    self.add(own[entry.id])
+            elif entry.id in others:
+                self.result.borrowed[entry.id] = others[entry.id]
+            else:
+                hint = suggestion(entry.id, [*own, *others], "The tasks are")
+                message = f"There is no task `{entry.id}`. {hint}"
+                self._faults.append(Diagnostic(node.value["id"].at, message))
+        if suite.name in self.result.models:
+            message = f"A model is called `{suite.name}` too. Rename one."
+            self._faults.append(Diagnostic(suite.source.value["suite"].at, message))
+        if self.check_physics:
+            # A task with a fault of its own would be refused with any arguments.
+            suites = {each.source.at.path for each in self.result.suites.values()}
+            are_sound = all(error.at.path in suites for error in self.result.errors)
+            makers = {i: maker(task) for i, task in self.result.tasks.items() if are_sound}
+            makers |= {i: functools.partial(make, i) for i in self.result.borrowed}
+            self._faults += refused_arguments(suite, makers)
 
     def _identify(self, node: Node | None, folder: str) -> None:
         """An id must match its path, and stand once, also as a module's name."""

@@ -3,15 +3,16 @@
 It knows no key. What the schema does not mark as prose is kept, so a new key is reviewed at once.
 """
 
+import hashlib
 import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.compile import Compiler
+from qenvs_gen.analysis.compile import Compiled, Compiler
 from qenvs_gen.syntax import printer
 from qenvs_gen.syntax.diagnostics import SpecError
 from qenvs_gen.syntax.parser import parse, parse_loop
@@ -49,6 +50,16 @@ def unlowered(task: ir.Task) -> Document:
 def are_identical(one: Document, other: Document) -> bool:
     # Unlike `==`, this minds the order of systems and observables.
     return json.dumps(one) == json.dumps(other)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def task_digests(specs: Compiled, locked: Mapping[str, str]) -> dict[str, str]:
+    """What a result names each task by: its digest in `locked`, or else that of its document."""
+    own = {i: locked.get(i) or digest(document(task)) for i, task in specs.tasks.items()}
+    return {i: task.lock for i, task in specs.borrowed.items()} | own
 
 
 def compiled(task_id: str, written: Document, path: Path) -> ir.Task:

@@ -55,7 +55,9 @@ def check(files: tuple[Path, ...], project: Project | None, as_json: bool) -> No
     if as_json:
         return _print_report(compiled, True, models=sorted(compiled.models))
     print_diagnostics(compiled.diagnostics)
-    click.echo(f"No faults in {tasks} and {models}.")
+    suites = count(len(compiled.suites), "suite")
+    found = f"{tasks}, {models} and {suites}" if compiled.suites else f"{tasks} and {models}"
+    click.echo(f"No faults in {found}.")
 
 
 @click.command()
@@ -82,7 +84,8 @@ def build(only_check: bool, project: Project | None, as_json: bool) -> None:
         click.echo("The output is out of date. Run `qenvs-gen build`.", err=True)
     else:
         print_diagnostics(compiled.diagnostics)
-        tasks = f"{count(len(compiled.tasks), 'task')} in {shown_path(project.package)}"
+        suites = f" and {count(len(compiled.suites), 'suite')}" if compiled.suites else ""
+        tasks = f"{count(len(compiled.tasks), 'task')}{suites} in {shown_path(project.package)}"
         outcome = f"wrote {count(len(written), 'file')}, removed {len(removed)}"
         click.echo(f"{tasks}: {outcome if changes else 'up to date'}.")
     click.get_current_context().exit(int(is_stale))
@@ -90,4 +93,5 @@ def build(only_check: bool, project: Project | None, as_json: bool) -> None:
 
 def _print_report(compiled: "Compiled", ok: bool, **lists: list[str]) -> None:
     diagnostics = [diagnostic.as_json() for diagnostic in compiled.diagnostics]
-    print_json({"ok": ok, "tasks": sorted(compiled.tasks), **lists, "diagnostics": diagnostics})
+    names = {"tasks": sorted(compiled.tasks), "suites": sorted(compiled.suites)}
+    print_json({"ok": ok, **names, **lists, "diagnostics": diagnostics})

@@ -1,6 +1,7 @@
 """Finding the project and its tasks."""
 
 import functools
+import importlib
 import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import qenvs
-from qenvs.registration import UnknownTask
+from qenvs.registration import BUILT_IN, UnknownTask, suites
 from qenvs_gen.cli.options import FOLDER, json_option
 from qenvs_gen.cli.printing import print_warnings
 from qenvs_gen.project import Project, find_project, registered_by
 from qenvs_gen.syntax.diagnostics import ProjectError
-from qenvs_gen.syntax.reading import SUFFIXES
+from qenvs_gen.syntax.reading import spec_files
 from qenvs_gen.versions import journal
 
 if TYPE_CHECKING:
@@ -57,22 +58,31 @@ def required(project: Project | None) -> Project:
 
 
 def registered_tasks(project: Project | None, by_name_only: bool = False) -> list[str]:
-    """The project's tasks, from a build that must be fresh; without one, the built-in tasks.
+    """The project's tasks, from a build that must be fresh; without one, the built-in tasks."""
+    return registered_by(fresh_package(project, by_name_only))
+
+
+def suites_of(package: str) -> list[str]:
+    return sorted(name for name, suite in suites.items() if suite.package == package)
+
+
+def fresh_package(project: Project | None, by_name_only: bool = False) -> str:
+    """Import the project's package, or else the built-in one; its name.
 
     `by_name_only` compiles nothing, so it notices only specs that were added or removed.
     """
     if project is None:
-        return registered_by("qenvs.tasks")
+        return importlib.import_module(BUILT_IN).__name__
     if by_name_only:
-        files = project.specs.glob("tasks/[!.]*/[!.]*")
-        specs = [f"{f.parent.name}/{f.stem}" for f in files if f.suffix.lower() in SUFFIXES]
-        if (built := project.register()) == sorted(specs):
-            return built
+        package, specs = project.imported(), project.specs
+        built = sorted([*registered_by(package), *suites_of(package)])
+        if built == sorted([*spec_files(specs, "tasks/*/*"), *spec_files(specs, "suites/*")]):
+            return package
     else:
         from qenvs_gen.project.build import plan_build
 
         if not plan_build(project, code_only=True)[1]:
-            return project.register()
+            return project.imported()
     raise ProjectError("The generated package is out of date. Run `qenvs-gen build`.")
 
 

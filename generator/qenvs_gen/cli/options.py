@@ -3,13 +3,12 @@
 import ast
 import re
 from collections.abc import Sequence
-from decimal import Decimal, InvalidOperation
 from pathlib import Path
 from typing import Any
 
 import click
 
-from qenvs.support import limits
+from qenvs_gen.syntax.numbers import step_count
 
 ALGORITHM = click.Choice(["ppo", "gradient"])
 SECONDS = click.FloatRange(min=0, min_open=True)
@@ -90,15 +89,9 @@ def _steps(_: click.Context, __: click.Parameter, text: str | None) -> int | Non
     if text is None:
         return None
     try:
-        number = Decimal(text)
-        if 1 <= number <= limits.TRAINING_STEPS and number == int(number):
-            return int(number)
-    except InvalidOperation:
-        pass
-    raise click.BadParameter(
-        f"{text!r} is not a whole number from 1 to {limits.TRAINING_STEPS:.0e}, such as 1e6 or "
-        "1_000_000."
-    )
+        return step_count(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 def steps_option(about: str) -> Any:

@@ -1,4 +1,4 @@
-"""The versions of tasks: `lock`, `diff` and `bump`."""
+"""The versions of tasks and suites: `lock`, `diff` and `bump`."""
 
 import click
 
@@ -13,35 +13,44 @@ from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @project_options
 def lock(task_ids: tuple[str, ...], project: Project | None, as_json: bool) -> None:
-    """Record each task that has no lock. Only the tasks ID have theirs rewritten."""
+    """Record each task and suite that has no lock. Only those named have theirs rewritten."""
     from qenvs_gen.analysis.compile import compile_project
     from qenvs_gen.emit import write
-    from qenvs_gen.versions import locks
+    from qenvs_gen.versions import locks, suite_locks
 
     specs = required(project).specs
     compiled = compile_project(specs).or_raise()
     print_diagnostics(compiled.diagnostics)
-    tasks, written = compiled.tasks, []
-    for task_id in task_ids:
-        if task_id not in tasks:
-            raise click.UsageError(f"There is no task {task_id!r}. {suggestion(task_id, tasks)}")
-    for task_id in task_ids or [i for i in sorted(tasks) if not locks.path_of(specs, i).exists()]:
-        from qenvs_gen.versions import probes
+    tasks, suites, written = compiled.tasks, compiled.suites, []
+    known = [*sorted(tasks), *sorted(suites)]
+    for name in task_ids:
+        if name not in known:
+            raise click.UsageError(f"There is no task or suite {name!r}. {suggestion(name, known)}")
+    unlocked = [name for name in known if not locks.path_of(specs, name).exists()]
+    # A suite is released together with its tasks, and after them.
+    needed = {entry.id for name in task_ids if name in suites for entry in suites[name].tasks}
+    chosen = {*task_ids, *needed.intersection(unlocked)} or unlocked
+    for name in (name for name in known if name in chosen):
+        made: locks.Lock | suite_locks.SuiteLock
+        if name in suites:
+            made = suite_locks.record(suites[name], specs, locks.digests(specs, compiled))
+            content = count(len(made.tasks), "task")
+        else:
+            from qenvs_gen.versions.relocking import recorded
 
-        try:
-            made = probes.record(tasks[task_id], specs)
-        except ValueError as error:
-            raise ProjectError(f"{task_id} cannot be run, so it is not locked. {error}") from None
+            try:
+                made = recorded(tasks[name], specs)
+            except ValueError as error:
+                raise ProjectError(f"{name} cannot be run, so it is not locked. {error}") from None
+            content = count(len(made.probes), "probe")
         write.apply(write.Changes({made.path: made.encoded()}, []))
-        written.append(task_id)
+        written.append(name)
         if not as_json:
-            click.echo(
-                f"locked {task_id}: {count(len(made.probes), 'probe')} in {shown_path(made.path)}"
-            )
+            click.echo(f"locked {name}: {content} in {shown_path(made.path)}")
     if as_json:
         print_json({"ok": True, "locked": written})
     elif not written:
-        click.echo("Every task has a lock.")
+        click.echo(f"Every task {'and suite ' if suites else ''}has a lock.")
 
 
 @click.command()
@@ -73,14 +82,15 @@ def diff(ref: str, style: str, project: Project | None, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name", metavar="ID")
-@click.option("--note", required=True, metavar="TEXT", help="What changed, for the task's page.")
+@click.option("--note", required=True, metavar="TEXT", help="What changed, for its page.")
 @click.option("--against", "ref", default="HEAD", metavar="REF", help="Where the released lock is.")
 @project_options
 def bump(name: str, note: str, ref: str, project: Project | None, as_json: bool) -> None:
-    """Make the working edit of a task, or of a model and its tasks, the next version."""
+    """Make the working edit of a task, a suite, or a model and its tasks, the next version."""
+    from qenvs_gen.analysis.compile import compile_project
     from qenvs_gen.emit import write
     from qenvs_gen.versions import journal
-    from qenvs_gen.versions.bump import Bump
+    from qenvs_gen.versions.bump import Bump, SuiteBump
 
     if not note.strip():
         raise click.BadParameter("Say what changed.", param_hint="--note")
@@ -90,8 +100,9 @@ def bump(name: str, note: str, ref: str, project: Project | None, as_json: bool)
         write.apply(changes)
         print_warnings(["This finishes the bump that was cut short, with the note given then."])
     else:
-        planned = Bump(specs, name, note, ref)
-        print_diagnostics(planned.working.diagnostics)
+        working = compile_project(specs).or_raise()
+        planned = (SuiteBump if name in working.suites else Bump)(specs, working, name, note, ref)
+        print_diagnostics(working.diagnostics)
         names, changes = planned.names, planned.changes()
         write.apply(journal.recorded(specs, names, changes))
     written = sorted(map(shown_path, changes.written))

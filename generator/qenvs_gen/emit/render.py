@@ -13,6 +13,7 @@ from qenvs import language
 from qenvs.registration import API
 from qenvs_gen.analysis import ir
 from qenvs_gen.analysis.compile import Compiled
+from qenvs_gen.analysis.document import task_digests
 from qenvs_gen.analysis.scores import Baselines
 from qenvs_gen.emit import templating
 from qenvs_gen.syntax import printer
@@ -22,9 +23,15 @@ _ANNOTATIONS = {"real": "float", "integer": "int", "flag": "bool", "choice": "st
 _TAKEN = {*language.__all__, "Arguments", "DefinedModel", "TypedDict", "Unpack"}
 
 
-def render(compiled: Compiled, baselines: Mapping[str, Baselines] | None = None) -> dict[str, str]:
+def render(
+    compiled: Compiled,
+    baselines: Mapping[str, Baselines] | None = None,
+    digests: Mapping[str, str] | None = None,
+) -> dict[str, str]:
     tasks = [compiled.tasks[task_id] for task_id in sorted(compiled.tasks)]
-    files = {"__init__.py": _render("index", tasks=tasks, baselines=baselines or {})}
+    suites = [compiled.suites[name] for name in sorted(compiled.suites)]
+    known = {"baselines": baselines or {}, "digests": digests or task_digests(compiled, {})}
+    files = {"__init__.py": _render("index", tasks=tasks, suites=suites, **known)}
     if compiled.models:
         files["models/__init__.py"] = _render("models_index")
     for name, model in compiled.models.items():

@@ -9,6 +9,7 @@ from pathlib import Path
 from click import UsageError
 
 import qenvs
+from qenvs.registration import BUILT_IN, suites
 from qenvs.support.suggest import suggestion
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 
@@ -30,15 +31,20 @@ class Project:
 
     def register(self) -> list[str]:
         """Import the generated package; the ids of its tasks."""
+        return registered_by(self.imported())
+
+    def imported(self) -> str:
+        """Import the generated package; the name that it has then."""
         index = self.package / "__init__.py"
         if not index.is_file():
             raise ProjectError(
                 f"{shown_path(self.package)} is not built yet. Run `qenvs-gen build`."
             )
         if self.package.resolve() == Path(qenvs.__file__).with_name("tasks").resolve():
-            return registered_by("qenvs.tasks")
-        # A command is about this project, so here its tasks win over built-in ones of their id.
+            return importlib.import_module(BUILT_IN).__name__
+        # A command is about this project, so here its tasks and suites win over built-in ones.
         others = {task_id: qenvs.registry.pop(task_id) for task_id in list(qenvs.registry)}
+        other_suites = {name: suites.pop(name) for name in list(suites)}
         name = f"qenvs_project_{sum(key.startswith('qenvs_project_') for key in sys.modules)}"
         try:
             spec = importlib.util.spec_from_file_location(name, index)
@@ -47,7 +53,8 @@ class Project:
             spec.loader.exec_module(sys.modules[name])
         finally:
             qenvs.registry.entries = others | qenvs.registry.entries
-        return registered_by(name)
+            suites.update(other_suites | suites)
+        return name
 
 
 def registered_by(package: str) -> list[str]:

@@ -5,6 +5,7 @@ import re
 import sys
 from importlib import metadata
 from pathlib import Path
+from typing import get_args
 
 import qenvs_schema
 from qenvs_gen.emit.templating import environment
@@ -30,10 +31,10 @@ def new_project(folder: Path, package: str) -> tuple[dict[Path, bytes], list[Pat
         template = environment().get_template(f"project/{name}.jinja")
         return template.render(package=package, **context).encode()
 
+    schemas = map(qenvs_schema.path, get_args(qenvs_schema.Kind))
     files = {
         folder / f"specs/tasks/{package}/Flip-v0.yaml": rendered("task.yaml"),
-        folder / "schema/task.schema.json": qenvs_schema.path("task").read_bytes(),
-        folder / "schema/model.schema.json": qenvs_schema.path("model").read_bytes(),
+        **{folder / "schema" / schema.name: schema.read_bytes() for schema in schemas},
         folder / ".github/workflows/review.yml": (_COPIED / "review.yml").read_bytes(),
         folder / ".pre-commit-config.yaml": (_COPIED / "pre-commit-config.yaml").read_bytes(),
     }

@@ -116,6 +116,14 @@ def normalised(name: str) -> str:
     return unicodedata.normalize("NFKC", name.strip())
 
 
+def spec_files(specs: Path, shape: str) -> dict[str, Path]:
+    """Those that lie as in "tasks/*/*", by the name that their path gives them."""
+    files = (
+        f for f in sorted(specs.glob(shape.replace("*", "[!.]*"))) if f.suffix.lower() in SUFFIXES
+    )
+    return {"/".join(f.relative_to(specs).with_suffix("").parts[1:]): f for f in files}
+
+
 def load(path: Path) -> Node:
     try:
         with path.open("rb") as file:

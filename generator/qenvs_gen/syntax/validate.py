@@ -4,7 +4,7 @@ import difflib
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, get_args
 
 from jsonschema import Draft202012Validator, ValidationError
 from referencing import Registry, Resource
@@ -136,7 +136,7 @@ def _cause(error: ValidationError, node: Node, expected: Any) -> str:
 
 def _enclosing(error: ValidationError, keyword: str) -> Any:
     """`keyword` of the innermost schema around the error that has it."""
-    root = schemas.loaded("task"), schemas.loaded("model")
+    root = map(schemas.loaded, get_args(qenvs_schema.Kind))
     schema: Any = error.schema
     if keyword in schema:
         return schema[keyword]

@@ -1,14 +1,12 @@
 """Which stored baselines still hold: `specs/baselines/<namespace>/<Name>-vN.json`."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from qenvs_gen.analysis import ir, scores
-from qenvs_gen.analysis.document import document
+from qenvs_gen.analysis.document import digest, document
 from qenvs_gen.analysis.scores import Baselines
 from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
 from qenvs_gen.versions import locks
@@ -28,9 +26,9 @@ def blank(specs: Path, task: ir.Task) -> Baselines:
     files = [file.read_bytes().split() for file in sorted(task.pulse_files)]
     return Baselines(
         task.id,
-        lock=_digest([lock.task, lock.pulse, lock.probes]) if lock else None,
-        task=_digest(document(task)),
-        reference_text=_digest([texts, repr(files)]),
+        lock=digest([lock.task, lock.pulse, lock.probes]) if lock else None,
+        task=digest(document(task)),
+        reference_text=digest([texts, repr(files)]),
     )
 
 
@@ -66,7 +64,3 @@ def _read(path: Path) -> Baselines:
         raise ProjectError(
             f"{shown_path(path)} is damaged: {cause}. Restore it from git, or delete it."
         ) from None
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]

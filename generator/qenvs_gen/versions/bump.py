@@ -1,33 +1,45 @@
 """Making a working edit the next version, and putting the released one back."""
 
+import contextlib
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from click import UsageError
 
 from qenvs.support.suggest import suggestion
 from qenvs_gen.analysis import ir
-from qenvs_gen.analysis.compile import compile_project
+from qenvs_gen.analysis.compile import Compiled, Compiler
 from qenvs_gen.emit import write
-from qenvs_gen.syntax.diagnostics import ProjectError, shown_path
-from qenvs_gen.versions import locks, probes, review
+from qenvs_gen.syntax.diagnostics import ProjectError, SpecError, shown_path
+from qenvs_gen.syntax.reading import parse
+from qenvs_gen.versions import locks, probes, review, suite_locks
 from qenvs_gen.versions.git import Repository
 from qenvs_gen.versions.rewrite import rewritten
 from qenvs_gen.versions.verdict import judge
 
 Files = dict[Path, bytes]
+_NOT_RELEASED = "{} is not released: it has no lock, so just edit it."
+_NO_EDIT = (
+    "{} is as it was locked, so there is no edit to take. If it was locked again after the edit, "
+    "name the released commit with --against."
+)
+_NO_COMMIT = (
+    "No commit up to {} gives {} as locked, so nothing was changed. Undo any renaming of its "
+    "files, and any edit to a version that is not the latest. In a shallow clone, fetch the "
+    "history."
+)
 
 
 class Bump:
     """Works out every file first, and tries them on a copy, so that a failure loses nothing."""
 
-    def __init__(self, specs: Path, name: str, note: str, ref: str) -> None:
-        self.specs, self.note, self.ref = specs, note, ref
-        self.working = compile_project(specs).or_raise()
+    def __init__(self, specs: Path, working: Compiled, name: str, note: str, ref: str) -> None:
+        self.specs, self.working, self.note, self.ref = specs, working, note, ref
         if name not in self.working.tasks and name not in self.working.models:
-            hint = suggestion(name, [*self.working.tasks, *self.working.models])
-            raise UsageError(f"The project has no task or model {name!r}. {hint}")
+            hint = suggestion(name, [*self.working.tasks, *self.working.models, *working.suites])
+            raise UsageError(f"The project has no task, model or suite {name!r}. {hint}")
         self.git = Repository(specs)
         self.commit = self.git.commit(ref)
         at_ref, _ = review.released(specs, self.commit, self.working.tasks)
@@ -63,23 +75,17 @@ class Bump:
         for task in self.bumped:
             lock = probes.record(tasks[self.names[task.id]], self.specs)
             files[lock.path] = lock.encoded()
-        # New files go first, so that the edit is in one before the old file is restored.
-        new = {p: c for p, c in files.items() if not p.exists()}
-        replaced = {p: c for p, c in files.items() if p.exists() and p.read_bytes() != c}
-        return write.Changes(new | replaced, [])
+        return _in_safe_order(files)
 
     def _refuse_if_needless(self, name: str) -> None:
         if not self.released:
-            raise ProjectError(f"{name} is not released: it has no lock, so just edit it.")
+            raise ProjectError(_NOT_RELEASED.format(name))
         if not self.model and self.released[0].deprecated:
             raise ProjectError(f"{name} is deprecated. Take that mark off until it is bumped.")
         found = [review.finding(self.locks[task.id], task) for task in self.released]
         edits = [edit for finding in found for edit in finding.verdict.edits]
         if not any(edit.is_in_model or not self.model for edit in edits):
-            raise ProjectError(
-                f"{name} is as it was locked, so there is no edit to take. If it was locked "
-                "again after the edit, name the released commit with --against."
-            )
+            raise ProjectError(_NO_EDIT.format(name))
         is_in_the_model = found[0].model in self.working.models and not found[0].verdict.may_merge
         if is_in_the_model and not self.model:
             raise ProjectError(f"The edit is in a shared model. {found[0].remedy}")
@@ -103,11 +109,7 @@ class Bump:
             ]
             if not (stuck := min(left, stuck, key=len)):
                 return files
-        raise ProjectError(
-            f"No commit up to {self.ref} gives {', '.join(stuck)} as locked, so nothing was "
-            "changed. Undo any renaming of its files, and any edit to a version that is not the "
-            "latest. In a shallow clone, fetch the history."
-        )
+        raise ProjectError(_NO_COMMIT.format(self.ref, ", ".join(stuck)))
 
     def _tried(self, files: Files, check_physics: bool) -> dict[str, ir.Task]:
         return review.compiled_copy(self.specs, files, True, check_physics).or_raise().tasks
@@ -126,6 +128,53 @@ class Bump:
             shown = shown_path(copy)
             raise ProjectError(f"The edited pulse would be kept as {shown}, which exists.")
         return copy
+
+
+class SuiteBump:
+    """The same for a suite, which has one file and nothing that depends on it."""
+
+    def __init__(self, specs: Path, working: Compiled, name: str, note: str, ref: str) -> None:
+        self.specs, self.working, self.note, self.ref = specs, working, note, ref
+        self.suite, self.git = working.suites[name], Repository(specs)
+        self.commit = self.git.commit(ref)
+        _, folder = review.released(specs, self.commit, [*working.tasks, *working.suites])
+        known = suite_locks.read_all(specs) | review.released_suites(specs, self.commit, folder)
+        if name not in known:
+            raise ProjectError(_NOT_RELEASED.format(name))
+        self.lock = known[name]
+        if suite_locks.judge(self.lock, self.suite).may_merge:
+            raise ProjectError(_NO_EDIT.format(name))
+        self.names = {name: _following(name, [*working.suites, *working.models, *known])}
+
+    def changes(self) -> write.Changes:
+        path, name = self.suite.source.at.path, self.names[self.suite.name]
+        digests = locks.digests(self.specs, self.working)
+        lock = suite_locks.record(replace(self.suite, name=name), self.specs, digests)
+        files = {
+            path.with_stem(name): rewritten(path.read_bytes(), {"suite": name}, self.note, {}),
+            path: self._released_text(path),
+            lock.path: lock.encoded(),
+            self.lock.path: self.lock.encoded(),
+        }
+        review.compiled_copy(self.specs, files, True, check_physics=False).or_raise()
+        return _in_safe_order(files)
+
+    def _released_text(self, path: Path) -> bytes:
+        for commit in self.git.history(self.commit, [path]):
+            text, compiler = self.git.files(commit, path).get(path, b""), Compiler(self.specs)
+            with contextlib.suppress(SpecError):
+                compiler.add_suite(parse(text, path))
+                suite = compiler.result.or_raise().suites[self.lock.id]
+                if suite_locks.judge(self.lock, suite).may_merge:
+                    return text
+        raise ProjectError(_NO_COMMIT.format(self.ref, self.lock.id))
+
+
+def _in_safe_order(files: Files) -> write.Changes:
+    """New files go first, so that the edit is in one before the old file is restored."""
+    new = {p: c for p, c in files.items() if not p.exists()}
+    replaced = {p: c for p, c in files.items() if p.exists() and p.read_bytes() != c}
+    return write.Changes(new | replaced, [])
 
 
 def _following(name: str, taken: Iterable[str]) -> str:

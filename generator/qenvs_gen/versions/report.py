@@ -19,11 +19,12 @@ class _Cause(NamedTuple):
 
 def summary(findings: Sequence[Finding], ref: str) -> str:
     blocking = sum(not finding.verdict.may_merge for finding in findings)
+    things = "tasks" if all("/" in finding.id for finding in findings) else "tasks and suites"
     if blocking:
-        return f"{blocking} of {len(findings)} tasks cannot be merged as they are into {ref}."
+        return f"{blocking} of {len(findings)} {things} cannot be merged as they are into {ref}."
     unchanged = sum(finding.verdict.kind == "nothing to do" for finding in findings)
     if unchanged == len(findings):
-        return f"Nothing to do: all {unchanged} tasks are as released at {ref}."
+        return f"Nothing to do: all {unchanged} {things} are as released at {ref}."
     return f"This may be merged: no task released at {ref} behaves differently."
 
 

@@ -3,7 +3,7 @@
 import math
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,9 +11,11 @@ from qenvs_gen.analysis import checks, ir
 from qenvs_gen.analysis.compile import Compiled, compile_project
 from qenvs_gen.analysis.document import Document, are_identical, document
 from qenvs_gen.analysis.interpreter import maker
+from qenvs_gen.analysis.suites import SuiteSpec
 from qenvs_gen.syntax.diagnostics import Diagnostic, Position, SpecError
-from qenvs_gen.versions import corrections, locks
+from qenvs_gen.versions import corrections, locks, suite_locks
 from qenvs_gen.versions.git import Repository
+from qenvs_gen.versions.suite_locks import SuiteLock
 from qenvs_gen.versions.verdict import Verdict, judge
 
 
@@ -57,17 +59,39 @@ def _model_is_to_blame(lock: locks.Lock, task: ir.Task) -> bool:
         return True
 
 
-def lock_faults(specs: Path, tasks: Mapping[str, ir.Task]) -> list[Diagnostic]:
-    """What keeps `build` from changing a released task."""
-    faults = []
-    for lock in locks.read_all(specs).values():
-        found = finding(lock, tasks.get(lock.id))
+def suite_finding(lock: SuiteLock, suite: SuiteSpec | None, changed: list[str]) -> Finding:
+    """`changed` are the tasks that count as other ones than it was released with."""
+    verdict = suite_locks.judge(lock, suite)
+    if suite is None:
+        return Finding(lock.id, verdict, Position(lock.path), remedy="Restore its spec.")
+    nodes = {entry.label: node for entry, node in suite.entries}
+    if verdict.edits:
+        _, *place = verdict.edits[0].place
+        node = nodes[str(place[0])].find(place[1:]) if place and place[0] in nodes else None
+        remedy = f'Run `qenvs-gen bump {lock.id} --note "..."`.'
+        return Finding(lock.id, verdict, (node or suite.source.value["tasks"]).key_at, None, remedy)
+    if changed:
+        verdict = Verdict("refused", f"it was released with another {', '.join(changed)}")
+        remedy = f"Restore the task. After a corrected result, run `qenvs-gen lock {lock.id}`."
+        at = next(node.at for entry, node in suite.entries if entry.id in changed)
+        return Finding(lock.id, verdict, at, remedy=remedy)
+    return Finding(lock.id, verdict, suite.source.at)
+
+
+def lock_faults(specs: Path, compiled: Compiled) -> list[Diagnostic]:
+    """What keeps `build` from changing a released task or suite."""
+    faults, digests = [], locks.digests(specs, compiled)
+    findings = [finding(lock, compiled.tasks.get(i)) for i, lock in locks.read_all(specs).items()]
+    for name, lock in suite_locks.read_all(specs).items():
+        findings.append(suite_finding(lock, compiled.suites.get(name), lock.changed_tasks(digests)))
+    for found in findings:
         if not found.verdict.may_merge:
             edits = "; ".join(map(str, found.verdict.edits[:3]))
             reason = f"{found.verdict.reason} ({edits})" if edits else found.verdict.reason
-            way_out = f"run `qenvs-gen lock {lock.id}`" if lock.id in tasks else "delete its lock"
+            exists = found.id in compiled.tasks or found.id in compiled.suites
+            way_out = f"run `qenvs-gen lock {found.id}`" if exists else "delete its lock"
             remedy = f"{found.remedy} If it was never released, {way_out}."
-            faults.append(Diagnostic(found.at, f"{lock.id} is locked, but {reason}. {remedy}"))
+            faults.append(Diagnostic(found.at, f"{found.id} is locked, but {reason}. {remedy}"))
     return faults
 
 
@@ -75,8 +99,13 @@ def released(specs: Path, commit: str, ids: Collection[str]) -> tuple[dict[str, 
     """The locks at `commit`, and where its specs are: elsewhere, if the folder has been moved."""
     git, folder = Repository(specs), specs
     if not git.files(commit, specs / "locks"):
-        moved = (p for p in git.names(commit) if p.match("locks/*/*.json") and not p.exists())
-        folder = next((p.parents[2] for p in moved if f"{p.parent.name}/{p.stem}" in ids), specs)
+        moved = (
+            path.parents[1 + name.count("/")]
+            for path in git.names(commit)
+            for name in ids
+            if path.as_posix().endswith(f"/locks/{name}.json") and not path.exists()
+        )
+        folder = next(moved, specs)
     files = git.files(commit, folder / "locks")
     found = (
         locks.decoded(text, specs / path.relative_to(folder), specs)
@@ -86,10 +115,20 @@ def released(specs: Path, commit: str, ids: Collection[str]) -> tuple[dict[str, 
     return {lock.id: lock for lock in found}, folder
 
 
+def released_suites(specs: Path, commit: str, folder: Path) -> dict[str, SuiteLock]:
+    """`folder` is where the specs are at `commit`."""
+    return {
+        path.stem: suite_locks.decoded(text, specs / path.relative_to(folder), specs)
+        for path, text in Repository(specs).files(commit, folder / "locks").items()
+        if path.parent == folder / "locks" and path.match(suite_locks.PATTERN)
+    }
+
+
 def review(specs: Path, commit: str) -> list[Finding]:
-    """One finding for each task, released or new."""
-    tasks = compile_project(specs, check_physics=False).or_raise().tasks
-    (old, folder), working = released(specs, commit, tasks), locks.read_all(specs)
+    """One finding for each task and each suite, released or new."""
+    compiled = compile_project(specs, check_physics=False).or_raise()
+    tasks, working = compiled.tasks, locks.read_all(specs)
+    old, folder = released(specs, commit, [*tasks, *compiled.suites])
     edited = [i for i in old if i in tasks and not are_identical(old[i].task, document(tasks[i]))]
     files = Repository(specs).files(commit, folder) if edited else {}
     # A lock may spell its task otherwise than the spec, though nobody has touched either.
@@ -102,12 +141,40 @@ def review(specs: Path, commit: str) -> list[Finding]:
         merged = {} if earlier.errors else {i: document(t) for i, t in earlier.tasks.items()}
         for task_id in edited:
             _require_sound(tasks[task_id])
-    return [
+    for task_id in sorted(tasks.keys() - old.keys()):
+        _require_sound(tasks[task_id])
+    findings = [
         _reviewed(old[i], merged.get(i), working.get(i), tasks.get(i))
         if i in old
-        else _new(tasks[i], i in working)
+        else _new(i, tasks[i].source.at, i in working)
         for i in sorted(old.keys() | tasks.keys())
     ]
+    # A released task has its own verdict, and a built-in one changes only by a correction.
+    vouched = {f.id for f in findings if f.id in old and f.verdict.may_merge} | {*compiled.borrowed}
+    old_suites = released_suites(specs, commit, folder)
+    return [*findings, *_reviewed_suites(specs, compiled, old_suites, vouched)]
+
+
+def _reviewed_suites(
+    specs: Path, compiled: Compiled, old: Mapping[str, SuiteLock], vouched: Collection[str]
+) -> Iterator[Finding]:
+    working, digests = suite_locks.read_all(specs), locks.digests(specs, compiled)
+    for name in sorted(old.keys() | compiled.suites.keys()):
+        suite = compiled.suites.get(name)
+        if suite and name not in old:
+            yield _new(name, suite.source.at, name in working)
+            continue
+        is_locked = suite and working.get(name) == suite_locks.record(suite, specs, digests)
+        changed = old[name].changed_tasks(digests)
+        doubted = [task_id for task_id in changed if not (is_locked and task_id in vouched)]
+        found = suite_finding(old[name], suite, doubted)
+        if found.verdict.may_merge and not is_locked:
+            yield _without_its_lock(found, old[name].path, is_deleted=name not in working)
+        elif found.verdict.may_merge and changed:
+            reason = f"earlier results on {', '.join(changed)} can no longer be compared"
+            yield replace(found, verdict=Verdict("compatible", reason))
+        else:
+            yield found
 
 
 def compiled_copy(
@@ -126,10 +193,16 @@ def compiled_copy(
         return compile_project(specs, check_physics)
 
 
-def _new(task: ir.Task, is_locked: bool) -> Finding:
-    _require_sound(task)
+def _new(name: str, at: Position, is_locked: bool) -> Finding:
     remedy = "" if is_locked else "Run `qenvs-gen lock` to release it."
-    return Finding(task.id, Verdict("compatible", "it is new"), task.source.at, remedy=remedy)
+    return Finding(name, Verdict("compatible", "it is new"), at, remedy=remedy)
+
+
+def _without_its_lock(found: Finding, path: Path, is_deleted: bool) -> Finding:
+    """The next pull request would be held to nothing, or to something else."""
+    reason = "its lock was deleted" if is_deleted else "its lock no longer describes it"
+    refusal = Verdict("refused", reason, found.verdict.edits)
+    return Finding(found.id, refusal, Position(path), remedy="Restore the lock from git.")
 
 
 def _reviewed(
@@ -144,10 +217,7 @@ def _reviewed(
     if not found.verdict.may_merge:
         return _measured(found, lock, task)
     if working is None or not judge(working, task).may_merge:
-        # The next pull request would be held to nothing, or to something else.
-        reason = "its lock was deleted" if working is None else "its lock no longer describes it"
-        refusal = Verdict("refused", reason, found.verdict.edits)
-        return Finding(lock.id, refusal, Position(lock.path), remedy="Restore the lock from git.")
+        return _without_its_lock(found, lock.path, is_deleted=working is None)
     if (working.pulse, working.probes) == (lock.pulse, lock.probes):
         return found if working.task == lock.task else replace(found, remedy="")
     return _relocked(replace(found, remedy=""), lock, task)

@@ -26,7 +26,7 @@ def rewritten(
     if note is not None and "version_note" in entries:
         cuts.append((*_value_span(*entries["version_note"], text), _quoted(note)))
     elif note is not None:
-        key, value = entries.get("id") or entries["name"]
+        key, value = entries.get("id") or entries.get("suite") or entries["name"]
         end, indent = _value_span(key, value, text)[1], " " * own[0].start_mark.column
         if key not in own:  # it was merged in, so the note goes before the first key
             place, gap = own[0].start_mark.index, ", " if root.flow_style else f"\n{indent}"

@@ -1,4 +1,4 @@
-"""A page for each task, and an index of them with a gallery."""
+"""A page for each task and each suite, and an index of them with a gallery."""
 
 import functools
 import itertools
@@ -57,7 +57,13 @@ def render_pages(
     if scores:
         rows = [(i, baselines.summary(known, metrics[i])) for i, known in sorted(scores.items())]
         files[folder / "baselines.md"] = _template("baselines").render(rows=rows)
-    return files | {folder / "README.md": _template("index").render(entries=entries, scores=scores)}
+    suites = sorted(compiled.suites.values(), key=lambda s: (ir.family(s.name), ir.version(s.name)))
+    for suite in suites:
+        versions = [each for each in suites if ir.family(each.name) == ir.family(suite.name)]
+        page = _template("suite").render(suite=suite, versions=versions, tasks=compiled.tasks)
+        files[folder / f"{suite.name}.md"] = page
+    index = _template("index").render(entries=entries, scores=scores, suites=suites)
+    return files | {folder / "README.md": index}
 
 
 def _system_rows(task: Task) -> Iterator[tuple[list[str], int]]:
