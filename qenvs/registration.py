@@ -176,8 +176,10 @@ def register(
         )
     details = (tuple(references), dict(kwargs or {}), dict(units or {}), reference, deprecated)
     pairs = tuple((real, imaginary) for real, imaginary in quadratures)
-    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs, version_note, lock)
-    registry.entries[task_id] = TaskSpec(task_id, factory, description, model, *details, *later)
+    later = (_being_imported(), reference_policy, dict(baselines or {}), pairs, version_note)
+    registry.entries[task_id] = TaskSpec(
+        task_id, factory, description, model, *details, *later, lock=lock
+    )
     for watcher in registry.watchers:
         watcher(registry.entries[task_id])
     if sys.modules.get("gymnasium"):  # as in gymnasium.make("lab:t/Flip-v0")
