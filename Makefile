@@ -8,7 +8,7 @@ PYTEST := pytest -q -n auto --maxprocesses 4
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-jumps bench-stim bench-scale bench-draws bench-training peer-api
+.PHONY: run test lint api report-picture test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-jumps bench-stim bench-scale bench-draws bench-training peer-api
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
@@ -26,6 +26,11 @@ lint: $(READY)
 
 api: $(READY)
 	$(BIN)/python tools/api_page.py
+
+# The picture in the README.
+report-picture: $(READY)
+	cd "$$(mktemp -d)" && $(CURDIR)/$(BIN)/qenvs-gen score quick-v0 --trainer ppo --seeds 3 -o ppo \
+		&& $(CURDIR)/$(BIN)/qenvs-gen report ppo --plot $(CURDIR)/docs/pictures/report.svg
 
 test-slow:
 	$(MAKE) --keep-going test-marked-slow test-floors

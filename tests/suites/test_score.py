@@ -17,8 +17,8 @@ import pytest
 from qenvs import suites
 from qenvs.suites import Entry, ResultsError, Suite
 from tests.agents.test_baselines import COIN, TURN
-from tests.generator.specimens import body
-from tests.support import built, cli
+from tests.generator.specimens import body, task
+from tests.support import built, cli, write_spec
 
 TRAINERS = """
 import sys
@@ -40,15 +40,15 @@ SCORES = np.stack([np.sin(TURNS) ** 2, (np.sin(2 * TURNS) ** 2 - 0.5) / 0.25], a
 
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
-    task = built(tmp_path_factory.mktemp("turn"), body(**TURN | {"noise": None}))
-    entries = (Entry(task, 100, 0, 1, lock="a"), Entry(task, 200, 0.5, 0.75, {"dt": 2}, "a"))
+    turn = built(tmp_path_factory.mktemp("turn"), body(**TURN | {"noise": None}))
+    entries = (Entry(turn, 100, 0, 1, lock="a"), Entry(turn, 200, 0.5, 0.75, {"dt": 2}, "a"))
     return Suite("turns-v0", "", entries)
 
 
 @pytest.fixture(scope="module")
 def coin(tmp_path_factory):
-    task = built(tmp_path_factory.mktemp("coin"), body(**COIN))
-    return Suite("coin-v0", "", (Entry(task, 3000, 0, 1),))
+    toss = built(tmp_path_factory.mktemp("coin"), body(**COIN))
+    return Suite("coin-v0", "", (Entry(toss, 3000, 0, 1),))
 
 
 def made_once(entry, usual=Entry.make, made={}):  # noqa: B006
@@ -273,6 +273,25 @@ def test_folders_of_any_name_and_size_stand_side_by_side():
 def test_what_is_no_trainer_is_wrong_usage(trainer, message):
     result = score("a", 1, trainer)
     assert result.exit_code == 2 and message in result.stderr and not Path("a").exists()
+
+
+def test_a_projects_suite_is_scored_before_anything_is_locked(tmp_path):
+    folders, turn = ("--specs", "specs", "--out", "lab"), TURN | {"noise": None}
+    entry = "{id: lab/Flip-v0, steps: 1e2, zero: 0, one: 0.5}"
+    text = f"spec: 1\nsuite: mine-v0\ndescription: Mine.\ntasks: [{entry}]\n"
+    write_spec(tmp_path, "suites/mine-v0.yaml", text)
+
+    def scored(**changes):
+        write_spec(tmp_path, "tasks/lab/Flip-v0.yaml", task(**turn | changes))
+        assert cli("build", *folders).exit_code == 0
+        return cli("score", "mine-v0", "--trainer", "own_trainers:turning", "-o", "a", *folders)
+
+    assert scored().exit_code == 0
+    np.testing.assert_allclose(reported("a")[0]["scores"], 2 * SCORES[:3, :1], atol=1e-8)
+    assert "has lock" in scored(dt="2").stderr
+    assert scored(description="Other words.").exit_code == 0
+    assert cli("lock", *folders).exit_code == 0 and scored().exit_code == 0
+    del suites.registry["mine-v0"]
 
 
 def test_stored_results_keep_opening():
