@@ -178,7 +178,7 @@ def test_a_slip_is_located_and_put_right(tmp_path, changes, advice):
         ({"dt": "sum([1] * 10^9)"}, "100,000"),
         ({"hamiltonian": "u*q.x^(10^9)"}, "1,000"),
         ({"systems": "{q: {levels: 2}, s: {levels: 3, count: 60}}"}, "262,144"),
-        ({"systems": "{q: {levels: 2, count: 2049}}"}, "2,048"),
+        ({"systems": "{q: {levels: 2}, s: {levels: 2, count: 2049}}"}, "2,048"),
         ({"systems": "{q: {levels: 10^9}}"}, "262,144"),
         ({"horizon": "10^12"}, "10,000,000"),
         ({"let": DOUBLING, "dt": "f40(1)"}, "1,000,000 steps"),

@@ -64,6 +64,10 @@ def test_every_task_has_expectations(task_id):
         with pytest.raises(ValueError, match="no observable to measure"):
             qenvs.make(task_id, observation="expectations")
         return
+    if task_id in ("code/Repetition-v0", "code/SurfaceMemory-v0"):
+        with pytest.raises(ValueError, match="would show the hidden samples"):
+            qenvs.make(task_id, observation="expectations")
+        return
     env = qenvs.make(task_id, observation="expectations")
     outcome = jax.eval_shape(env.reset, KEY)[1]
     assert outcome.observation.shape == (env.observation_dim,)

@@ -16,7 +16,8 @@ from qenvs_gen.analysis.document import document
 from qenvs_gen.project import Project
 from qenvs_gen.versions import locks
 from qenvs_gen.versions.arguments import evaluated
-from qenvs_gen.versions.witness.behaviour import Behaviour, differences
+from qenvs_gen.versions.witness.behaviour import differences
+from qenvs_gen.versions.witness.circuit_behaviour import behaviour_of
 from tests.oracle import X, Y, Z
 from tests.support import cli
 from tests.versions.conftest import FLIP, HOLD, MODEL, Lab
@@ -184,7 +185,7 @@ def test_a_lock_holds_the_whole_meaning_of_its_task(specs):
     for task in compile_project(specs, check_physics=False).or_raise().tasks.values():
         again = locks.Lock(specs, task.id, None, document(task), [], [], None).compiled()
         assert document(again) == document(task)
-        assert differences(*(Behaviour(evaluated(t, {})[0]) for t in (task, again))) == []
+        assert differences(*(behaviour_of(evaluated(t, {})[0]) for t in (task, again))) == []
 
 
 def test_every_built_in_task_is_locked():
