@@ -8,15 +8,18 @@ PYTEST := pytest -q -n auto --maxprocesses 4
 # Installing skips bytecode, so each process would compile JAX again unless the first may keep it.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint api report-picture test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-jumps bench-stim bench-scale bench-draws bench-training peer-api
+.PHONY: run test check-generated lint api report-picture test-slow test-marked-slow test-floors bench bench-peer bench-dynamiqs bench-by-hand bench-jumps bench-stim bench-scale bench-draws bench-training peer-api
 
 run: $(READY)
 	$(BIN)/qenvs-gen build
 	$(BIN)/qenvs-gen run
 
-test: lint
-	$(BIN)/qenvs-gen build --check
+test: $(READY)
+	$(MAKE) -j2 lint check-generated
 	$(BIN)/$(PYTEST) --dist worksteal
+
+check-generated: $(READY)
+	$(BIN)/qenvs-gen build --check
 
 lint: $(READY)
 	$(BIN)/ruff check .

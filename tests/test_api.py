@@ -51,6 +51,7 @@ env.horizn
 """
 
 
+@pytest.mark.slow
 def test_mypy_knows_what_make_returns(tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM, "utf-8")
     command = [sys.executable, "-m", "mypy", tmp_path / "program.py"]

@@ -25,6 +25,7 @@ STRUCTURED = {
 }
 SLOW_CHECKS = [
     "cavity/GKP-v0",
+    "code/Repetition-v0",
     "feedback/BinomialCode-v0",
     "feedback/CavityState-v0",
     "feedback/Cooling-v0",
@@ -32,6 +33,8 @@ SLOW_CHECKS = [
     "feedback/HalfParity-v0",
     "feedback/Purification-v0",
     "feedback/ThermalPurification-v0",
+    "spin/QAOA-v0",
+    "transmon/CouplerCZ-v0",
 ]
 pytestmark = pytest.mark.filterwarnings("ignore::qenvs.cutoffs.CutoffWarning")
 

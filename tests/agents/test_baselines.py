@@ -71,6 +71,7 @@ def assert_mean(found, exact):
     assert 0 < found["error"] < 0.02 and abs(found["value"] - exact) < 4 * found["error"]
 
 
+@pytest.mark.slow
 def test_a_noisy_task_is_scored_with_its_noise_and_only_while_it_is_the_same(project):
     def mean_fidelity(u):
         applied = np.multiply.outer(u, np.linspace(0.5, 1.5, 2001)).clip(-2, 2)

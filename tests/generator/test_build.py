@@ -62,6 +62,7 @@ def test_generated_code_passes_ruff(whole):
     python("-m", "ruff", "check", "--no-cache", "--config", "pyproject.toml", whole)
 
 
+@pytest.mark.slow
 def test_generated_code_passes_mypy(whole):
     python("-m", "mypy", "--follow-imports=silent", whole, MYPYPATH=str(whole.parent))
 

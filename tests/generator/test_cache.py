@@ -7,6 +7,7 @@ import sys
 
 import jax
 import numpy as np
+import pytest
 
 import qenvs
 
@@ -29,6 +30,7 @@ def run(home, *options):
     return json.loads(done.stdout), done.stderr
 
 
+@pytest.mark.slow
 def test_a_cache_is_kept_unless_refused_and_a_damaged_one_changes_nothing(tmp_path):
     plain = run(tmp_path, "--no-cache")
     assert not list(tmp_path.glob("qenvs-gen/*"))

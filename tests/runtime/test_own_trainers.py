@@ -101,6 +101,7 @@ def test_normalised_actions_span_the_limits_and_the_values(stopping):
         batch.reset(KEY, {"angle": 1.0})
 
 
+@pytest.mark.slow
 def test_a_traced_strength_gives_what_the_constant_gives(quiet):
     widest, traces = noisy(quiet), []
 

@@ -131,6 +131,7 @@ def test_in_single_precision(tmp_path):
     assert_means(final_info(env, PULSE), integrate(steady, [0, 1], PULSE, 2, losses))
 
 
+@pytest.mark.slow
 def test_the_gradient_is_unbiased_where_a_control_sets_a_rate_and_a_time(tmp_path):
     model = {"dissipators": [{"operator": "q.a", "rate": "u^2"}]}
     env = qenvs.make(built(tmp_path, spec(model, horizon=1, step=[{"evolve": "1 + u / 3"}])))
@@ -206,6 +207,7 @@ def without_a_score(patch):
     ],
     ids=["stages", "monitor", "the likeliest branch", "one jump", "no score"],
 )
+@pytest.mark.slow
 def test_the_property_holds_and_finds_a_planted_fault(tmp_path, monkeypatch, body, plant):
     task = built(tmp_path, body)
     if plant:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 PROGRAM = """
 import json, sys
@@ -37,6 +38,7 @@ print(json.dumps({"devices": jax.device_count(), "alone": alone, "together": val
 """
 
 
+@pytest.mark.slow
 def test_two_processes_with_two_devices_each():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

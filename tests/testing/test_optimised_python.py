@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.generator.specimens import PATH, task
 from tests.support import write_spec
 
@@ -20,6 +22,7 @@ list(testing.run(qenvs_gen.load(sys.argv[1]), mine))
 """
 
 
+@pytest.mark.slow
 def test_a_wrong_check_fails_and_a_users_assert_is_warned_of(tmp_path):
     checks = "[{name: wrong, pulse: {u: 0}, expect: {fidelity: 1}}]"
     file = write_spec(tmp_path, PATH, task(checks=checks))

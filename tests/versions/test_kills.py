@@ -87,6 +87,7 @@ def quick_locks(monkeypatch):
     monkeypatch.setattr(probes, "_set_ups", lambda *_: [])
 
 
+@pytest.mark.slow
 def test_a_killed_bump_keeps_each_edit_and_is_finished_by_the_next(lab):
     pulse = lab.specs / "tasks/lab/Flip-v0.pulse.json"
     Pulse(np.ones((4, 1)), 0.1).to_json(pulse)

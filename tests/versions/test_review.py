@@ -180,7 +180,10 @@ def test_an_unchanged_diff_needs_no_jax(lab):
     assert found.returncode == 0 and "Nothing to do" in found.stdout
 
 
-@pytest.mark.parametrize("specs", [ROOT / "specs", ROOT / "tests/generator/whole_language"])
+@pytest.mark.parametrize(
+    "specs",
+    [pytest.param(ROOT / "specs", marks=pytest.mark.slow), ROOT / "tests/generator/whole_language"],
+)
 def test_a_lock_holds_the_whole_meaning_of_its_task(specs):
     for task in compile_project(specs, check_physics=False).or_raise().tasks.values():
         again = locks.Lock(specs, task.id, None, document(task), [], [], None).compiled()
