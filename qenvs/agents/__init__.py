@@ -3,9 +3,11 @@
 `ALGORITHMS` holds the names that `train` takes.
 """
 
+from qenvs.agents.choice import ALGORITHMS
 from qenvs.agents.files import load
 from qenvs.agents.policy import TrainedPolicy
-from qenvs.agents.training import ALGORITHMS, Checkpoint, Diverged, Training, train
+from qenvs.agents.trainer import Checkpoint, Diverged, Training
+from qenvs.agents.training import train
 from qenvs.support.long_work import Interrupted
 
 __all__ = [

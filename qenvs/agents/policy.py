@@ -1,9 +1,9 @@
 """A trained policy."""
 
 import json
-import re
 from os import PathLike
-from typing import Any
+from types import ModuleType
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -21,7 +21,8 @@ from qenvs.numerics.kernels import constant
 from qenvs.registration import registry
 from qenvs.support.files import write_file
 
-_FARTHEST = 10.0  # an input, in the spreads that it had under random actions
+Numbers = TypeVar("Numbers", Array, np.ndarray)
+_TINY = 1e-30
 
 
 class TrainedPolicy(eqx.Module):
@@ -41,6 +42,9 @@ class TrainedPolicy(eqx.Module):
     task: str | None = eqx.field(static=True)
     arguments_json: str = eqx.field(static=True)
     algorithm: str = eqx.field(static=True)
+    # The defaults are those of format 1.
+    logged: tuple[int, ...] = eqx.field(static=True, default=(), repr=False)
+    farthest: float | None = eqx.field(static=True, default=10.0, repr=False)  # in spreads
 
     def __hash__(self) -> int:
         return id(self)  # `jax.jit(policy)` needs one, and arrays have none
@@ -71,14 +75,23 @@ class TrainedPolicy(eqx.Module):
     def inputs(self, observation: ArrayLike) -> Array:
         """The observation, as the network takes it."""
         observation = jnp.asarray(observation)
-        if observation.shape != self.centre.shape:
+        if observation.shape != (shape := (len(self.observation_names),)):
             raise ValueError(
-                f"This policy was trained on observations of shape {self.centre.shape}, not "
+                f"This policy was trained on observations of shape {shape}, not "
                 f"{observation.shape}. {self._origin}"
             )
-        seen = real_array(observation, self.centre.shape, "The observation")
+        seen = self.features(real_array(observation, shape, "The observation"), jnp)
         standard = (seen - constant(self.centre)) / constant(self.spread)
-        return jnp.clip(standard, -_FARTHEST, _FARTHEST).astype(jnp.float32)
+        if self.farthest is not None:
+            standard = jnp.clip(standard, -self.farthest, self.farthest)
+        return standard.astype(jnp.float32)
+
+    def features(self, seen: Numbers, xp: ModuleType) -> Numbers:
+        """The entries on the last axis, and then the logarithms of those that are `logged`."""
+        if not self.logged:
+            return seen
+        logarithms = xp.log(xp.maximum(seen[..., np.array(self.logged)], _TINY))
+        return xp.concatenate([seen, logarithms], axis=-1)
 
     def require_fit(self, env: Environment) -> None:
         """Raises a ValueError unless `env` shows what it was trained on, and takes its actions.
@@ -127,30 +140,30 @@ def _allowed(low: float, high: float, values: tuple[float, ...] | None) -> str:
 
 
 def untrained(
-    env: Environment, algorithm: str, observations: np.ndarray, key: Array, modes: int = 1
+    env: Environment, algorithm: str, key: Array, breadth: int = 1, logged: tuple[int, ...] = ()
 ) -> TrainedPolicy:
-    """`observations` has a row for each of some steps, which set the scale of the inputs."""
-    actions, names = Actions.of(env, modes), env.observation_names
-    # What rounding leaves of an entry that never moves must not be magnified into a signal.
-    spread = np.maximum(observations.std(axis=0), 0.05 * _natural_sizes(env, names))
-    task, arguments = _origin(env)
+    """With random weights, and inputs that are not scaled yet.
+
+    It uses `breadth` modes of each continuous channel, around the middle of its range.
+    """
+    actions, names = Actions.of(env), env.observation_names
+    (task, arguments), inputs = _origin(env), len(names) + len(logged)
+    network = Network(inputs, actions.outputs + 1, key)  # the last output is for a critic
+    bias = jnp.asarray(network.head.bias) + np.append(actions.keeping_to(breadth), 0).astype(
+        np.float32
+    )
     return TrainedPolicy(
-        network=Network(len(names), actions.outputs + 1, key),  # the last output is for a critic
-        centre=jnp.asarray(observations.mean(axis=0), jnp.float32),
-        spread=jnp.asarray(np.where(spread > 1e-35, spread, 1), jnp.float32),
+        network=eqx.tree_at(lambda each: each.head.bias, network, bias),
+        centre=jnp.zeros(inputs, jnp.float32),
+        spread=jnp.ones(inputs, jnp.float32),
         actions=actions,
         observation_names=names,
         task=task,
         arguments_json=arguments,
         algorithm=algorithm,
+        logged=logged,
+        farthest=None,
     )
-
-
-def _natural_sizes(env: Environment, names: tuple[str, ...]) -> np.ndarray:
-    ranges = env.planned.scales.ranges if env.planned else {}
-    known = {key.name: max(map(abs, ends)) for key, ends in ranges.items()}
-    bare = (re.sub(r"^filtered |\[-?\d+\]$", "", name) for name in names)
-    return np.nan_to_num([known.get(name, 1.0) for name in bare], posinf=0)
 
 
 def _origin(env: Environment) -> tuple[str | None, str]:

@@ -29,7 +29,7 @@ CLIP = 0.2
 TRACE = 0.8  # λ of the generalised advantage
 CRITIC_WEIGHT = 0.5
 # At the start. A barrier, unlike the entropy, brings back a value that has become very rare.
-MODE_ENTROPY, VALUE_BARRIER = 0.05, 0.005
+MODE_ENTROPY, VALUE_BARRIER = 0.003, 0.005
 FIRST_NOISE = 0.15  # of half a channel's range
 
 ADAM = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam(b2=0.99))
@@ -45,6 +45,7 @@ class PPOState(NamedTuple):
     log_noise: Array
     moments: optax.OptState
     return_size: Array  # the critic's unit
+    barrier: Array
 
 
 class Decision(NamedTuple):
@@ -65,40 +66,52 @@ class Batch(NamedTuple):
 
 
 class PPO(Learner[PPOState]):
-    modes: ClassVar[int] = 2
-    restarts: ClassVar[bool] = True  # which optimum its modes settle on is decided early
+    name: ClassVar[str] = "ppo"
 
     @property
     def episodes(self) -> int:
-        return MINIBATCHES * min(max(BATCH_STEPS // self.env.horizon // MINIBATCHES, 8), 128)
+        each = min(max(BATCH_STEPS // self.env.horizon // MINIBATCHES, 8), 128)
+        return self.shared_evenly(MINIBATCHES * each, MINIBATCHES)
 
-    def start(self, policy: TrainedPolicy) -> PPOState:
-        log_noise = jnp.full(policy.actions.continuous, jnp.log(FIRST_NOISE), jnp.float32)
+    def start(self, policy: TrainedPolicy, breadth: int) -> PPOState:
+        log_noise = jnp.full(
+            (policy.actions.continuous, policy.actions.modes), jnp.log(FIRST_NOISE), jnp.float32
+        )
         moments = ADAM.init(Weights(policy.network, log_noise))
-        return PPOState(policy, log_noise, moments, jnp.ones((), jnp.float32))
+        barrier = jnp.asarray(VALUE_BARRIER * breadth, jnp.float32)
+        return PPOState(policy, log_noise, moments, jnp.ones((), jnp.float32), barrier)
 
     def update(self, state: PPOState, key: Array, progress: Array) -> tuple[PPOState, Report]:
-        keys = jax.random.split(key, self.episodes)
+        keys = jax.random.split(key, (self.devices, self.episodes // self.devices))
+        keys = keys[self.device_index()]
         decisions, rewards, is_played = jax.vmap(lambda key: self._play(state, key))(keys)
         scaled = (rewards / self.reward_size).astype("float32")
-        batch = _with_advantages(state, decisions, scaled, is_played)
+        batch = self._with_advantages(state, decisions, scaled, is_played)
 
         def descend(carry: tuple[Weights, optax.OptState], part: Batch) -> tuple[tuple, Array]:
             weights, moments = carry
-            slope = jax.grad(_loss)(weights, state, part, progress)
+            played = self.pooled(part.is_played.sum(dtype=jnp.float32))
+            slope = self.pooled(
+                jax.grad(lambda w: _loss(w, state, part, progress) / played)(weights)
+            )
             direction, moments = ADAM.update(slope, moments)
             rate = LEARNING_RATE * annealed(progress)
             weights = jax.tree.map(lambda old, step: old - rate * step, weights, direction)
             return (weights, moments), optax.tree.norm(slope)
 
-        parts = jax.tree.map(lambda array: jnp.stack(jnp.split(array, MINIBATCHES)), batch)
+        parts = jax.tree.map(
+            lambda array: array.reshape(
+                len(array) // MINIBATCHES, MINIBATCHES, *array.shape[1:]
+            ).swapaxes(0, 1),
+            batch,
+        )
         start = (Weights(state.policy.network, state.log_noise), state.moments)
         (weights, moments), sizes = jax.lax.scan(descend, start, parts)
         policy = replace(state.policy, network=weights.network)
-        size = jnp.sqrt(_mean(batch.returns**2, is_played))
+        size = jnp.sqrt(self._mean(batch.returns**2, is_played))
         return_size = 0.9 * state.return_size + 0.1 * jnp.maximum(size, 1e-3)
-        report = Report(rewards.sum(axis=1).mean(), sizes.mean())
-        return PPOState(policy, weights.log_noise, moments, return_size), report
+        report = Report(self.pooled(rewards.sum(axis=1).mean()), sizes.mean())
+        return PPOState(policy, weights.log_noise, moments, return_size, state.barrier), report
 
     def _play(self, state: PPOState, key: Array) -> tuple[Decision, Array, Array]:
         policy, actions = state.policy, state.policy.actions
@@ -120,33 +133,36 @@ class PPO(Learner[PPOState]):
         decisions, rewards, done = run.records
         return decisions, rewards, ~prepended(start[1].done, done)[:-1]
 
+    def _with_advantages(
+        self, state: PPOState, decisions: Decision, rewards: Array, is_played: Array
+    ) -> Batch:
+        values = jnp.where(is_played, state.return_size * decisions.outputs[..., -1], 0)
+        td_errors = rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values
+
+        def back(later: Array, td_error: Array) -> tuple[Array, Array]:
+            return (td_error + TRACE * later,) * 2
+
+        advantages = jax.lax.scan(back, 0 * values[:, 0], td_errors.T, reverse=True)[1].T
+        # An error that the critic makes in every episode says nothing about any action.
+        centred = advantages - self._mean(advantages, is_played, axis=0)[None]
+        standard = centred / (jnp.sqrt(self._mean(centred**2, is_played)) + 1e-12)
+        log_p = _each(_likelihood)(state, state.log_noise, decisions.outputs, decisions)[0]
+        return Batch(decisions, log_p, standard, advantages + values, is_played)
+
+    def _mean(self, values: Array, is_played: Array, axis: int | None = None) -> Array:
+        sums = jnp.where(is_played, values, 0).sum(axis), is_played.sum(axis, values.dtype)
+        total, count = self.pooled(sums)
+        return total / jnp.where(count > 0, count, 1)
+
 
 def _drawn(state: PPOState, outputs: Array, key: Array) -> tuple[Array, list[Array]]:
     """Levels and choices. The largest of some logits plus Gumbel's noise is a draw from them."""
     actions, channels = state.policy.actions, len(state.log_noise)
     uniform = jax.random.uniform(for_drawing(key), (channels + len(outputs),), "float32", 1e-7)
     _, weights, logits = actions.split(outputs - jnp.log(-jnp.log(uniform[channels:])))
-    noise = jnp.exp(state.log_noise) * jax.scipy.special.ndtri(uniform[:channels])
-    levels = of_heaviest(actions.split(outputs).means, weights) + noise
-    return levels, [jnp.argmax(each) for each in logits]
-
-
-def _with_advantages(
-    state: PPOState, decisions: Decision, rewards: Array, is_played: Array
-) -> Batch:
-    values = jnp.where(is_played, state.return_size * decisions.outputs[..., -1], 0)
-    td_errors = rewards + jnp.pad(values[:, 1:], ((0, 0), (0, 1))) - values
-
-    def back(later: Array, td_error: Array) -> tuple[Array, Array]:
-        return (td_error + TRACE * later,) * 2
-
-    advantages = jax.lax.scan(back, 0 * values[:, 0], td_errors.T, reverse=True)[1].T
-    # An error that the critic makes in every episode says nothing about any action.
-    counts = jnp.maximum(is_played.sum(axis=0, keepdims=True), 1).astype(values.dtype)
-    centred = advantages - advantages.sum(axis=0, keepdims=True) / counts
-    standard = centred / (jnp.sqrt(_mean(centred**2, is_played)) + 1e-12)
-    log_p = _each(_likelihood)(state, state.log_noise, decisions.outputs, decisions)[0]
-    return Batch(decisions, log_p, standard, advantages + values, is_played)
+    noise = jnp.exp(state.log_noise) * jax.scipy.special.ndtri(uniform[:channels])[:, None]
+    levels = of_heaviest(actions.split(outputs).means + noise, weights)
+    return levels, [each.argmax(axis=1) for each in logits]
 
 
 def _loss(weights: Weights, state: PPOState, batch: Batch, progress: Array) -> Array:
@@ -159,7 +175,7 @@ def _loss(weights: Weights, state: PPOState, batch: Batch, progress: Array) -> A
     means = jax.vmap(jax.vmap(state.policy.actions.split))(outputs).means
     excess = (jnp.maximum(abs(means) - 1.1, 0) ** 2).sum(axis=(-2, -1))
     bonus = (1 - progress) * entropy
-    return _mean(CRITIC_WEIGHT * error + excess - gain - bonus, batch.is_played)
+    return jnp.where(batch.is_played, CRITIC_WEIGHT * error + excess - gain - bonus, 0).sum()
 
 
 def _likelihood(
@@ -168,24 +184,16 @@ def _likelihood(
     """The decision's log-probability, and a bonus for keeping modes and values in use."""
     means, weights, logits = state.policy.actions.split(outputs)
     shares = jax.nn.log_softmax(weights)
-    distances = (decision.levels[:, None] - means) * jnp.exp(-log_noise)[:, None]
-    total = (jax.nn.logsumexp(shares - distances**2 / 2, axis=1) - log_noise).sum()
-    # The collision entropy of modes that overlap: that of the weights alone would pay them to
-    # merge. The noise gets no bonus, since a wide one hides a narrow optimum.
-    sharpness = jnp.exp(-jax.lax.stop_gradient(log_noise))
-    gaps = (means[:, None] - means[:, :, None]) * sharpness[:, None, None]
-    overlaps = jax.nn.logsumexp(shares[:, None] + shares[:, :, None] - gaps**2 / 4, axis=(1, 2))
-    entropy = -MODE_ENTROPY * overlaps.sum()
-    for each, choice in zip(map(jax.nn.log_softmax, logits), decision.choices, strict=True):
-        total += jnp.where(jnp.arange(len(each)) == choice, each, 0).sum()
-        entropy += VALUE_BARRIER * each.mean()
+    distances = (decision.levels[:, None] - means) * jnp.exp(-log_noise)
+    total = jax.nn.logsumexp(shares - distances**2 / 2 - log_noise, axis=1).sum()
+    # The noise gets no bonus, since a wide one hides a narrow optimum.
+    entropy = -MODE_ENTROPY * (jnp.exp(shares) * shares).sum()
+    for each, choices in zip(map(jax.nn.log_softmax, logits), decision.choices, strict=True):
+        total += jnp.where(jnp.arange(each.shape[1])[None] == choices[:, None], each, 0).sum()
+        entropy += state.barrier * each.mean(axis=1).sum()
     return total, entropy
 
 
 def _each(function: Callable) -> Callable:
     """Maps it over the episodes and the steps of its last two arguments."""
     return jax.vmap(jax.vmap(function, (None, None, 0, 0)), (None, None, 0, 0))
-
-
-def _mean(values: Array, is_played: Array) -> Array:
-    return jnp.where(is_played, values, 0).sum() / is_played.sum().astype(values.dtype)

@@ -1,40 +1,51 @@
 """Playing episodes without learning: to find the sizes of things, or where a NaN comes from."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from qenvs import keys
 from qenvs.agents.policy import TrainedPolicy
 from qenvs.envs.base import Environment
-from qenvs.envs.unrolling import unroll
+from qenvs.envs.loop import Transition, prepended, run_steps
+from qenvs.envs.policies import Agent
 from qenvs.numerics.kernels import constant, real_dtype
+from qenvs.numerics.threefry import for_drawing
 
 _EPISODES = 64
 _SURVEYED_NUMBERS = 4_000_000
 _HINT = "Look for a logarithm, a root or a division that is not defined for some states or actions."
 
 
-def survey(env: Environment, key: Array) -> tuple[np.ndarray, float]:
-    """Observations under random actions, a row for each step; and how much returns differ."""
+class Survey(NamedTuple):
+    observations: np.ndarray  # a row for each step
+    reward_size: float  # about how much returns differ
+
+
+def survey(policy: TrainedPolicy, env: Environment, key: Array, random_share: float) -> Survey:
+    """In that share of the episodes the actions are random, and else those of `policy`."""
     episodes = int(np.clip(_SURVEYED_NUMBERS // (env.horizon * env.observation_dim), 2, _EPISODES))
-    seen, rewards = (np.asarray(a, float) for a in _episodes(env, None, key, episodes))
+    played = _episodes(env, policy, key, np.arange(episodes) < random_share * episodes)
+    seen, rewards = (np.asarray(each, float) for each in played)
     returns = rewards.sum(axis=1)
     size = max(returns.std(), 1e-2 * abs(returns).max(), 1e-2 * abs(rewards).max())
-    return seen.reshape(-1, env.observation_dim), size or 1.0
+    return Survey(seen.reshape(-1, env.observation_dim), size or 1.0)
 
 
 def cause_of_nan(
-    env: Environment, policy: TrainedPolicy | None, key: Array, is_return_finite: bool = False
+    env: Environment, policy: TrainedPolicy, key: Array, is_return_finite: bool = False
 ) -> str:
-    if is_return_finite and policy is not None and policy.algorithm == "gradient":
+    if is_return_finite and policy.algorithm == "gradient":
         return (
             "the return is finite, but its gradient is NaN or infinite. Look for a root, an "
             "eigenstate or a division at a point where it has no derivative, or use ppo."
         )
-    for tried in [None] if policy is None else [policy, None]:
-        unseen, unpaid = (~np.isfinite(a).all(0) for a in _episodes(env, tried, key, _EPISODES))
+    for are_random in (False, True):
+        played = _episodes(env, policy, key, np.full(_EPISODES, are_random))
+        unseen, unpaid = (~np.isfinite(each).all(0) for each in played)
         first_unpaid = 1 + int(unpaid.argmax()) if unpaid.any() else env.horizon + 1
         if np.asarray(unseen)[: first_unpaid + 1].any():
             step, entry = np.argwhere(unseen)[0]
@@ -48,15 +59,22 @@ def cause_of_nan(
 
 @eqx.filter_jit
 def _episodes(
-    env: Environment, policy: TrainedPolicy | None, key: Array, count: int
+    env: Environment, policy: TrainedPolicy, key: Array, are_random: np.ndarray
 ) -> tuple[Array, Array]:
-    """Their observations and rewards. Without a policy the actions are random."""
-    low, high = constant(env.action_low)[None], constant(env.action_high)[None]
+    """Their observations and rewards."""
+    low, high = constant(env.action_low), constant(env.action_high)
 
-    def play(key: Array) -> tuple[Array, Array]:
-        shape = env.horizon, env.action_dim
-        shares = jax.random.uniform(keys.policy_key(key, 0), shape, real_dtype())
-        episode = unroll(env, low + shares * (high - low) if policy is None else policy, key)
-        return episode.observations, episode.rewards
+    def play(key: Array, is_random: Array) -> tuple[Array, Array]:
+        def decide(memory: Array, observation: Array, key: Array) -> tuple[Array, Array]:
+            memory, action = policy(memory, observation)
+            shares = jax.random.uniform(for_drawing(key), action.shape, real_dtype())
+            return memory, jnp.where(is_random, low + shares * (high - low), action)
 
-    return jax.vmap(play)(jax.random.split(key, count))
+        def record(step: Transition) -> tuple[Array, Array]:
+            return step.timestep.observation, step.timestep.reward
+
+        start, agent = env.reset(key), Agent(policy.start(), decide)
+        later, rewards = run_steps(env, agent, key, record, start=start, freeze=True).records
+        return prepended(start[1].observation, later), rewards
+
+    return jax.vmap(play)(jax.random.split(key, len(are_random)), jnp.asarray(are_random))

@@ -1,5 +1,6 @@
 """The mean return of a policy, with an unbiased gradient."""
 
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -63,6 +64,12 @@ def scored_run(env: Environment, policy: Array | Agent, key: Array) -> Run:
     return run_steps(env, policy, key, record, freeze=True)
 
 
+def batches_for(episodes: int, env: Environment, play: Callable, example: object) -> int:
+    """Into how many they are split, so that a gradient of `play` fits in memory."""
+    fitting = _BATCH_BYTES // (env.horizon * largest_array(play, example))
+    return -(-episodes // max(1, min(_BATCH_EPISODES, fitting)))
+
+
 @eqx.filter_jit
 def _mean(env: Environment, policy: Array | Agent, key: Array, episodes: int) -> Array:
     def play(number: Any) -> tuple[Array, Array]:
@@ -80,8 +87,7 @@ def _mean(env: Environment, policy: Array | Agent, key: Array, episodes: int) ->
         returns = weighted(rewards, likelihoods, (sums[None] - rewards) / others).sum(axis=1)
         return sums, jnp.where(counts, returns, 0).sum()
 
-    fitting = _BATCH_BYTES // (env.horizon * largest_array(play, np.uint32(0)))
-    batches = -(-episodes // max(1, min(_BATCH_EPISODES, fitting)))
+    batches = batches_for(episodes, env, play, np.uint32(0))
     size, nothing = -(-episodes // batches), constant(np.zeros(env.horizon))
     if batches == 1:
         return batch(nothing, np.uint32(0))[1] / episodes

@@ -21,7 +21,7 @@ from qenvs.support.suggest import suggestion
 
 Metric = str | Callable[[Any], ArrayLike]
 
-_AXIS = "episodes"
+AXIS = "episodes"
 _BATCH_EPISODES = 1024
 _BATCH_BYTES = 2**25  # of the largest array of a batch; a step holds a few of that size
 
@@ -66,19 +66,19 @@ def play(
     """A row for each result of `player`, over episodes 0 to n − 1; each device takes a batch."""
     count = max(1, len(devices))
     size = count * min(-(-n // count), batch_size or _default_batch_size(player, run_key))
-    mesh = Mesh(np.array(devices), (_AXIS,)) if devices else None
-    player, run_key = _replicated((player, run_key), mesh)
+    mesh = Mesh(np.array(devices), (AXIS,)) if devices else None
+    player, run_key = replicated((player, run_key), mesh)
     batches = []
     with progress("Episodes", n) as advance:
         for start in range(0, n, size):
             # A ragged last batch repeats the last episode, so that it has the compiled shape.
             numbers = np.minimum(np.arange(start, start + size), n - 1).astype(np.uint32)
-            batches.append(np.asarray(_batch(player, run_key, _replicated(numbers, mesh), mesh)))
+            batches.append(np.asarray(_batch(player, run_key, replicated(numbers, mesh), mesh)))
             advance(min(size, n - start))
     return np.hstack(batches, dtype=float)[:, :n]
 
 
-def _replicated(tree: Any, mesh: Mesh | None) -> Any:
+def replicated(tree: Any, mesh: Mesh | None) -> Any:
     """On every device. Each host gives its own copy, which must equal the others'."""
 
     def place(leaf: Any) -> Any:
@@ -105,12 +105,12 @@ def _batch(player: Player, run_key: Array, numbers: Any, mesh: Mesh | None) -> A
     def played(arrays: Any, numbers: Array) -> Array:
         player, run_key = eqx.combine(arrays, rest)
         results = jnp.stack(jax.vmap(lambda i: player(keys.episode_key(run_key, i)))(numbers))
-        return results if mesh is None else jax.lax.all_gather(results, _AXIS, axis=1, tiled=True)
+        return results if mesh is None else jax.lax.all_gather(results, AXIS, axis=1, tiled=True)
 
     if mesh is None:
         return played(arrays, numbers)
     # Each device runs its own loops, and they meet only to share the results.
-    whole, split = PartitionSpec(), PartitionSpec(_AXIS)
+    whole, split = PartitionSpec(), PartitionSpec(AXIS)
     sharded = jax.shard_map(
         played, mesh=mesh, in_specs=(whole, split), out_specs=whole, check_vma=False
     )

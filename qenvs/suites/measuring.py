@@ -17,7 +17,7 @@ from qenvs.support.mean import Mean
 from qenvs.support.score import Score
 
 
-def trained(env: Environment, algorithm: str, seed: int, **budget: float) -> agents.Training:
+def trained(env: Environment, algorithm: str | None, seed: int, **budget: float) -> agents.Training:
     """`budget` is `steps` or `seconds`."""
     with warnings.catch_warnings(action="ignore", category=CutoffWarning):  # `scored` replays
         return agents.train(env, algorithm, seed=seed, **budget)  # type: ignore[arg-type]

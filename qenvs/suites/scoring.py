@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from qenvs import agents, keys
+from qenvs.agents.choice import AUTOMATIC
 from qenvs.envs.base import RETURN, Environment
 from qenvs.envs.chance import has_noise, varies
 from qenvs.envs.policies import Policy
@@ -29,6 +30,7 @@ from qenvs.support.suggest import suggestion
 Trainer = Callable[[Environment, int, int], Policy]
 
 EPISODES = 4096
+_BUILT_IN = (*agents.ALGORITHMS, AUTOMATIC)
 _SCORING = 0x9E3779B9  # the upper word of our keys; that of any seed below 2^32 is 0
 _LONGEST_MESSAGE = 2000
 
@@ -50,8 +52,8 @@ def score(
 
     Args:
         suite: A suite, or its name in `registry`.
-        trainer: "ppo", "gradient", "module:function", or a function `(env, steps, seed) -> policy`,
-            where a policy is whatever `qenvs.unroll` takes.
+        trainer: "ppo", "gradient", "auto" for the one that `train` chooses, "module:function", or
+            a function `(env, steps, seed) -> policy`, which gives what `qenvs.unroll` takes.
         name: By which the folder knows the trainer; by default its "module:function".
         log: Takes a line for each run and each damaged file; by default they go to stderr.
 
@@ -92,12 +94,12 @@ def suite_named(suite: Suite | str) -> Suite:
 
 def resolved(trainer: Trainer | str) -> Trainer | str:
     """A function, or the name of a built-in algorithm."""
-    if isinstance(trainer, str) and trainer in agents.ALGORITHMS:
+    if isinstance(trainer, str) and trainer in _BUILT_IN:
         return trainer
     found: object = trainer
     if isinstance(trainer, str):
         if ":" not in trainer:
-            hint = suggestion(trainer, agents.ALGORITHMS, "Built in")
+            hint = suggestion(trainer, _BUILT_IN, "Built in")
             raise ValueError(f"There is no trainer {trainer!r}. {hint} Or give MODULE:FUNCTION.")
         try:
             found = pkgutil.resolve_name(trainer)

@@ -30,7 +30,7 @@ def env():
 @pytest.fixture(scope="module")
 def file(env, tmp_path_factory):
     path = tmp_path_factory.mktemp("policy") / "p.npz"
-    untrained(env, "ppo", np.eye(env.observation_dim), KEY).save(path)
+    untrained(env, "ppo", KEY).save(path)
     return path
 
 
@@ -119,9 +119,21 @@ def test_damage_is_refused_or_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"header": {"format": 2}}, "has the format 2"),
+        ({"header": {"format": 3}}, "has the format 3"),
+        ({"header": {"logged": [5]}}, "`logged` holds a place"),
         (
-            {"header": {"actions": {"low": [1], "high": [0], "values": [None], "modes": 1}}},
+            {
+                "header": {
+                    "actions": {
+                        "low": [1],
+                        "high": [0],
+                        "values": [None],
+                        "modes": 1,
+                        "reach": 1,
+                        "waits": [],
+                    }
+                }
+            },
             "limits",
         ),
         ({"centre": np.zeros(4, "float32")}, r"centre is float32\[4\], and should be float32\[5\]"),

@@ -1,6 +1,7 @@
 """What the defaults reach. Each budget decides the result, and is below the default one."""
 
 import json
+import math
 import statistics
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 
 import qenvs
 from qenvs import agents
+from qenvs.agents.builtin import builtin_files
 from qenvs.robust.means import final_means
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("optimised")]
@@ -35,13 +37,31 @@ def test_gradient_reaches_any_state():
     assert final_means(env, policy, KEY, EPISODES)["fidelity"].value >= 0.99
 
 
-@pytest.mark.parametrize("name", ["Cooling", "Dolinar", "Purification", "ThermalPurification"])
-def test_the_stored_agents_close_most_of_the_gap_to_the_reference(name):
+def stored(task_id):
+    return json.loads((BASELINES / f"{task_id}.json").read_text("utf-8"))
+
+
+def test_the_stored_seeds_close_the_gap_to_the_reference():
     """`qenvs-gen baselines` has trained these, for minutes each."""
-    stored = json.loads((BASELINES / f"feedback/{name}-v0.json").read_text("utf-8"))
-    pulse, reference = (stored[kind]["return"]["value"] for kind in ("pulse", "reference"))
-    scores = [seed["return"]["value"] for seed in stored["agent"]["seeds"]]
-    assert statistics.median(scores) >= pulse + 0.9 * (reference - pulse)
+    with_a_short_seed = set()
+    for task_id in builtin_files():
+        known = stored(task_id)
+        pulse = known["pulse"]["return"]["value"]
+        reference = (known.get("reference") or known["pulse"])["return"]["value"]
+        goal = pulse + 0.95 * (reference - pulse)
+        scores = [seed["return"]["value"] for seed in known["agent"]["seeds"]]
+        assert statistics.median(scores) > goal, task_id
+        if min(scores) <= goal:
+            with_a_short_seed.add(task_id)
+    assert len(with_a_short_seed) <= 1
+    assert not with_a_short_seed & {"sensing/Ramsey-v0", "feedback/Cooling-v0"}
+
+
+@pytest.mark.parametrize("task_id", builtin_files())
+def test_a_built_in_policy_earns_what_its_baselines_say(task_id):
+    best = max((s["return"] for s in stored(task_id)["agent"]["seeds"]), key=lambda r: r["value"])
+    found = final_means(qenvs.make(task_id), agents.load(task_id), KEY, 512)["return"]
+    assert abs(found.value - best["value"]) < 5 * math.hypot(found.error, best["error"])
 
 
 def test_ppo_passes_the_example_on_finite_shots():

@@ -1,12 +1,13 @@
 """`baselines`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import qenvs
 from qenvs_gen.cli.loading import chosen_tasks, project_options, required
-from qenvs_gen.cli.options import ALGORITHM, SECONDS, steps_option
+from qenvs_gen.cli.options import ALGORITHM, FOLDER, SECONDS, steps_option
 from qenvs_gen.cli.printing import print_json, print_table, print_warnings, report_failure
 from qenvs_gen.cli.saving import INTERRUPTED
 from qenvs_gen.project import Project
@@ -20,23 +21,26 @@ if TYPE_CHECKING:
 @click.argument("task_ids", metavar="[ID]...", nargs=-1)
 @click.option("--seeds", type=click.IntRange(1, 100), default=3, help="How many agents to train.")
 @click.option(
-    "--seconds", type=SECONDS, default=90.0,
+    "--seconds", type=SECONDS, default=120.0,
     help="About how long each one trains, and the search for the best pulse may take.",
 )  # fmt: skip
 @steps_option("In place of --seconds, each one's steps of the environment, such as 1e6.")
-@click.option(
-    "--algorithm", type=ALGORITHM,
-    help="Default: gradient, or ppo where the return has no exact gradient.",
-)  # fmt: skip
+@click.option("--algorithm", type=ALGORITHM, help="Default: as `train` chooses.")
 @click.option("--again", is_flag=True, help="Measure anew what is already stored.")
+@click.option("--policies", type=FOLDER, help="A folder for the policy of each task's best seed.")
 @project_options
 def baselines(
-    task_ids: tuple[str, ...], again: bool, project: Project | None, as_json: bool, **budget: Any
+    task_ids: tuple[str, ...],
+    again: bool,
+    policies: Path | None,
+    project: Project | None,
+    as_json: bool,
+    **budget: Any,
 ) -> None:
     """Measure and store each task's scores to beat. It goes on from where it last stopped."""
     from qenvs_gen.emit import write
     from qenvs_gen.project.build import plan_build
-    from qenvs_gen.project.measuring import Budget, completed, doubts
+    from qenvs_gen.project.measuring import Budget, completed, doubts, keep_if_best
     from qenvs_gen.versions import baselines as stored
 
     project = required(project)
@@ -49,12 +53,16 @@ def baselines(
             known = (stored.blank if again else stored.current)(project.specs, tasks[task_id])
             path = stored.path_of(project.specs, task_id)
             try:
-                for name, more in completed(known, Budget(**budget)):
-                    known = more
+                for measured in completed(known, Budget(**budget)):
+                    name, known, training = measured
+                    if policies:
+                        keep_if_best(measured, policies)
                     write.apply(write.Changes({path: known.encoded()}, []))
                     # The package holds the scores, and a stale one would keep this from resuming.
                     write.apply(plan_build(project, code_only=True)[1])
                     click.echo(f"{task_id}: measured the {name}", err=True)
+                    if training and known.agent and len(known.agent.seeds) == 1:
+                        click.echo(f"{task_id}: {training.choices()}", err=True)
             except (ArithmeticError, ImportError, ValueError) as error:
                 errors[task_id], status = str(error), 1
                 report_failure(ProjectError(f"{task_id}: {error}"), False)

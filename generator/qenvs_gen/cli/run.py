@@ -12,7 +12,14 @@ from qenvs_gen.cli.loading import chosen_tasks, project_options, refusals
 from qenvs_gen.cli.options import FILE, SEED, plot_option, set_option, sweep_option
 from qenvs_gen.cli.playing import EPISODES, mean_of, played, shown, sweep_report
 from qenvs_gen.cli.printing import abridged, print_json, print_table, print_warnings
-from qenvs_gen.cli.stored_files import Settings, actions_of, read_policy, read_pulse
+from qenvs_gen.cli.stored_files import (
+    BUILTIN,
+    POLICY,
+    Settings,
+    actions_of,
+    read_policy,
+    read_pulse,
+)
 from qenvs_gen.project import Project
 
 if TYPE_CHECKING:
@@ -27,8 +34,9 @@ if TYPE_CHECKING:
     help="A Pulse file or an exported table to play, on the task and arguments that it names.",
 )  # fmt: skip
 @click.option(
-    "--policy", "policy_file", type=FILE,
-    help="A file from `train` to play, on the task and arguments that it names.",
+    "--policy", "policy_file", type=POLICY, metavar="FILE|builtin",
+    help="A file from `train` to play, on the task and arguments that it names; or the policy "
+    "that comes with a built-in task.",
 )  # fmt: skip
 @click.option("--seed", type=SEED, default=0, help="Of the episodes and of a random pulse.")
 @click.option(
@@ -62,8 +70,10 @@ def run(
         raise click.UsageError("--pulse and --policy both say what to play. Give one.")
     results, remarks, chosen = [], [], chosen_tasks(project, task_ids)
     trained, stored, origin = None, None, None
+    if policy_file == BUILTIN and len(task_ids) != 1:
+        raise click.UsageError("--policy builtin plays one task's policy. Give one ID.")
     if policy_file:
-        trained, origin = read_policy(policy_file)
+        trained, origin = read_policy(chosen[0] if policy_file == BUILTIN else policy_file)
     elif pulse:
         stored, origin = read_pulse(pulse)
     if origin and not task_ids:

@@ -19,8 +19,9 @@ from qenvs_gen.syntax.diagnostics import ProjectError
 @click.command(context_settings={"show_default": True})
 @click.argument("suite")
 @click.option(
-    "--trainer", default="ppo", metavar="ppo|gradient|MODULE:FUNCTION",
-    help="Your own is trainer(env, steps, seed) -> policy, imported from the current folder.",
+    "--trainer", default="ppo", metavar="ppo|gradient|auto|MODULE:FUNCTION",
+    help="auto chooses as `train` does. Your own is "
+    "trainer(env, steps, seed) -> policy, imported from the current folder.",
 )  # fmt: skip
 @click.option("--seeds", type=SEEDS, default=3, help="How many runs each task gets.")
 @click.option("-o", "--output", type=FOLDER, required=True, help="The folder of the results.")

@@ -1,5 +1,6 @@
 """The pulse or the policy that a command is given, and the task and arguments that it brings."""
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -98,13 +99,32 @@ class Settings:
         return text if task else f"{text} {name} names no task."
 
 
-def read_policy(file: Path) -> tuple["TrainedPolicy", Origin]:
-    from qenvs.agents import load
+class _PolicyPath(click.Path):
+    def convert(
+        self,
+        value: "str | os.PathLike[str]",
+        param: click.Parameter | None,
+        ctx: click.Context | None,
+    ) -> "str | bytes | os.PathLike[str]":
+        """A file of that name is ./builtin."""
+        if value == BUILTIN.name:
+            return BUILTIN
+        return Path(os.fsdecode(super().convert(value, param, ctx)))
+
+
+BUILTIN = Path("<built in>/builtin")
+POLICY = _PolicyPath(exists=True, dir_okay=False)
+
+
+def read_policy(source: Path | str) -> tuple["TrainedPolicy", Origin]:
+    """From a file, or the built-in one of the task with this id."""
+    from qenvs.agents.files import builtin_file, load
 
     try:
-        policy = load(file)
+        policy = load(source if isinstance(source, Path) else builtin_file(source))
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--policy") from None
+    file = source if isinstance(source, Path) else BUILTIN
     return policy, Origin(file, policy.task, policy.arguments)
 
 

@@ -26,13 +26,14 @@ if TYPE_CHECKING:
 @click.command(context_settings={"show_default": True})
 @click.argument("task_id", metavar="ID")
 @click.option(
-    "--algorithm", type=options.ALGORITHM, default="ppo",
-    help="ppo is model-free and takes any action; gradient differentiates the simulator.",
+    "--algorithm", type=options.ALGORITHM,
+    help="ppo is model-free and takes any action; gradient differentiates the simulator. "
+    "Default: gradient wherever it can be taken.",
 )  # fmt: skip
 @options.steps_option("Steps of the environment, such as 1e6. They and the seed decide the result.")
 @click.option(
     "--seconds", type=options.SECONDS,
-    help="In place of --steps, about how long to train. Default: a few minutes.",
+    help="In place of --steps, about how long to train. Default: two minutes.",
 )  # fmt: skip
 @click.option("--seed", type=options.SEED, default=0, help="Of the weights and the episodes.")
 @options.output_option(
@@ -91,7 +92,8 @@ def train(
             report_failure(ProjectError(error), as_json)
     print_warnings(notes)
     if plot:
-        qenvs.plotting.plot_learning_curve(trained.curve, plot, f"{task_id}: {given['algorithm']}")
+        title = f"{task_id}: {trained.policy.algorithm}"
+        qenvs.plotting.plot_learning_curve(trained.curve, plot, title)
     context.exit(INTERRUPTED if is_interrupted else int(has_diverged or output not in (None, file)))
 
 
@@ -127,6 +129,8 @@ def _uninterrupted() -> Iterator[None]:
 def _report(trained: "Training", metric: str, means: dict[str, "Mean"]) -> dict[str, Any]:
     return {
         "algorithm": trained.policy.algorithm,
+        "reason": trained.reason,
+        "trajectories": trained.trajectories,
         "arguments": trained.policy.arguments,
         "return": trained.score.value,
         "metric": metric,
@@ -150,3 +154,4 @@ def _print(trained: "Training", means: dict[str, "Mean"], which: str) -> None:
         ("set-up and compilation", f"{trained.setup_seconds:.1f} s"),
     ]
     print_table(["", ""], rows)
+    click.echo(f"\n{trained.choices()}")

@@ -5,18 +5,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 import qenvs
+from qenvs.agents import Training
+from qenvs.agents.builtin import path_of
 from qenvs.baselines import random_policy
 from qenvs.cutoffs import raised
 from qenvs.envs.base import Environment
 from qenvs.envs.chance import has_noise, is_random, varies
 from qenvs.envs.policies import Policy
 from qenvs.optimize import optimize
+from qenvs.optimize.region import Box
 from qenvs.robust.means import final_means
 from qenvs.suites.measuring import doubt, scored, trained
 from qenvs.support.score import Score
@@ -41,8 +45,14 @@ class Budget:
     algorithm: str | None
 
 
-def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines]]:
-    """After each measurement, its name and all that is known by then."""
+class Measured(NamedTuple):
+    name: str
+    known: Baselines  # with all before it
+    training: Training | None = None
+
+
+def completed(known: Baselines, budget: Budget) -> Iterator[Measured]:
+    """Makes the measurements that `known` lacks, one by one."""
     env, spec = qenvs.make(known.id), qenvs.registry[known.id]
     pace = functools.cache(lambda: _seconds_per_episode(env))
 
@@ -53,23 +63,35 @@ def completed(known: Baselines, budget: Budget) -> Iterator[tuple[str, Baselines
 
     if not known.random:
         known = replace(known, random=score(random_policy(env)))
-        yield "random policy", known
+        yield Measured("random policy", known)
     differ = has_noise(env) or is_random(env)
     if not known.reference and (reference := spec.reference_policy or spec.reference):
         sees_shots = bool(spec.reference_policy) and varies(env)
         known = replace(known, reference=score(reference(env), differ or sees_shots))
-        yield "reference", known
+        yield Measured("reference", known)
     if not known.pulse:
         effort = _affordable(env, budget.seconds / pace())
         starts = [spec.reference(env)] if spec.reference else []
-        pulses: list[Policy] = [_best_pulse(env, next(iter(starts), None), effort), *starts]
-        # The search can fit its own draws of the noise, and end below where it started.
+        idle = Box(env).nearest(np.zeros((env.horizon, env.action_dim)))
+        pulses: list[Policy] = [_best_pulse(env, next(iter(starts), None), effort), *starts, idle]
+        # A search may be short, or fit its own draws of the noise, and end below either of those.
         best = max((score(pulse, differ) for pulse in pulses), key=lambda each: each.total.value)
         known = replace(known, pulse=best)
-        yield "best fixed pulse", known
+        yield Measured("best fixed pulse", known)
     while is_random(env) and (seed := len(known.agent.seeds) if known.agent else 0) < budget.seeds:
-        known = replace(known, agent=_with_seed(env, known.agent, seed, budget, score))
-        yield f"agent, seed {seed}", known
+        agent, training = _with_seed(env, known.agent, seed, budget, score)
+        known = replace(known, agent=agent)
+        yield Measured(f"agent, seed {seed}", known, training)
+
+
+def keep_if_best(measured: Measured, folder: Path) -> None:
+    """Stores a seed's policy under its task's id, unless an earlier seed has scored higher."""
+    if measured.training and measured.known.agent:
+        *earlier, own = (seed.score.total.value for seed in measured.known.agent.seeds)
+        if all(own > each for each in earlier):
+            path = path_of(folder, measured.known.id)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            measured.training.policy.save(path)
 
 
 def _best_pulse(env: Environment, initial: jax.Array | None, effort: dict[str, Any]) -> np.ndarray:
@@ -110,22 +132,16 @@ def _with_seed(
     seed: int,
     budget: Budget,
     score: Callable[..., Score],
-) -> TrainedAgent:
-    algorithm = agent.algorithm if agent else budget.algorithm or _default_algorithm(env)
+) -> tuple[TrainedAgent, Training]:
+    algorithm = agent.algorithm if agent else budget.algorithm
     steps = agent.steps if agent else budget.steps
     length = {"steps": steps} if steps else {"seconds": budget.seconds}
     training = trained(env, algorithm, seed, **length)
     curve = tuple(tuple(float(f"{x:.5g}") for x in point) for point in training.curve)
     new = Seed(score(training.policy, True, seed), curve)
     if agent:
-        return replace(agent, seeds=(*agent.seeds, new))
-    return TrainedAgent(algorithm, training.steps, (new,))
-
-
-def _default_algorithm(env: Environment) -> str:
-    from qenvs.agents.gradient import obstacle  # which needs Optax
-
-    return "ppo" if any(env.action_values) or obstacle(env) else "gradient"
+        return replace(agent, seeds=(*agent.seeds, new)), training
+    return TrainedAgent(training.policy.algorithm, training.steps, (new,)), training
 
 
 def doubts(known: Baselines) -> Iterator[str]:
