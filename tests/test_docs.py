@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import qenvs.suites
 from tests.support import cli, write_spec
 
 ROOT = Path(__file__).parents[1]
@@ -117,3 +118,11 @@ def test_the_commands_of_the_feedback_page_work(tmp_path, monkeypatch):
     for line in [*commands.splitlines(), "qenvs-gen test --property checks"]:
         subprocess.run([sys.executable, "-m", "qenvs_gen", *shlex.split(line)[1:]], check=True)
     assert (tmp_path / "hold.svg").is_file()
+
+
+@pytest.mark.parametrize("name", qenvs.suites.registry)
+def test_the_page_of_our_agents_quotes_their_results(name):
+    (ours,) = qenvs.suites.report(ROOT / "docs" / "results" / name)
+    assert ours.results.suite.tasks == qenvs.suites.registry[name].tasks
+    row = f"{name}.md) | {ours.results.seeds} | {ours.iqm:.3f} |"
+    assert row in (ROOT / "docs" / "agents.md").read_text("utf-8")

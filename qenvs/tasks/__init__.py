@@ -164,6 +164,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 0.5)",
     },
     has_reference=True,
+    baselines={"random": -0.0006352764395, "pulse": 0.9560363029, "reference": 0.8727043929, "agent": 0.9506549212},
 )
 
 register_generated(
@@ -183,6 +184,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default pi)",
     },
     has_reference=True,
+    baselines={"random": 0.04084827304, "pulse": 0.9999998534, "reference": 0.9999959502},
 )
 
 register_generated(
@@ -199,7 +201,7 @@ register_generated(
         "dt": "The length of a step. (default 1)",
     },
     has_reference=False,
-    baselines={"random": -0.9546047801, "pulse": -0.9556973177, "agent": -0.5822093457333334},
+    baselines={"random": -0.9546047801, "pulse": -0.9556973177, "agent": -0.4914938688},
 )
 
 register_generated(
@@ -217,6 +219,7 @@ register_generated(
         "dt": "The length of a step. (default 1)",
     },
     has_reference=True,
+    baselines={"random": -1.434378488, "pulse": -0.07142857143, "reference": -0.07142857143},
 )
 
 register_generated(
@@ -237,6 +240,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.4994022914, "pulse": 0.7413120815, "reference": 0.9583496094, "agent": 0.9739440918333333},
 )
 
 register_generated(
@@ -257,6 +261,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.4979248047, "pulse": 0.755859375, "reference": 0.755859375, "agent": 0.9629313151},
 )
 
 register_generated(
@@ -276,7 +281,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": -0.8381904508, "pulse": -0.4884172373, "reference": -0.08882788001, "agent": -0.08870794265},
+    baselines={"random": -0.8381904508, "pulse": -0.4884172373, "reference": -0.08882788001, "agent": -0.08824289602333334},
 )
 
 register_generated(
@@ -296,7 +301,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.4976042619, "pulse": 0.6048678137, "reference": 0.8835111556, "agent": 0.8768753721333334},
+    baselines={"random": 0.4976042619, "pulse": 0.6048678137, "reference": 0.8835111556, "agent": 0.8836067450666668},
 )
 
 register_generated(
@@ -317,6 +322,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": -0.07372587456, "pulse": 0.3104819189, "reference": 0.7872808472, "agent": 0.7789265991},
 )
 
 register_generated(
@@ -338,7 +344,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": -11.83066626, "pulse": -2.156837346, "reference": -0.4159408401, "agent": -0.4874718069333333},
+    baselines={"random": -11.83066626, "pulse": -2.156837346, "reference": -0.4159408401, "agent": -0.4125765268666666},
 )
 
 register_generated(
@@ -358,7 +364,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412, "agent": 0.3594804171333333},
+    baselines={"random": 0.2980982922, "pulse": 0.3365517966, "reference": 0.3612131412, "agent": 0.3692816552666667},
 )
 
 register_generated(
@@ -382,7 +388,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.2095357213, "pulse": 0.2671048115, "reference": 0.7613737327, "agent": 0.7507473185666665},
+    baselines={"random": 0.2095357213, "pulse": 0.2671048115, "reference": 0.7613737327, "agent": 0.7608604254333334},
 )
 
 register_generated(
@@ -404,7 +410,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": -0.2509568999, "pulse": -0.005349627034, "reference": 0.2916962166, "agent": 0.29248501963333334},
+    baselines={"random": -0.2509568999, "pulse": -0.005349627034, "reference": 0.2916962166, "agent": 0.29222469766666664},
 )
 
 register_generated(
@@ -424,7 +430,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.4759225576, "pulse": 0.5020493622, "reference": 0.6018224478, "agent": 0.6550088642333334},
+    baselines={"random": 0.4759225576, "pulse": 0.5020493622, "reference": 0.6018224478, "agent": 0.6542633606333333},
 )
 
 register_generated(
@@ -445,7 +451,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.4763035144, "pulse": 0.4758163183, "reference": 0.4893858279, "agent": 0.48927457253333334},
+    baselines={"random": 0.4763035144, "pulse": 0.4758163183, "reference": 0.4893858279, "agent": 0.4893607631333334},
 )
 
 register_generated(
@@ -466,7 +472,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.005662789558, "pulse": 0.05504911446, "reference": 0.5694765676, "agent": 0.6638642253333332},
+    baselines={"random": 0.005662789558, "pulse": 0.05504911446, "reference": 0.5694765676, "agent": 0.6641166506666667},
 )
 
 register_generated(
@@ -486,7 +492,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626, "agent": 0.7840799265666667},
+    baselines={"random": 0.3062355515, "pulse": 0.6183432456, "reference": 0.7969663626, "agent": 0.7743455415666666},
 )
 
 register_generated(
@@ -548,7 +554,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": 0.0004701970319, "pulse": -0.003378714509, "reference": 0.4998694201, "agent": 0.49799960249999997},
+    baselines={"random": 0.0004701970319, "pulse": -0.003378714509, "reference": 0.4998694201, "agent": 0.4972286028},
 )
 
 register_generated(
@@ -650,6 +656,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
+    baselines={"random": 0.0182669095, "pulse": 0.04241669313, "reference": 0.07736386038, "agent": 0.08061735234333334},
 )
 
 register_generated(
@@ -668,7 +675,7 @@ register_generated(
     },
     has_reference=False,
     has_policy=True,
-    baselines={"random": -0.009483050348, "pulse": -0.008462732992, "reference": 0.9310975912, "agent": 0.5540882719666667},
+    baselines={"random": -0.009483050348, "pulse": -0.008462732992, "reference": 0.9310975912, "agent": 0.9062266695},
 )
 
 register_generated(
@@ -707,6 +714,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default pi / 2)",
     },
     has_reference=True,
+    baselines={"random": -0.0006827786538, "pulse": 1.0, "reference": 1.0},
 )
 
 register_generated(
@@ -850,6 +858,7 @@ register_generated(
         "action_bound": "The limit of the controls. (default 2 * pi * 0.02)",
     },
     has_reference=True,
+    baselines={"random": -0.1520575826, "pulse": 0.5999978069, "reference": 0.5999616813},
 )
 
 register_generated(
@@ -987,20 +996,20 @@ register_suite(
 
 register_suite(
     "feedback-v0",
-    description="Tasks in which the agent must act on what it observes. Zero is the mean return of the random policy, and one is that of the baseline in the remark, which was the best. Both are rounded from the baselines at this suite's release. Each budget is about a minute of the baseline agent's training on one core.",
+    description="Tasks in which the agent must act on what it observes. Zero is the mean return of the random policy, and one is that of the baseline in the remark, which was the best. Both are rounded from the baselines at this suite's release. Each budget is at most about a minute of our agent's training on one core.",
     tasks=[
-        Entry("feedback/Hold-v0", steps=8000000, zero=0.476, one=0.655, lock="afe1c533c6489ff1"),
+        Entry("feedback/Hold-v0", steps=4000000, zero=0.476, one=0.655, lock="afe1c533c6489ff1"),
         Entry("feedback/Purification-v0", steps=7000000, zero=0.4763, one=0.4894, lock="3b7ad0a35214f861"),
-        Entry("feedback/HalfParity-v0", steps=7000000, zero=-0.251, one=0.292, lock="11aac3e9efd68514"),
-        Entry("feedback/Reset-v0", steps=4000000, zero=0.006, one=0.664, lock="1914d300dc1d00ad"),
-        Entry("feedback/Dolinar-v0", steps=15000000, zero=0.298, one=0.3612, lock="1a81fffe4615ef84"),
-        Entry("feedback/Cooling-v0", steps=50000, zero=-11.83, one=-0.416, lock="e3b4b68f911ec3dd"),
-        Entry("feedback/FockState-v0", steps=200000, zero=0.21, one=0.761, lock="91a95c07ac93849c"),
+        Entry("feedback/HalfParity-v0", steps=2000000, zero=-0.251, one=0.292, lock="11aac3e9efd68514"),
+        Entry("feedback/Reset-v0", steps=3000000, zero=0.006, one=0.664, lock="1914d300dc1d00ad"),
+        Entry("feedback/Dolinar-v0", steps=10000000, zero=0.298, one=0.3612, lock="1a81fffe4615ef84"),
+        Entry("feedback/Cooling-v0", steps=100000, zero=-11.83, one=-0.416, lock="e3b4b68f911ec3dd"),
+        Entry("feedback/FockState-v0", steps=300000, zero=0.21, one=0.761, lock="91a95c07ac93849c"),
         Entry("feedback/ThermalPurification-v0", steps=8000000, zero=0.306, one=0.797, lock="c1a4855a01ce4c4b"),
         Entry("feedback/BitFlipCode-v0", steps=9000000, zero=0.498, one=0.884, lock="1845f806df141e6e"),
-        Entry("feedback/BinomialCode-v0", steps=6000000, zero=-0.838, one=-0.089, lock="66683149cf0368e9"),
-        Entry("sensing/Ramsey-v0", steps=10000000, zero=-0.009, one=0.931, lock="01e0b8fd58db442f"),
-        Entry("qubit/AnyState-v0", steps=7000000, zero=0.0, one=0.5, lock="1016d5faac9ac518"),
+        Entry("feedback/BinomialCode-v0", steps=3000000, zero=-0.838, one=-0.089, lock="66683149cf0368e9"),
+        Entry("sensing/Ramsey-v0", steps=4000000, zero=-0.009, one=0.931, lock="01e0b8fd58db442f"),
+        Entry("qubit/AnyState-v0", steps=3000000, zero=0.0, one=0.5, lock="1016d5faac9ac518"),
     ],
 )
 
